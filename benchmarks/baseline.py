@@ -1,0 +1,62 @@
+"""scikit-learn's refits: the baseline of every speed ratio, and the reference for accuracy."""
+
+import os
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+CORES = os.cpu_count() or 1
+SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+def estimator(standardize: bool, **options: Any) -> Any:
+    regression = LogisticRegression(C=1.0, **options)
+    return make_pipeline(StandardScaler(), regression) if standardize else regression
+
+
+def refit(peer: Any, X: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rows' held-out log probabilities, and the mean seconds per fold on one thread."""
+    values, seconds = [], 0.0
+    with threadpool_limits(1), warnings.catch_warnings(), np.errstate(divide="ignore"):
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        for row in rows:
+            training = np.delete(X, row, axis=0), np.delete(y, row)
+            start = time.perf_counter()
+            values.append(peer.fit(*training).predict_log_proba(X[[row]])[0])
+            seconds += time.perf_counter() - start
+    return np.array(values), seconds / len(rows)
+
+
+def fastest_solver(standardize: bool, X: np.ndarray, y: np.ndarray) -> str:
+    """The solver that is quickest at its default tolerance, by its best of several folds."""
+    unfit = {"liblinear": y.max() > 1, "newton-cholesky": X.shape[1] > 2000}
+    seconds = {solver: np.inf for solver in SOLVERS if not unfit.get(solver)}
+    for row in range(9):
+        for solver, best in seconds.items():
+            if row < 2 or best < 2 * min(seconds.values()):
+                peer = estimator(standardize, solver=solver)
+                seconds[solver] = min(best, refit(peer, X, y, np.array([row]))[1])
+    return min(seconds, key=seconds.__getitem__)
+
+
+def tight_refits(standardize: bool, X: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Held-out log probabilities, solved as far as float64 allows."""
+    solver = "newton-cg" if X.shape[1] * y.max() > 200 else "newton-cholesky"
+    peer = estimator(standardize, solver=solver, tol=1e-14, max_iter=200)
+    values = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # its line search gives up at the limit of precision
+        for row in rows:
+            peer.fit(np.delete(X, row, axis=0), np.delete(y, row))
+            # `predict_log_proba` takes the log of `1 - p`, which has lost the small values.
+            scores = peer.decision_function(X[[row]])[0]
+            scores = np.append(0, scores) if scores.ndim == 0 else scores
+            values.append(scores - np.logaddexp.reduce(scores))
+    return np.array(values)

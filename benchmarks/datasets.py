@@ -1,0 +1,40 @@
+"""The public data sets that the benchmarks use. docs/performance.md gives their formats."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_breast_cancer, load_digits
+
+BUNDLED = {"breast cancer": load_breast_cancer, "digits": load_digits}
+PUBLISHED = {
+    "sonar": (
+        "sonar.csv.gz",
+        "Gorman and Sejnowski; the UCI repository, or Sonar in the R package mlbench",
+    ),
+    "spambase": (
+        "spambase.csv.gz",
+        "Hopkins, Reeber, Forman and Suermondt; the UCI repository, or spam in R's kernlab",
+    ),
+    "Golub": (
+        "golub.npz",
+        "Golub et al., Science 286 (1999); golub.RData in github.com/ramhiser/datamicroarray",
+    ),
+}
+
+
+def load(name: str, directory: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Rows and label codes; or `None`, after saying where the set is published."""
+    if name in BUNDLED:
+        return BUNDLED[name](return_X_y=True)
+    file, source = PUBLISHED[name]
+    if directory is None or not (directory / file).exists():
+        print(f"{name} is skipped: it needs {file} in --data DIR. Source: {source}.")
+        return None
+    if file.endswith(".npz"):
+        with np.load(directory / file) as arrays:
+            X, y = arrays["X"], arrays["y"]
+    else:
+        frame = pd.read_csv(directory / file)
+        X, y = frame.drop(columns="target").to_numpy(), frame["target"].to_numpy()
+    return np.ascontiguousarray(X, dtype=float), np.unique(y, return_inverse=True)[1]

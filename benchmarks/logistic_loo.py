@@ -1,0 +1,164 @@
+"""Exact leave-one-out for logistic regression, beside scikit-learn's refits.
+
+python -m benchmarks.logistic_loo [--data DIR] [--only NAME]
+"""
+
+import argparse
+import multiprocessing
+import platform
+import resource
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import sklearn
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.preprocessing import StandardScaler
+
+import jaxlin as jl
+from benchmarks import baseline, datasets
+from benchmarks.one_step import one_step_log_proba
+
+ROUNDS = 7  # each times both sides, so that a change in the machine's load meets both
+PLAIN_FOLDS = 24
+
+
+@dataclass(frozen=True)
+class Case:
+    data: str
+    standardize: bool
+    target: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.data}, raw, `standardize=True`" if self.standardize else self.data
+
+
+CASES = (
+    Case("breast cancer", False, 100),
+    Case("sonar", False, 40),
+    Case("spambase", False, 60),
+    Case("Golub", False, 80),
+    Case("digits", False, 10),
+    Case("breast cancer", True, 100),
+    Case("Golub", True, 10),
+)
+
+
+def timed(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def show(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def measure(case: Case, X: np.ndarray, y: np.ndarray) -> tuple[list[str], list[str]]:
+    """A row of each table. This runs in a process of its own, so that its first call is one."""
+    jax.config.update("jax_enable_x64", True)
+    model = jl.Logistic(l2=1.0, standardize=case.standardize)
+    first = timed(lambda: jl.loo(model, X, y))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_bytes = peak if platform.system() == "Darwin" else 1024 * peak
+    solver = baseline.fastest_solver(case.standardize, X, y)
+    peer, sample = baseline.estimator(case.standardize, solver=solver), np.random.default_rng(0)
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        calls = [timed(lambda: jl.loo(model, X, y))]
+        while sum(calls) < 0.4:
+            calls.append(timed(lambda: jl.loo(model, X, y)))
+        ours.append(np.median(calls))
+        per_fold = baseline.refit(peer, X, y, sample.choice(len(y), 30, replace=False))[1]
+        theirs.append(per_fold * len(y) / baseline.CORES)
+    ratio = np.median(np.divide(theirs, ours))
+    speed = [
+        f"{case.name}, {X.shape[0]} x {X.shape[1]}",
+        show(np.median(ours)),
+        f"{show(np.median(theirs))} ({solver})",
+        f"**{ratio:.0f}**",
+        str(case.target),
+        *distances(model, peer, X, y),
+    ]
+    costs = [case.name, show(first), f"{peak_bytes / 1e9:.2f} GB", show(plain_seconds(model, X, y))]
+    approximation = one_step_log_proba(model, X, y) - np.asarray(jl.loo(model, X, y).log_proba)
+    return speed, [*costs, f"{np.abs(approximation).max():.2g}"]
+
+
+def distances(model: jl.Logistic, peer: Any, X: np.ndarray, y: np.ndarray) -> list[str]:
+    """Each side's largest distance from tight refits, on the 10 worst-predicted rows and 10 more."""
+    held = jl.loo(model, X, y)
+    assert not held.status.any()
+    rows = np.append(np.argsort(held.log_score)[:10], np.linspace(0, len(y) - 1, 10, dtype=int))
+    exact = baseline.tight_refits(model.standardize, X, y, rows)
+    theirs = baseline.refit(peer, X, y, rows)[0]
+    theirs = np.where(np.isfinite(theirs), theirs, exact)  # a probability that rounded to 0
+    return [f"{np.abs(side - exact).max():.1g}" for side in (held.log_proba[rows], theirs)]
+
+
+def plain_seconds(model: jl.Logistic, X: np.ndarray, y: np.ndarray) -> float:
+    """`method="refit"`, warm. A fold's cost hardly depends on its size, so few are timed."""
+    groups = jl.kfold(jax.random.key(0), y, PLAIN_FOLDS)
+    calls = [timed(lambda: jl.loo(model, X, y, groups=groups, method="refit")) for _ in range(2)]
+    return calls[1] * len(y) / PLAIN_FOLDS
+
+
+def first_calls(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """A whole job in a new process: ours with compilation, then scikit-learn's."""
+    jax.config.update("jax_enable_x64", True)
+    peer, folds = baseline.estimator(False), LeaveOneOut()
+    return (
+        timed(lambda: jl.loo(jl.Logistic(), X, y)),
+        timed(lambda: cross_val_predict(peer, X, y, cv=folds, method="predict_log_proba")),
+    )
+
+
+def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(job, arguments)
+
+
+def print_table(header: str, rows: list[list[str]]) -> None:
+    names = header.split("|")
+    print()
+    for row in (names, ["---"] * len(names), *rows):
+        print("| " + " | ".join(row) + " |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="the folder that holds the larger data sets")
+    parser.add_argument("--only", choices=sorted({case.data for case in CASES}))
+    options = parser.parse_args()
+    print(f"{baseline.CORES} cores, jax {jax.__version__}, scikit-learn {sklearn.__version__}")
+    names = dict.fromkeys(case.data for case in CASES if options.only in (None, case.data))
+    sets = {name: datasets.load(name, options.data) for name in names}
+    results = []
+    for case in CASES:
+        if (rows := sets.get(case.data)) is not None:
+            X = rows[0] if case.standardize else StandardScaler().fit_transform(rows[0])
+            results.append(in_new_process(measure, case, X, rows[1]))
+    print_table(
+        "data|jaxlin, warm|baseline, extrapolated|ratio|target|jaxlin's error|baseline's error",
+        [speed for speed, _ in results],
+    )
+    print_table(
+        "data|first call|peak memory|plain path, extrapolated|error of one Newton step",
+        [costs for _, costs in results],
+    )
+    if (rows := sets.get("breast cancer")) is not None:
+        X = StandardScaler().fit_transform(rows[0])
+        ours, theirs = np.median(
+            [in_new_process(first_calls, X, rows[1]) for _ in range(5)], axis=0
+        )
+        print(f"\nBreast cancer in a new process, median of 5: jaxlin's first call {show(ours)},")
+        print(f"scikit-learn's cross_val_predict with LeaveOneOut {show(theirs)}.")
+
+
+if __name__ == "__main__":
+    main()

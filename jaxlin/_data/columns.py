@@ -1,0 +1,78 @@
+"""Each column's location and spread over the rows of positive weight."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.matrix import Matrix, map_entries, take_rows
+from jaxlin._data.record import Record
+from jaxlin._data.sparse import Sparse
+
+
+@dataclass(frozen=True)
+class Columns(Record):
+    """A place and a unit to measure each column from. They have no derivatives.
+
+    Attributes:
+        centre: The median of three of the column's values. Unlike the mean, it stays among the
+            bulk when there is an outlier, and leaves exact zeros when the column is constant.
+        unit: The mean distance from `centre`, or 1 in a constant column.
+        constant: Whether all values are exactly equal.
+    """
+
+    centre: Float[Array, " features"]
+    unit: Float[Array, " features"]
+    constant: Bool[Array, " features"]
+
+
+def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> Columns:
+    X, weights = jax.lax.stop_gradient((X, weights))
+    # Heavy rows, from the start, the middle and the end where weights are alike.
+    places = jnp.arange(len(weights), dtype=float)[None] / len(weights)
+    preference = 8 - jnp.abs(places - np.array([[1 / 6], [1 / 2], [5 / 6]]))
+    a, b, c = take_rows(X, jnp.argmax(preference * weights[None], axis=1))
+    centre = jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+    distance = mean_distance(X, weights, centre)
+    return Columns(centre, jnp.where(distance == 0, 1, distance), distance == 0)
+
+
+def mean_distance(X: Matrix, weights: Array, centre: Array) -> Float[Array, " features"]:
+    return _mean(X, weights, lambda x, centre: jnp.abs(x - centre), centre)
+
+
+def relative_variance(X: Matrix, weights: Array, columns: Columns) -> Float[Array, " features"]:
+    """The variance, with divisor n, over `unit**2`: the variance itself may overflow."""
+    centre, scale = columns.centre, 1 / columns.unit
+    mean = _mean(X, weights, lambda x, centre, scale: (x - centre) * scale, centre, scale)
+
+    def square(x: Array, centre: Array, scale: Array, mean: Array) -> Array:
+        return ((x - centre) * scale - mean) ** 2
+
+    return _mean(X, weights, square, centre, scale, mean)
+
+
+def can_shift(X: Matrix) -> Bool[Array, " features"]:
+    """The columns that `map_entries` can centre: those that store every row."""
+    if isinstance(X, Sparse):
+        return ~_has_gaps(X, jnp.ones(X.shape[0], bool))
+    return jnp.ones(X.shape[1], bool)
+
+
+def _mean(X: Matrix, weights: Array, fn: Callable[..., Array], *by_column: Array) -> Array:
+    """The weighted mean of `fn(entry, *its column's values)`, zeros that are not stored included."""
+    values, total = map_entries(X, fn, *by_column), jnp.sum(weights)
+    if not isinstance(values, Sparse):
+        return weights @ values / total
+    unstored = total - jax.ops.segment_sum(weights[values.rows], values.columns, X.shape[1])
+    # Where no weighted row has a gap the difference is rounding, which an offset would magnify.
+    unstored -= jax.lax.stop_gradient(jnp.where(_has_gaps(values, weights > 0), 0, unstored))
+    at_zero = jnp.where(can_shift(X), 0, fn(jnp.zeros_like(unstored), *by_column))
+    return (values.T @ weights + unstored * at_zero) / total
+
+
+def _has_gaps(X: Sparse, kept: Array) -> Array:
+    return jax.ops.segment_sum(kept[X.rows].astype(int), X.columns, X.shape[1]) < jnp.sum(kept)

@@ -1,0 +1,59 @@
+"""The rows that a model is fitted to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.matrix import entries
+from jaxlin._data.precision import float_dtype
+from jaxlin._data.record import Record, static
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Data(Record):
+    """What a model's methods receive. The verbs build it, and check it first.
+
+    Attributes:
+        X: An array of shape `(rows, features)`.
+        y: A classifier's labels, as codes from 0. Another model gets its responses, or `None`.
+        weights: One per row, 1 if not given. A held-out row is still there, with weight 0.
+        groups: Codes from 0, or `None`.
+        n_classes: The number of classes, or `None` if `y` holds no labels.
+        n_groups: The number of groups, or `None`.
+    """
+
+    X: Any
+    y: Any = None
+    weights: Any = None
+    groups: Any = None
+    n_classes: int | None = static(None)
+    n_groups: int | None = static(None)
+
+    def __post_init__(self) -> None:
+        if self.weights is None:
+            object.__setattr__(self, "weights", np.ones(np.shape(self.X)[0], float_dtype()))
+
+
+def class_count(data: Data) -> int:
+    """`n_classes`, for a model that cannot do without labels."""
+    if data.n_classes is None:
+        raise ValueError("A classifier needs labels: give Data both y and n_classes.")
+    return data.n_classes
+
+
+def class_totals(data: Data) -> Float[Array, " classes"]:
+    """The weight of each class."""
+    return jax.nn.one_hot(data.y, class_count(data), axis=0) @ data.weights
+
+
+def is_valid(data: Data) -> Bool[Array, ""]:
+    """What compiled code can tell of the faults that concrete input is refused for."""
+    checks = [jnp.isfinite(entries(data.X)), jnp.isfinite(data.weights), data.weights >= 0]
+    for codes, count in ((data.y, data.n_classes), (data.groups, data.n_groups)):
+        if codes is not None:
+            checks.append(jnp.isfinite(codes) if count is None else (codes >= 0) & (codes < count))
+    return jnp.all(jnp.stack([jnp.all(check) for check in checks])) & jnp.any(data.weights > 0)

@@ -1,0 +1,114 @@
+"""Reading and checking the data arguments that every verb takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from jaxlin._data.data import Data
+from jaxlin._data.features import Names, read_features
+from jaxlin._data.labels import Labels, encode, encode_classes
+from jaxlin._data.numbers import as_floats, as_vector
+from jaxlin._data.tracing import is_traced
+
+
+@dataclass(frozen=True)
+class Table:
+    """Checked data, with the names that results give back."""
+
+    data: Data
+    labels: Labels | None
+    columns: Names
+
+
+def read_table(
+    X: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    n_classes: int | None,
+    n_groups: int | None,
+    *,
+    classifier: bool,
+) -> Table:
+    """Concrete arguments are checked here, and stay on the host."""
+    values, columns = read_features(X)
+    n_rows = values.shape[0]
+    codes, labels = _read_response(y, n_rows, n_classes, classifier)
+    row_weights = None if weights is None else _read_weights(weights, n_rows)
+    group_codes = None
+    if groups is not None:
+        group_codes, names = encode(
+            as_vector(groups, "groups", n_rows), "groups", n_groups, "n_groups"
+        )
+        n_groups = len(names.values)
+    elif n_groups is not None:
+        raise ValueError("n_groups is given without groups. Pass both, or neither.")
+    _check_same_order(X=X, y=y, weights=weights, groups=groups)
+    data = Data(
+        X=values,
+        y=codes,
+        weights=row_weights,
+        groups=group_codes,
+        n_classes=None if labels is None else len(labels.values),
+        n_groups=n_groups,
+    )
+    return Table(data, labels, columns)
+
+
+def check_two_classes(table: Table) -> None:
+    """Refuse to fit a single class, also when weights of 0 remove the others."""
+    data = table.data
+    if table.labels is None or is_traced(data.y, data.weights):
+        return
+    if (kept := data.y[data.weights > 0]).min() == kept.max():
+        raise ValueError(
+            f"y has a single class, {table.labels.values[kept[0]]!r}, among the rows of positive "
+            "weight. At least two are needed."
+        )
+
+
+def _read_response(
+    y: Any, n_rows: int, n_classes: int | None, classifier: bool
+) -> tuple[Any, Labels | None]:
+    if y is None:
+        if classifier:
+            raise ValueError("y is missing. A classifier needs a label for each row.")
+        return None, None
+    y = as_vector(y, "y", n_rows)
+    text = y.dtype.kind in "US" or (y.dtype == object and any(isinstance(v, str) for v in y))
+    if classifier or n_classes is not None or text:
+        return encode_classes(y, n_classes)
+    # Whole numbers stay integers, so that they can index, unless int32 would wrap them.
+    if y.dtype.kind in "biu" and (is_traced(y) or np.array_equal(y.astype(np.int32), y)):
+        return y.astype(int), None
+    return as_floats(y, "y"), None
+
+
+def _read_weights(weights: Any, n_rows: int) -> Any:
+    weights = as_floats(as_vector(weights, "weights", n_rows), "weights")
+    if is_traced(weights):
+        return weights
+    if (weights < 0).any():
+        row = np.argmax(weights < 0)
+        raise ValueError(f"weights is negative at row {row}: {weights[row]:g}. Use 0 or more.")
+    if not weights.any():
+        raise ValueError("weights are all zero. At least one must be positive.")
+    return weights
+
+
+def _check_same_order(**arguments: Any) -> None:
+    """Rows are matched by position, so refuse pandas indexes that would match them otherwise."""
+    indexes = {
+        name: value.index
+        for name, value in arguments.items()
+        if nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
+    }
+    first = next(iter(indexes), "")
+    for name, index in indexes.items():
+        if not index.equals(indexes[first]) and set(index) == set(indexes[first]):
+            raise ValueError(
+                f"{name} has the index of {first} in another order, and rows are matched by "
+                f"position. Pass {name}.loc[{first}.index] to match by index, or {name}.to_numpy()."
+            )

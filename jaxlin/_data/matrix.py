@@ -1,0 +1,85 @@
+"""The operations on rows that models need, for dense and sparse matrices alike."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.sparse import Sparse
+
+Matrix: TypeAlias = Array | Sparse
+
+
+def dense(X: Matrix) -> Float[Array, "rows features"]:
+    return X.todense() if isinstance(X, Sparse) else X
+
+
+def entries(X: Matrix) -> Array:
+    """Every stored number."""
+    return X.values if isinstance(X, Sparse) else X
+
+
+def dot(X: Matrix, other: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
+    """`X @ other`, summing over the first axis of `other` however many follow."""
+    return (X @ other.reshape(other.shape[0], -1)).reshape(X.shape[0], *other.shape[1:])
+
+
+def take_rows(X: Matrix, index: Int[Array, "..."]) -> Float[Array, "... features"]:
+    """The chosen rows, dense. An index past the end gives zeros."""
+    if not isinstance(X, Sparse):
+        return jnp.take(X, index, axis=0, mode="fill", fill_value=0)
+    rows = _each(X, lambda row: X.T @ _unit(row, X.shape[0]), index.ravel())
+    return rows.reshape(*index.shape, X.shape[1])
+
+
+def map_entries(X: Matrix, fn: Callable[..., Array], *by_column: Array) -> Matrix:
+    """`fn(entry, *its column's values)` for every stored entry."""
+    if not isinstance(X, Sparse):
+        return fn(X, *by_column)
+    values = fn(X.values, *(jnp.take(each, X.columns, mode="clip") for each in by_column))
+    return replace(X, values=jnp.where(X.columns < X.shape[1], values, 0))
+
+
+def with_first_column(X: Matrix, value: float) -> Matrix:
+    """`X` after a column that holds `value` in every row."""
+    n, d = X.shape
+    if not isinstance(X, Sparse):
+        return jnp.pad(X, ((0, 0), (1, 0)), constant_values=value)
+    return Sparse(
+        jnp.pad(X.values, (n, 0), constant_values=value),
+        jnp.concatenate([jnp.arange(n, dtype=X.rows.dtype), X.rows]),
+        jnp.pad(X.columns + 1, (n, 0)),
+        (n, d + 1),
+    )
+
+
+def gram(
+    A: Matrix, B: Matrix, weights: Float[Array, " inner"] | None = None
+) -> Float[Array, "m m"]:
+    """`A @ diag(weights) @ B`, dense, where `B` is the transpose of `A`."""
+    if not isinstance(B, Sparse):
+        return dense(A) @ (B if weights is None else weights[:, None] * B)
+    scale, size = 1 if weights is None else weights, B.shape[1]
+    return _each(B, lambda k: A @ (scale * (B @ _unit(k, size))), jnp.arange(size))
+
+
+def quadratic_forms(X: Matrix, A: Float[Array, "d d"]) -> Float[Array, " rows"]:
+    """`x @ A @ x` for each row `x`."""
+    if not isinstance(X, Sparse):
+        return ((X @ A) * X) @ jnp.ones(len(A))
+
+    def add_column(k: Array, total: Array) -> Array:
+        return total + (X @ A[k]) * (X @ _unit(k, X.shape[1]))
+
+    return jax.lax.fori_loop(0, X.shape[1], add_column, jnp.zeros(X.shape[0]))
+
+
+def _unit(index: Array, size: int) -> Array:
+    return jax.nn.one_hot(index, size)
+
+
+def _each(X: Sparse, fn: Callable[[Array], Array], index: Array) -> Array:
+    return jax.lax.map(jax.checkpoint(fn), index, batch_size=X.batch)

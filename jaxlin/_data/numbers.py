@@ -1,0 +1,88 @@
+"""From whatever holds numbers to arrays of finite floats."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from jaxlin._data.precision import float_dtype
+from jaxlin._data.status import PrecisionWarning, warn
+from jaxlin._data.tracing import is_traced
+
+
+def as_array(values: Any, name: str) -> Any:
+    """A NumPy array, or a JAX array if `values` is traced. Masked cells become NaN."""
+    if isinstance(values, jax.core.Tracer):
+        return values
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return values.astype(object).filled(np.nan)
+    try:
+        return np.asarray(values)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths.") from error
+
+
+def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
+    """One value for each row, from a flat sequence or a single column."""
+    series = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
+        series = series[:, 0]
+    if isinstance(series, nw.Series):
+        # As Python objects, nullable and categorical columns keep their values' own type.
+        plain = series.dtype.is_numeric() and not series.null_count()
+        values = series.to_numpy() if plain else series.to_list()
+    vector = as_array(values, name)
+    if vector.dtype.kind in "US" and not isinstance(values, np.ndarray):
+        vector = np.asarray(values, dtype=object)  # NumPy would spell a NaN among text as "nan"
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise ValueError(f"{name} must hold one value per row, but has shape {vector.shape}.")
+    if n_rows is not None and len(vector) != n_rows:
+        raise ValueError(f"{name} has {len(vector)} rows, but X has {n_rows}. They must be equal.")
+    return vector
+
+
+def as_floats(values: Any, name: str, place: Callable[..., str] = "row {}".format) -> Any:
+    """An array in the working precision. If it is concrete, refuse anything but finite numbers."""
+    if values.dtype.kind in "cmMUS":
+        raise TypeError(f"{name} holds {values.dtype} values, not real numbers. Convert them.")
+    if is_traced(values):
+        return values.astype(float_dtype())
+    if values.dtype == object:
+        for index, value in np.ndenumerate(values):
+            if is_missing(value):
+                raise _not_finite(name, "a missing value", place(*index))
+            if isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
+                raise TypeError(f"{name} holds {value!r} at {place(*index)}. It must be a number.")
+    with np.errstate(over="ignore"):
+        floats = np.asarray(values, dtype=float_dtype(), order="C")
+    if not np.isfinite(floats).all():
+        index = tuple(np.argwhere(~np.isfinite(floats))[0].tolist())
+        value = float(values[index])
+        fault = f"{value:g}, too large for {floats.dtype}," if np.isfinite(value) else "infinity"
+        raise _not_finite(name, "NaN" if np.isnan(value) else fault, place(*index))
+    return floats
+
+
+def is_missing(value: Any) -> bool:
+    """Whether `value` is None, NaN, NaT or pandas' NA, whose comparisons give NA again."""
+    return value is None or not ((same := value == value) is True or same is np.True_)
+
+
+def warn_of_narrowing(dtype: np.dtype[Any]) -> None:
+    if dtype in (np.float64, object) and float_dtype() != np.float64:
+        warn(
+            "X is float64, and JAX will narrow it to float32. For full precision call "
+            'jax.config.update("jax_enable_x64", True) first; or pass float32.',
+            PrecisionWarning,
+        )
+
+
+def _not_finite(name: str, fault: str, place: str) -> ValueError:
+    return ValueError(f"{name} holds {fault} at {place}. Replace the value or drop the row.")

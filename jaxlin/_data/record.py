@@ -1,0 +1,78 @@
+"""The base of every frozen dataclass that passes through `jit`, `vmap` and `pickle`."""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+FORMAT = 1
+
+
+def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """Mark a field as a switch, or as a setting that fixes a shape.
+
+    A static field is not traced. Its value must be hashable, and a new one compiles again.
+
+    Args:
+        default: The field's default.
+        **options: Passed on to `dataclasses.field`.
+    """
+    return dataclasses.field(default=default, metadata={"static": True}, **options)
+
+
+class Record:
+    """Each subclass is a pytree, whose leaves are the fields not marked `static`."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        # This runs before `@dataclass` has made the fields, so they are looked up on use.
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, partial(_unflatten, cls))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickled JAX array of float64 narrows silently when loaded with the x64 flag off.
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {"format": FORMAT, "fields": jax.tree.map(_to_numpy, fields)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was stored in format {state['format']}, and this "
+                f"jaxlin reads formats up to {FORMAT}. Upgrade jaxlin."
+            )
+        _fill(self, state["fields"].items())
+
+
+def _to_numpy(leaf: Any) -> Any:
+    if isinstance(leaf, jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return np.asarray(leaf)
+    return leaf
+
+
+@cache
+def _names(cls: type[Record], *, static: bool) -> list[str]:
+    return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
+
+
+def _flatten(record: Record) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    leaves = _names(type(record), static=False)
+    return (
+        [(jax.tree_util.GetAttrKey(name), getattr(record, name)) for name in leaves],
+        tuple(getattr(record, name) for name in _names(type(record), static=True)),
+    )
+
+
+def _unflatten(cls: type[Record], fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Record:
+    # Skips `__init__`: JAX rebuilds trees around placeholders that `__post_init__` would refuse.
+    record = object.__new__(cls)
+    _fill(record, zip(_names(cls, static=True), fixed, strict=True))
+    _fill(record, zip(_names(cls, static=False), leaves, strict=True))
+    return record
+
+
+def _fill(record: Record, fields: Iterable[tuple[str, Any]]) -> None:
+    for name, value in fields:
+        object.__setattr__(record, name, value)

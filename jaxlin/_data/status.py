@@ -1,0 +1,97 @@
+"""What can go wrong in a fit, and the warnings that say so."""
+
+import enum
+import os
+import sys
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int
+
+from jaxlin._data.tracing import is_traced
+
+
+class Status(enum.IntFlag):
+    """Bit flags that mark a doubtful result. Results hold them as integer arrays.
+
+    Examples:
+        >>> Status(20)
+        <Status.SEPARATED|MISSING_CLASS: 20>
+    """
+
+    OK = 0
+    MAX_STEPS = 1
+    DIVERGED = 2
+    SEPARATED = 4
+    SINGULAR = 8
+    MISSING_CLASS = 16
+    INVALID_INPUT = 32
+
+
+class FitWarning(UserWarning):
+    """A result's `status` is not `OK`."""
+
+
+class PrecisionWarning(UserWarning):
+    """Float64 input is narrowed to float32, because JAX's x64 flag is off."""
+
+
+ADVICE = {
+    Status.MAX_STEPS: "the solver stopped short of `tol`. Raise `max_steps`, change a step size "
+    "that creeps or oscillates, or, if rounding is the limit, raise `tol` or use float64",
+    Status.DIVERGED: "the objective rose, oscillated or stopped being finite. Lower the step size "
+    "or scale the columns",
+    Status.SEPARATED: "the fit keeps improving as coefficients grow, as when a hyperplane "
+    "separates the classes, and no finite optimum was found. Add a penalty, such as `l2=1.0`",
+    Status.SINGULAR: "the training rows do not determine the parameters in this precision. Drop "
+    "collinear or constant columns, raise the penalty, scale the columns or use float64",
+    Status.MISSING_CLASS: "the training rows lack a class, which gets probability 0. Drop or "
+    "merge the rare class",
+    Status.INVALID_INPUT: "the data or the settings are not finite or out of range, or no "
+    "training row is left. Call outside `jit`, `vmap` and `grad` for a message with the place",
+}
+
+
+def flag(condition: ArrayLike, status: Status) -> Int[Array, "..."]:
+    """`status` where `condition` holds, and `OK` elsewhere."""
+    return jnp.where(condition, np.int32(status), np.int32(Status.OK))
+
+
+def describe(status: Any) -> str:
+    """A status array in a few words."""
+    status = np.asarray(status)
+    if not status.any():
+        return "OK"
+    return ", ".join(_count(status, kind) for kind in ADVICE if (status & int(kind)).any())
+
+
+def report(status: Any) -> None:
+    """Give one `FitWarning` for all that is flagged, unless `status` is traced."""
+    if is_traced(status) or not (status := np.asarray(status)).any():
+        return
+    lines = [
+        f"{_count(status, kind)}: {advice}."
+        for kind, advice in ADVICE.items()
+        if (status & int(kind)).any()
+    ]
+    warn("\n".join(lines), FitWarning)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's line: Python shows a warning once for each line that it points to."""
+    libraries = tuple(path + os.sep for path in (*sys.modules["jaxlin"].__path__, *jax.__path__))
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(libraries):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def _count(status: np.ndarray, kind: Status) -> str:
+    if status.ndim == 0:
+        return str(kind.name)
+    rows = np.flatnonzero(status & int(kind))
+    first = ", ".join(map(str, rows[:5])) + (", ..." if rows.size > 5 else "")
+    return f"{kind.name} in {rows.size} of {status.size} rows ({first})"

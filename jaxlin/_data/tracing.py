@@ -1,0 +1,44 @@
+"""Telling concrete values from traced ones, and compiling."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether `jit`, `vmap` or `grad` is tracing any leaf."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def in_trace() -> bool:
+    """Whether operations are being staged, as under `jit`, even those on concrete values."""
+    return is_traced(jax.device_put(np.int32(0)))
+
+
+def namespace(*trees: Any) -> ModuleType:
+    """NumPy for concrete bookkeeping, where each `jnp` call would compile a program."""
+    return jnp if is_traced(*trees) else np
+
+
+def pinned(fn: Callable[P, T]) -> Callable[P, T]:
+    """Run `fn` with matrix products at full precision: a GPU's default is TF32."""
+
+    @functools.wraps(fn)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return fn(*args, **kwargs)
+
+    return wrapper
+
+
+def compiled(fn: Callable[P, T]) -> Callable[P, T]:
+    """`jax.jit` of the `pinned` function. What is static lives in static fields of records."""
+    return cast(Callable[P, T], jax.jit(pinned(fn)))

@@ -1,0 +1,1 @@
+"""`Model`, its default fit, and the refitting of all folds. Knows no particular model."""

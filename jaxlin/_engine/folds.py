@@ -1,0 +1,65 @@
+"""Folds as sets of rows, which may overlap."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.record import Record, static
+from jaxlin._data.tracing import is_traced, namespace
+
+
+@dataclass(frozen=True)
+class Folds(Record):
+    """Fold `f` holds out `rows[starts[f]:starts[f + 1]]`. A place in `rows` is an entry.
+
+    Attributes:
+        width: At least the size of the largest fold.
+    """
+
+    rows: Int[Array, " entries"]
+    starts: Int[Array, " folds+1"]
+    width: int = static()
+
+    @property
+    def count(self) -> int:
+        return len(self.starts) - 1
+
+    def entries(self, numbers: Int[Array, "..."]) -> Int[Array, "... width"]:
+        """The entries of the numbered folds. Padding, among folds too, is one past the end."""
+        xp = namespace(self, numbers)
+        starts = xp.append(self.starts, self.starts[-1])
+        entries = starts[numbers][..., None] + xp.arange(self.width)
+        return xp.where(entries < starts[numbers + 1][..., None], entries, len(self.rows))
+
+    def members(self, numbers: Int[Array, "..."], n_rows: int) -> Int[Array, "... width"]:
+        """The rows of the numbered folds, padded with `n_rows`."""
+        xp = namespace(self, numbers)
+        return xp.append(self.rows, n_rows).astype(np.int32)[self.entries(numbers)]
+
+
+def partition(data: Data) -> tuple[Folds, Any]:
+    """A fold for each group, or for each row if there are none; and each row's fold."""
+    n_rows = len(data.weights)
+    if data.groups is None or data.n_groups is None:
+        return Folds(np.arange(n_rows), np.arange(n_rows + 1), 1), np.arange(n_rows)
+    xp = namespace(data.groups)
+    rows = xp.argsort(data.groups, stable=True)
+    starts = xp.searchsorted(data.groups[rows], xp.arange(data.n_groups + 1))
+    width = n_rows if is_traced(starts) else int(np.diff(starts).max())
+    return Folds(rows, starts, width), data.groups
+
+
+def leaves_rows(data: Data, members: Int[Array, "folds width"]) -> Bool[Array, " folds"]:
+    """Whether each fold has a training row of positive weight."""
+    positive = data.weights > 0
+    held_out = jnp.take(positive, members, mode="fill", fill_value=False)
+    return jnp.sum(held_out, axis=1) < jnp.sum(positive)
+
+
+def without(data: Data, members: Int[Array, " width"]) -> Data:
+    """A fold's training data."""
+    return replace(data, weights=jnp.asarray(data.weights).at[members].set(0, mode="drop"))

@@ -1,0 +1,107 @@
+"""The class that every model subclasses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import Table
+from jaxlin._data.record import Record
+from jaxlin._engine.estimate import Estimate, fit_by_optimizer, judge_closed_form
+from jaxlin._engine.refits import Refits
+from jaxlin._engine.rule import Rule, Task
+from jaxlin.linear import Linear
+from jaxlin.optim._solver import Solver, read_solver
+
+
+@dataclass(frozen=True)
+class Model(Record):
+    """A log-likelihood and a prior. Subclass it as a frozen dataclass.
+
+    Write `init` and `log_likelihood`, and optionally `log_prior`, `log_proba` and `fit`, as pure
+    JAX functions. Fields are traced, so they can be vmapped and differentiated, unless marked
+    with `static()`. A held-out row stays in `data` with weight 0, so any statistic that these
+    methods take from `data` must use `data.weights`.
+    """
+
+    _takes_sparse: ClassVar[bool] = False
+
+    def init(self, data: Data) -> Any:
+        """The parameters that optimizers start from: any pytree of floats."""
+        raise NotImplementedError(f"{type(self).__name__} must define init(data).")
+
+    def log_likelihood(self, params: Any, data: Data) -> Float[Array, " rows"]:
+        """Each row's log-likelihood, not multiplied by its weight."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define log_likelihood(params, data)."
+        )
+
+    def log_prior(self, params: Any, data: Data) -> Float[Array, ""]:
+        """The log prior, up to a constant. Flat by default."""
+        return jnp.zeros(())
+
+    def log_proba(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
+        """Each class's log probability. Defining this makes the model a classifier."""
+        raise TypeError(f"{type(self).__name__} is not a classifier: it defines no log_proba.")
+
+    def fit(self, data: Data) -> Any:
+        """The parameters that maximise the log posterior. Override it with a rule of your own.
+
+        Where `jl.fit` would give a status other than `OK` or `MISSING_CLASS`, these are NaN.
+        """
+        return self._optimise(data, read_solver()).params_or_nan()
+
+    # The verbs reach a model through the hooks below.
+
+    def _overrides(self, method: str, base: type["Model"]) -> bool:
+        return getattr(type(self), method) is not getattr(base, method)
+
+    @property
+    def _is_classifier(self) -> bool:
+        return self._overrides("log_proba", Model)
+
+    def _check(self, table: Table) -> None:
+        """Refuse settings that are out of range or do not suit the data, as far as is concrete."""
+
+    def _is_valid(self) -> Bool[Array, ""]:
+        """What `_check` would say of traced settings."""
+        return jnp.array(True)
+
+    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+        """A function of the parameters. What depends on `data` alone is computed once, here."""
+        return lambda params: self._weighted_sum(params, data) + self.log_prior(params, data)
+
+    def _weighted_sum(self, params: Any, data: Data) -> Float[Array, ""]:
+        terms = self.log_likelihood(params, data)
+        if jnp.shape(terms) != data.weights.shape:
+            raise ValueError(
+                f"{type(self).__name__}.log_likelihood must give one value per row, of shape "
+                f"{data.weights.shape}, but gave shape {jnp.shape(terms)}."
+            )
+        return data.weights @ jnp.where((data.weights == 0) & ~jnp.isfinite(terms), 0, terms)
+
+    def _estimate(self, data: Data, solver: Solver) -> Estimate:
+        """The fit under `data.weights`, differentiable in the model and the data."""
+        if solver.optimizer is None and self._overrides("fit", Model):
+            return judge_closed_form(self.fit(data))
+        return self._optimise(data, solver)
+
+    def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        return fit_by_optimizer(self, data, solver)
+
+    def _fast_rule(self, task: Task) -> Rule:
+        """The quickest way to what the plain refits give."""
+        return Refits(task)
+
+    def _linear(self, params: Any) -> Linear:
+        if not isinstance(params, Linear):
+            raise TypeError(f"{type(self).__name__} has no linear form: its params are no Linear.")
+        return params
+
+    def _n_parameters(self, params: Any) -> int:
+        return sum(np.size(leaf) for leaf in jax.tree.leaves(params))

@@ -1,0 +1,77 @@
+"""What the engine asks of a way to hold rows out."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.record import Record, static
+from jaxlin.optim._solver import Solver
+
+if TYPE_CHECKING:
+    from jaxlin._engine.model import Model
+
+
+@dataclass(frozen=True)
+class Task(Record):
+    """All that holding out depends on, besides the folds.
+
+    Attributes:
+        width: The size that folds are padded to.
+        keep_params: Whether the user asked for each fold's parameters.
+        traced: Whether a transformation is at work, so that derivatives may be asked for.
+    """
+
+    model: "Model"
+    data: Data
+    solver: Solver
+    width: int = static()
+    keep_params: bool = static()
+    traced: bool = static()
+
+
+@dataclass(frozen=True)
+class Outcome(Record):
+    """What folds say of their held-out rows. Every array has the folds' axes first.
+
+    Attributes:
+        values: A classifier's log probabilities, or another model's log score.
+        params: May be `None` unless `Task.keep_params`.
+        pending: Marks the folds that `Rule.single` must do again; `None` if there never are any.
+    """
+
+    values: Float[Array, "..."]
+    error_bound: Float[Array, "*folds width"]
+    status: Int[Array, "*folds"]
+    params: Any
+    pending: Bool[Array, "*folds"] | None = None
+
+
+@dataclass(frozen=True)
+class Rule(Record):
+    """A way to hold rows out, with whatever it has prepared for all folds.
+
+    `members` are row numbers, padded with the number of rows.
+    """
+
+    task: Task
+
+    def sizes(self) -> tuple[int, int]:
+        """The most folds in a block, which bounds memory, and in a chunk between progress reports."""
+        raise NotImplementedError
+
+    def effort(self) -> Float[Array, " rows"] | None:
+        """How hard each row is to hold out. Folds of like effort share a block."""
+        return None
+
+    def block(self, members: Int[Array, "folds width"]) -> Outcome:
+        raise NotImplementedError
+
+    def single(self, members: Int[Array, " width"]) -> Outcome:
+        """A fold that `block` left pending. It runs in a loop that has no derivative."""
+        raise NotImplementedError
+
+    def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
+        """The finished outcome, made differentiable in the task if it is not yet."""
+        return outcome

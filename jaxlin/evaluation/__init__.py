@@ -1,0 +1,1 @@
+"""The verbs and their results. They never ask which model they hold."""

@@ -1,0 +1,55 @@
+"""Checking a model together with its data."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._data.inputs import Table, read_table
+from jaxlin._data.matrix import dense
+from jaxlin._data.precision import float_dtype
+from jaxlin._data.tracing import is_traced
+from jaxlin._engine.model import Model
+
+
+def read_arguments(
+    model: Model,
+    X: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    n_classes: int | None,
+    n_groups: int | None,
+) -> tuple[Model, Table]:
+    """The model and the data, in the one form that compiled programs are keyed on."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"model must be an instance of jl.Model, such as jl.Logistic(), not {model!r}."
+        )
+    table = read_table(X, y, weights, groups, n_classes, n_groups, classifier=model._is_classifier)
+    table = replace(table, data=replace(table.data, X=as_taken_by(model, table.data.X)))
+    model._check(table)
+    return jax.tree_util.tree_map_with_path(_as_setting, model), table
+
+
+def as_taken_by(model: Model, X: Any) -> Any:
+    return X if model._takes_sparse else dense(X)
+
+
+def _as_setting(path: Any, leaf: Any) -> Any:
+    """`1`, `1.0` and `np.float32(1)` must not compile three programs."""
+    if isinstance(leaf, jax.Array) and (is_traced(leaf) or leaf.ndim > 0 or not _is_real(leaf)):
+        return leaf
+    array = np.asarray(leaf)
+    if array.dtype.kind in "USO":
+        raise TypeError(
+            f"The setting model{jax.tree_util.keystr(path)} is {leaf!r}, which is not a number. "
+            "Declare such a field with jl.static()."
+        )
+    scalar = array.ndim == 0 and _is_real(array)
+    return array.astype(float_dtype()) if scalar or array.dtype.kind == "f" else array
+
+
+def _is_real(array: Any) -> bool:
+    return any(jax.dtypes.issubdtype(array.dtype, kind) for kind in (np.integer, np.floating))

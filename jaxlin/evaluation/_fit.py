@@ -1,0 +1,141 @@
+"""Fitting a model to all rows, and predicting new ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.data import Data, is_valid
+from jaxlin._data.features import Names, read_new_rows
+from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.labels import Labels
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import Status, describe, report
+from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
+from jaxlin._engine.model import Model
+from jaxlin.evaluation._arguments import as_taken_by, read_arguments
+from jaxlin.linear import Linear
+from jaxlin.optim._solver import Solver, read_solver
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Record):
+    """A fitted model. It is a pytree, and can be pickled.
+
+    Attributes:
+        model: The model, with its settings.
+        params: Its fitted parameters.
+        status: `Status` flags.
+        columns: The names of a frame's columns, or `None`.
+    """
+
+    model: Model
+    params: Any
+    status: Int[Array, ""]
+    columns: Names = static()
+    _n_features: int = static()
+    _labels: Labels | None = static()
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The sorted labels, in the order of `log_proba`'s columns."""
+        return None if self._labels is None else self._labels.array
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        """Whether the solver reached an optimum: no flag is set, but perhaps `MISSING_CLASS`."""
+        return (self.status & ~int(Status.MISSING_CLASS)) == 0
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
+        return self.model._n_parameters(self.params)
+
+    @property
+    def linear(self) -> Linear:
+        """The discriminant function, in the units of `X`."""
+        return self.model._linear(self.params)
+
+    def log_proba(self, X: Any) -> Float[Array, "rows classes"]:
+        """Each class's log probability for new rows."""
+        X = as_taken_by(self.model, read_new_rows(X, self._n_features, self.columns))
+        return _log_proba(self.model, self.params, X)
+
+    def proba(self, X: Any) -> Float[Array, "rows classes"]:
+        """Each class's probability for new rows."""
+        return jnp.exp(self.log_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        """The most probable label of each new row. A tie goes to the first class."""
+        codes = jnp.argmax(self.log_proba(X), axis=-1)
+        assert self._labels is not None
+        return self._labels.decode(codes)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or getattr(self.status, "shape", None) != ():
+            return f"Fit of {type(self.model).__name__} (traced or stacked)"
+        classes = "" if self.classes is None else f", classes {self.classes}"
+        return (
+            f"Fit of {self.model}\n"
+            f"  {self._n_features} features, {self.n_parameters} parameters{classes}\n"
+            f"  status {describe(self.status)}"
+        )
+
+
+def fit(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+) -> Fit:
+    """Fit a model to all rows.
+
+    Args:
+        model: Such as `Logistic(l2=1.0)`.
+        X: An array, a list, a frame of numbers, or a SciPy or BCOO sparse matrix. A flat sequence
+            is one column.
+        y: Labels of any sortable type. Traced labels are codes from 0.
+        weights: One per row: 0 equals deleting the row, and 2 equals two copies.
+        groups: Names of the rows' groups, which the model finds in `Data.groups`.
+        n_classes: Needed when `y` is traced.
+        n_groups: Needed when `groups` is traced.
+        optimizer: Any optax optimizer, to be driven by autodiff in place of the model's own solver.
+        tol: By default 1e-6 in float64 and 1e-3 in float32. It limits the error in log
+            probabilities for `Logistic`'s own solver, and otherwise the Newton decrement.
+        max_steps: By default 10,000 for a given optimizer, and 200 otherwise.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> fitted = jl.fit(jl.Logistic(), [0, 1, 2, 3], ["no", "no", "yes", "yes"])
+        >>> fitted.predict([0.5, 2.5]).tolist()
+        ['no', 'yes']
+    """
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    check_two_classes(table)
+    estimate = _estimate(model, table.data, read_solver(optimizer, tol, max_steps))
+    report(estimate.status)
+    n_features = table.data.X.shape[1]
+    return Fit(model, estimate.params, estimate.status, table.columns, n_features, table.labels)
+
+
+@compiled
+def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
+    estimate, valid = model._estimate(data, solver), is_valid(data) & model._is_valid()
+    status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))
+    return Estimate(nan_unless(valid, estimate.params), status)
+
+
+@compiled
+def _log_proba(model: Model, params: Any, X: Any) -> Array:
+    return model.log_proba(params, X)

@@ -1,0 +1,95 @@
+"""Leave-one-out cross-validation of all rows at once."""
+
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import optax
+
+from jaxlin._data.inputs import Table, check_two_classes
+from jaxlin._data.status import report
+from jaxlin._data.tracing import in_trace, is_traced, namespace
+from jaxlin._engine.folds import Folds, partition
+from jaxlin._engine.hold_out import hold_out
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin.evaluation._arguments import read_arguments
+from jaxlin.evaluation._held_out import HeldOut
+from jaxlin.optim._solver import read_solver
+
+
+def loo(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    method: Literal["auto", "refit"] = "auto",
+    keep_params: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+) -> HeldOut:
+    """Predict each row from the model fitted without it.
+
+    The arguments not listed here are those of `fit`.
+
+    Args:
+        groups: Rows of one group are held out together.
+        method: `"auto"` takes the model's fast rule if it has one. `"refit"` forces the plain
+            vmapped refits, and so does an `optimizer`.
+        keep_params: Whether to keep the parameters fitted without each row.
+        tol: For `Logistic`'s fast rule, the limit on `error_bound`.
+        progress: Whether to show a progress bar. By default a call that lasts over a second shows
+            one on a terminal or in a notebook. A transformed call shows none.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> held = jl.loo(jl.Logistic(), [0, 0, 0, 0, 0, 0], [0, 0, 0, 1, 1, 1])
+        >>> [round(p, 3) for p in held.proba[:, 1].tolist()]
+        [0.6, 0.6, 0.6, 0.4, 0.4, 0.4]
+    """
+    if method not in ("auto", "refit"):
+        raise ValueError(f'method must be "auto" or "refit", not {method!r}.')
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    check_two_classes(table)
+    _check_two_folds(table)
+    solver = read_solver(optimizer, tol, max_steps)
+    folds, fold_of_row = partition(table.data)
+    traced = is_traced(model, table.data, solver) or in_trace()
+    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced)
+    plain = method == "refit" or optimizer is not None
+    held = _by_row(hold_out(task, folds, plain=plain, progress=progress), folds, fold_of_row, table)
+    report(held.status)
+    return held
+
+
+def _check_two_folds(table: Table) -> None:
+    data = table.data
+    if is_traced(data.weights, data.groups):
+        return
+    kept = np.flatnonzero(data.weights) if data.groups is None else data.groups[data.weights > 0]
+    if kept.min() == kept.max():
+        fault = "X has a single row" if data.groups is None else "groups has a single group"
+        raise ValueError(f"{fault} of positive weight. Holding it out leaves nothing to fit.")
+
+
+def _by_row(outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table) -> HeldOut:
+    data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
+    values = outcome.values[entry_of_row]
+    classifier = values.ndim == 2
+    put = jax.device_put
+    return HeldOut(
+        log_score=put(values[np.arange(len(values)), data.y] if classifier else values),
+        error_bound=put(outcome.error_bound[entry_of_row]),
+        status=put(outcome.status[fold_of_row]),
+        params=jax.tree.map(lambda stacked: put(stacked[fold_of_row]), outcome.params),
+        _log_proba=put(values) if classifier else None,
+        _y=data.y if classifier else None,
+        _weights=data.weights.copy(),  # the user may go on to change their array
+        _labels=table.labels,
+    )

@@ -1,0 +1,152 @@
+"""The coordinates that the solvers work in.
+
+They are the intercept, then the scaled columns. With more columns than rows, the penalised
+optimum lies in the span of the rows, and one coordinate per row stands in for the columns.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.matrix import Matrix, dense, dot, gram, map_entries, take_rows, with_first_column
+from jaxlin._data.record import Record
+from jaxlin._data.sparse import Sparse
+from jaxlin.models.logistic._cholesky import cholesky, least_jitter
+from jaxlin.models.logistic._settings import Scaling, choose_scaling
+
+if TYPE_CHECKING:
+    from jaxlin.models.logistic._model import Logistic
+
+SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
+
+
+@dataclass(frozen=True)
+class Span(Record):
+    """An orthonormal basis `mix @ rows` of the rows' span, in units where the penalty is 1.
+
+    Attributes:
+        apart: Columns that keep coordinates of their own, as unpenalised ones must.
+        noise: What the factoring has added to each row's squared length.
+    """
+
+    rows: Matrix
+    mix: Float[Array, "rows rows"]
+    apart: Int[Array, " apart"]
+    noise: Float[Array, " rows"]
+
+    def expand(self, w: Float[Array, "rows ..."]) -> Float[Array, "features ..."]:
+        return dot(self.rows.T, dot(self.mix.T, w))
+
+    def project(self, coef: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
+        return dot(self.mix, dot(self.rows, coef))
+
+
+@dataclass(frozen=True)
+class Basis(Record):
+    """Logits are `design @ w`, and the penalty is half of `penalty @ w**2`.
+
+    Attributes:
+        transposed: `design.T`, stored: XLA's quick products on a CPU take no transposed left side.
+        scale: Turns a coefficient, as `span` or the design has it, into the units of `X`.
+    """
+
+    design: Matrix
+    transposed: Matrix
+    penalty: Float[Array, " size"]
+    scale: Float[Array, " features"]
+    scaling: Scaling
+    span: Span | None
+
+    def expand(self, w: Float[Array, "size scores"]) -> tuple[Array, Array]:
+        """The coefficients and intercepts in the units of `X`."""
+        scaled = w[1:]
+        if self.span is not None:
+            apart, spanned = jnp.split(scaled, [len(self.span.apart)])
+            scaled = self.span.expand(spanned).at[self.span.apart].add(apart)
+        coef = self.scale[:, None] * scaled
+        return coef, w[0] - self.scaling.shift @ coef
+
+    def restrict(self, coef: Float[Array, "features scores"], intercept: Array) -> Array:
+        """The `w` that gives the training rows these coefficients' logits."""
+        used = self.scale[:, None] > 0
+        scaled = jnp.where(used, coef / self.scale[:, None], 0)
+        if self.span is not None:
+            scaled = jnp.concatenate([scaled[self.span.apart], self.span.project(scaled)])
+        return jnp.concatenate([(intercept + self.scaling.shift @ coef)[None], scaled])
+
+
+def basis_size(model: "Logistic", data: Data) -> int:
+    n, d = data.X.shape
+    return 1 + min(d, n + _count_apart(model, data))
+
+
+def working_rows(X: Matrix) -> Matrix:
+    """`X`, made dense if that takes little more memory."""
+    if isinstance(X, Sparse) and X.shape[0] * X.shape[1] > max(SMALL, 4 * X.values.size):
+        return X
+    return dense(X)
+
+
+def choose_basis(model: "Logistic", data: Data) -> Basis:
+    X = working_rows(data.X)
+    scaling = choose_scaling(model, X, data.weights)
+    if basis_size(model, data) > X.shape[1]:
+        design, penalty, scale = (
+            rescale(X, scaling.shift, scaling.scale),
+            scaling.penalty,
+            scaling.scale,
+        )
+        span = None
+    else:
+        design, penalty, scale, span = _reduce(X, scaling, _count_apart(model, data))
+    # Without an intercept its column is zero, and a penalty holds its coordinate at 0.
+    design = with_first_column(design, float(model.intercept))
+    return Basis(
+        design,
+        design.T,
+        jnp.pad(penalty, (1, 0), constant_values=float(not model.intercept)),
+        scale,
+        scaling,
+        span,
+    )
+
+
+def rescale(X: Matrix, shift: Array, scale: Array) -> Matrix:
+    return map_entries(X, lambda x, shift, scale: (x - shift) * scale, shift, scale)
+
+
+def _count_apart(model: "Logistic", data: Data) -> int:
+    """More unpenalised columns than rows leave no unique optimum, so this many always suffice."""
+    return data.X.shape[0] if np.ndim(model.l2) else 0
+
+
+def _reduce(X: Matrix, scaling: Scaling, count: int) -> tuple[Array, Array, Array, Span]:
+    apart = jnp.argsort(scaling.penalty)[:count] if count else jnp.zeros(0, int)
+    spanned = jnp.ones(X.shape[1], bool).at[apart].set(False)
+    unit = jnp.where(spanned & (scaling.penalty > 0), jnp.sqrt(scaling.penalty), 1)
+    scale = scaling.scale / unit
+    factor, span = _factor(rescale(X, scaling.shift, jnp.where(spanned, scale, 0)), apart)
+    # Unpenalised columns in the span leave it unpenalised, which the solver finds and reports.
+    penalty = jnp.full(X.shape[0], jnp.all(~spanned | (scaling.penalty > 0)), float)
+    if count:
+        columns = (take_rows(X.T, apart).T - scaling.shift[None, apart]) * scale[None, apart]
+        factor, penalty = jnp.hstack([columns, factor]), jnp.append(scaling.penalty[apart], penalty)
+    return factor, penalty, scale, span
+
+
+def _factor(rows: Matrix, apart: Int[Array, " apart"]) -> tuple[Array, Span]:
+    """`rows` as a square matrix times an orthonormal basis, by Cholesky QR."""
+    n = rows.shape[0]
+    jitter = least_jitter(n)
+    first = cholesky(gram(rows, rows.T), jitter)
+    noise = jitter * first.lengths**2
+    if isinstance(rows, Sparse):
+        return first.factor, Span(rows, first.inverse(), apart, noise)
+    # A Gram matrix loses half the digits. A second pass, which needs dense rows, restores them.
+    rows = first.inverse() @ rows
+    second = cholesky(gram(rows, rows.T), jitter)
+    return first.factor @ second.factor, Span(rows, second.inverse(), apart, jitter * noise)

@@ -1,0 +1,47 @@
+"""Factoring a matrix that may be singular, in a way that does not depend on its rows' units."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxlin._data.precision import epsilon
+from jaxlin._data.record import Record
+
+
+@dataclass(frozen=True)
+class Cholesky(Record):
+    """`A + jitter * diag(A)` is `L @ L.T`, for `L = lengths[:, None] * lower`."""
+
+    lengths: Float[Array, " size"]
+    lower: Float[Array, "size size"]
+
+    @property
+    def factor(self) -> Float[Array, "size size"]:
+        return self.lengths[:, None] * self.lower
+
+    @property
+    def scale(self) -> Float[Array, " size"]:
+        return 1 / jnp.where(self.lengths > 0, self.lengths, 1)
+
+    def unit_inverse(self) -> Float[Array, "size size"]:
+        """`inv(lower)`."""
+        identity = jnp.eye(len(self.lower))
+        return jax.lax.linalg.triangular_solve(self.lower, identity, left_side=True, lower=True)
+
+    def inverse(self) -> Float[Array, "size size"]:
+        """`inv(L)`."""
+        return self.unit_inverse() * self.scale[None, :]
+
+
+def least_jitter(size: int) -> float:
+    """Enough to outweigh the rounding in a matrix of sums of products."""
+    return epsilon() * (8 + 2 * size**0.5)
+
+
+def cholesky(A: Float[Array, "size size"], jitter: ArrayLike) -> Cholesky:
+    lengths = jnp.sqrt(jnp.diag(A))
+    scale = 1 / jnp.where(lengths > 0, lengths, 1)
+    unit = jnp.where(jnp.eye(len(A), dtype=bool), 1 + jitter, scale[:, None] * A * scale[None, :])
+    return Cholesky(lengths, jax.lax.linalg.cholesky(unit, symmetrize_input=False))

@@ -1,0 +1,102 @@
+"""The likelihood, and the two ways to write its parameters."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlin._data.numbers import as_floats, as_vector
+from jaxlin._data.tracing import compiled, is_traced
+from jaxlin.linear import Linear
+
+
+def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
+    r"""The log probability of each row's label `y`, a code from 0.
+
+    $$\log p(y \mid x) = g_y(x) - \log \textstyle\sum_k e^{g_k(x)}$$
+
+    With a single coefficient vector, $g_0 = 0$ and $g_1$ is its score.
+
+    Examples:
+        >>> linear = Linear(coef=[1.0], intercept=0.0)
+        >>> [round(value, 4) for value in log_likelihood(linear, [0, 2], [1, 0]).tolist()]
+        [-0.6931, -2.1269]
+    """
+    values = log_proba(linear.scores(X))
+    y = as_floats(as_vector(y, "y", len(values)), "y")
+    if not is_traced(y) and not (known := np.isin(y, np.arange(values.shape[1]))).all():
+        row = np.argmin(known)
+        raise ValueError(
+            f"y must be codes from 0 to {values.shape[1] - 1}, but is {y[row]:g} at row {row}."
+        )
+    own = y[:, None] == jnp.arange(values.shape[1], dtype=float)
+    return jnp.where(own.any(axis=1), jnp.sum(jnp.where(own, values, 0), axis=1), jnp.nan)
+
+
+def to_reference(linear: Linear) -> Linear:
+    r"""The K - 1 log odds against the last class, with `coef` of shape `(K - 1, features)`.
+
+    $$\log \frac{p(k \mid x)}{p(K \mid x)} = g_k(x) - g_K(x)$$
+
+    For two classes that is the negative of the usual score, which favours the second class.
+
+    Examples:
+        >>> to_reference(Linear(coef=[[1.0], [2.0], [-3.0]], intercept=[0, 0, 0])).coef.tolist()
+        [[4.0], [5.0]]
+    """
+    coef, intercept = _arrays(linear)
+    if coef.ndim == 1:
+        return Linear(coef=-coef[None], intercept=-intercept[None])
+    return Linear(coef=coef[:-1] - coef[-1:], intercept=intercept[:-1] - intercept[-1:])
+
+
+def from_reference(reference: Linear) -> Linear:
+    """The inverse of `to_reference`: one vector for two classes, or K that sum to zero.
+
+    Examples:
+        >>> from_reference(Linear(coef=[[4.0], [5.0]], intercept=[0, 0])).coef.tolist()
+        [[1.0], [2.0], [-3.0]]
+    """
+    coef, intercept = _arrays(reference)
+    if coef.ndim != 2:
+        raise ValueError(
+            f"The reference form's coef has shape (K - 1, features), not {coef.shape}."
+        )
+    if len(coef) == 1:
+        return Linear(coef=-coef[0], intercept=-intercept[0])
+    coef, intercept = jnp.pad(coef, ((0, 1), (0, 0))), jnp.pad(intercept, (0, 1))
+    seen = intercept > -jnp.inf
+    return Linear(
+        coef=jnp.where(
+            seen[:, None], coef - jnp.mean(coef, axis=0, keepdims=True, where=seen[:, None]), 0
+        ),
+        intercept=intercept - jnp.mean(intercept, where=seen),
+    )
+
+
+@compiled
+def log_proba(scores: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
+    return (
+        log_sigmoid(scores[:, None] * np.array([[-1.0, 1.0]]))
+        if scores.ndim == 1
+        else log_softmax(scores)
+    )
+
+
+def log_sigmoid(z: Array) -> Array:
+    """Keeps its second derivative in both tails, where that of `jax.nn.log_sigmoid` rounds to 0."""
+    return jnp.where(z >= 0, 0, z) - jnp.log1p(jnp.exp(jnp.where(z >= 0, -z, z)))
+
+
+def log_softmax(z: Float[Array, "rows classes ..."]) -> Array:
+    """Keeps the 1 of the top class out of the sum, where it would round the others away."""
+    classes = jnp.arange(z.shape[1]).reshape(1, -1, *[1] * (z.ndim - 2))
+    top = classes == jnp.argmax(z, axis=1, keepdims=True)
+    gaps = jnp.where(top, 0, z - jnp.sum(jnp.where(top, z, 0), axis=1, keepdims=True))
+    return gaps - jnp.log1p(jnp.sum(jnp.where(top, 0, jnp.exp(gaps)), axis=1, keepdims=True))
+
+
+def _arrays(linear: Linear) -> tuple[Array, Array]:
+    coef = jnp.asarray(linear.coef, float)
+    return coef, jnp.broadcast_to(jnp.asarray(linear.intercept, float), coef.shape[:-1])

@@ -1,0 +1,147 @@
+"""All that differs between two classes and more.
+
+The solvers hold coefficients as `(size, scores, ...)` and logits as `(rows, scores, ...)`. There is
+one score for two classes, and otherwise one for each class. Further axes are batches.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.data import Data, class_count, class_totals
+from jaxlin._data.record import Record
+from jaxlin.linear import Linear
+from jaxlin.models.logistic._formulas import log_proba, log_softmax
+
+
+@dataclass(frozen=True)
+class Link(Record):
+    """The link for two classes, whose methods `Softmax` overrides.
+
+    Attributes:
+        own: Whether a score is that of the row's own class.
+        seen: The classes that have training rows.
+    """
+
+    own: Bool[Array, "rows scores"]
+    seen: Bool[Array, " classes"]
+
+    def residual(self, z: Array, change: Array | float = 0.0) -> Array:
+        """The loss's gradient at `z + change`, without the cancellation in `p - 1`.
+
+        `change` must be small enough for `exp`.
+        """
+        sign = jnp.where(_like(self.own, z), 1.0, -1.0)
+        return -sign / (1 + jnp.exp(sign * (z + change)))
+
+    def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
+        """`p` and `1 - p`, each to full relative precision."""
+        return 1 / (1 + jnp.exp(-z)), 1 / (1 + jnp.exp(z))
+
+    def spread(self, change: Array) -> Float[Array, "rows ..."]:
+        """The most that a change of logits can alter a log probability, or the log curvature."""
+        return jnp.abs(change[:, 0])
+
+    def reach(self, lengths: Float[Array, "scores rows"]) -> Float[Array, " rows"]:
+        """The largest `spread` when each logit changes by at most its length."""
+        return lengths[0]
+
+    def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
+        """The scores that a Newton step solves for, given their total curvature."""
+        return jnp.all(self.seen, keepdims=True)
+
+    def centred(self, w: Array) -> Array:
+        """The one way to write `w` that the penalty prefers."""
+        return jnp.where(self.seen.all(), w, 0)
+
+    def penalty_shape(self) -> Float[Array, "scores scores"]:
+        """`centred`, as a matrix."""
+        return jnp.ones((1, 1))
+
+    def log_proba(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows classes"]:
+        return jnp.where(
+            self.seen.all(), log_proba(z[:, 0]), jnp.where(self.seen, 0, -jnp.inf)[None]
+        )
+
+    def to_linear(
+        self, coef: Float[Array, "features scores"], intercept: Float[Array, " scores"]
+    ) -> Linear:
+        certain = jnp.where(self.seen[1], jnp.inf, -jnp.inf)
+        return Linear(coef=coef[:, 0], intercept=jnp.where(self.seen.all(), intercept[0], certain))
+
+    def from_linear(self, linear: Linear) -> tuple[Array, Array]:
+        return linear.coef[:, None], jnp.where(self.seen.all(), linear.intercept, 0)[None]
+
+
+@dataclass(frozen=True)
+class Softmax(Link):
+    """Three classes or more. One that is not seen keeps its place, with logit -inf."""
+
+    def residual(self, z: Array, change: Array | float = 0.0) -> Array:
+        z, own = self._masked(z), _like(self.own, z)
+        terms = jnp.exp(z - jnp.max(z, axis=1, keepdims=True) + change)
+        total = _over_classes(jnp.add, terms)
+        return jnp.where(
+            own, -_over_classes(jnp.add, jnp.where(own, 0, terms)) / total, terms * (1 / total)
+        )
+
+    def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
+        p = jnp.exp(self.log_proba(z))
+        return p, p @ (1 - jnp.eye(len(self.seen)))
+
+    def spread(self, change: Array) -> Float[Array, "rows ..."]:
+        return (_over_classes(jnp.maximum, change) - _over_classes(jnp.minimum, change))[:, 0]
+
+    def reach(self, lengths: Float[Array, "scores rows"]) -> Float[Array, " rows"]:
+        return 2 * jnp.max(lengths, axis=0)
+
+    def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
+        # Only differences between classes matter, so one stays put. A class that is far from all
+        # others would, as that one, leave their common shift with almost no curvature.
+        anchor = jnp.argmax(jnp.where(self.seen, curvature, -1))
+        return self.seen & (jnp.arange(len(self.seen)) != anchor)
+
+    def centred(self, w: Array) -> Array:
+        seen = _like(self.seen[None], w)
+        return jnp.where(seen, w - jnp.mean(w, axis=1, keepdims=True, where=seen), 0)
+
+    def penalty_shape(self) -> Float[Array, "scores scores"]:
+        return self.centred(jnp.eye(len(self.seen)))
+
+    def log_proba(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows classes"]:
+        return log_softmax(self._masked(z))
+
+    def to_linear(
+        self, coef: Float[Array, "features scores"], intercept: Float[Array, " scores"]
+    ) -> Linear:
+        return Linear(coef=coef.T, intercept=jnp.where(self.seen, intercept, -jnp.inf))
+
+    def from_linear(self, linear: Linear) -> tuple[Array, Array]:
+        return linear.coef.T, jnp.where(self.seen, linear.intercept, 0)
+
+    def _masked(self, z: Array) -> Array:
+        return jnp.where(_like(self.seen[None], z), z, -jnp.inf)
+
+
+def link_for(data: Data) -> Link:
+    seen = class_totals(data) > 0
+    if len(seen) == 2:
+        return Link(data.y[:, None] == 1, seen)
+    return Softmax(data.y[:, None] == jnp.arange(len(seen), dtype=data.y.dtype)[None], seen)
+
+
+def score_count(data: Data) -> int:
+    return 1 if class_count(data) == 2 else class_count(data)
+
+
+def _over_classes(operation: jnp.ufunc, array: Array) -> Array:
+    """A reduction of axis 1, which it keeps. Written out, XLA fuses it with its neighbours."""
+    if array.shape[1] > 32:
+        return operation.reduce(array, axis=1, keepdims=True)
+    return functools.reduce(operation, [array[:, k : k + 1] for k in range(array.shape[1])])
+
+
+def _like(array: Array, batched: Array) -> Array:
+    return array.reshape(array.shape + (1,) * (batched.ndim - array.ndim))

@@ -1,0 +1,164 @@
+"""The `Logistic` model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.columns import describe_columns
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import Table
+from jaxlin._data.numbers import as_array
+from jaxlin._data.record import static
+from jaxlin._data.tracing import is_traced
+from jaxlin._engine.estimate import Estimate, run_optimizer
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Rule, Task
+from jaxlin.linear import Linear
+from jaxlin.models.logistic import _formulas
+from jaxlin.models.logistic._basis import basis_size
+from jaxlin.models.logistic._fit import differentiable, faults_without_penalty, fit_by_newton
+from jaxlin.models.logistic._links import link_for, score_count
+from jaxlin.models.logistic._rule import LogisticRule
+from jaxlin.models.logistic._settings import left_out, penalty, row_weights
+from jaxlin.optim._solver import Solver, read_solver
+
+MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logistic(Model):
+    r"""Logistic regression, whose `params` are a `Linear` in the units of `X`.
+
+    $$\min\ -\sum_i w_i \log p(y_i \mid x_i) + \tfrac12 \sum_j \mathrm{l2}_j\, \mathrm{coef}_j^2$$
+
+    Two classes have one coefficient vector, and a positive score favours the second. More have
+    one each, and these sum to zero over the classes. The intercept is not penalised.
+
+    Attributes:
+        l2: A scalar, or one value per feature; 0 is allowed. It is scikit-learn's `1 / C`.
+        standardize: Penalise as if each feature were divided by its standard deviation in the
+            training rows. A constant feature gets coefficient 0.
+        intercept: Whether to fit an intercept.
+        balanced: Multiply a row's weight by `n / (K * n_k)`, from the training rows' weights.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> fitted = jl.fit(Logistic(l2=0.0), [0, 0, 0, 0, 1, 1, 1, 1], [0, 0, 0, 1, 0, 1, 1, 1])
+        >>> [round(p, 4) for p in fitted.proba([0, 1])[:, 1].tolist()]
+        [0.25, 0.75]
+    """
+
+    l2: Any = 1.0
+    standardize: bool = static(False)
+    intercept: bool = static(True)
+    balanced: bool = static(False)
+
+    _takes_sparse: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.l2, list | tuple):
+            object.__setattr__(self, "l2", as_array(self.l2, "l2"))
+
+    def init(self, data: Data) -> Linear:
+        classes = () if score_count(data) == 1 else (score_count(data),)
+        return Linear(coef=jnp.zeros((*classes, data.X.shape[1])), intercept=jnp.zeros(classes))
+
+    def log_likelihood(self, params: Linear, data: Data) -> Float[Array, " rows"]:
+        return _formulas.log_likelihood(params, data.X, data.y)
+
+    def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
+        return -penalty(self, data)(params.coef)
+
+    def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
+        return _formulas.log_proba(params.scores(X))
+
+    def _check(self, table: Table) -> None:
+        for name in ("standardize", "intercept", "balanced"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise TypeError(f"{name} must be True or False, not {value!r}.")
+        l2, n_features = as_array(self.l2, "l2"), table.data.X.shape[1]
+        if l2.dtype.kind not in "iuf":
+            raise TypeError(f"l2 must be a number, or one for each feature, not {self.l2!r}.")
+        if l2.shape not in ((), (n_features,)):
+            raise ValueError(
+                f"l2 has shape {l2.shape}, but X has {n_features} columns. Pass a scalar, or one "
+                "value for each."
+            )
+        if not is_traced(l2) and not (good := np.isfinite(l2) & (l2 >= 0)).all():
+            place = f"l2[{np.argmin(good)}]" if l2.ndim else "l2"
+            raise ValueError(
+                f"{place} is {l2.flat[np.argmin(good)]:g}. The penalty must be finite and not negative."
+            )
+        if nw.dependencies.is_pandas_series(self.l2) and table.columns is not None:
+            names = tuple(self.l2.index)
+            if names != table.columns and set(names) == set(table.columns):
+                raise ValueError("l2 names the columns of X in another order. Pass l2[X.columns].")
+
+    def _is_valid(self) -> Bool[Array, ""]:
+        return jnp.all(jnp.isfinite(self.l2) & (self.l2 >= 0))
+
+    def _log_posterior(self, data: Data) -> Callable[[Linear], Float[Array, ""]]:
+        weighted = replace(data, weights=row_weights(self, data))
+        constrain = self._constraints(data)
+
+        def log_posterior(params: Linear) -> Array:
+            params = constrain(params)
+            return self._weighted_sum(params, weighted) + self.log_prior(params, data)
+
+        return log_posterior
+
+    def _constraints(self, data: Data) -> Callable[[Linear], Linear]:
+        """Sets the parameters that are not free: those of unused columns, intercepts and classes."""
+        link, unused = link_for(data), left_out(self, describe_columns(data.X, data.weights))
+        shape = self.init(data).coef.shape
+
+        def constrain(params: Linear) -> Linear:
+            if np.shape(params.coef) != shape:
+                raise ValueError(
+                    f"coef has shape {np.shape(params.coef)}, but the data need {shape}."
+                )
+            intercept = jnp.broadcast_to(params.intercept, shape[:-1]).astype(float)
+            coef, intercept = link.from_linear(Linear(coef=params.coef, intercept=intercept))
+            return link.to_linear(
+                jnp.where(unused[:, None], 0, coef), intercept * float(self.intercept)
+            )
+
+        return constrain
+
+    def _has_own_solver(self, data: Data) -> bool:
+        """Not for a subclass with another objective, nor where the Hessian is too large."""
+        changed = any(
+            self._overrides(name, Logistic) for name in ("log_likelihood", "log_prior", "log_proba")
+        )
+        return not changed and basis_size(self, data) * score_count(data) <= MAX_UNKNOWNS
+
+    def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        if not self._has_own_solver(data):
+            found = super()._optimise(data, solver)
+            return replace(found, params=self._canonical(found.params, data))
+        if solver.optimizer is None:
+            found = fit_by_newton(self, data, solver)
+        else:
+            found = run_optimizer(self, data, solver)
+            status = found.status | faults_without_penalty(self, data, read_solver())
+            found = Estimate(self._canonical(found.params, data), status)
+        return replace(found, params=differentiable(self, data, found.params))
+
+    def _canonical(self, params: Linear, data: Data) -> Linear:
+        link = link_for(data)
+        coef, intercept = link.from_linear(self._constraints(data)(params))
+        return link.to_linear(link.centred(coef), link.centred(intercept[None])[0])
+
+    def _fast_rule(self, task: Task) -> Rule:
+        if self._has_own_solver(task.data) and not self._overrides("fit", Logistic):
+            return LogisticRule.prepare(task)
+        return super()._fast_rule(task)
+
+    def _n_parameters(self, params: Linear) -> int:
+        *classes, n_features = np.shape(params.coef)
+        return (classes[0] - 1 if classes else 1) * (n_features + self.intercept)

@@ -1,0 +1,104 @@
+"""One weighted fit, in the solvers' coordinates."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.matrix import dot, gram, quadratic_forms
+from jaxlin._data.record import Record
+from jaxlin.linear import Linear
+from jaxlin.models.logistic._basis import Basis, choose_basis
+from jaxlin.models.logistic._cholesky import cholesky
+from jaxlin.models.logistic._links import Link, link_for
+from jaxlin.models.logistic._settings import row_weights
+
+if TYPE_CHECKING:
+    from jaxlin.models.logistic._model import Logistic
+
+
+@dataclass(frozen=True)
+class Inverse(Record):
+    """The inverse of a Hessian, to whose diagonal a relative jitter was added.
+
+    Attributes:
+        matrix: Zero for the scores that do not move.
+        condition: At least the norm of the inverse of the Hessian scaled to a unit diagonal.
+        slack: The true Hessian is at least `1 - slack` times the jittered one.
+    """
+
+    matrix: Float[Array, "size scores size scores"]
+    condition: Float[Array, ""]
+    slack: Float[Array, ""]
+
+    def __call__(self, g: Float[Array, "size scores ..."]) -> Float[Array, "size scores ..."]:
+        return jnp.tensordot(self.matrix, g, axes=2)
+
+
+@dataclass(frozen=True)
+class Problem(Record):
+    basis: Basis
+    link: Link
+    weights: Float[Array, " rows"]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.basis.penalty), self.link.own.shape[1]
+
+    def logits(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
+        return dot(self.basis.design, w)
+
+    def pull_back(
+        self, residual: Float[Array, "rows scores ..."]
+    ) -> Float[Array, "size scores ..."]:
+        """The transpose of `logits`."""
+        return dot(self.basis.transposed, residual)
+
+    def inverse_hessian(self, z: Float[Array, "rows scores"], jitter: ArrayLike) -> Inverse:
+        size, scores = self.shape
+        p, rest = self.link.odds(z)
+        movable = jnp.tile(self.link.movable(self.weights @ (p * rest)), size)
+        both = movable[:, None] & movable[None, :]
+        hessian = self._hessian(p, rest).reshape(size * scores, size * scores)
+        factor = cholesky(jnp.where(both, hessian, jnp.eye(size * scores)), jitter)
+        root = factor.unit_inverse()
+        unit = root.T @ root
+        # A zero on the diagonal is curvature that has underflowed.
+        condition = jnp.where(jnp.all(factor.lengths > 0), jnp.linalg.norm(unit), 1 / jitter)
+        matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)
+        return Inverse(matrix.reshape(size, scores, size, scores), condition, jitter * condition)
+
+    def reach(self, inverse: Inverse) -> Float[Array, " rows"]:
+        """The most that a step of length 1, in the Hessian's norm, moves a row's log probabilities."""
+        blocks = jnp.moveaxis(jnp.diagonal(inverse.matrix, axis1=1, axis2=3), -1, 0)
+        squares = jax.lax.map(lambda block: quadratic_forms(self.basis.design, block), blocks)
+        return self.link.reach(jnp.sqrt(jnp.abs(squares)))
+
+    def to_linear(self, w: Float[Array, "size scores"]) -> Linear:
+        return self.link.to_linear(*self.basis.expand(self.link.centred(w)))
+
+    def _hessian(self, p: Array, rest: Array) -> Float[Array, "size scores size scores"]:
+        scores = self.shape[1]
+        first, second = np.triu_indices(scores)
+        penalty = self.link.penalty_shape()
+
+        def block(pair: tuple[Array, Array]) -> Array:
+            k, j = pair
+            curvature = self.weights * p[:, k] * jnp.where(k == j, rest[:, k], -p[:, j])
+            return gram(self.basis.transposed, self.basis.design, curvature) + jnp.diag(
+                self.basis.penalty * penalty[k, j]
+            )
+
+        if scores == 1:
+            return block((first[0], second[0]))[:, None, :, None]
+        place = np.zeros((scores, scores), int)
+        place[first, second] = place[second, first] = np.arange(len(first))
+        return jax.lax.map(block, (first, second))[place].transpose(2, 0, 3, 1)
+
+
+def pose(model: "Logistic", data: Data, basis: Basis | None = None) -> Problem:
+    return Problem(basis or choose_basis(model, data), link_for(data), row_weights(model, data))

@@ -1,0 +1,149 @@
+"""Iterating a block of folds together, around the Hessian of the fit to all rows.
+
+A sweep costs two matrix products with the design, and one sigmoid per row and fold.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.matrix import take_rows
+from jaxlin._data.record import Record, static
+from jaxlin.models.logistic._bound import distance_after_step
+from jaxlin.models.logistic._folds import Changes, Downdate
+from jaxlin.models.logistic._newton import Point
+from jaxlin.models.logistic._problem import Problem
+
+MAX_SWEEPS = 30  # by then a fold's own Newton steps are cheaper
+
+
+@dataclass(frozen=True)
+class Iterate(Record):
+    """Each fold's latest point, and what the preconditioner P says of it.
+
+    Attributes:
+        v: What the sweeps update. It equals `w`, except where `Block.point` says otherwise.
+        step: `inv(P) @ gradient`.
+        distance: A bound on how far `w - step` is from the fold's optimum, in the norm of P.
+        settled: Whether the fold is proven, or has moved too far ever to be.
+    """
+
+    v: Float[Array, "size scores folds"]
+    w: Float[Array, "size scores folds"]
+    gradient: Float[Array, "size scores folds"]
+    step: Float[Array, "size scores folds"]
+    distance: Float[Array, " folds"]
+    settled: Bool[Array, " folds"]
+
+
+@dataclass(frozen=True)
+class Block(Record):
+    """A block of folds.
+
+    Attributes:
+        allowed: The distance that each fold must be proven within.
+        only_deletes: Whether folds differ from the full fit by their held-out rows alone, apart
+            from a diagonal penalty.
+    """
+
+    problem: Problem
+    full: Point
+    members: Int[Array, "folds width"]
+    changes: Changes
+    downdate: Downdate
+    allowed: Float[Array, " folds"]
+    only_deletes: bool = static()
+
+    def run(self, max_steps: Array) -> Iterate:
+        def unfinished(state: tuple[Iterate, Array, Array]) -> Array:
+            latest, _, sweeps = state
+            return ~jnp.all(latest.settled) & (sweeps <= jnp.minimum(MAX_SWEEPS, max_steps))
+
+        def sweep(state: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
+            previous, v, sweeps = state
+            latest = self._inspect(v, sweeps == 0)
+            return (
+                latest,
+                jnp.where(latest.settled[None, None], v, v - _secant_step(previous, latest)),
+                sweeps + 1,
+            )
+
+        folds = len(self.members)
+        start = jnp.repeat(self.full.w[..., None], folds, axis=2)
+        # A previous point equal to the first one gives no secant, so the first step is Newton's.
+        blank = Iterate(start, start, start, start, jnp.zeros(folds), jnp.zeros(folds, bool))
+        return jax.lax.while_loop(unfinished, sweep, (blank, start, jnp.zeros((), jnp.int32)))[0]
+
+    def point(self, v: Array) -> Array:
+        """The coordinates `w` for `v`.
+
+        A fold's own scaling bends the span of the rows. In the shared span's coordinates its
+        penalty is `w @ inv(S) @ w`, where only S is cheap to apply. So `v` is `inv(S) @ w`.
+        """
+        span = self.problem.basis.span
+        if span is None or self.changes.variance is None:
+            return v
+        first = 1 + len(span.apart)
+        return v.at[first:].add(span.project(self.bend(v)))
+
+    def bend(self, v: Array) -> Float[Array, "features scores folds"]:
+        """What a fold's own scaling adds to the coefficients that `v` has in the shared span."""
+        span, variance = self.problem.basis.span, self.changes.variance
+        assert span is not None and variance is not None
+        return (1 / variance - 1)[:, None] * span.expand(v[1 + len(span.apart) :])
+
+    def _penalty(self) -> Float[Array, "size 1 folds"]:
+        basis, variance = self.problem.basis, self.changes.variance
+        penalty = basis.penalty[:, None]
+        if variance is not None:
+            own = variance if basis.span is None else variance[basis.span.apart]
+            penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
+        return penalty[:, None]
+
+    def _inspect(self, v: Array, at_start: Array) -> Iterate:
+        problem, full, downdate = self.problem, self.full, self.downdate
+        w = self.point(v)
+        if self.only_deletes:
+            gradient, moved = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
+        else:
+            gradient, moved = self._pass(w)
+        gradient += self._penalty() * problem.link.centred(v)
+        step = downdate.solve(full.inverse, gradient)
+        decrement = jnp.sqrt(jnp.abs(jnp.sum(gradient * step, axis=(0, 1))))
+        drift, stretch = moved + self.changes.drift + downdate.drift, jnp.sqrt(downdate.growth)
+        reach = stretch * full.farthest
+        noise = stretch * full.noise
+        distance = distance_after_step(decrement, noise, drift, reach)
+        hopeless = ~(jnp.exp(drift) * noise <= self.allowed)
+        return Iterate(v, w, gradient, step, distance, (distance <= self.allowed) | hopeless)
+
+    def _pass(self, w: Array) -> tuple[Array, Array]:
+        """The loss's gradient, and the most that a row's logits have moved."""
+        problem, full = self.problem, self.full
+        change = problem.logits(w - full.w[..., None])
+        residual = self.changes.weights[:, None] * problem.link.residual(
+            full.logits[..., None], change
+        )
+        return problem.pull_back(residual), jnp.max(problem.link.spread(change), axis=0)
+
+    def _first_pass(self) -> tuple[Array, Array]:
+        """`_pass` at the full fit, where only the held-out rows need be touched."""
+        full = self.full
+        every_row = full.gradient - self.problem.basis.penalty[:, None] * full.w
+        held_out = self.downdate.pull_back(take_rows(full.residual, self.members))
+        return every_row[..., None] - held_out, jnp.zeros(len(self.members))
+
+
+def _secant_step(previous: Iterate, latest: Iterate) -> Array:
+    """The step under P with one BFGS update. A fold's curvature changes mostly along its path."""
+
+    def inner(a: Array, b: Array) -> Array:
+        return jnp.sum(a * b, axis=(0, 1), keepdims=True)
+
+    moved, turned = latest.v - previous.v, latest.gradient - previous.gradient
+    bend = inner(moved, turned)
+    along = inner(moved, latest.gradient) / bend
+    step = latest.step - along * (latest.step - previous.step)
+    return jnp.where(bend > 0, step + (along - inner(turned, step) / bend) * moved, latest.step)

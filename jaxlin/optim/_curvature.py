@@ -1,0 +1,103 @@
+"""Solving with the Hessian of any smooth function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.precision import epsilon
+
+MAX_EXPLICIT = 512  # parameters, above which the Hessian is never formed
+MAX_PRODUCTS = 5000  # Hessian-vector products in one solve
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """A function's Hessian at one point, over the flattened parameters.
+
+    Attributes:
+        solve: Maps `b` to `x` and whether `x` can be trusted, where `H x = b` with `H` made
+            positive definite, so that `x` is a direction of ascent when `b` is the gradient.
+        convex: False if the Hessian is known to have a clearly negative eigenvalue.
+    """
+
+    solve: Callable[[Float[Array, " size"]], tuple[Float[Array, " size"], Bool[Array, ""]]]
+    convex: Bool[Array, ""]
+
+
+def flatten(
+    fn: Callable[[Any], Array], params: Any
+) -> tuple[Callable[[Array], Array], Array, Callable[[Array], Any]]:
+    """`fn` as a function of one vector, `params` as that vector, and the way back."""
+    point, unravel = ravel_pytree(params)
+    return lambda vector: fn(unravel(vector)), point, unravel
+
+
+def second_derivative(fn: Callable[[Array], Array], point: Array, direction: Array) -> Array:
+    """`direction @ H @ direction`."""
+
+    def slope(at: Array) -> Array:
+        return jax.jvp(fn, (at,), (direction,))[1]
+
+    return jax.jvp(slope, (point,), (direction,))[1]
+
+
+def curvature(fn: Callable[[Array], Array], point: Array, rtol: float | None = None) -> Curvature:
+    """The Hessian of `fn` at `point`. `rtol` limits the residual where solving is iterative."""
+    if point.size <= MAX_EXPLICIT:
+        return _from_matrix(jax.hessian(fn)(point))
+    _, product = jax.linearize(jax.grad(fn), point)
+    return Curvature(lambda b: _iterate(product, b, rtol or epsilon() ** 0.6), jnp.array(True))
+
+
+def _from_matrix(hessian: Array) -> Curvature:
+    # With a unit diagonal, the floor on the eigenvalues does not depend on the parameters' units.
+    diagonal = jnp.abs(jnp.diag(hessian))
+    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    values, vectors = jnp.linalg.eigh(scale[:, None] * hessian * scale[None, :])
+    floor = 8 * epsilon() * jnp.maximum(jnp.max(jnp.abs(values)), 1)
+    vectors = scale[:, None] * vectors
+
+    def solve(b: Array) -> tuple[Array, Array]:
+        return vectors @ (b @ vectors / jnp.maximum(jnp.abs(values), floor)), jnp.array(True)
+
+    return Curvature(solve, values[0] > -jnp.sqrt(floor))
+
+
+class _Iterate(NamedTuple):
+    x: Array
+    residual: Array
+    direction: Array
+    convex: Array
+    count: Array
+
+
+def _iterate(product: Callable[[Array], Array], b: Array, rtol: float) -> tuple[Array, Array]:
+    """Linear conjugate gradients, which stop at a direction that does not curve upwards."""
+    size = jnp.linalg.norm(b)
+    unit = b / jnp.where(size > 0, size, 1)
+    # Rounding leaves a little of `b` along flat directions; a ridge keeps that from blowing up.
+    ridge = 8 * epsilon() * jnp.abs(unit @ product(unit))
+
+    def unfinished(state: _Iterate) -> Array:
+        return (
+            (jnp.linalg.norm(state.residual) > rtol) & state.convex & (state.count < MAX_PRODUCTS)
+        )
+
+    def step(state: _Iterate) -> _Iterate:
+        x, residual, direction, _, count = state
+        image = product(direction) + ridge * direction
+        convex = direction @ image > 0
+        length = jnp.where(convex, residual @ residual / (direction @ image), 0)
+        left = residual - length * image
+        direction_next = left + (left @ left) / (residual @ residual) * direction
+        return _Iterate(x + length * direction, left, direction_next, convex, count + 1)
+
+    start = _Iterate(jnp.zeros_like(b), unit, unit, jnp.array(True), jnp.array(0))
+    end = jax.lax.while_loop(unfinished, step, start)
+    x = jnp.where(jnp.any(end.x != 0), end.x, unit)
+    return size * x, jnp.linalg.norm(end.residual) <= rtol**0.5

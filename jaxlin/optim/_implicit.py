@@ -1,0 +1,68 @@
+"""Derivatives of an optimum, by the implicit function theorem."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
+
+from jaxlin._data.tracing import pinned
+from jaxlin.optim._curvature import curvature, flatten
+
+Objective: TypeAlias = Callable[[Any, Any], Array]
+Solve: TypeAlias = Callable[[Any, Any, Any], Any]
+
+
+def implicit(objective: Objective, params: Any, args: Any, solve: Solve | None = None) -> Any:
+    """`params`, which minimise `objective(params, args)`, with their derivatives in `args`.
+
+    Args:
+        objective: Takes all that may be traced through `args`.
+        params: The optimum, however it was found.
+        args: Any pytree.
+        solve: `solve(params, args, b)` is the inverse Hessian applied to `b`, a tree like `params`.
+    """
+    solve = solve or partial(_solve_by_autodiff, objective)
+    return _optimum(objective, solve, jax.lax.stop_gradient(params), args)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _optimum(objective: Objective, solve: Solve, params: Any, args: Any) -> Any:
+    return params
+
+
+@partial(_optimum.defjvp, symbolic_zeros=True)
+@pinned  # the rule is traced after the caller's own pinning has ended
+def _optimum_jvp(
+    objective: Objective, solve: Solve, primals: Any, tangents: Any
+) -> tuple[Any, Any]:
+    # Going through `_optimum` again makes higher derivatives right too.
+    params, args = _optimum(objective, solve, *primals), primals[1]
+    leaves, tree = jax.tree.flatten(args)
+    moves = dict(enumerate(jax.tree.leaves(tangents[1])))
+    moves = {index: move for index, move in moves.items() if not isinstance(move, SymbolicZero)}
+
+    def gradient_given(moved: dict[int, Array]) -> Any:
+        return jax.grad(objective)(
+            params, tree.unflatten((dict(enumerate(leaves)) | moved).values())
+        )
+
+    def hessian_times(vector: Any) -> Any:
+        return jax.jvp(lambda at: jax.grad(objective)(at, args), (params,), (vector,))[1]
+
+    _, push = jax.jvp(gradient_given, ({index: leaves[index] for index in moves},), (moves,))
+    fixed = jax.lax.stop_gradient((params, args))
+    move = jax.lax.custom_linear_solve(
+        hessian_times, push, lambda _, b: solve(*fixed, b), symmetric=True
+    )
+    return params, jax.tree.map(jnp.negative, move)
+
+
+def _solve_by_autodiff(objective: Objective, params: Any, args: Any, b: Any) -> Any:
+    fn, point, unravel = flatten(lambda at: objective(at, args), params)
+    x, trusted = curvature(fn, point).solve(ravel_pytree(b)[0])
+    return unravel(jnp.where(trusted, x, jnp.nan))
