@@ -102,10 +102,11 @@ def distances(model: jl.Logistic, peer: Any, X: np.ndarray, y: np.ndarray) -> li
 
 
 def plain_seconds(model: jl.Logistic, X: np.ndarray, y: np.ndarray) -> float:
-    """`method="refit"`, warm. A fold's cost hardly depends on its size, so few are timed."""
-    groups = jl.kfold(jax.random.key(0), y, PLAIN_FOLDS)
+    """`method="refit"`, warm. On long data only a few folds are timed, each of many rows."""
+    folds = len(y) if len(y) < 1000 else PLAIN_FOLDS
+    groups = jl.kfold(jax.random.key(0), y, folds)
     calls = [timed(lambda: jl.loo(model, X, y, groups=groups, method="refit")) for _ in range(2)]
-    return calls[1] * len(y) / PLAIN_FOLDS
+    return calls[1] * len(y) / folds
 
 
 def first_calls(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -148,7 +149,7 @@ def main() -> None:
         [speed for speed, _ in results],
     )
     print_table(
-        "data|first call|peak memory|plain path, extrapolated|error of one Newton step",
+        "data|first call|peak memory|plain path|error of one Newton step",
         [costs for _, costs in results],
     )
     if (rows := sets.get("breast cancer")) is not None:

@@ -29,6 +29,20 @@ class Columns(Record):
     constant: Bool[Array, " features"]
 
 
+@dataclass(frozen=True)
+class Moments(Record):
+    """Of `(X - centre) / unit`, whose squares do not overflow.
+
+    Attributes:
+        variance: With divisor n.
+        off_centre: How many rows of positive weight differ from the centre.
+    """
+
+    mean: Float[Array, " features"]
+    variance: Float[Array, " features"]
+    off_centre: Float[Array, " features"]
+
+
 def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> Columns:
     X, weights = jax.lax.stop_gradient((X, weights))
     # Heavy rows, from the start, the middle and the end where weights are alike.
@@ -44,15 +58,16 @@ def mean_distance(X: Matrix, weights: Array, centre: Array) -> Float[Array, " fe
     return _mean(X, weights, lambda x, centre: jnp.abs(x - centre), centre)
 
 
-def relative_variance(X: Matrix, weights: Array, columns: Columns) -> Float[Array, " features"]:
-    """The variance, with divisor n, over `unit**2`: the variance itself may overflow."""
+def find_moments(X: Matrix, weights: Float[Array, " rows"], columns: Columns) -> Moments:
     centre, scale = columns.centre, 1 / columns.unit
     mean = _mean(X, weights, lambda x, centre, scale: (x - centre) * scale, centre, scale)
 
     def square(x: Array, centre: Array, scale: Array, mean: Array) -> Array:
         return ((x - centre) * scale - mean) ** 2
 
-    return _mean(X, weights, square, centre, scale, mean)
+    kept = (weights > 0).astype(float)
+    off_centre = _mean(X, kept, lambda x, centre: (x != centre).astype(float), centre) * kept.sum()
+    return Moments(mean, _mean(X, weights, square, centre, scale, mean), off_centre)
 
 
 def can_shift(X: Matrix) -> Bool[Array, " features"]:

@@ -21,7 +21,8 @@ from jaxlin._engine.rule import Rule, Task
 from jaxlin.linear import Linear
 from jaxlin.models.logistic import _formulas
 from jaxlin.models.logistic._basis import basis_size
-from jaxlin.models.logistic._fit import differentiable, faults_without_penalty, fit_by_newton
+from jaxlin.models.logistic._derivatives import differentiable
+from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
 from jaxlin.models.logistic._links import link_for, score_count
 from jaxlin.models.logistic._rule import LogisticRule
 from jaxlin.models.logistic._settings import left_out, penalty, row_weights

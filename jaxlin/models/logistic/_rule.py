@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
@@ -17,12 +17,13 @@ from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin.linear import Linear
 from jaxlin.models.logistic._basis import Basis
 from jaxlin.models.logistic._bound import row_bounds
-from jaxlin.models.logistic._fit import differentiable, has_unknown_effect
-from jaxlin.models.logistic._folds import changes, downdate
-from jaxlin.models.logistic._links import link_for
+from jaxlin.models.logistic._changes import find_changes
+from jaxlin.models.logistic._derivatives import differentiable, log_proba_tangent
+from jaxlin.models.logistic._downdate import find_downdate
+from jaxlin.models.logistic._fit import has_unknown_effect, may_have_unknown_effect
 from jaxlin.models.logistic._newton import Point, blur, error_bounds, explain, solve
 from jaxlin.models.logistic._problem import Problem, pose
-from jaxlin.models.logistic._sweeps import Block, Iterate
+from jaxlin.models.logistic._sweeps import Block
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 
 MAX_RANK = 128  # of a fold's downdate, above which its own Hessian is cheaper
 BLOCK_NUMBERS = 2**22  # in the largest array that a block needs
-CHUNK_WORK = 2**31  # products in one sweep of a chunk: a chunk takes about a second
+CHUNK_NUMBERS = 2**24  # in a chunk's outcome
+CHUNK_WORK = 2**31  # products in one sweep of a chunk, so that a chunk takes about a second
 
 
 @dataclass(frozen=True)
@@ -38,66 +40,44 @@ class LogisticRule(Rule):
     problem: Problem
     full: Point
     influence: Float[Array, " rows"]
-    unknown: Bool[Array, ""]
 
     @classmethod
     def prepare(cls, task: Task) -> "LogisticRule":
         return cls(task, *_fit_all_rows(*_fixed(task)))
 
     def sizes(self) -> tuple[int, int]:
-        (n, d), (size, scores) = self.task.data.X.shape, self.problem.shape
-        task, rank = self.task, self.task.width * scores
-        keeps_columns = task.keep_params or task.traced or _model(task).standardize
-        per_fold = max(n * rank, size * scores * rank, rank**3, d * scores * keeps_columns)
+        (n, d), (size, scores), width = self.task.data.X.shape, self.problem.shape, self.task.width
+        standardize, rank = _model(self.task).standardize, width * scores
+        outcome = scores * max(width, d * self._needs_params)
+        work = max(n * rank, size * scores * rank, rank**2, d * rank * standardize)
         # Small blocks finish together; large ones make better matrix products.
-        block = max(1, min(32 if n < 2000 else 128, BLOCK_NUMBERS // per_fold))
-        chunk = min(
-            CHUNK_WORK // (n * size * scores),
-            4 * BLOCK_NUMBERS // (scores * max(d * keeps_columns, task.width)),
-        )
-        return block, max(block, chunk)
+        ideal = 32 if max(n, d * standardize) < 2000 else 128
+        block = max(1, min(ideal, BLOCK_NUMBERS // max(outcome, work * self._can_sweep)))
+        return block, max(block, min(CHUNK_WORK // (n * size * scores), CHUNK_NUMBERS // outcome))
 
     def effort(self) -> Float[Array, " rows"]:
         return self.influence
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        scores = self.problem.shape[1]
-        if self.task.width * scores > max(scores, MAX_RANK):
-            shapes = jax.eval_shape(jax.vmap(self.single), members)
-            return replace(
-                jax.tree.map(jnp.zeros_like, shapes), pending=jnp.ones(len(members), bool)
-            )
+        if not self._can_sweep:
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(self.single), members))
+            return replace(blank, pending=jnp.ones(len(members), bool))
         model, data, solver = _fixed(self.task)
         problem, full = self.problem, self.full
-        removal = downdate(problem, full, members)
-        stretch = jnp.sqrt(removal.growth)[:, None]
-        reach = stretch * jnp.take(full.reach, members, mode="fill", fill_value=0)
+        changes = find_changes(model, data, problem, members)
+        downdate = find_downdate(problem, full, members)
+        block = Block(problem, full, members, changes, downdate, model.balanced)
+        reach, rounding = block.reach(), blur(problem, full)
         # Kept parameters may be used on any row.
-        farthest = (
-            stretch[:, 0] * jnp.max(full.reach) if self.task.keep_params else jnp.max(reach, axis=1)
-        )
-        rounding = blur(problem, full)
+        farthest = block.stretch * full.reach.max() if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
-        only_deletes = not model.balanced and not (
-            model.standardize and problem.basis.span is not None
-        )
-        block = Block(
-            problem,
-            full,
-            members,
-            changes(model, data, problem, members),
-            removal,
-            allowed,
-            only_deletes,
-        )
-        end = block.run(solver.max_steps)
-        logits = removal.logits(end.w - end.step)
+        end = block.run(allowed, solver.max_steps)
         return Outcome(
-            values=jax.vmap(problem.link.log_proba)(logits),
+            values=jax.vmap(problem.link.log_proba)(downdate.logits(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding),
             status=jnp.full(len(members), missing_class(data)),
-            params=self._block_params(block, end) if self._needs_params else None,
-            pending=~(end.distance <= allowed) | self.unknown,
+            params=block.params(end) if self._needs_params else None,
+            pending=~(end.distance <= allowed) | may_have_unknown_effect(model, problem),
         )
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
@@ -116,27 +96,23 @@ class LogisticRule(Rule):
         )
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
-        model, (size, scores) = _model(self.task), self.problem.shape
-        n, d = self.task.data.X.shape
-
         @jax.checkpoint
-        def one(fold: tuple[Array, Linear, Array]) -> tuple[Linear, Array]:
-            rows, params, values = fold
+        def attach(fold: tuple[Array, Linear]) -> tuple[Linear, Array]:
+            rows, params = fold
             data = without(self.task.data, rows)
-            link, params = link_for(data), differentiable(model, data, params, self._shared_basis)
-            coef, intercept = link.from_linear(params)
-            # The solver's values are free of the cancellation between an offset and the intercept.
-            again = link.log_proba(_logits_of(data, rows, coef, intercept))
-            again = jnp.where(jnp.isfinite(again), again, 0)
-            return params, values + (again - jax.lax.stop_gradient(again))
+            params = differentiable(_model(self.task), data, params, self._shared_basis)
+            return params, log_proba_tangent(data, params, rows)
 
-        batch = max(1, min(32, BLOCK_NUMBERS // max(n * d, (size * scores) ** 2)))
-        while len(members) % batch:
-            batch -= 1
-        params, values = jax.lax.map(
-            one, (members, outcome.params, outcome.values), batch_size=batch
-        )
-        return replace(outcome, values=values, params=params)
+        (n, d), (size, scores) = self.task.data.X.shape, self.problem.shape
+        most = max(1, min(32, BLOCK_NUMBERS // max(n * d, (size * scores) ** 2)))
+        # A remainder would be compiled as a second program.
+        batch = max(batch for batch in range(1, most + 1) if len(members) % batch == 0)
+        params, zeros = jax.lax.map(attach, (members, outcome.params), batch_size=batch)
+        return replace(outcome, values=outcome.values + zeros, params=params)
+
+    @property
+    def _can_sweep(self) -> bool:
+        return self.task.width == 1 or self.task.width * self.problem.shape[1] <= MAX_RANK
 
     @property
     def _needs_params(self) -> bool:
@@ -154,37 +130,17 @@ class LogisticRule(Rule):
         safe = jnp.all(problem.basis.penalty[1:] > 0) & (self.full.distance < jnp.inf)
         return problem.link.centred(jnp.where(safe, start, 0))
 
-    def _block_params(self, block: Block, end: Iterate) -> Linear:
-        basis, link, constant = self.problem.basis, self.problem.link, block.changes.constant
-        coef, intercept = jax.vmap(basis.expand, 2, -1)(link.centred(end.v - end.step))
-        if constant is not None:
-            bend = (
-                0
-                if basis.span is None
-                else basis.scale[:, None, None] * block.bend(link.centred(end.v))
-            )
-            own = jnp.where(constant[:, None], 0, coef + bend)
-            coef, intercept = (
-                own,
-                intercept - jnp.tensordot(basis.scaling.shift, own - coef, axes=1),
-            )
-        return jax.vmap(link.to_linear, -1)(coef, intercept)
-
 
 @compiled
-def _fit_all_rows(
-    model: "Logistic", data: Data, solver: Solver
-) -> tuple[Problem, Point, Array, Array]:
+def _fit_all_rows(model: "Logistic", data: Data, solver: Solver) -> tuple[Problem, Point, Array]:
+    """Also each row's influence: roughly how far holding it out moves its own logits."""
     problem = pose(model, data)
     full = solve(problem, jnp.zeros(problem.shape), solver, margin=1)
-    influence = jnp.sum(jnp.abs(full.residual), axis=1) * full.reach**2
-    return problem, full, influence, has_unknown_effect(model, data, problem)
-
-
-def _logits_of(data: Data, rows: Array, coef: Array, intercept: Array) -> Array:
-    if isinstance(data.X, jax.Array) and len(rows) < len(data.X):
-        return take_rows(data.X, rows) @ coef + intercept[None]
-    return take_rows(data.X @ coef, rows) + intercept[None]
+    pull = jnp.sum(jnp.abs(full.residual), axis=1)
+    if model.standardize:
+        # A row far from the others also carries much of the variances, and so of the penalty.
+        pull += data.weights * full.reach / len(pull)
+    return problem, full, pull * full.reach**2
 
 
 def _model(task: Task) -> "Logistic":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.columns import Columns, can_shift, describe_columns, relative_variance
+from jaxlin._data.columns import Columns, Moments, can_shift, describe_columns, find_moments
 from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.record import Record
@@ -28,7 +28,7 @@ class Scaling(Record):
     scale: Float[Array, " features"]
     penalty: Float[Array, " features"]
     columns: Columns
-    relative_variance: Float[Array, " features"] | None
+    moments: Moments | None
 
 
 def class_weights(totals: Float[Array, "classes ..."]) -> Float[Array, "classes ..."]:
@@ -48,7 +48,7 @@ def penalty(model: "Logistic", data: Data) -> Callable[[Float[Array, "... featur
     l2, unit = _l2(model, data.X.shape[1]), jnp.ones(data.X.shape[1])
     if model.standardize:
         columns = describe_columns(data.X, data.weights)
-        l2, unit = l2 * relative_variance(data.X, data.weights, columns), columns.unit
+        l2, unit = l2 * find_moments(data.X, data.weights, columns).variance, columns.unit
     return lambda coef: jnp.sum((jnp.atleast_2d(coef) * unit[None]) ** 2 @ l2) / 2
 
 
@@ -62,17 +62,17 @@ def left_out(model: "Logistic", columns: Columns) -> Bool[Array, " features"]:
 
 def choose_scaling(model: "Logistic", X: Matrix, weights: Float[Array, " rows"]) -> Scaling:
     columns = describe_columns(X, weights)
-    l2, unused, variance = _l2(model, X.shape[1]), left_out(model, columns), None
+    l2, unused, moments = _l2(model, X.shape[1]), left_out(model, columns), None
     shift = jnp.where(can_shift(X) & model.intercept, columns.centre, 0)
     size = columns.unit + jnp.abs(columns.centre - shift)
     if model.standardize:
-        variance = relative_variance(X, weights, columns)
-        scaled = l2 * variance * (columns.unit / size) ** 2
+        moments = find_moments(X, weights, columns)
+        scaled = l2 * moments.variance * (columns.unit / size) ** 2
     else:
         size = jnp.maximum(size, jnp.sqrt(l2))
         scaled = (jnp.sqrt(l2) / size) ** 2
     scale, scaled = jnp.where(unused, 0, 1 / size), jnp.where(unused, 1, scaled)
-    return Scaling(shift, scale, scaled, columns, variance)
+    return Scaling(shift, scale, scaled, columns, moments)
 
 
 def _l2(model: "Logistic", n_features: int) -> Float[Array, " features"]:

@@ -11,8 +11,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record, static
+from jaxlin.linear import Linear
 from jaxlin.models.logistic._bound import distance_after_step
-from jaxlin.models.logistic._folds import Changes, Downdate
+from jaxlin.models.logistic._changes import Changes
+from jaxlin.models.logistic._downdate import Downdate
 from jaxlin.models.logistic._newton import Point
 from jaxlin.models.logistic._problem import Problem
 
@@ -24,7 +26,7 @@ class Iterate(Record):
     """Each fold's latest point, and what the preconditioner P says of it.
 
     Attributes:
-        v: What the sweeps update. It equals `w`, except where `Block.point` says otherwise.
+        v: What the sweeps update. It equals `w`, except where `Block._point` says otherwise.
         step: `inv(P) @ gradient`.
         distance: A bound on how far `w - step` is from the fold's optimum, in the norm of P.
         settled: Whether the fold is proven, or has moved too far ever to be.
@@ -40,35 +42,37 @@ class Iterate(Record):
 
 @dataclass(frozen=True)
 class Block(Record):
-    """A block of folds.
-
-    Attributes:
-        allowed: The distance that each fold must be proven within.
-        only_deletes: Whether folds differ from the full fit by their held-out rows alone, apart
-            from a diagonal penalty.
-    """
+    """A block of folds, and the fit to all rows that they start from."""
 
     problem: Problem
     full: Point
     members: Int[Array, "folds width"]
     changes: Changes
     downdate: Downdate
-    allowed: Float[Array, " folds"]
-    only_deletes: bool = static()
+    balanced: bool = static()
 
-    def run(self, max_steps: Array) -> Iterate:
+    @property
+    def stretch(self) -> Float[Array, " folds"]:
+        """The most that a row's reach grows from the full fit's norm to the fold's."""
+        return jnp.sqrt(self.downdate.growth)
+
+    def reach(self) -> Float[Array, "folds width"]:
+        """The held-out rows' reach in their fold's norm."""
+        own = jnp.take(self.full.reach, self.members, mode="fill", fill_value=0)
+        return self.stretch[:, None] * own
+
+    def run(self, allowed: Float[Array, " folds"], max_steps: Array) -> Iterate:
+        """Sweep until each fold is proven within its `allowed` distance, or is hopeless."""
+
         def unfinished(state: tuple[Iterate, Array, Array]) -> Array:
             latest, _, sweeps = state
             return ~jnp.all(latest.settled) & (sweeps <= jnp.minimum(MAX_SWEEPS, max_steps))
 
         def sweep(state: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
             previous, v, sweeps = state
-            latest = self._inspect(v, sweeps == 0)
-            return (
-                latest,
-                jnp.where(latest.settled[None, None], v, v - _secant_step(previous, latest)),
-                sweeps + 1,
-            )
+            latest = self._inspect(v, allowed, sweeps == 0)
+            step = jnp.where(latest.settled[None, None], 0, _secant_step(previous, latest))
+            return latest, v - step, sweeps + 1
 
         folds = len(self.members)
         start = jnp.repeat(self.full.w[..., None], folds, axis=2)
@@ -76,19 +80,34 @@ class Block(Record):
         blank = Iterate(start, start, start, start, jnp.zeros(folds), jnp.zeros(folds, bool))
         return jax.lax.while_loop(unfinished, sweep, (blank, start, jnp.zeros((), jnp.int32)))[0]
 
-    def point(self, v: Array) -> Array:
+    def params(self, end: Iterate) -> Linear:
+        """Each fold's `w - step`, in the units of `X`."""
+        basis, link = self.problem.basis, self.problem.link
+        shared, intercept = jax.vmap(basis.expand, 2, -1)(link.centred(end.v - end.step))
+        coef = shared
+        if self._bends:
+            coef += basis.scale[:, None, None] * self._bend(link.centred(end.v))
+        if self.changes.constant is not None:
+            coef = jnp.where(self.changes.constant[:, None], 0, coef)
+            intercept -= jnp.tensordot(basis.scaling.shift, coef - shared, axes=1)
+        return jax.vmap(link.to_linear, -1)(coef, intercept)
+
+    @property
+    def _bends(self) -> bool:
+        return self.problem.basis.span is not None and self.changes.variance is not None
+
+    def _point(self, v: Array) -> Array:
         """The coordinates `w` for `v`.
 
         A fold's own scaling bends the span of the rows. In the shared span's coordinates its
         penalty is `w @ inv(S) @ w`, where only S is cheap to apply. So `v` is `inv(S) @ w`.
         """
         span = self.problem.basis.span
-        if span is None or self.changes.variance is None:
+        if span is None or not self._bends:
             return v
-        first = 1 + len(span.apart)
-        return v.at[first:].add(span.project(self.bend(v)))
+        return v.at[1 + len(span.apart) :].add(span.project(self._bend(v)))
 
-    def bend(self, v: Array) -> Float[Array, "features scores folds"]:
+    def _bend(self, v: Array) -> Float[Array, "features scores folds"]:
         """What a fold's own scaling adds to the coefficients that `v` has in the shared span."""
         span, variance = self.problem.basis.span, self.changes.variance
         assert span is not None and variance is not None
@@ -102,31 +121,27 @@ class Block(Record):
             penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
         return penalty[:, None]
 
-    def _inspect(self, v: Array, at_start: Array) -> Iterate:
-        problem, full, downdate = self.problem, self.full, self.downdate
-        w = self.point(v)
-        if self.only_deletes:
-            gradient, moved = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
-        else:
+    def _inspect(self, v: Array, allowed: Array, at_start: Array) -> Iterate:
+        full, w = self.full, self._point(v)
+        if self.balanced or self._bends:
             gradient, moved = self._pass(w)
-        gradient += self._penalty() * problem.link.centred(v)
-        step = downdate.solve(full.inverse, gradient)
+        else:
+            gradient, moved = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
+        gradient += self._penalty() * self.problem.link.centred(v)
+        step = self.downdate.solve(full.inverse, gradient)
         decrement = jnp.sqrt(jnp.abs(jnp.sum(gradient * step, axis=(0, 1))))
-        drift, stretch = moved + self.changes.drift + downdate.drift, jnp.sqrt(downdate.growth)
-        reach = stretch * full.farthest
-        noise = stretch * full.noise
-        distance = distance_after_step(decrement, noise, drift, reach)
-        hopeless = ~(jnp.exp(drift) * noise <= self.allowed)
-        return Iterate(v, w, gradient, step, distance, (distance <= self.allowed) | hopeless)
+        drift, noise = moved + self.changes.drift + self.downdate.drift, self.stretch * full.noise
+        distance = distance_after_step(decrement, noise, drift, self.stretch * full.farthest)
+        hopeless = ~(jnp.exp(drift) * noise <= allowed)
+        return Iterate(v, w, gradient, step, distance, (distance <= allowed) | hopeless)
 
     def _pass(self, w: Array) -> tuple[Array, Array]:
         """The loss's gradient, and the most that a row's logits have moved."""
-        problem, full = self.problem, self.full
-        change = problem.logits(w - full.w[..., None])
-        residual = self.changes.weights[:, None] * problem.link.residual(
-            full.logits[..., None], change
-        )
-        return problem.pull_back(residual), jnp.max(problem.link.spread(change), axis=0)
+        problem, link = self.problem, self.problem.link
+        change = problem.logits(w - self.full.w[..., None])
+        residual = link.residual(self.full.logits[..., None], change)
+        gradient = problem.pull_back(self.changes.weights[:, None] * residual)
+        return gradient, jnp.max(link.spread(change), axis=0)
 
     def _first_pass(self) -> tuple[Array, Array]:
         """`_pass` at the full fit, where only the held-out rows need be touched."""
