@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
-from jaxlin._data.numbers import as_array, as_floats, warn_of_narrowing
+from jaxlin._data.numbers import as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.tracing import is_traced
 
@@ -22,7 +22,7 @@ def read_features(X: Any) -> tuple[Any, Names]:
         return X, None
     if isinstance(X, BCOO) or scipy.sparse.issparse(X):
         return _read_sparse(X), None
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = as_narwhals(X)
     names = tuple(frame.columns) if isinstance(frame, nw.DataFrame) else None
     if names is None:
         given = as_array(X, "X")

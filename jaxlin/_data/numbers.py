@@ -27,9 +27,16 @@ def as_array(values: Any, name: str) -> Any:
         raise ValueError(f"{name} has rows of different lengths.") from error
 
 
+def as_narwhals(values: Any) -> Any:
+    """A frame or a series of any library in one form, and anything else as it is."""
+    if isinstance(values, np.ndarray | jax.Array):
+        return values  # narwhals takes longer to say so than a small fit takes
+    return nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
+
+
 def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
     """One value for each row, from a flat sequence or a single column."""
-    series = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
+    series = as_narwhals(values)
     if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
         series = series[:, 0]
     if isinstance(series, nw.Series):

@@ -90,6 +90,7 @@ def _schedule(rule: Rule, folds: Folds) -> Int[Array, "chunks blocks folds"]:
     chunks = -(-folds.count // most_in_chunk)
     blocks = -(-folds.count // (chunks * most_in_block))
     size = -(-folds.count // (chunks * blocks))
+    size = min(most_in_block, -(-size // 8) * 8) if blocks > 1 else size  # fills vector registers
     effort = rule.effort()
     xp = namespace(effort, folds)
     order = xp.arange(folds.count)

@@ -82,14 +82,12 @@ def _by_row(outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table) -> H
     data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
     values = outcome.values[entry_of_row]
     classifier = values.ndim == 2
-    put = jax.device_put
-    return HeldOut(
-        log_score=put(values[np.arange(len(values)), data.y] if classifier else values),
-        error_bound=put(outcome.error_bound[entry_of_row]),
-        status=put(outcome.status[fold_of_row]),
-        params=jax.tree.map(lambda stacked: put(stacked[fold_of_row]), outcome.params),
-        _log_proba=put(values) if classifier else None,
-        _y=data.y if classifier else None,
-        _weights=data.weights.copy(),  # the user may go on to change their array
-        _labels=table.labels,
-    )
+    by_row = {
+        "log_score": values[np.arange(len(values)), data.y] if classifier else values,
+        "error_bound": outcome.error_bound[entry_of_row],
+        "status": outcome.status[fold_of_row],
+        "params": jax.tree.map(lambda stacked: stacked[fold_of_row], outcome.params),
+        "_log_proba": values if classifier else None,
+    }
+    weights = data.weights.copy()  # the user may go on to change their array
+    return HeldOut(**jax.device_put(by_row), _y=data.y, _weights=weights, _labels=table.labels)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxlin._data.precision import epsilon
@@ -27,12 +28,17 @@ class Cholesky(Record):
 
     def unit_inverse(self) -> Float[Array, "size size"]:
         """`inv(lower)`."""
-        identity = jnp.eye(len(self.lower))
-        return jax.lax.linalg.triangular_solve(self.lower, identity, left_side=True, lower=True)
+        eye = identity(len(self.lower))
+        return jax.lax.linalg.triangular_solve(self.lower, eye, left_side=True, lower=True)
 
     def inverse(self) -> Float[Array, "size size"]:
         """`inv(L)`."""
         return self.unit_inverse() * self.scale[None, :]
+
+
+def identity(size: int, dtype: type = float) -> Array:
+    """Small ones are constants: each kernel that XLA must compile costs more than a small fit."""
+    return jnp.asarray(np.eye(size, dtype=dtype)) if size <= 128 else jnp.eye(size, dtype=dtype)
 
 
 def least_jitter(size: int) -> float:
@@ -43,5 +49,5 @@ def least_jitter(size: int) -> float:
 def cholesky(A: Float[Array, "size size"], jitter: ArrayLike) -> Cholesky:
     lengths = jnp.sqrt(jnp.diag(A))
     scale = 1 / jnp.where(lengths > 0, lengths, 1)
-    unit = jnp.where(jnp.eye(len(A), dtype=bool), 1 + jitter, scale[:, None] * A * scale[None, :])
+    unit = jnp.where(identity(len(A), bool), 1 + jitter, scale[:, None] * A * scale[None, :])
     return Cholesky(lengths, jax.lax.linalg.cholesky(unit, symmetrize_input=False))

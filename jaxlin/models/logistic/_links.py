@@ -8,6 +8,7 @@ import functools
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
@@ -21,11 +22,11 @@ class Link(Record):
     """The link for two classes, whose methods `Softmax` overrides.
 
     Attributes:
-        own: Whether a score is that of the row's own class.
+        signs: 1 where a score is that of the row's own class, and -1 elsewhere.
         seen: The classes that have training rows.
     """
 
-    own: Bool[Array, "rows scores"]
+    signs: Float[Array, "rows scores"]
     seen: Bool[Array, " classes"]
 
     def residual(self, z: Array, change: Array | float = 0.0) -> Array:
@@ -33,8 +34,8 @@ class Link(Record):
 
         `change` must be small enough for `exp`.
         """
-        sign = jnp.where(_like(self.own, z), 1.0, -1.0)
-        return -sign / (1 + jnp.exp(sign * (z + change)))
+        sign = _like(self.signs, z)
+        return sign / (-1 - jnp.exp(sign * (z + change)))
 
     def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
         """`p` and `1 - p`, each to full relative precision."""
@@ -43,10 +44,6 @@ class Link(Record):
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
         """The most that a change of logits can alter a log probability, or the log curvature."""
         return jnp.abs(change[:, 0])
-
-    def reach(self, lengths: Float[Array, "scores rows"]) -> Float[Array, " rows"]:
-        """The largest `spread` when each logit changes by at most its length."""
-        return lengths[0]
 
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
         """The scores that a Newton step solves for, given their total curvature."""
@@ -80,7 +77,7 @@ class Softmax(Link):
     """Three classes or more. One that is not seen keeps its place, with logit -inf."""
 
     def residual(self, z: Array, change: Array | float = 0.0) -> Array:
-        z, own = self._masked(z), _like(self.own, z)
+        z, own = self._masked(z), _like(self.signs > 0, z)
         terms = jnp.exp(z - jnp.max(z, axis=1, keepdims=True) + change)
         total = _over_classes(jnp.add, terms)
         return jnp.where(
@@ -93,9 +90,6 @@ class Softmax(Link):
 
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
         return (_over_classes(jnp.maximum, change) - _over_classes(jnp.minimum, change))[:, 0]
-
-    def reach(self, lengths: Float[Array, "scores rows"]) -> Float[Array, " rows"]:
-        return 2 * jnp.max(lengths, axis=0)
 
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
         # Only differences between classes matter, so one stays put. A class that is far from all
@@ -127,9 +121,9 @@ class Softmax(Link):
 
 def link_for(data: Data) -> Link:
     seen = class_totals(data) > 0
-    if len(seen) == 2:
-        return Link(data.y[:, None] == 1, seen)
-    return Softmax(data.y[:, None] == jnp.arange(len(seen), dtype=data.y.dtype)[None], seen)
+    scored = np.arange(len(seen), dtype=data.y.dtype)[None, -score_count(data) :]
+    signs = jnp.where(data.y[:, None] == scored, 1.0, -1.0).astype(float)
+    return Link(signs, seen) if len(seen) == 2 else Softmax(signs, seen)
 
 
 def score_count(data: Data) -> int:

@@ -115,7 +115,7 @@ def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Arr
 def _inspect(problem: Problem, w: Array, jitter: Array, mean_weight: Array) -> Point:
     logits = problem.logits(w)
     residual = problem.weights[:, None] * problem.link.residual(logits)
-    misfit = jnp.sum(jnp.abs(residual))
+    misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
     gradient = problem.pull_back(residual) + problem.basis.penalty[:, None] * w
     inverse = problem.inverse_hessian(logits, jitter)
     step = inverse(gradient)
@@ -173,4 +173,5 @@ def _unpenalised(problem: Problem) -> Bool[Array, ""]:
 
 
 def _mean_weight(problem: Problem) -> Float[Array, ""]:
-    return jnp.mean(problem.weights, where=problem.weights > 0)
+    kept = (problem.weights > 0).astype(float)
+    return (problem.weights @ kept) / (kept @ kept)

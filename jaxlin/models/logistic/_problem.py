@@ -13,7 +13,7 @@ from jaxlin._data.matrix import dot, gram, quadratic_forms
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
 from jaxlin.models.logistic._basis import Basis, choose_basis
-from jaxlin.models.logistic._cholesky import cholesky
+from jaxlin.models.logistic._cholesky import cholesky, identity
 from jaxlin.models.logistic._links import Link, link_for
 from jaxlin.models.logistic._settings import row_weights
 
@@ -31,12 +31,12 @@ class Inverse(Record):
         slack: The true Hessian is at least `1 - slack` times the jittered one.
     """
 
-    matrix: Float[Array, "size scores size scores"]
+    matrix: Float[Array, "size*scores size*scores"]
     condition: Float[Array, ""]
     slack: Float[Array, ""]
 
     def __call__(self, g: Float[Array, "size scores ..."]) -> Float[Array, "size scores ..."]:
-        return jnp.tensordot(self.matrix, g, axes=2)
+        return (self.matrix @ g.reshape(len(self.matrix), *g.shape[2:])).reshape(g.shape)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Problem(Record):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.basis.penalty), self.link.own.shape[1]
+        return len(self.basis.penalty), self.link.signs.shape[1]
 
     def logits(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
         return dot(self.basis.design, w)
@@ -64,34 +64,40 @@ class Problem(Record):
         movable = jnp.tile(self.link.movable(self.weights @ (p * rest)), size)
         both = movable[:, None] & movable[None, :]
         hessian = self._hessian(p, rest).reshape(size * scores, size * scores)
-        factor = cholesky(jnp.where(both, hessian, jnp.eye(size * scores)), jitter)
+        factor = cholesky(jnp.where(both, hessian, identity(size * scores)), jitter)
         root = factor.unit_inverse()
         unit = root.T @ root
         # A zero on the diagonal is curvature that has underflowed.
         condition = jnp.where(jnp.all(factor.lengths > 0), jnp.linalg.norm(unit), 1 / jitter)
         matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)
-        return Inverse(matrix.reshape(size, scores, size, scores), condition, jitter * condition)
+        return Inverse(matrix, condition, jitter * condition)
 
     def reach(self, inverse: Inverse) -> Float[Array, " rows"]:
-        """The most that a step of length 1, in the Hessian's norm, moves a row's log probabilities."""
-        blocks = jnp.moveaxis(jnp.diagonal(inverse.matrix, axis1=1, axis2=3), -1, 0)
-        squares = jax.lax.map(lambda block: quadratic_forms(self.basis.design, block), blocks)
-        return self.link.reach(jnp.sqrt(jnp.abs(squares)))
+        """The most that a step of length 1 in the Hessian's norm moves a row's log probability."""
+        size, scores = self.shape
+        blocks = inverse.matrix.reshape(size, scores, size, scores)
+
+        def lengths(k: Array | int) -> Array:
+            return jnp.sqrt(jnp.abs(quadratic_forms(self.basis.design, blocks[:, k, :, k])))
+
+        if scores == 1:
+            return lengths(0)
+        # The spread of K logits is at most twice the largest change.
+        return 2 * jnp.max(jax.lax.map(lengths, jnp.arange(scores)), axis=0)
 
     def to_linear(self, w: Float[Array, "size scores"]) -> Linear:
         return self.link.to_linear(*self.basis.expand(self.link.centred(w)))
 
     def _hessian(self, p: Array, rest: Array) -> Float[Array, "size scores size scores"]:
-        scores = self.shape[1]
+        size, scores = self.shape
         first, second = np.triu_indices(scores)
         penalty = self.link.penalty_shape()
 
         def block(pair: tuple[Array, Array]) -> Array:
             k, j = pair
             curvature = self.weights * p[:, k] * jnp.where(k == j, rest[:, k], -p[:, j])
-            return gram(self.basis.transposed, self.basis.design, curvature) + jnp.diag(
-                self.basis.penalty * penalty[k, j]
-            )
+            prior = (penalty[k, j] * self.basis.penalty)[:, None] * identity(size)
+            return gram(self.basis.transposed, self.basis.design, curvature) + prior
 
         if scores == 1:
             return block((first[0], second[0]))[:, None, :, None]

@@ -75,7 +75,7 @@ class LogisticRule(Rule):
         return Outcome(
             values=jax.vmap(problem.link.log_proba)(downdate.logits(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding),
-            status=jnp.full(len(members), missing_class(data)),
+            status=jnp.full(len(members), flag(~problem.link.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
             pending=~(end.distance <= allowed) | may_have_unknown_effect(model, problem),
         )

@@ -129,19 +129,21 @@ class Block(Record):
             gradient, moved = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
         gradient += self._penalty() * self.problem.link.centred(v)
         step = self.downdate.solve(full.inverse, gradient)
-        decrement = jnp.sqrt(jnp.abs(jnp.sum(gradient * step, axis=(0, 1))))
+        decrement = jnp.sqrt(jnp.abs(_totals(gradient * step)))
         drift, noise = moved + self.changes.drift + self.downdate.drift, self.stretch * full.noise
         distance = distance_after_step(decrement, noise, drift, self.stretch * full.farthest)
         hopeless = ~(jnp.exp(drift) * noise <= allowed)
         return Iterate(v, w, gradient, step, distance, (distance <= allowed) | hopeless)
 
     def _pass(self, w: Array) -> tuple[Array, Array]:
-        """The loss's gradient, and the most that a row's logits have moved."""
+        """The loss's gradient, and the most that a training row's logits have moved."""
         problem, link = self.problem, self.problem.link
         change = problem.logits(w - self.full.w[..., None])
         residual = link.residual(self.full.logits[..., None], change)
         gradient = problem.pull_back(self.changes.weights[:, None] * residual)
-        return gradient, jnp.max(link.spread(change), axis=0)
+        return gradient, jnp.max(
+            jnp.where(self.changes.weights > 0, link.spread(change), 0), axis=0
+        )
 
     def _first_pass(self) -> tuple[Array, Array]:
         """`_pass` at the full fit, where only the held-out rows need be touched."""
@@ -153,12 +155,15 @@ class Block(Record):
 
 def _secant_step(previous: Iterate, latest: Iterate) -> Array:
     """The step under P with one BFGS update. A fold's curvature changes mostly along its path."""
-
-    def inner(a: Array, b: Array) -> Array:
-        return jnp.sum(a * b, axis=(0, 1), keepdims=True)
-
     moved, turned = latest.v - previous.v, latest.gradient - previous.gradient
-    bend = inner(moved, turned)
-    along = inner(moved, latest.gradient) / bend
-    step = latest.step - along * (latest.step - previous.step)
-    return jnp.where(bend > 0, step + (along - inner(turned, step) / bend) * moved, latest.step)
+    swerve = latest.step - previous.step
+    pairs = (moved * turned, moved * latest.gradient, turned * latest.step, turned * swerve)
+    bend, slope, push, twist = _totals(jnp.stack(pairs, axis=2))[:, None, None]
+    along = slope / bend
+    update = (along - (push - along * twist) / bend) * moved - along * swerve
+    return latest.step + jnp.where(bend > 0, update, 0)
+
+
+def _totals(terms: Float[Array, "size scores ..."]) -> Array:
+    """Sums over the first two axes. As a product this is one kernel; as a reduction, three."""
+    return jnp.tensordot(jnp.ones(terms.shape[:2]), terms, axes=2)
