@@ -38,7 +38,7 @@ def take_rows(X: Matrix, index: Int[Array, "..."]) -> Float[Array, "... features
 def map_entries(X: Matrix, fn: Callable[..., Array], *by_column: Array) -> Matrix:
     """`fn(entry, *its column's values)` for every stored entry."""
     if not isinstance(X, Sparse):
-        return fn(X, *by_column)
+        return fn(X, *(each[None] for each in by_column))
     values = fn(X.values, *(jnp.take(each, X.columns, mode="clip") for each in by_column))
     return replace(X, values=jnp.where(X.columns < X.shape[1], values, 0))
 

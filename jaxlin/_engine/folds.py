@@ -32,7 +32,8 @@ class Folds(Record):
         """The entries of the numbered folds. Padding, among folds too, is one past the end."""
         xp = namespace(self, numbers)
         starts = xp.append(self.starts, self.starts[-1])
-        entries = starts[numbers][..., None] + xp.arange(self.width)
+        slots = xp.arange(self.width).reshape((1,) * numbers.ndim + (-1,))
+        entries = starts[numbers][..., None] + slots
         return xp.where(entries < starts[numbers + 1][..., None], entries, len(self.rows))
 
     def members(self, numbers: Int[Array, "..."], n_rows: int) -> Int[Array, "... width"]:

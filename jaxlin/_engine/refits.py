@@ -51,5 +51,5 @@ def _among_classes_seen(log_proba: Float[Array, "rows classes"], data: Data) -> 
     if jnp.shape(log_proba) != (expected := (len(data.weights), data.n_classes)):
         raise ValueError(f"log_proba must give shape {expected}, but gave {jnp.shape(log_proba)}.")
     seen = class_totals(data) > 0
-    masked = jnp.where(seen, log_proba, -jnp.inf)
+    masked = jnp.where(seen[None], log_proba, -jnp.inf)
     return jnp.where(seen.all(), log_proba, jax.nn.log_softmax(masked))

@@ -30,7 +30,7 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
         raise ValueError(
             f"y must be codes from 0 to {values.shape[1] - 1}, but is {y[row]:g} at row {row}."
         )
-    own = y[:, None] == jnp.arange(values.shape[1], dtype=float)
+    own = y[:, None] == jnp.arange(values.shape[1], dtype=float)[None]
     return jnp.where(own.any(axis=1), jnp.sum(jnp.where(own, values, 0), axis=1), jnp.nan)
 
 

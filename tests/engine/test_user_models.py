@@ -1,0 +1,112 @@
+"""The plain path, on models that a user wrote."""
+
+from dataclasses import dataclass
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxlin as jl
+from tests import reference
+from tests.user_models import Normal, PoissonRegression, Probit, Softmax
+
+
+def test_probit_equals_statsmodels_in_any_units():
+    X, y = reference.sample(60, 3)
+    peer = sm.Probit(y, sm.add_constant(X)).fit(disp=0, tol=1e-12).params
+    for units in (np.ones(3), np.array([1e-6, 1, 1e6])):
+        fitted = jl.fit(Probit(l2=0), X * units, y)
+        assert_allclose(fitted.linear.coef * units, peer[1:], atol=1e-8)
+    assert fitted.n_parameters == 4
+
+
+def test_tiny_weights_do_not_pass_for_convergence():
+    X, y = reference.sample(60, 3)
+    light = jl.fit(Probit(l2=0), X, y, weights=np.full(60, 1e-16))
+    assert_allclose(light.params.coef, jl.fit(Probit(l2=0), X, y).params.coef, atol=1e-8)
+
+
+def test_separation_is_seen_from_outside_the_model():
+    X, y = reference.sample(60, 3)
+    complete, quasi = X.copy(), X.copy()
+    complete[:, 0], quasi[:, 0] = y + X[:, 0] / 10, y * (np.arange(60) < 30)
+    for rows in (complete, quasi):
+        with pytest.warns(jl.FitWarning, match="SEPARATED"):
+            jl.fit(Probit(l2=0), rows, y)
+    assert np.isnan(Probit(l2=0).fit(jl.Data(X=complete, y=y, n_classes=2)).coef).all()
+
+
+def test_a_flat_direction_that_no_prediction_needs_is_no_fault():
+    X, y = reference.sample(18, 3, 3)
+    expected = reference.refits(reference.logistic(3), X, y)
+    assert_allclose(jl.loo(Softmax(), X, y).log_proba, expected, atol=1e-6)
+
+
+def test_a_class_that_the_fold_lacks_gets_probability_zero():
+    X, y = reference.sample(18, 3)
+    y[0] = 2
+    with pytest.warns(jl.FitWarning, match="MISSING_CLASS in 1 of 18"):
+        held = jl.loo(Softmax(), X, y)
+    assert_allclose(held.log_proba, reference.refits(reference.logistic(3), X, y), atol=1e-5)
+
+
+def test_a_parameter_that_only_the_held_out_row_determines_does_not_leak():
+    X, counts = np.eye(2)[[0, 0, 0, 1]], np.array([2, 3, 7, 40])
+    with pytest.warns(jl.FitWarning, match=r"SINGULAR in 1 of 4 rows \(3\)"):
+        held = jl.loo(PoissonRegression(), X, counts, keep_params=True)
+    assert_allclose(np.exp(held.params[:3, 0]), [5, 4.5, 2.5])
+    assert held.params[3, 1] == 1
+
+
+def test_an_optimizer_reaches_a_models_own_rule():
+    X, _ = reference.sample(18, 3)
+    assert_allclose(jl.fit(Normal(), X, optimizer=optax.sgd(0.05)).params, X.mean(0), atol=1e-6)
+
+
+def test_a_density_model_has_no_classes():
+    held = jl.loo(Normal(), reference.sample(18, 3)[0])
+    assert held.classes is None
+    with pytest.raises(TypeError, match="no log_proba"):
+        _ = held.error
+
+
+def test_a_model_is_traced_once_for_all_values():
+    @dataclass(frozen=True)
+    class Counted(Normal):
+        @chex.assert_max_traces(n=1)
+        def fit(self, data):
+            return super().fit(data)
+
+    X, _ = reference.sample(18, 3)
+    losses = [jl.loo(Counted(scale), X).log_loss for scale in (1, 2.0, 5)]
+    assert_array_equal(np.argsort(losses), [0, 1, 2])
+
+
+def test_a_summed_log_likelihood_is_refused():
+    @dataclass(frozen=True)
+    class Summed(Probit):
+        def log_likelihood(self, params, data):
+            return super().log_likelihood(params, data).sum()
+
+    with pytest.raises(ValueError, match="one value per row"):
+        jl.fit(Summed(), [1, 2, 3], [0, 1, 0])
+
+
+def test_a_text_field_must_be_static():
+    with pytest.raises(TypeError, match=r"model.scale.*jl.static"):
+        jl.fit(Normal(scale="wide"), [1, 2, 3])
+
+
+def test_many_blocks_give_each_row_its_own_fold_and_keep_memory_small():
+    n = 4000
+    X, _ = reference.sample(n, 1)
+    means = (X.sum() - X) / (n - 1)
+    assert_allclose(jl.loo(Normal(), X, keep_params=True).params, means, atol=1e-14)
+    gradient = jax.jit(jax.grad(lambda X: jl.loo(Normal(), X).log_loss)).lower(X).compile()
+    assert gradient.memory_analysis().temp_size_in_bytes < 8 * n**2 / 10
+    assert_allclose(gradient(jnp.asarray(X)), (X - means) / (n - 1), atol=1e-14)

@@ -1,0 +1,65 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import metrics
+
+import jaxlin as jl
+from tests import reference
+from tests.user_models import Normal
+
+
+def test_metrics_equal_scikit_learns():
+    X, y = reference.sample(30, 5, 3)
+    weights = np.linspace(0, 3, 30)
+    held = jl.loo(jl.Logistic(), X, y, weights=weights)
+    proba, said, by = np.asarray(held.proba), held.predictions, {"sample_weight": weights}
+    assert_array_equal(said, proba.argmax(axis=1))
+    assert_allclose(held.error, 1 - metrics.accuracy_score(y, said, **by))
+    assert_allclose(held.balanced_error, 1 - metrics.balanced_accuracy_score(y, said, **by))
+    assert_allclose(held.log_loss, metrics.log_loss(y, proba, **by))
+    assert_allclose(held.brier, metrics.brier_score_loss(y, proba, **by))
+    assert_allclose(held.confusion, metrics.confusion_matrix(y, said, **by))
+    assert f"error {held.error:.4g}" in repr(held) and "status OK" in repr(held)
+
+
+def test_each_row_gets_the_params_fitted_without_its_group():
+    held = jl.loo(Normal(), [1, 2, 6, 12], groups=["b", "a", "b", "c"], keep_params=True)
+    assert_allclose(held.params[:, 0], [7, 19 / 3, 7, 3])
+
+
+def test_traced_groups_and_jit_of_constants_give_the_concrete_result():
+    X, y = reference.sample(18, 3)
+    groups = np.array([0, 3, 3, 1, 0, 4] * 3)  # code 2 is not used
+    expected = reference.refits(reference.logistic(2), X, y, groups=groups)
+    traced = jax.jit(lambda groups: jl.loo(jl.Logistic(), X, y, groups=groups, n_groups=5))(groups)
+    assert_allclose(traced.log_proba, expected, atol=1e-6)
+    assert_allclose(jax.jit(lambda: jl.loo(Normal(), X).log_loss)(), jl.loo(Normal(), X).log_loss)
+
+
+def test_progress_shows_only_when_asked_for_off_a_terminal(capsys):
+    jl.loo(Normal(), [1, 2, 6, 12])
+    assert not capsys.readouterr().err
+    jl.loo(Normal(), [1, 2, 6, 12], progress=True)
+    assert "/4" in capsys.readouterr().err
+
+
+@given(counts=st.lists(st.integers(1, 8), min_size=2, max_size=4), k=st.integers(2, 6))
+def test_kfold_spreads_rows_and_classes_evenly(counts, k):
+    y = np.repeat(list("abcd")[: len(counts)], counts)
+    k = min(k, len(y))
+    folds = jl.kfold(jax.random.key(0), y, k)
+    for rows in [folds, *(folds[y == label] for label in set(y))]:
+        sizes = np.bincount(rows, minlength=k)
+        assert len(sizes) == k and np.ptp(sizes) <= 1
+
+
+def test_kfold_follows_its_key_and_checks_k():
+    y = np.arange(40) % 2
+    first, again, other = (jl.kfold(jax.random.key(seed), y, 4) for seed in (0, 0, 1))
+    assert (first == again).all() and (first != other).any()
+    for k in (1, 41, 2.5):
+        with pytest.raises(ValueError, match="k must be"):
+            jl.kfold(jax.random.key(0), y, k)

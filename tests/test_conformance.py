@@ -1,0 +1,178 @@
+"""What every model must do. To add a model, add a `Case`."""
+
+import pickle
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import chex
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from tests import reference, user_models
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model, an independent fit of it, and a real-valued setting to vary."""
+
+    model: jl.Model
+    predict: Callable
+    setting: str
+    n_classes: int | None = 2
+    n_features: int = 3
+    atol: float = 1e-6
+
+    def rows(self, seed=0):
+        X, y = reference.sample(18, self.n_features, self.n_classes or 2, seed)
+        return X, y if self.n_classes else None
+
+    def at(self, value):
+        return replace(self.model, **{self.setting: value})
+
+    def values(self, held):
+        return held.log_proba if self.n_classes else held.log_score
+
+    def check(self, held, expected):
+        assert not held.status.any()
+        assert_allclose(self.values(held), expected, rtol=0, atol=self.atol)
+        distance = np.abs(self.values(held) - expected).reshape(len(expected), -1).max(axis=1)
+        assert np.all(distance <= held.error_bound + 1e-11)
+
+
+def logistic(n_classes, n_features=3, **settings):
+    predict = reference.logistic(n_classes, **settings)
+    return Case(jl.Logistic(**settings), predict, "l2", n_classes, n_features)
+
+
+CASES = {
+    "logistic": logistic(2),
+    "softmax-scaled-balanced": logistic(3, standardize=True, balanced=True),
+    "logistic-wide-scaled": logistic(2, 40, standardize=True),
+    "user-probit": Case(user_models.Probit(), reference.probit(1.0), "l2"),
+    "user-density": Case(user_models.Normal(), reference.unit_normal, "scale", None, atol=1e-12),
+}
+WEIGHTS = np.random.default_rng(1).uniform(0.2, 3, 18)
+GROUPS = np.array([0, 1, 2, 3, 0, 1, 2, 4, 0, 5, 5, 6, 7, 7, 8, 9, 3, 4])
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.mark.parametrize("method", ["auto", "refit"])
+def test_loo_equals_refits_on_deleted_rows(case, method):
+    X, y = case.rows()
+    for weights in (None, WEIGHTS):
+        held = jl.loo(case.model, X, y, weights=weights, method=method)
+        case.check(held, reference.refits(case.predict, X, y, weights))
+
+
+def test_a_group_is_held_out_together(case):
+    X, y = case.rows()
+    held = jl.loo(case.model, X, y, weights=WEIGHTS, groups=GROUPS)
+    case.check(held, reference.refits(case.predict, X, y, WEIGHTS, GROUPS))
+
+
+def test_zero_weight_equals_deleting_the_row(case):
+    X, y = case.rows()
+    X[4] = 1e3
+    weights = np.where(np.isin(np.arange(18), [4, 9]), 0, 1.0)
+    held = jl.loo(case.model, X, y, weights=weights)
+    expected = reference.refits(case.predict, X, y, weights)
+    case.check(held, expected)
+    scores = expected if y is None else expected[np.arange(18), y]
+    assert_allclose(held.log_loss, -scores[weights > 0].mean(), atol=case.atol)
+
+
+def test_weight_two_equals_two_copies_held_out_together(case):
+    X, y = case.rows()
+    copies = np.append(np.arange(18), [2, 7])
+    twice = reference.refits(case.predict, X[copies], y if y is None else y[copies], groups=copies)
+    case.check(jl.loo(case.model, X, y, weights=np.bincount(copies)), twice[:18])
+
+
+def test_a_rows_own_label_never_affects_its_prediction(case):
+    X, y = case.rows()
+    if y is None:
+        pytest.skip("a density model has no labels")
+    before = jl.loo(case.model, X, y).log_proba
+    for row in range(len(y)):
+        changed = np.where(np.arange(len(y)) == row, (y + 1) % case.n_classes, y)
+        after = jl.loo(case.model, X, changed).log_proba
+        assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)
+
+
+def test_jit_and_vmap_give_the_concrete_results(case):
+    X, y = case.rows()
+
+    @jax.jit
+    def run(values, X, y):
+        return jax.vmap(lambda v: jl.loo(case.at(v), X, y, n_classes=case.n_classes))(values)
+
+    stacked = run(np.array([0.5, 2.0]), X, y)
+    assert not stacked.status.any()
+    for index, value in enumerate([0.5, 2.0]):
+        held = jl.loo(case.at(value), X, y)
+        assert_allclose(case.values(stacked)[index], case.values(held), rtol=0, atol=2 * case.atol)
+        assert_allclose(stacked.log_loss[index], held.log_loss, atol=2 * case.atol)
+
+
+def test_gradients_match_finite_differences_at_full_matmul_precision(case):
+    X, y = case.rows()
+    point = [np.array(0.7), X, WEIGHTS]
+
+    def loss(value, X, weights):
+        return jl.loo(case.at(value), X, y, weights=weights, tol=1e-11).log_loss
+
+    lowered = jax.jit(jax.grad(jax.jit(loss), (0, 1, 2))).lower(*point)
+    products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
+    assert products and all("HIGHEST" in product for product in products)
+    for index, gradient in enumerate(lowered.compile()(*point)):
+        direction = np.random.default_rng(index).normal(size=gradient.shape)
+
+        def along(moved, index=index):
+            return loss(*point[:index], moved, *point[index + 1 :])
+
+        expected = reference.slope(along, point[index], direction)
+        assert_allclose(np.vdot(gradient, direction), expected, rtol=1e-5, atol=1e-8)
+
+
+def test_float32_is_right_to_its_own_tolerance(case):
+    X, y = case.rows()
+    X = X.astype(np.float32)
+    with jax.enable_x64(False):
+        held = jl.loo(case.model, X, y)
+        assert case.values(held).dtype == np.float32 and not held.status.any()
+    expected = reference.refits(case.predict, X.astype(float), y)
+    assert_allclose(np.asarray(case.values(held)), expected, rtol=0, atol=1e-3)
+
+
+def test_models_fits_and_results_survive_pickling(case):
+    X, y = case.rows()
+    fitted, held = jl.fit(case.model, X, y), jl.loo(case.model, X, y)
+    stored = pickle.dumps((case.model, fitted, held))
+    with jax.enable_x64(False):  # where a pickled JAX array would lose digits
+        loaded = pickle.loads(stored)
+    assert loaded[0] == case.model
+    chex.assert_trees_all_equal(loaded[1:], (fitted, held))
+    assert repr(loaded[1:]) == repr((fitted, held))
+    if y is not None:
+        assert_allclose(loaded[1].log_proba(X), case.predict(X, y, np.ones(18), X), atol=case.atol)
+
+
+def test_a_new_value_compiles_nothing(case, caplog):
+    X, y = case.rows()
+    jl.fit(case.model, X, y), jl.loo(case.model, X, y)
+    X, y = case.rows(seed=1)
+    with jax.log_compiles():
+        for value in (2, 0.5, np.float32(3), jax.device_put(1.5)):
+            for verb in (jl.fit, jl.loo):
+                verb(case.at(value), X, y, weights=WEIGHTS, tol=1e-7, max_steps=50)
+        assert not caplog.records
+        jax.jit(lambda x: x + 1)(0)
+    assert caplog.records
