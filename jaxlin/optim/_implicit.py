@@ -51,15 +51,20 @@ def _optimum_jvp(
             params, tree.unflatten((dict(enumerate(leaves)) | moved).values())
         )
 
-    def hessian_times(vector: Any) -> Any:
-        return jax.jvp(lambda at: jax.grad(objective)(at, args), (params,), (vector,))[1]
-
+    # As one vector: `custom_linear_solve` cannot transpose a tree with a leaf that is known zero.
     _, push = jax.jvp(gradient_given, ({index: leaves[index] for index in moves},), (moves,))
+    push, unravel = ravel_pytree(push)
     fixed = jax.lax.stop_gradient((params, args))
-    move = jax.lax.custom_linear_solve(
-        hessian_times, push, lambda _, b: solve(*fixed, b), symmetric=True
-    )
-    return params, jax.tree.map(jnp.negative, move)
+
+    def hessian_times(vector: Array) -> Array:
+        _, image = jax.jvp(lambda at: jax.grad(objective)(at, args), (params,), (unravel(vector),))
+        return ravel_pytree(image)[0]
+
+    def inverse_times(_: Any, vector: Array) -> Array:
+        return ravel_pytree(solve(*fixed, unravel(vector)))[0]
+
+    move = jax.lax.custom_linear_solve(hessian_times, push, inverse_times, symmetric=True)
+    return params, unravel(-move)
 
 
 def _solve_by_autodiff(objective: Objective, params: Any, args: Any, b: Any) -> Any:

@@ -152,7 +152,7 @@ def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
     """Near the minimum along the step, from slopes at a few lengths: rounding hides values sooner."""
     # The curvature grows by at most exp(length * moving), so the slope is still negative here.
     safe = jnp.where(point.moving > 0, jnp.log1p(point.moving) / point.moving, 1)
-    lengths = jnp.stack([safe, jnp.sqrt(safe), *np.array([1, 2, 4], safe.dtype)])
+    lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
     residuals = problem.link.residual(
         point.logits[..., None] - lengths[None, None] * point.change[..., None]
     )
