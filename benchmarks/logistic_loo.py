@@ -92,7 +92,7 @@ def measure(case: Case, X: np.ndarray, y: np.ndarray) -> tuple[list[str], list[s
 
 
 def distances(model: jl.Logistic, peer: Any, X: np.ndarray, y: np.ndarray) -> list[str]:
-    """Each side's largest distance from tight refits, on the 10 worst-predicted rows and 10 more."""
+    """Each side's largest distance from tight refits, on the 10 worst rows and 10 others."""
     held = jl.loo(model, X, y)
     assert not held.status.any()
     rows = np.append(np.argsort(held.log_score)[:10], np.linspace(0, len(y) - 1, 10, dtype=int))

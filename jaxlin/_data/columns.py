@@ -78,7 +78,7 @@ def can_shift(X: Matrix) -> Bool[Array, " features"]:
 
 
 def _mean(X: Matrix, weights: Array, fn: Callable[..., Array], *by_column: Array) -> Array:
-    """The weighted mean of `fn(entry, *its column's values)`, zeros that are not stored included."""
+    """The weighted mean of `fn(entry, *its column's values)`, unstored zeros included."""
     values, total = map_entries(X, fn, *by_column), jnp.sum(weights)
     if not isinstance(values, Sparse):
         return weights @ values / total

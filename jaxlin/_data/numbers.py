@@ -18,7 +18,7 @@ def as_array(values: Any, name: str) -> Any:
     if isinstance(values, jax.core.Tracer):
         return values
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return values.astype(object).filled(np.nan)
+        return np.ma.filled(values.astype(object), np.nan)
     try:
         return np.asarray(values)
     except jax.errors.TracerArrayConversionError:

@@ -6,7 +6,10 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+from jaxlin._data.tracing import is_traced
 
 FORMAT = 1
 
@@ -47,25 +50,25 @@ class Record:
 
 
 def _to_numpy(leaf: Any) -> Any:
-    if isinstance(leaf, jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-        return np.asarray(leaf)
-    return leaf
+    concrete = isinstance(leaf, jax.Array) and not is_traced(leaf)
+    return np.asarray(leaf) if concrete and jnp.issubdtype(leaf.dtype, np.number) else leaf
 
 
 @cache
-def _names(cls: type[Record], *, static: bool) -> list[str]:
+def _names(cls: Any, *, static: bool) -> list[str]:
     return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
 
 
 def _flatten(record: Record) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-    leaves = _names(type(record), static=False)
+    cls: Any = type(record)
+    leaves = _names(cls, static=False)
     return (
         [(jax.tree_util.GetAttrKey(name), getattr(record, name)) for name in leaves],
-        tuple(getattr(record, name) for name in _names(type(record), static=True)),
+        tuple(getattr(record, name) for name in _names(cls, static=True)),
     )
 
 
-def _unflatten(cls: type[Record], fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Record:
+def _unflatten(cls: Any, fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Record:
     # Skips `__init__`: JAX rebuilds trees around placeholders that `__post_init__` would refuse.
     record = object.__new__(cls)
     _fill(record, zip(_names(cls, static=True), fixed, strict=True))

@@ -20,8 +20,8 @@ class Folds(Record):
         width: At least the size of the largest fold.
     """
 
-    rows: Int[Array, " entries"]
-    starts: Int[Array, " folds+1"]
+    rows: Int[Array | np.ndarray, " entries"]
+    starts: Int[Array | np.ndarray, " folds+1"]
     width: int = static()
 
     @property

@@ -58,7 +58,7 @@ class Rule(Record):
     task: Task
 
     def sizes(self) -> tuple[int, int]:
-        """The most folds in a block, which bounds memory, and in a chunk between progress reports."""
+        """The most folds in a block, for memory, and in a chunk between progress reports."""
         raise NotImplementedError
 
     def effort(self) -> Float[Array, " rows"] | None:

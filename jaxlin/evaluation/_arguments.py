@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._data.inputs import Table, read_table
@@ -52,4 +53,4 @@ def _as_setting(path: Any, leaf: Any) -> Any:
 
 
 def _is_real(array: Any) -> bool:
-    return any(jax.dtypes.issubdtype(array.dtype, kind) for kind in (np.integer, np.floating))
+    return any(jnp.issubdtype(array.dtype, kind) for kind in (np.integer, np.floating))

@@ -73,7 +73,7 @@ class _Iterate(NamedTuple):
     residual: Array
     direction: Array
     convex: Array
-    count: Array
+    products: Array
 
 
 def _iterate(product: Callable[[Array], Array], b: Array, rtol: float) -> tuple[Array, Array]:
@@ -85,7 +85,9 @@ def _iterate(product: Callable[[Array], Array], b: Array, rtol: float) -> tuple[
 
     def unfinished(state: _Iterate) -> Array:
         return (
-            (jnp.linalg.norm(state.residual) > rtol) & state.convex & (state.count < MAX_PRODUCTS)
+            (jnp.linalg.norm(state.residual) > rtol)
+            & state.convex
+            & (state.products < MAX_PRODUCTS)
         )
 
     def step(state: _Iterate) -> _Iterate:

@@ -48,7 +48,7 @@ def _optimum_jvp(
 
     def gradient_given(moved: dict[int, Array]) -> Any:
         return jax.grad(objective)(
-            params, tree.unflatten((dict(enumerate(leaves)) | moved).values())
+            params, jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moved).values())
         )
 
     # As one vector: `custom_linear_solve` cannot transpose a tree with a leaf that is known zero.

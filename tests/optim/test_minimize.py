@@ -44,7 +44,7 @@ def test_step_sizes_that_creep_oscillate_or_diverge_are_reported():
     names = [jl.Status(int(s)).name for s in jax.vmap(status)(np.array([1e-4, 0.1, 0.2, 0.21, 9]))]
     assert names == ["MAX_STEPS", "OK", "MAX_STEPS", "DIVERGED", "DIVERGED"]
     with pytest.warns(jl.FitWarning, match="DIVERGED"):
-        assert not status(9.0) == jl.Status.OK
+        assert status(9.0) == jl.Status.DIVERGED
 
 
 def test_a_small_gradient_in_small_units_is_not_convergence():

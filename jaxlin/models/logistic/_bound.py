@@ -22,7 +22,7 @@ def distance_after_step(decrement: Array, noise: Array, drift: Array, reach: Arr
 
 
 def drift_from_slack(slack: Array) -> Array:
-    """The drift of a Hessian that is at least `1 - slack` times $P$; `inf` if that proves little."""
+    """The drift of a Hessian that is at least `1 - slack` times $P$, or else `inf`."""
     return jnp.where(slack < 0.5, 2 * slack, jnp.inf)
 
 

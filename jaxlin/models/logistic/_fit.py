@@ -48,7 +48,7 @@ def has_unknown_effect(model: "Logistic", data: Data, problem: Problem) -> Bool[
 
 
 def faults_without_penalty(model: "Logistic", data: Data, solver: Solver) -> Int[Array, ""]:
-    """What Newton's method finds where `l2` has a zero: an optimizer can only see a small gradient."""
+    """What Newton's method finds where `l2` has a zero. An optimizer sees only a small gradient."""
     faults = int(Status.SEPARATED | Status.SINGULAR)
     return jax.lax.cond(
         jnp.any(jnp.asarray(model.l2) == 0),

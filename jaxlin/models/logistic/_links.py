@@ -6,6 +6,7 @@ one score for two classes, and otherwise one for each class. Further axes are ba
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -130,7 +131,7 @@ def score_count(data: Data) -> int:
     return 1 if class_count(data) == 2 else class_count(data)
 
 
-def _over_classes(operation: jnp.ufunc, array: Array) -> Array:
+def _over_classes(operation: Any, array: Array) -> Array:
     """A reduction of axis 1, which it keeps. Written out, XLA fuses it with its neighbours."""
     if array.shape[1] > 32:
         return operation.reduce(array, axis=1, keepdims=True)

@@ -93,7 +93,7 @@ class Logistic(Model):
         if not is_traced(l2) and not (good := np.isfinite(l2) & (l2 >= 0)).all():
             place = f"l2[{np.argmin(good)}]" if l2.ndim else "l2"
             raise ValueError(
-                f"{place} is {l2.flat[np.argmin(good)]:g}. The penalty must be finite and not negative."
+                f"{place} is {l2.flat[np.argmin(good)]:g}. A penalty must be finite, not negative."
             )
         if nw.dependencies.is_pandas_series(self.l2) and table.columns is not None:
             names = tuple(self.l2.index)
@@ -114,7 +114,7 @@ class Logistic(Model):
         return log_posterior
 
     def _constraints(self, data: Data) -> Callable[[Linear], Linear]:
-        """Sets the parameters that are not free: those of unused columns, intercepts and classes."""
+        """Sets the parameters that are not free: of unused columns, intercepts and classes."""
         link, unused = link_for(data), left_out(self, describe_columns(data.X, data.weights))
         shape = self.init(data).coef.shape
 

@@ -95,7 +95,7 @@ def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
 
 
 def blur(problem: Problem, point: Point) -> Float[Array, ""]:
-    """How far the rounding in a span's factor can move a logit: it gives each row a private column."""
+    """How far a span's jitter, which gives each row a column of its own, can move a logit."""
     span = problem.basis.span
     return jnp.zeros(()) if span is None else jnp.max(span.noise[:, None] * jnp.abs(point.residual))
 
@@ -149,7 +149,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, mean_weight: Array) -> P
 
 
 def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
-    """Near the minimum along the step, from slopes at a few lengths: rounding hides values sooner."""
+    """Near the minimum along the step, by slopes: rounding hides the values' changes sooner."""
     # The curvature grows by at most exp(length * moving), so the slope is still negative here.
     safe = jnp.where(point.moving > 0, jnp.log1p(point.moving) / point.moving, 1)
     lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))

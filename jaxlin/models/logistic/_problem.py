@@ -70,7 +70,7 @@ class Problem(Record):
         # A zero on the diagonal is curvature that has underflowed.
         condition = jnp.where(jnp.all(factor.lengths > 0), jnp.linalg.norm(unit), 1 / jitter)
         matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)
-        return Inverse(matrix, condition, jitter * condition)
+        return Inverse(matrix, condition, condition * jitter)
 
     def reach(self, inverse: Inverse) -> Float[Array, " rows"]:
         """The most that a step of length 1 in the Hessian's norm moves a row's log probability."""

@@ -1,5 +1,6 @@
 """The fast rule and its bound, against refits on deleted rows."""
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import jax
 import jaxlin as jl
 from tests import reference
 

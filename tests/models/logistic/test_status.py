@@ -1,11 +1,11 @@
 """Fits that have no unique, finite answer."""
 
+import jax
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import jax
 import jaxlin as jl
 from jaxlin import Status
 from tests import reference

@@ -1,0 +1,55 @@
+"""The examples run."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from benchmarks import baseline, datasets
+from benchmarks.one_step import one_step_log_proba
+from tests import reference
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_code_blocks(page):
+    names = {"__name__": "__main__"}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), names)
+    return names
+
+
+def test_the_readme_prints_what_it_says(capsys):
+    held = run_code_blocks(ROOT / "README.md")["held"]
+    assert "error 0.02109, log loss 0.0759" in capsys.readouterr().out
+    assert held.error_bound.max() < 1e-6
+
+
+@pytest.mark.parametrize("page", ["leave-one-out.md", "logistic.md", "own-models.md"])
+def test_a_pages_own_assertions_hold(page):
+    assert "jl" in run_code_blocks(ROOT / "docs" / page)
+
+
+def test_the_demo_prints_its_four_figures(capsys):
+    runpy.run_path(ROOT / "examples" / "breast_cancer.py")
+    assert re.search(
+        r"error +0.0211\nlog loss +0.0759.*\nlargest error.*\ntime", capsys.readouterr().out
+    )
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_benchmarks_references_are_what_they_claim(n_classes):
+    X, y = reference.sample(60, 3, n_classes)
+    exact = reference.refits(reference.logistic(n_classes), X, y)
+    assert_allclose(baseline.tight_refits(False, X, y, np.arange(5)), exact[:5], atol=1e-9)
+    in_sample = reference.logistic(n_classes)(X, y, np.ones(60), X)
+    one_step = one_step_log_proba(jl.Logistic(), X, y)
+    assert 1e-6 < np.abs(one_step - exact).max() < np.abs(in_sample - exact).max() / 10
+
+
+def test_the_benchmark_says_where_a_missing_set_is_published(capsys):
+    assert datasets.load("sonar", None) is None
+    assert "UCI" in capsys.readouterr().out
