@@ -4,8 +4,10 @@ import re
 import runpy
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
@@ -34,7 +36,7 @@ def test_a_pages_own_assertions_hold(page):
 
 
 def test_the_demo_prints_its_four_figures(capsys):
-    runpy.run_path(ROOT / "examples" / "breast_cancer.py")
+    runpy.run_path(str(ROOT / "examples" / "breast_cancer.py"))
     assert re.search(
         r"error +0.0211\nlog loss +0.0759.*\nlargest error.*\ntime", capsys.readouterr().out
     )
@@ -45,9 +47,15 @@ def test_the_benchmarks_references_are_what_they_claim(n_classes):
     X, y = reference.sample(60, 3, n_classes)
     exact = reference.refits(reference.logistic(n_classes), X, y)
     assert_allclose(baseline.tight_refits(False, X, y, np.arange(5)), exact[:5], atol=1e-9)
-    in_sample = reference.logistic(n_classes)(X, y, np.ones(60), X)
-    one_step = one_step_log_proba(jl.Logistic(), X, y)
-    assert 1e-6 < np.abs(one_step - exact).max() < np.abs(in_sample - exact).max() / 10
+    model = jl.Logistic()
+    full, unravel = ravel_pytree(jl.fit(model, X, y).params)
+
+    def without_first_row(point):
+        return jl.log_posterior(model, unravel(point), X[1:], y[1:])
+
+    hessian, gradient = jax.hessian(without_first_row)(full), jax.grad(without_first_row)(full)
+    stepped = unravel(full - np.linalg.pinv(hessian, 1e-10) @ gradient)
+    assert_allclose(one_step_log_proba(model, X, y)[:1], model.log_proba(stepped, X[:1]), atol=1e-9)
 
 
 def test_the_benchmark_says_where_a_missing_set_is_published(capsys):
