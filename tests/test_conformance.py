@@ -107,39 +107,36 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
         assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)
 
 
-def test_jit_and_vmap_give_the_concrete_results(case):
+def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
+    """One program serves for all three, since compiling it is most of the suite's time."""
     X, y = case.rows()
 
-    @jax.jit
-    def run(values, X, y):
-        return jax.vmap(lambda v: jl.loo(case.at(v), X, y, n_classes=case.n_classes))(values)
+    def loss(value, X, weights, y=y):
+        options = {"weights": weights, "n_classes": case.n_classes, "tol": 1e-11}
+        held = jl.loo(case.at(value), X, y, **options)
+        return held.log_loss, held
 
-    stacked = run(np.array([0.5, 2.0]), X, y)
-    assert not stacked.status.any()
-    for index, value in enumerate([0.5, 2.0]):
-        held = jl.loo(case.at(value), X, y)
-        assert_allclose(case.values(stacked)[index], case.values(held), rtol=0, atol=2 * case.atol)
-        assert_allclose(stacked.log_loss[index], held.log_loss, atol=2 * case.atol)
-
-
-def test_gradients_match_finite_differences_at_full_matmul_precision(case):
-    X, y = case.rows()
-    point = [np.array(0.7), X, WEIGHTS]
-
-    def loss(value, X, weights):
-        return jl.loo(case.at(value), X, y, weights=weights, tol=1e-11).log_loss
-
-    lowered = jax.jit(jax.grad(jax.jit(loss), (0, 1, 2))).lower(*point)
+    gradient = jax.grad(jax.jit(loss), (0, 1, 2), has_aux=True)
+    arguments = np.array([0.7, 2.0]), X, WEIGHTS, y
+    lowered = jax.jit(jax.vmap(gradient, (0, None, None, None))).lower(*arguments)
     products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
     assert products and all("HIGHEST" in product for product in products)
-    for index, gradient in enumerate(lowered.compile()(*point)):
-        direction = np.random.default_rng(index).normal(size=gradient.shape)
 
-        def along(moved, index=index):
-            return loss(*point[:index], moved, *point[index + 1 :])
+    gradients, stacked = lowered.compile()(*arguments)
+    assert not stacked.status.any()
+    for place, value in enumerate(arguments[0]):
+        point = [value, X, WEIGHTS]
+        expected, held = loss(*point)
+        assert_allclose(case.values(stacked)[place], case.values(held), rtol=0, atol=1e-9)
+        assert_allclose(stacked.log_loss[place], expected)
+        for index, slopes in enumerate(gradients):
+            direction = np.random.default_rng(index).normal(size=np.shape(point[index]))
 
-        expected = reference.slope(along, point[index], direction)
-        assert_allclose(np.vdot(gradient, direction), expected, rtol=1e-5, atol=1e-8)
+            def along(moved, point=point, index=index):
+                return loss(*point[:index], moved, *point[index + 1 :])[0]
+
+            expected = reference.slope(along, point[index], direction)
+            assert_allclose(np.vdot(slopes[place], direction), expected, rtol=1e-5, atol=1e-8)
 
 
 def test_float32_is_right_to_its_own_tolerance(case):

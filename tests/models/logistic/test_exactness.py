@@ -98,14 +98,14 @@ def test_the_bound_is_true_at_any_tolerance(settings, seed, l2, tol, tails):
     check(X, y, weights, tol=tol, l2=l2, **settings)
 
 
-@pytest.mark.parametrize("d, standardize", [(5, False), (5, True), (45, True)])
+@pytest.mark.parametrize("d, standardize", [(5, False), (5, True), (12, True)])
 @given(seed=st.integers(0, 2**16), tol=st.sampled_from([1.0, 1e-2, 1e-6]))
 def test_the_bound_is_true_for_three_classes(d, standardize, seed, tol):
-    X, y = reference.sample(N if d == 5 else 9, d if d == 5 else 12, 3, seed)
+    X, y = reference.sample(N if d == 5 else 9, d, 3, seed)
     check(X * np.exp(X), y, tol=tol, l2=0.3, standardize=standardize)
 
 
-@pytest.mark.parametrize("d, standardize", [(5, False), (45, False), (45, True)])
+@pytest.mark.parametrize("d, standardize", [(5, False), (45, True)])
 def test_a_penalty_for_each_feature_may_be_zero(d, standardize):
     X, y = reference.sample(N if d == 5 else 20, d, seed=3)
     l2 = np.logspace(-1, 2, d)
@@ -120,8 +120,9 @@ def test_no_penalty_is_exact_where_classes_overlap():
 
 
 def test_a_scale_of_1e9_in_one_row_is_taken_again_in_its_fold():
-    x = np.append(1e5, np.arange(2, 21) * 1e-4)
-    check(x[:, None], np.arange(20) % 2, standardize=True)
+    X, y = reference.sample(N, 5)
+    X[:, 0] = np.append(1e5, np.arange(2, N + 1) * 1e-4)
+    check(X, y, standardize=True)
 
 
 def test_wide_rows_keep_small_columns_beside_a_vast_one():

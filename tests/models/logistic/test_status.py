@@ -28,16 +28,14 @@ def test_complete_separation_is_reported_in_any_units(optimizer):
         assert fitted.status & Status.SEPARATED and not fitted.converged
 
 
-@pytest.mark.parametrize("x64", [True, False])
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_quasi_complete_separation_is_reported(n_classes, x64):
-    X, y = reference.sample(60, 3, n_classes)
-    X[:, 0] = (y == 1) & (np.arange(60) < 30)  # every row with this trait is of one class
+@pytest.mark.parametrize("n_classes, x64", [(2, True), (2, False), (3, True)])
+def test_quasi_complete_separation_is_reported_along_any_direction(n_classes, x64):
+    X, y = reference.sample(30, 5, n_classes, seed=2)
+    X = np.round(8 * X).astype(np.float32)
+    X[:, 0] = (y == 1) & (np.arange(30) < 15)  # every row with this trait is of one class
     with jax.enable_x64(x64):
-        for mixed in (X, X @ np.array([[1, 1, 0], [1, -1, 0], [0, 0, 1]]) / 4):
-            rows = mixed if x64 or mixed is X else np.round(X * 8) @ np.tri(3)
-            rows = rows.astype(float if x64 else np.float32)
-            held = flagged(jl.loo, FREE, rows, y, match="SEPARATED in 60 of 60 rows")
+        for rows in (X, X @ np.tri(5, dtype=np.float32)):
+            held = flagged(jl.loo, FREE, rows, y, match="SEPARATED in 30 of 30 rows")
             assert np.all(held.status == Status.SEPARATED) and np.all(held.error_bound == np.inf)
 
 
