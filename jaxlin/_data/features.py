@@ -36,7 +36,7 @@ def read_features(X: Any) -> tuple[Any, Names]:
         return f"row {row}, column {column if names is None else names[column]!r}"
 
     values = as_floats(given, "X", place)
-    warn_of_narrowing(given.dtype)
+    warn_of_narrowing(given)
     return values, names
 
 
@@ -56,7 +56,11 @@ def read_new_rows(X: Any, n_features: int, columns: Names = None) -> Any:
         flat = values.shape == (n_features, 1)
         raise ValueError(
             f"X has {values.shape[1]} column(s), but the fit has {n_features}. "
-            + ("For a single row, pass [row]." if flat else "Pass the columns that it was given.")
+            + (
+                "A single row needs shape (1, features): X[[i]], or frame.iloc[[i]]."
+                if flat
+                else "Pass the columns that it was given."
+            )
         )
     return values
 
@@ -101,5 +105,5 @@ def _read_sparse(X: Any) -> Sparse:
         return f"row {X.row[entry]}, column {X.col[entry]}"
 
     values = as_floats(X.data, "X", place)
-    warn_of_narrowing(X.dtype)
+    warn_of_narrowing(X.data)
     return Sparse(values, X.row.astype(np.int32), X.col.astype(np.int32), X.shape)

@@ -20,11 +20,14 @@ def as_array(values: Any, name: str) -> Any:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(object), np.nan)
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths.") from error
+    if array.ndim == 0 and array.dtype == object and values is not None:
+        raise TypeError(f"{name} is a {type(values).__name__}. Pass an array or an eager frame.")
+    return array
 
 
 def as_narwhals(values: Any) -> Any:
@@ -44,7 +47,7 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
         plain = series.dtype.is_numeric() and not series.null_count()
         values = series.to_numpy() if plain else series.to_list()
     vector = as_array(values, name)
-    if vector.dtype.kind in "US" and not isinstance(values, np.ndarray):
+    if vector.dtype.kind == "T" or (vector.dtype.kind in "US" and vector is not values):
         vector = np.asarray(values, dtype=object)  # NumPy would spell a NaN among text as "nan"
     if vector.ndim == 2 and vector.shape[1] == 1:
         vector = vector[:, 0]
@@ -57,7 +60,7 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
 
 def as_floats(values: Any, name: str, place: Callable[..., str] = "row {}".format) -> Any:
     """An array in the working precision. If it is concrete, refuse anything but finite numbers."""
-    if values.dtype.kind in "cmMUS":
+    if values.dtype.kind in "cmMSTU":
         raise TypeError(f"{name} holds {values.dtype} values, not real numbers. Convert them.")
     if is_traced(values):
         return values.astype(float_dtype())
@@ -82,10 +85,13 @@ def is_missing(value: Any) -> bool:
     return value is None or not ((same := value == value) is True or same is np.True_)
 
 
-def warn_of_narrowing(dtype: np.dtype[Any]) -> None:
-    if dtype in (np.float64, object) and float_dtype() != np.float64:
+def warn_of_narrowing(values: Any) -> None:
+    if float_dtype() == np.float64 or is_traced(values):
+        return
+    whole = values.dtype.kind in "iu" and values.size > 0
+    if values.dtype in (np.float64, object) or (whole and np.abs(values).max() > 2**24):
         warn(
-            "X is float64, and JAX will narrow it to float32. For full precision call "
+            f"X is {values.dtype}, and JAX will narrow it to float32. For full precision call "
             'jax.config.update("jax_enable_x64", True) first; or pass float32.',
             PrecisionWarning,
         )

@@ -42,8 +42,8 @@ class PrecisionWarning(UserWarning):
 ADVICE = {
     Status.MAX_STEPS: "the solver stopped short of `tol`. Raise `max_steps`, change a step size "
     "that creeps or oscillates, or, if rounding is the limit, raise `tol` or use float64",
-    Status.DIVERGED: "the objective rose, oscillated or stopped being finite. Lower the step size "
-    "or scale the columns",
+    Status.DIVERGED: "the objective rose, oscillated or stopped being finite. Lower the step size, "
+    "scale the columns, or look for a row whose log-likelihood overflows, even at weight 0",
     Status.SEPARATED: "the fit keeps improving as coefficients grow, as when a hyperplane "
     "separates the classes, and no finite optimum was found. Add a penalty, such as `l2=1.0`",
     Status.SINGULAR: "the training rows do not determine the parameters in this precision. Drop "
@@ -60,6 +60,11 @@ def flag(condition: ArrayLike, status: Status) -> Int[Array, "..."]:
     return jnp.where(condition, np.int32(status), np.int32(Status.OK))
 
 
+def converged(status: Int[Array, "..."]) -> Array:
+    """Whether the solver reached an optimum, which a missing class does not prevent."""
+    return (status & ~int(Status.MISSING_CLASS)) == 0
+
+
 def describe(status: Any) -> str:
     """A status array in a few words."""
     status = np.asarray(status)
@@ -70,7 +75,10 @@ def describe(status: Any) -> str:
 
 def report(status: Any) -> None:
     """Give one `FitWarning` for all that is flagged, unless `status` is traced."""
-    if is_traced(status) or not (status := np.asarray(status)).any():
+    if is_traced(status):
+        status = jax.lax.stop_gradient(status)  # concrete again, if only `grad` is at work
+    # Ctrl-C interrupts `block_until_ready`, but not the wait inside `np.asarray`.
+    if is_traced(status) or not (status := np.asarray(jax.block_until_ready(status))).any():
         return
     lines = [
         f"{_count(status, kind)}: {advice}."

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Int
 
 from jaxlin._data.data import Data, class_totals
+from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin.optim._curvature import curvature, flatten, second_derivative
@@ -25,9 +26,6 @@ class Estimate(Record):
     params: Any
     status: Int[Array, ""]
 
-    def params_or_nan(self) -> Any:
-        return nan_unless((self.status & ~int(Status.MISSING_CLASS)) == 0, self.params)
-
 
 def nan_unless(condition: Bool[Array, ""], tree: Any) -> Any:
     def spoil(leaf: Array) -> Array:
@@ -40,7 +38,7 @@ def nan_unless(condition: Bool[Array, ""], tree: Any) -> Any:
 def loss(params: Any, problem: tuple["Model", Data]) -> Array:
     """What every fit minimises."""
     model, data = problem
-    return -model._log_posterior(data)(params)
+    return model._objective(data)(params)
 
 
 def missing_class(data: Data) -> Int[Array, ""]:
@@ -55,13 +53,10 @@ def judge_closed_form(params: Any) -> Estimate:
 def run_optimizer(model: "Model", data: Data, solver: Solver) -> Estimate:
     """Descend from `init`, never from the full fit, which would leak the held-out rows."""
     model, data, solver = jax.lax.stop_gradient((model, data, solver))
-    log_posterior = model._log_posterior(data)
     # Tiny weights shrink the decrement without bringing the optimum any closer.
     mean_weight = jnp.sum(data.weights) / jnp.sum(data.weights > 0).astype(float)
     solver = replace(solver, tol=solver.tol * jnp.sqrt(jnp.minimum(mean_weight, 1)))
-    end, status = descend(
-        lambda params: -log_posterior(params), as_params(model.init(data)), solver
-    )
+    end, status = descend(model._objective(data), as_params(model.init(data)), solver)
     return Estimate(end.params, status)
 
 
@@ -74,8 +69,8 @@ def fit_by_optimizer(model: "Model", data: Data, solver: Solver) -> Estimate:
 
 def _diagnose(model: "Model", data: Data, params: Any) -> Int[Array, ""]:
     """The two ways in which a point can pass the test of convergence, and still mislead."""
-    log_posterior = model._log_posterior(data)
-    fn, point, unravel = flatten(lambda at: -log_posterior(at), params)
+    objective = model._objective(data)
+    fn, point, unravel = flatten(objective, params)
     hessian = curvature(fn, point)
 
     def newton_step(gradient: Array) -> tuple[Array, Array, Array]:
@@ -88,13 +83,17 @@ def _diagnose(model: "Model", data: Data, params: Any) -> Int[Array, ""]:
     # as the first, and the curvature fades along it.
     first, _, _ = newton_step(jax.grad(fn)(point))
     second, bend, flat = newton_step(jax.grad(fn)(point + first))
-    runaway = (
-        ~flat & (bend > 0) & (second_derivative(fn, point + first + second, second) < bend / 2)
-    )
+    ahead = second_derivative(fn, point + first + second, second)
+    fading = ~flat & (bend > 0) & (ahead < bend / 2)
 
-    # A flat direction is harmless, as in a softmax, unless a held-out row depends on it.
+    # Further on, rounding hides that. But a direction that mattered at the start has gone flat.
+    start, _ = ravel_pytree(as_params(model.init(data)))
+    path, bend, flat = newton_step(jax.grad(fn)(start))
+    faded = flat | (bend < epsilon() ** 1.3 * second_derivative(fn, start, path))
+
+    # A direction that was always flat, as in a softmax, is harmless unless a held-out row needs it.
     held_out = replace(data, weights=(data.weights == 0).astype(float))
-    _, _, undetermined = newton_step(
-        jax.grad(lambda at: model._weighted_sum(unravel(at), held_out))(point)
-    )
-    return flag(runaway, Status.SEPARATED) | flag(undetermined, Status.SINGULAR)
+    needed = jax.grad(lambda at: model._weighted_sum(unravel(at), held_out))(point)
+    _, _, undetermined = newton_step(needed)
+    singular = flag(undetermined, Status.SINGULAR)
+    return jnp.where(fading | faded, flag(True, Status.SEPARATED), singular)

@@ -52,18 +52,23 @@ def _run_on_host(job: _Job, progress: bool | None) -> Outcome:
         total=job.folds.count, unit="fold", disable=hidden, delay=0 if progress else 1, leave=False
     ) as bar:
         for numbers in _schedule(rule, job.folds):
-            outcome = jax.device_get(_blocks(rule, job.members(numbers)))
+            outcome = _fetch(_blocks(rule, job.members(numbers)))
             numbers = numbers.ravel()
             stored = _store(stored or _empty(outcome, job.folds, np), outcome, numbers, job.folds)
             real = numbers < job.folds.count
             pending = [] if outcome.pending is None else numbers[real & outcome.pending]
             bar.update(int(real.sum()) - len(pending))
             for number in pending:
-                outcome = jax.device_get(_single(rule, job.members(number)))
+                outcome = _fetch(_single(rule, job.members(number)))
                 stored = _store(stored, outcome, number, job.folds)
                 bar.update()
     assert stored is not None
     return stored
+
+
+def _fetch(outcome: Outcome) -> Outcome:
+    outcome.status.block_until_ready()  # a wait that Ctrl-C interrupts
+    return jax.tree.map(np.asarray, outcome)
 
 
 @compiled
@@ -79,9 +84,13 @@ def _run_traced(job: _Job) -> Outcome:
 
     stored = _empty(jax.eval_shape(run, schedule[0]), job.folds, jnp)
     if len(schedule) == 1:
-        return step(stored, schedule[0])[0]
-    # Without the checkpoint, reverse mode would keep rows x folds.
-    return jax.lax.scan(jax.checkpoint(step), stored, schedule)[0]
+        stored, _ = step(stored, schedule[0])
+    else:
+        # Without the checkpoint, reverse mode would keep rows x folds.
+        stored, _ = jax.lax.scan(jax.checkpoint(step), stored, schedule)
+    # JAX 0.10 cannot transpose a scan whose output has a cotangent known to be zero, as when the
+    # loss leaves `params` out. The barrier's transpose writes those zeros out.
+    return jax.lax.optimization_barrier(stored)
 
 
 def _schedule(rule: Rule, folds: Folds) -> Int[Array, "chunks blocks folds"]:

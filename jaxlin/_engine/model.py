@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, class_count, is_valid
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import Record
-from jaxlin._engine.estimate import Estimate, fit_by_optimizer, judge_closed_form
+from jaxlin._data.status import converged
+from jaxlin._engine.estimate import Estimate, fit_by_optimizer, judge_closed_form, nan_unless
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Rule, Task
 from jaxlin.linear import Linear
@@ -54,7 +55,8 @@ class Model(Record):
 
         Where `jl.fit` would give a status other than `OK` or `MISSING_CLASS`, these are NaN.
         """
-        return self._optimise(data, read_solver()).params_or_nan()
+        found = self._optimise(data, read_solver())
+        return nan_unless(converged(found.status) & is_valid(data) & self._is_valid(), found.params)
 
     # The verbs reach a model through the hooks below.
 
@@ -74,15 +76,32 @@ class Model(Record):
 
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         """A function of the parameters. What depends on `data` alone is computed once, here."""
-        return lambda params: self._weighted_sum(params, data) + self.log_prior(params, data)
+        return lambda params: self._weighted_sum(params, data) + self._prior(params, data)
+
+    def _objective(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+        """What a fit minimises."""
+        log_posterior = self._log_posterior(data)
+        return lambda params: -log_posterior(params)
+
+    def _prior(self, params: Any, data: Data) -> Float[Array, ""]:
+        return self._shaped("log_prior", self.log_prior(params, data), ())
+
+    def _training_log_proba(self, params: Any, data: Data) -> Float[Array, "rows classes"]:
+        shape = (len(data.weights), class_count(data))
+        return self._shaped("log_proba", self.log_proba(params, data.X), shape)
+
+    def _shaped(self, method: str, values: Array, shape: tuple[int, ...]) -> Array:
+        if jnp.shape(values) != shape:
+            meaning = ("a scalar", "one value per row", "one column per class of y")[len(shape)]
+            raise ValueError(
+                f"{type(self).__name__}.{method} must give {meaning}, of shape {shape}, but gave "
+                f"shape {jnp.shape(values)}."
+            )
+        return values
 
     def _weighted_sum(self, params: Any, data: Data) -> Float[Array, ""]:
         terms = self.log_likelihood(params, data)
-        if jnp.shape(terms) != data.weights.shape:
-            raise ValueError(
-                f"{type(self).__name__}.log_likelihood must give one value per row, of shape "
-                f"{data.weights.shape}, but gave shape {jnp.shape(terms)}."
-            )
+        terms = self._shaped("log_likelihood", terms, data.weights.shape)
         return data.weights @ jnp.where((data.weights == 0) & ~jnp.isfinite(terms), 0, terms)
 
     def _estimate(self, data: Data, solver: Solver) -> Estimate:

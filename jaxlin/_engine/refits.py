@@ -33,7 +33,7 @@ class Refits(Rule):
         model, data = self.task.model, without(self.task.data, members)
         estimate = model._estimate(data, self.task.solver)
         if model._is_classifier:
-            values = _among_classes_seen(model.log_proba(estimate.params, data.X), data)
+            values = _among_classes_seen(model._training_log_proba(estimate.params, data), data)
         else:
             values = model.log_likelihood(estimate.params, data)
         values = jnp.take(values, members, axis=0, mode="fill", fill_value=0)
@@ -48,8 +48,6 @@ class Refits(Rule):
 
 
 def _among_classes_seen(log_proba: Float[Array, "rows classes"], data: Data) -> Array:
-    if jnp.shape(log_proba) != (expected := (len(data.weights), data.n_classes)):
-        raise ValueError(f"log_proba must give shape {expected}, but gave {jnp.shape(log_proba)}.")
     seen = class_totals(data) > 0
     masked = jnp.where(seen[None], log_proba, -jnp.inf)
     return jnp.where(seen.all(), log_proba, jax.nn.log_softmax(masked))

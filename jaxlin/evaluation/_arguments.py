@@ -48,8 +48,9 @@ def _as_setting(path: Any, leaf: Any) -> Any:
             f"The setting model{jax.tree_util.keystr(path)} is {leaf!r}, which is not a number. "
             "Declare such a field with jl.static()."
         )
-    scalar = array.ndim == 0 and _is_real(array)
-    return array.astype(float_dtype()) if scalar or array.dtype.kind == "f" else array
+    if array.ndim == 0 and _is_real(array):
+        return float(array)
+    return array.astype(float_dtype()) if array.dtype.kind == "f" else array
 
 
 def _is_real(array: Any) -> bool:

@@ -13,7 +13,7 @@ from jaxlin._data.features import Names, read_new_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import Status, describe, report
+from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
@@ -48,12 +48,12 @@ class Fit(Record):
     @property
     def converged(self) -> Bool[Array, ""]:
         """Whether the solver reached an optimum: no flag is set, but perhaps `MISSING_CLASS`."""
-        return (self.status & ~int(Status.MISSING_CLASS)) == 0
+        return converged(self.status)
 
     @property
     def n_parameters(self) -> int:
         """The number of free parameters."""
-        return self.model._n_parameters(self.params)
+        return self.model._n_parameters(self._single_params())
 
     @property
     def linear(self) -> Linear:
@@ -63,7 +63,7 @@ class Fit(Record):
     def log_proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's log probability for new rows."""
         X = as_taken_by(self.model, read_new_rows(X, self._n_features, self.columns))
-        return _log_proba(self.model, self.params, X)
+        return _log_proba(self.model, self._single_params(), X)
 
     def proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's probability for new rows."""
@@ -74,6 +74,14 @@ class Fit(Record):
         codes = jnp.argmax(self.log_proba(X), axis=-1)
         assert self._labels is not None
         return self._labels.decode(codes)
+
+    def _single_params(self) -> Any:
+        if np.ndim(self.status):
+            raise ValueError(
+                f"This Fit stacks fits, of shape {np.shape(self.status)}. Map over them, as in "
+                "jax.vmap(lambda one: one.proba(X))(fitted)."
+            )
+        return self.params
 
     def __repr__(self) -> str:
         if is_traced(self) or getattr(self.status, "shape", None) != ():
@@ -132,6 +140,8 @@ def fit(
 @compiled
 def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
     estimate, valid = model._estimate(data, solver), is_valid(data) & model._is_valid()
+    if model._is_classifier:
+        model._training_log_proba(estimate.params, data)  # only for its check of the shape
     status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))
     return Estimate(nan_unless(valid, estimate.params), status)
 

@@ -33,7 +33,8 @@ class Descent(Record):
     """An optimizer on its way.
 
     Attributes:
-        idle: How many of the latest steps left `params` as they were.
+        idle: How many of the latest steps left `params` as they were; -1 until the first move,
+            since a schedule may start at rate 0.
         rising: The share of recent steps that raised the objective, as a moving average.
     """
 
@@ -120,7 +121,9 @@ def _start(fn: Callable[[Any], Array], optimizer: Any, init: Any, length: int | 
     trace = None if length is None else Trace(*jnp.full((2, length), jnp.nan))
     zero, norm = jnp.zeros((), jnp.int32), _norm(gradient)
     return _traced(
-        Descent(init, optimizer.init(init), value, gradient, norm, zero, zero, jnp.zeros(()), trace)
+        Descent(
+            init, optimizer.init(init), value, gradient, norm, zero, zero - 1, jnp.zeros(()), trace
+        )
     )
 
 
@@ -132,7 +135,10 @@ def _step(fn: Callable[[Any], Array], optimizer: Any, old: Descent) -> Descent:
     value, gradient = jax.value_and_grad(fn)(params)
     still = jnp.all(ravel_pytree(params)[0] == ravel_pytree(old.params)[0])
     rose = value > old.value + 1e3 * epsilon() * jnp.abs(old.value)
-    idle, rising = jnp.where(still, old.idle + 1, 0), 0.95 * old.rising + jnp.where(rose, 0.05, 0)
+    idle, rising = (
+        jnp.where(still, old.idle + (old.idle >= 0), 0),
+        0.95 * old.rising + jnp.where(rose, 0.05, 0),
+    )
     return _traced(
         Descent(
             params, state, value, gradient, _norm(gradient), old.steps + 1, idle, rising, old.trace

@@ -66,7 +66,8 @@ def minimize(
 ) -> Minimum:
     r"""Minimise a smooth scalar function of a pytree, by its autodiff gradient.
 
-    The result is differentiable, implicitly, in the arrays that `fn` closes over.
+    The result is differentiable, implicitly, in the arrays that `fn` closes over. Each call
+    compiles; to repeat one cheaply, put it inside `jax.jit`.
 
     Args:
         fn: The objective.
@@ -86,7 +87,8 @@ def minimize(
     solver, init = read_solver(optimizer, tol, max_steps), as_params(init)
     if trace and is_traced(solver.max_steps):
         raise ValueError("With trace=True, max_steps fixes a shape and must be a Python integer.")
-    pure, captured = jax.closure_convert(fn, init)
+    # A new function each time: JAX would otherwise keep what `fn` closed over at its first call.
+    pure, captured = jax.closure_convert(lambda params: fn(params), init)
     length = int(solver.max_steps) + 1 if trace else None
     params, value, steps, status, path = _run(_Job(init, captured, solver, pure, length))
     report(status)

@@ -1,6 +1,5 @@
 """The options that every fit takes."""
 
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +37,7 @@ def read_solver(optimizer: Any = None, tol: Any = None, max_steps: Any = None) -
             raise ValueError(f"tol must be a finite number, 0 or more, not {tol!r}.")
         tol = np.asarray(tol, float_dtype())
     if not is_traced(max_steps):
-        if not isinstance(max_steps, numbers.Real) or max_steps % 1 or max_steps < 0:
+        if np.ndim(max_steps) or max_steps % 1 or max_steps < 0:
             raise ValueError(f"max_steps must be a whole number, 0 or more, not {max_steps!r}.")
         max_steps = np.int32(min(int(float(max_steps)), 2**30))
     return Solver(tol, max_steps, optimizer)

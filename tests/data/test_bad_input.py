@@ -37,6 +37,7 @@ REFUSED = [
     ({"X": spoiled(X, (4, 1), "1,5", object)}, "'1,5' at row 4, column 1"),
     ({"X": FRAME.assign(site="north")}, "Column 'site'"),
     ({"X": FRAME.assign(day=pd.Timestamp(0))}, "Column 'day'"),
+    ({"X": pl.DataFrame(X).lazy()}, "X is a LazyFrame"),
     ({"X": X + 1j}, "complex"),
     ({"X": [[1, 2], [3]]}, "X has rows of different lengths"),
     ({"X": X[None]}, r"shape \(1, 18, 3\)"),
@@ -96,7 +97,7 @@ def test_loo_refuses_a_single_group_and_an_unknown_method():
     "rows, message",
     [
         (X[:, :2], "X has 2 column.*the fit has 3"),
-        (X[0], r"pass \[row\]"),
+        (X[0], "A single row needs"),
         (GAP, "row 4, column 1"),
         (FRAME[["dose", "age", "mass"]], "another order"),
         (FRAME.rename(columns={"age": "years"}), r"lacks \['age'\] and adds \['years'\]"),

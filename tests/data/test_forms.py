@@ -48,6 +48,7 @@ def test_any_form_of_rows(rows):
     "y, classes",
     [
         (WORDS.tolist(), ["no", "yes"]),
+        (WORDS.astype(np.dtypes.StringDType()), ["no", "yes"]),
         (Y == 1, [False, True]),
         (2.0 * Y - 1, [-1.0, 1.0]),
         (Y[:, None] + 2**40, [2**40, 2**40 + 1]),
@@ -77,7 +78,8 @@ def test_narrowing_warns_once_and_large_integers_do_not_wrap():
         with pytest.warns(jl.PrecisionWarning, match="jax_enable_x64") as caught:
             narrow = jl.fit(jl.Logistic(standardize=True), X, Y, weights=np.ones(18))
         assert len(caught) == 1
-        large = jl.fit(jl.Logistic(standardize=True), X.astype(np.int64) * 2**40, Y)
+        with pytest.warns(jl.PrecisionWarning, match="int64"):
+            large = jl.fit(jl.Logistic(standardize=True), X.astype(np.int64) * 2**40, Y)
         np.testing.assert_allclose(large.params.coef * 2.0**40, narrow.params.coef, rtol=1e-4)
 
 

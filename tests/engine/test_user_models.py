@@ -31,14 +31,28 @@ def test_tiny_weights_do_not_pass_for_convergence():
     assert_allclose(light.params.coef, jl.fit(Probit(l2=0), X, y).params.coef, atol=1e-8)
 
 
-def test_separation_is_seen_from_outside_the_model():
+@pytest.mark.parametrize("x64, optimizer", [(True, None), (False, None), (True, optax.lbfgs())])
+def test_separation_is_seen_from_outside_the_model_in_any_coding(x64, optimizer):
     X, y = reference.sample(60, 3)
-    complete, quasi = X.copy(), X.copy()
-    complete[:, 0], quasi[:, 0] = y + X[:, 0] / 10, y * (np.arange(60) < 30)
-    for rows in (complete, quasi):
-        with pytest.warns(jl.FitWarning, match="SEPARATED"):
-            jl.fit(Probit(l2=0), rows, y)
-    assert np.isnan(Probit(l2=0).fit(jl.Data(X=complete, y=y, n_classes=2)).coef).all()
+    trait = y * (np.arange(60) < 30)
+    for column in (y + X[:, 0] / 10, trait, 1 - trait, 5 + trait):
+        rows = np.column_stack([column, X[:, 1:]]).astype(np.float32)
+        for tol in (None, 1e-8 if x64 else 1e-4):
+            with jax.enable_x64(x64), pytest.warns(jl.FitWarning, match="SEPARATED|MAX_STEPS"):
+                fitted = jl.fit(Probit(l2=0), rows, y, optimizer=optimizer, tol=tol)
+            assert fitted.status == jl.Status.SEPARATED or tol is not None
+
+
+def test_a_models_own_fit_gives_nan_in_place_of_a_status():
+    x, y = np.array([[-2.0], [-1], [1], [2]]), np.array([0, 0, 1, 1])
+    fit = jax.jit(lambda l2, y: Probit(l2).fit(jl.Data(X=x, y=y, n_classes=2)).coef[0])
+    assert fit(1.0, y) > 0 and np.isnan(fit(0.0, y)) and np.isnan(fit(1.0, y + 1))
+
+
+@pytest.mark.parametrize("verb", [jl.fit, jl.loo])
+def test_a_model_of_two_classes_refuses_three(verb):
+    with pytest.raises(ValueError, match="one column per class"):
+        verb(Probit(), *reference.sample(18, 3, 3))
 
 
 def test_a_flat_direction_that_no_prediction_needs_is_no_fault():
@@ -110,3 +124,11 @@ def test_many_blocks_give_each_row_its_own_fold_and_keep_memory_small():
     gradient = jax.jit(jax.grad(lambda X: jl.loo(Normal(), X).log_loss)).lower(X).compile()
     assert gradient.memory_analysis().temp_size_in_bytes < 8 * n**2 / 10
     assert_allclose(gradient(jnp.asarray(X)), (X - means) / (n - 1), atol=1e-14)
+
+
+def test_kept_params_and_the_loss_each_have_gradients_without_the_other():
+    X, _ = reference.sample(150, 1)
+    slopes = jax.grad(lambda X: jl.loo(Normal(), X, keep_params=True).params[0, 0])(X)
+    assert_allclose(slopes[:, 0], (np.arange(150) > 0) / 149)
+    slopes = jax.grad(lambda X: jl.loo(Normal(), X, keep_params=True).log_loss)(X)
+    assert_allclose(slopes, (X - (X.sum() - X) / 149) / 149, atol=1e-14)

@@ -63,3 +63,12 @@ def test_kfold_follows_its_key_and_checks_k():
     for k in (1, 41, 2.5):
         with pytest.raises(ValueError, match="k must be"):
             jl.kfold(jax.random.key(0), y, k)
+
+
+def test_stacked_fits_predict_through_vmap_only():
+    X, y = reference.sample(18, 3)
+    stacked = jax.vmap(lambda l2: jl.fit(jl.Logistic(l2=l2), X, y))(np.array([1.0, 2.0]))
+    with pytest.raises(ValueError, match="vmap"):
+        stacked.proba(X)
+    expected = reference.logistic(2, l2=2)(X, y, np.ones(18), X)
+    assert_allclose(jax.vmap(lambda one: one.log_proba(X))(stacked)[1], expected, atol=1e-8)

@@ -74,3 +74,16 @@ def test_newton_works_in_a_plain_optax_loop():
     value, gradient = jax.value_and_grad(bowl)(x)
     step, _ = optimizer.update(gradient, optimizer.init(x), x, value=value, value_fn=bowl)
     assert_allclose(optax.apply_updates(x, step), 1)
+
+
+def test_each_call_sees_the_functions_present_closure():
+    def fn(x):
+        return (x - target) ** 2
+
+    for target in (1.0, 5.0):
+        assert_allclose(minimize(fn, 0.0).params, target)
+
+
+def test_a_schedule_may_start_at_rate_zero():
+    optimizer = optax.sgd(lambda step: jnp.where(step < 150, 0.0, 0.1))
+    assert minimize(bowl, np.zeros(2), optimizer, max_steps=jnp.array(500)).converged

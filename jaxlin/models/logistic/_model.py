@@ -104,39 +104,50 @@ class Logistic(Model):
         return jnp.all(jnp.isfinite(self.l2) & (self.l2 >= 0))
 
     def _log_posterior(self, data: Data) -> Callable[[Linear], Float[Array, ""]]:
-        weighted = replace(data, weights=row_weights(self, data))
-        constrain = self._constraints(data)
+        weighted, constrain = (
+            replace(data, weights=row_weights(self, data)),
+            self._constraints(data),
+        )
 
         def log_posterior(params: Linear) -> Array:
-            params = constrain(params)
-            return self._weighted_sum(params, weighted) + self.log_prior(params, data)
+            free = constrain(params)
+            # The parameters that must be 0 are drawn there, wherever an optimizer starts them.
+            stray = jnp.sum((params.coef - free.coef) ** 2)
+            if not self.intercept:
+                stray += jnp.sum(jnp.where(jnp.isinf(params.intercept), 0, params.intercept) ** 2)
+            return self._weighted_sum(free, weighted) + self._prior(free, data) - stray / 2
 
         return log_posterior
 
+    def _objective(self, data: Data) -> Callable[[Linear], Float[Array, ""]]:
+        objective, link = super()._objective(data), link_for(data)
+        # The intercept of a class without rows is -inf at once, where no optimizer would arrive.
+        return lambda params: objective(link.to_linear(*link.from_linear(params)))
+
     def _constraints(self, data: Data) -> Callable[[Linear], Linear]:
-        """Sets the parameters that are not free: of unused columns, intercepts and classes."""
-        link, unused = link_for(data), left_out(self, describe_columns(data.X, data.weights))
+        """Zeroes the coefficients of unused columns, and a finite intercept if there is none."""
+        unused = left_out(self, describe_columns(data.X, data.weights))
         shape = self.init(data).coef.shape
 
         def constrain(params: Linear) -> Linear:
             if np.shape(params.coef) != shape:
                 raise ValueError(
-                    f"coef has shape {np.shape(params.coef)}, but the data need {shape}."
+                    f"coef has shape {np.shape(params.coef)}, but X and y need {shape}."
                 )
-            intercept = jnp.broadcast_to(params.intercept, shape[:-1]).astype(float)
-            coef, intercept = link.from_linear(Linear(coef=params.coef, intercept=intercept))
-            return link.to_linear(
-                jnp.where(unused[:, None], 0, coef), intercept * float(self.intercept)
-            )
+            coef = jnp.where(jnp.broadcast_to(unused, shape), 0, params.coef)
+            kept = self.intercept | jnp.isinf(params.intercept)
+            return Linear(coef=coef, intercept=jnp.where(kept, params.intercept, 0))
 
         return constrain
 
+    @property
+    def _keeps_objective(self) -> bool:
+        methods = ("log_likelihood", "log_prior", "log_proba")
+        return not any(self._overrides(method, Logistic) for method in methods)
+
     def _has_own_solver(self, data: Data) -> bool:
         """Not for a subclass with another objective, nor where the Hessian is too large."""
-        changed = any(
-            self._overrides(name, Logistic) for name in ("log_likelihood", "log_prior", "log_proba")
-        )
-        return not changed and basis_size(self, data) * score_count(data) <= MAX_UNKNOWNS
+        return self._keeps_objective and basis_size(self, data) * score_count(data) <= MAX_UNKNOWNS
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         if not self._has_own_solver(data):
@@ -153,7 +164,9 @@ class Logistic(Model):
     def _canonical(self, params: Linear, data: Data) -> Linear:
         link = link_for(data)
         coef, intercept = link.from_linear(self._constraints(data)(params))
-        return link.to_linear(link.centred(coef), link.centred(intercept[None])[0])
+        if self._keeps_objective:  # another prior may prefer another sum over the classes
+            coef, intercept = link.centred(coef), link.centred(intercept[None])[0]
+        return link.to_linear(coef, intercept)
 
     def _fast_rule(self, task: Task) -> Rule:
         if self._has_own_solver(task.data) and not self._overrides("fit", Logistic):

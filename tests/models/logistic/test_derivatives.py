@@ -37,15 +37,18 @@ def test_wide_coefficients_move_outside_the_span_of_the_rows(intercept):
     assert_allclose(np.vdot(jax.grad(total)(point), direction), expected, rtol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 def test_a_fold_that_lacks_a_class_does_not_spoil_the_other_rows_gradient():
     X, y = reference.sample(9, 2)
     y[-1] = 2
 
     def loss(l2):
-        return jl.loo(jl.Logistic(l2=l2), X, y, tol=1e-11).log_score[:-1].sum()
+        held = jl.loo(jl.Logistic(l2=l2), X, y, tol=1e-11, keep_params=True)
+        return held.log_score[:-1].sum()
 
-    assert_allclose(jax.grad(loss)(1.0), reference.slope(loss, 1.0, 1.0), rtol=1e-6)
+    with pytest.warns(jl.FitWarning, match="MISSING_CLASS"):
+        slope = jax.grad(loss)(1.0)
+    with pytest.warns(jl.FitWarning, match="MISSING_CLASS"):
+        assert_allclose(slope, reference.slope(loss, 1.0, 1.0), rtol=1e-6)
 
 
 def test_memory_under_grad_is_far_below_rows_times_folds():

@@ -133,3 +133,31 @@ def test_past_the_size_limit_the_hessian_is_never_formed():
     fitted = jl.fit(jl.Logistic(), X, y)
     peer = LogisticRegression(solver="newton-cg", tol=1e-12).fit(X, y)
     assert_allclose(fitted.params.coef, peer.coef_, atol=1e-6)
+
+
+def test_an_outside_optimizer_finds_the_fit_from_any_start():
+    X, y = reference.sample(18, 3)
+    X[:, 0] = 2
+    model = jl.Logistic(standardize=True, intercept=False)
+    start = jl.Linear(coef=np.ones(3), intercept=1.0)
+    found = jl.optim.minimize(lambda params: -jl.log_posterior(model, params, X, y), start).params
+    expected = reference.logistic(2, standardize=True, intercept=False)(X, y, np.ones(18), X)
+    assert_allclose(model.log_proba(found, X), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_classes, coef", [(2, [0.0]), (3, [[0.0]] * 3)])
+def test_a_batch_that_lacks_a_class_keeps_it_in_the_log_posterior(n_classes, coef):
+    params = jl.Linear(coef=coef, intercept=0.0)
+    value = jl.log_posterior(jl.Logistic(), params, [1, 2], [1, 1], n_classes=n_classes)
+    assert_allclose(value, -2 * np.log(n_classes))
+
+
+def test_a_subclass_whose_prior_is_not_centred_keeps_its_optimum():
+    @dataclass(frozen=True)
+    class Shifted(jl.Logistic):
+        def log_prior(self, params, data):
+            return -jnp.sum((params.coef - 1) ** 2) / 2
+
+    X, y = reference.sample(60, 3, 3)
+    centred = jl.fit(jl.Logistic(), X, y).params.coef
+    assert_allclose(jl.fit(Shifted(), X, y).params.coef, centred + 1, atol=1e-8)
