@@ -17,7 +17,7 @@ SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
 def estimator(standardize: bool, **options: Any) -> Any:
-    regression = LogisticRegression(C=1.0, **options)
+    regression = LogisticRegression(**options)  # its default penalty is l2 = 1
     return make_pipeline(StandardScaler(), regression) if standardize else regression
 
 

@@ -154,8 +154,8 @@ def test_standardize_ignores_any_units():
 @pytest.mark.parametrize("load", [load_breast_cancer, load_iris])
 def test_real_data_equals_a_scikit_learn_pipeline(load):
     X, y = load(return_X_y=True)
-    held = jl.loo(jl.Logistic(l2=0.5, standardize=True, balanced=True), X, y)
-    solver = LogisticRegression(C=2, class_weight="balanced", solver="newton-cholesky", tol=1e-12)
+    held = jl.loo(jl.Logistic(standardize=True, balanced=True), X, y)
+    solver = LogisticRegression(class_weight="balanced", solver="newton-cholesky", tol=1e-12)
     for row in [*np.argsort(held.log_score)[:8], 0, 100]:
         peer = make_pipeline(StandardScaler(), solver).fit(np.delete(X, row, 0), np.delete(y, row))
         assert_allclose(held.log_score[row], peer.predict_log_proba(X[[row]])[0, y[row]], atol=1e-6)

@@ -29,7 +29,7 @@ def test_coefficients_equal_scikit_learns(n_classes):
     X, y = reference.sample(60, 3, n_classes)
     weights = np.linspace(0, 2, 60)
     fitted = jl.fit(jl.Logistic(l2=4), X + 3, y, weights=weights)
-    peer = LogisticRegression(C=0.25, solver="newton-cholesky", tol=1e-12).fit(X + 3, y, weights)
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X + 3, y, weights / 4)
     assert_allclose(fitted.linear.coef, peer.coef_.squeeze(), atol=1e-8)
     assert_allclose(fitted.linear.intercept, peer.intercept_.squeeze(), atol=1e-8)
     assert fitted.n_parameters == 4 * (n_classes - 1)
