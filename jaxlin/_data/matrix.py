@@ -24,7 +24,13 @@ def entries(X: Matrix) -> Array:
 
 def dot(X: Matrix, other: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
     """`X @ other`, summing over the first axis of `other` however many follow."""
-    return (X @ other.reshape(other.shape[0], -1)).reshape(X.shape[0], *other.shape[1:])
+    columns = other.reshape(other.shape[0], -1)
+    if columns.shape[1] == 1 and not isinstance(X, Sparse):
+        # XLA compiles a loop for each matrix-vector product, but calls a library for two columns.
+        product = (X @ jax.lax.optimization_barrier(jnp.tile(columns, (1, 2))))[:, :1]
+    else:
+        product = X @ columns
+    return product.reshape(X.shape[0], *other.shape[1:])
 
 
 def take_rows(X: Matrix, index: Int[Array, "..."]) -> Float[Array, "... features"]:
@@ -69,7 +75,7 @@ def gram(
 def quadratic_forms(X: Matrix, A: Float[Array, "d d"]) -> Float[Array, " rows"]:
     """`x @ A @ x` for each row `x`."""
     if not isinstance(X, Sparse):
-        return ((X @ A) * X) @ jnp.ones(len(A))
+        return dot((X @ A) * X, jnp.ones(len(A)))
 
     def add_column(k: Array, total: Array) -> Array:
         return total + (X @ A[k]) * (X @ _unit(k, X.shape[1]))

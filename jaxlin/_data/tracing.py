@@ -20,7 +20,16 @@ def is_traced(*trees: Any) -> bool:
 
 def in_trace() -> bool:
     """Whether operations are being staged, as under `jit`, even those on concrete values."""
-    return is_traced(jax.device_put(np.int32(0)))
+    return is_traced(_negate(True))
+
+
+_negate = jax.jit(jax.lax.bitwise_not)
+
+
+@jax.jit
+def to_device(tree: T) -> T:
+    """`jax.device_put`, by the compiled path: for small arrays that is ten times quicker."""
+    return tree
 
 
 def namespace(*trees: Any) -> ModuleType:

@@ -8,7 +8,7 @@ import optax
 
 from jaxlin._data.inputs import Table, check_two_classes
 from jaxlin._data.status import report
-from jaxlin._data.tracing import in_trace, is_traced, namespace
+from jaxlin._data.tracing import in_trace, is_traced, namespace, to_device
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.model import Model
@@ -90,4 +90,4 @@ def _by_row(outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table) -> H
         "_log_proba": values if classifier else None,
     }
     weights = data.weights.copy()  # the user may go on to change their array
-    return HeldOut(**jax.device_put(by_row), _y=data.y, _weights=weights, _labels=table.labels)
+    return HeldOut(**to_device(by_row), _y=data.y, _weights=weights, _labels=table.labels)

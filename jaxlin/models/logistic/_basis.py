@@ -7,6 +7,7 @@ optimum lies in the span of the rows, and one coordinate per row stands in for t
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -104,7 +105,7 @@ def choose_basis(model: "Logistic", data: Data) -> Basis:
     else:
         design, penalty, scale, span = _reduce(X, scaling, _count_apart(model, data))
     # Without an intercept its column is zero, and a penalty holds its coordinate at 0.
-    design = with_first_column(design, float(model.intercept))
+    design = jax.lax.optimization_barrier(with_first_column(design, float(model.intercept)))
     return Basis(
         design,
         design.T,

@@ -50,4 +50,8 @@ def cholesky(A: Float[Array, "size size"], jitter: ArrayLike) -> Cholesky:
     lengths = jnp.sqrt(jnp.diag(A))
     scale = 1 / jnp.where(lengths > 0, lengths, 1)
     unit = jnp.where(identity(len(A), bool), 1 + jitter, scale[:, None] * A * scale[None, :])
-    return Cholesky(lengths, jax.lax.linalg.cholesky(unit, symmetrize_input=False))
+    # LAPACK reads columns, and the matrix is symmetric: its transpose needs no copy.
+    return Cholesky(
+        lengths,
+        jax.lax.linalg.cholesky(jax.lax.optimization_barrier(unit).T, symmetrize_input=False),
+    )

@@ -24,25 +24,23 @@ class Downdate(Record):
         drift: Allows for the jitter in H, which the subtraction magnifies.
     """
 
-    rows: Float[Array, "folds width size"]
-    core: Float[Array, "folds rank rank"]
+    rows: Float[Array, "width size folds"]
+    core: Float[Array, "rank rank folds"]
     growth: Float[Array, " folds"]
     drift: Float[Array, " folds"]
 
-    def logits(self, w: Float[Array, "size scores folds"]) -> Float[Array, "folds width scores"]:
+    def logits(self, w: Float[Array, "size scores folds"]) -> Float[Array, "width scores folds"]:
         """`U.T @ w`: the held-out rows' logits."""
-        return jnp.einsum("fwp,pcf->fwc", self.rows, w)
+        return jnp.sum(self.rows[:, :, None] * w[None], axis=1)
 
-    def pull_back(
-        self, residual: Float[Array, "folds width scores"]
-    ) -> Float[Array, "size scores folds"]:
+    def pull_back(self, residual: Float[Array, "width scores folds"]) -> Array:
         """`U @ residual`."""
-        return jnp.einsum("fwp,fwc->pcf", self.rows, residual)
+        return jnp.sum(self.rows[:, :, None] * residual[:, None], axis=0)
 
     def solve(self, inverse: Inverse, g: Float[Array, "size scores folds"]) -> Array:
         """`inv(P) @ g`."""
         along = self.logits(inverse(g))
-        mixed = jnp.einsum("frs,fs->fr", self.core, along.reshape(len(along), -1))
+        mixed = jnp.sum(self.core * along.reshape(1, *self.core.shape[1:]), axis=1)
         return inverse(g + self.pull_back(mixed.reshape(along.shape)))
 
 
@@ -57,7 +55,7 @@ def find_downdate(problem: Problem, full: Point, members: Int[Array, "folds widt
     # The eigenvalues of `gain` are all at least 1, so their squares' sum bounds the largest.
     growth = jnp.sqrt(jnp.sum(gain * gain.mT, axis=(1, 2)) - (rank - 1))
     drift = jnp.where(growth > 0.5, drift_from_slack(full.inverse.slack * growth), jnp.inf)
-    return Downdate(rows, gain @ curvature, growth, drift)
+    return Downdate(rows.transpose(1, 2, 0), (gain @ curvature).transpose(1, 2, 0), growth, drift)
 
 
 def _curvature(problem: Problem, full: Point, members: Array) -> Float[Array, "folds rank rank"]:

@@ -36,7 +36,7 @@ class Inverse(Record):
     slack: Float[Array, ""]
 
     def __call__(self, g: Float[Array, "size scores ..."]) -> Float[Array, "size scores ..."]:
-        return (self.matrix @ g.reshape(len(self.matrix), *g.shape[2:])).reshape(g.shape)
+        return dot(self.matrix, g.reshape(len(self.matrix), -1)).reshape(g.shape)
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ class Problem(Record):
         both = movable[:, None] & movable[None, :]
         hessian = self._hessian(p, rest).reshape(size * scores, size * scores)
         factor = cholesky(jnp.where(both, hessian, identity(size * scores)), jitter)
-        root = factor.unit_inverse()
-        unit = root.T @ root
+        # LAPACK's columns are these rows, so nothing is copied unless XLA merges the transposes.
+        root = jax.lax.optimization_barrier(factor.unit_inverse().T)
+        unit = root @ root.T
         # A zero on the diagonal is curvature that has underflowed.
         condition = jnp.where(jnp.all(factor.lengths > 0), jnp.linalg.norm(unit), 1 / jitter)
         matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)

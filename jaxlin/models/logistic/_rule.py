@@ -73,7 +73,7 @@ class LogisticRule(Rule):
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = block.run(allowed, solver.max_steps)
         return Outcome(
-            values=jax.vmap(problem.link.log_proba)(downdate.logits(end.w - end.step)),
+            values=jax.vmap(problem.link.log_proba, 2)(downdate.logits(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding),
             status=jnp.full(len(members), flag(~problem.link.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,

@@ -149,7 +149,9 @@ class Block(Record):
         """`_pass` at the full fit, where only the held-out rows need be touched."""
         full = self.full
         every_row = full.gradient - self.problem.basis.penalty[:, None] * full.w
-        held_out = self.downdate.pull_back(take_rows(full.residual, self.members))
+        held_out = self.downdate.pull_back(
+            take_rows(full.residual, self.members).transpose(1, 2, 0)
+        )
         return every_row[..., None] - held_out, jnp.zeros(len(self.members))
 
 
