@@ -50,6 +50,12 @@ def class_totals(data: Data) -> Float[Array, " classes"]:
     return jax.nn.one_hot(data.y, class_count(data), axis=0) @ data.weights
 
 
+def mean_weight(weights: Float[Array, " rows"]) -> Float[Array, ""]:
+    """The mean of the positive weights."""
+    kept = (weights > 0).astype(float)
+    return (weights @ kept) / (kept @ kept)
+
+
 def is_valid(data: Data) -> Bool[Array, ""]:
     """What compiled code can tell of the faults that concrete input is refused for."""
     checks = [jnp.isfinite(entries(data.X)), jnp.isfinite(data.weights), data.weights >= 0]

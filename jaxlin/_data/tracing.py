@@ -28,7 +28,7 @@ _negate = jax.jit(jax.lax.bitwise_not)
 
 @jax.jit
 def to_device(tree: T) -> T:
-    """`jax.device_put`, by the compiled path: for small arrays that is ten times quicker."""
+    """`jax.device_put`, by the compiled path: that spends less time in Python."""
     return tree
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Int
 
-from jaxlin._data.data import Data, class_totals
+from jaxlin._data.data import Data, class_totals, mean_weight
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
@@ -54,8 +54,7 @@ def run_optimizer(model: "Model", data: Data, solver: Solver) -> Estimate:
     """Descend from `init`, never from the full fit, which would leak the held-out rows."""
     model, data, solver = jax.lax.stop_gradient((model, data, solver))
     # Tiny weights shrink the decrement without bringing the optimum any closer.
-    mean_weight = jnp.sum(data.weights) / jnp.sum(data.weights > 0).astype(float)
-    solver = replace(solver, tol=solver.tol * jnp.sqrt(jnp.minimum(mean_weight, 1)))
+    solver = replace(solver, tol=solver.tol * jnp.sqrt(jnp.minimum(mean_weight(data.weights), 1)))
     end, status = descend(model._objective(data), as_params(model.init(data)), solver)
     return Estimate(end.params, status)
 

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Int
 from tqdm.auto import tqdm
 
-from jaxlin._data.data import is_valid
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status
 from jaxlin._data.tracing import compiled, namespace
@@ -129,7 +128,7 @@ def _whole_chunk(rule: Rule, members: Int[Array, "blocks folds width"]) -> Outco
     outcome = rule.with_derivatives(members, outcome)
     task = rule.task
     return jax.vmap(_unless_invalid)(
-        is_valid(task.data) & task.model._is_valid() & leaves_rows(task.data, members),
+        task.model._accepts(task.data) & leaves_rows(task.data, members),
         replace(outcome, params=outcome.params if task.keep_params else None),
     )
 

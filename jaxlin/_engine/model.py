@@ -56,7 +56,7 @@ class Model(Record):
         Where `jl.fit` would give a status other than `OK` or `MISSING_CLASS`, these are NaN.
         """
         found = self._optimise(data, read_solver())
-        return nan_unless(converged(found.status) & is_valid(data) & self._is_valid(), found.params)
+        return nan_unless(converged(found.status) & self._accepts(data), found.params)
 
     # The verbs reach a model through the hooks below.
 
@@ -73,6 +73,10 @@ class Model(Record):
     def _is_valid(self) -> Bool[Array, ""]:
         """What `_check` would say of traced settings."""
         return jnp.array(True)
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        """False where compiled code must answer `INVALID_INPUT`."""
+        return is_valid(data) & self._is_valid()
 
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         """A function of the parameters. What depends on `data` alone is computed once, here."""

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.data import Data, is_valid
+from jaxlin._data.data import Data
 from jaxlin._data.features import Names, read_new_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
@@ -139,7 +139,7 @@ def fit(
 
 @compiled
 def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
-    estimate, valid = model._estimate(data, solver), is_valid(data) & model._is_valid()
+    estimate, valid = model._estimate(data, solver), model._accepts(data)
     if model._is_classifier:
         model._training_log_proba(estimate.params, data)  # only for its check of the shape
     status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))

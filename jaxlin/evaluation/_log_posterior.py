@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlin._data.data import Data, is_valid
+from jaxlin._data.data import Data
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._arguments import read_arguments
@@ -41,6 +41,4 @@ def log_posterior(
 @compiled
 def _evaluate(model: Model, params: Any, data: Data) -> Array:
     # A factor, so that the gradient is NaN too.
-    return jnp.where(is_valid(data) & model._is_valid(), 1, jnp.nan) * model._log_posterior(data)(
-        params
-    )
+    return jnp.where(model._accepts(data), 1, jnp.nan) * model._log_posterior(data)(params)

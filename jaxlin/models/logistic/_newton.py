@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.data import mean_weight
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
@@ -65,12 +66,12 @@ def solve(
     problem: Problem, start: Float[Array, "size scores"], solver: Solver, margin: float
 ) -> Point:
     """Step until every row, of any weight, is proven within `margin * tol`, or it is hopeless."""
-    unpenalised, mean_weight = _unpenalised(problem), _mean_weight(problem)
+    unpenalised, typical_weight = _unpenalised(problem), mean_weight(problem.weights)
     lightest = jnp.min(jnp.where(problem.weights > 0, problem.weights, jnp.inf))
 
     @jax.jit  # traced once, for its shapes and for the loop
     def advance(w: Array, jitter: Array, steps: Array) -> _State:
-        point = _inspect(problem, w, jitter, mean_weight)
+        point = _inspect(problem, w, jitter, typical_weight)
         proven = jnp.max(point.reach) * point.distance <= margin * solver.tol
         stalled = point.decrement <= 4 * point.noise
         all_rows_right = unpenalised & (point.misfit < epsilon() ** 0.5 * lightest)
@@ -103,7 +104,7 @@ def blur(problem: Problem, point: Point) -> Float[Array, ""]:
 def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Array, ""]:
     """`OK` if `bound` meets `tol`, and otherwise the reason."""
     flat = point.decrement**2 <= 4 * epsilon() ** 0.5 * jnp.maximum(
-        point.misfit, _mean_weight(problem)
+        point.misfit, mean_weight(problem.weights)
     )
     separated = _unpenalised(problem) & (point.distance == jnp.inf) & flat & (point.moving > 1e-3)
     singular = (drift_from_slack(point.inverse.slack) == jnp.inf) | (blur(problem, point) > tol)
@@ -112,7 +113,7 @@ def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Arr
     return jnp.select(faults, [flag(True, kind) for kind in kinds], flag(True, Status.MAX_STEPS))
 
 
-def _inspect(problem: Problem, w: Array, jitter: Array, mean_weight: Array) -> Point:
+def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -> Point:
     logits = problem.logits(w)
     residual = problem.weights[:, None] * problem.link.residual(logits)
     misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
@@ -121,7 +122,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, mean_weight: Array) -> P
     step = inverse(gradient)
     decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
     # Each term of the gradient is rounded in proportion to its residual.
-    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, mean_weight))
+    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, typical_weight))
     step = problem.link.centred(step)
     change = problem.logits(step)
     moving = jnp.max(jnp.where(problem.weights > 0, problem.link.spread(change), 0))
@@ -170,8 +171,3 @@ def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
 
 def _unpenalised(problem: Problem) -> Bool[Array, ""]:
     return jnp.any(problem.basis.penalty[1:] == 0)
-
-
-def _mean_weight(problem: Problem) -> Float[Array, ""]:
-    kept = (problem.weights > 0).astype(float)
-    return (problem.weights @ kept) / (kept @ kept)
