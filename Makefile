@@ -8,7 +8,7 @@ demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/dev-ready
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/dev-ready
 	$(BIN)/ruff check .

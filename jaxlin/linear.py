@@ -1,19 +1,23 @@
-"""Linear discriminant functions."""
+"""Linear discriminant functions, and their geometry."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
+import scipy.sparse
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.features import read_new_rows
+from jaxlin._data.features import Takes, read_new_rows
+from jaxlin._data.inputs import read_table
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.numbers import as_array
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled
+from jaxlin._data.tracing import compiled, is_traced
 
-__all__ = ["Linear"]
+__all__ = ["Linear", "is_separable"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,18 +46,127 @@ class Linear(Record):
 
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
         """Shape `(rows,)` for one coefficient vector, and `(rows, classes)` for several."""
+        return _scores(self, read_new_rows(X, self._shape()[-1]))
+
+    def predict(self, X: Any) -> Int[Array, " rows"]:
+        """The code of the class with the highest score. A tie goes to the first."""
+        scores = self.scores(X)
+        return (scores > 0).astype(int) if scores.ndim == 1 else jnp.argmax(scores, axis=1)
+
+    def signed_distance(self, X: Any) -> Float[Array, " rows"]:
+        r"""Each row's distance from the surface $g(x) = 0$, positive where $g$ is.
+
+        $$r(x) = g(x) / \lVert \mathrm{coef} \rVert$$
+
+        Examples:
+            >>> Linear(coef=[3.0, 4.0], intercept=-5.0).signed_distance([[0, 0]]).tolist()
+            [-1.0]
+        """
+        return self._with_unit_normal().scores(X)
+
+    def project(self, X: Any) -> Float[Array, "rows features"]:
+        r"""The point of the surface $g(x) = 0$ that is nearest to each row.
+
+        $$x - r(x)\, \mathrm{coef} / \lVert \mathrm{coef} \rVert$$
+
+        Examples:
+            >>> Linear(coef=[0.0, 2.0], intercept=-2.0).project([[5, 7]]).tolist()
+            [[5.0, 1.0]]
+        """
+        unit = self._with_unit_normal()
+        X = read_new_rows(X, len(unit.coef), takes=Takes())
+        return X - jnp.outer(unit.scores(X), unit.coef)
+
+    def boundary(self, k: int, j: int) -> "Linear":
+        """$g_k - g_j$ for two class codes: 0 on their boundary, and positive where `k` wins.
+
+        Examples:
+            >>> Linear(coef=[[1.0], [2.0], [4.0]], intercept=[0, 0, 0]).boundary(2, 0).coef.tolist()
+            [3.0]
+        """
+        *classes, _ = self._shape()
+        coef = jnp.asarray(self.coef, float)
+        intercept = jnp.broadcast_to(jnp.asarray(self.intercept, float), classes)
+        if not classes:
+            coef, intercept = jnp.stack([jnp.zeros_like(coef), coef]), jnp.append(0, intercept)
+        codes = range(len(coef))
+        if not is_traced(k, j) and (k == j or k not in codes or j not in codes):
+            raise ValueError(
+                f"k and j must be two different class codes from 0 to {codes[-1]}, not {k!r} and "
+                f"{j!r}. A label's code is its place in `classes`."
+            )
+        pair = jnp.asarray([k, j]).astype(int)
+        coef, intercept = (jnp.take(each, pair, axis=0, mode="fill") for each in (coef, intercept))
+        return Linear(coef=coef[0] - coef[1], intercept=intercept[0] - intercept[1])
+
+    def _shape(self) -> tuple[int, ...]:
         coef, intercept = np.shape(self.coef), np.shape(self.intercept)
         if len(coef) not in (1, 2) or intercept not in ((), coef[:-1]):
             raise ValueError(
                 f"coef has shape {coef} and intercept {intercept}, but they must have (features,) "
                 "and (), or (classes, features) and (classes,). Use jax.vmap over stacked fits."
             )
-        return _scores(self, read_new_rows(X, coef[-1]))
+        return coef
 
-    def predict(self, X: Any) -> Int[Array, " rows"]:
-        """The code of the class with the highest score. A tie goes to the first."""
-        scores = self.scores(X)
-        return (scores > 0).astype(int) if scores.ndim == 1 else jnp.argmax(scores, axis=1)
+    def _with_unit_normal(self) -> "Linear":
+        if len(self._shape()) == 2:
+            raise ValueError(
+                "This Linear has a score for each class, and a surface for each pair of classes. "
+                "Choose one with boundary(k, j)."
+            )
+        coef = jnp.asarray(self.coef, float)
+        largest = jnp.max(jnp.abs(coef))  # keeps the squares from overflowing
+        if not is_traced(largest) and largest == 0:
+            raise ValueError("coef is all zeros, so the score is constant and has no surface.")
+        length = largest * jnp.linalg.norm(coef / largest)
+        return Linear(coef=coef / length, intercept=self.intercept / length)
+
+
+def is_separable(X: Any, y: Any) -> bool:
+    r"""Whether some `Linear` gives every row's own class a strictly higher score than the others.
+
+    The linear program minimises $t \ge 0$ subject to $g_y(x) - g_k(x) + t \ge 1$ for each row and
+    other class $k$. Its optimum is 0 or 1. `True` is confirmed on the rows themselves. A gap below
+    about 1e-9 of the columns' spread may be taken for none.
+
+    Examples:
+        >>> is_separable([0, 1, 2], [0, 0, 1]), is_separable([0, 1, 2], [0, 1, 0])
+        (True, False)
+    """
+    if is_traced(X, y):
+        raise TypeError("is_separable needs concrete input. Call it outside jit, vmap and grad.")
+    with jax.enable_x64(True):
+        data = read_table(X, y, None, None, None, None, classifier=True, takes=Takes()).data
+    margins = _margins(_balanced_rows(np.asarray(data.X)), data.y)
+    count, unknowns = margins.shape
+    found = scipy.optimize.linprog(
+        np.append(np.zeros(unknowns), 1),
+        A_ub=-scipy.sparse.hstack([margins, np.ones((count, 1))]),
+        b_ub=-np.ones(count),
+        bounds=[(None, None)] * unknowns + [(0, None)],
+        options={"dual_feasibility_tolerance": 1e-10},
+    )
+    if not found.success:
+        raise RuntimeError(f"The linear program could not be solved: {found.message}")
+    return bool(found.fun < 0.5 and np.all(margins @ found.x[:-1] > 0))
+
+
+def _balanced_rows(X: np.ndarray) -> np.ndarray:
+    """`[X, 1]` after shifts and scalings that change no answer, but suit the solver."""
+    X = X[:, np.ptp(X, axis=0) > 0]
+    X = X - np.quantile(X, 0.5, axis=0, method="lower")
+    X = X / [np.median(np.abs(column[column != 0])) for column in X.T]
+    rows = np.column_stack([X, np.ones(len(X))])
+    return rows / np.abs(rows).max(axis=1, keepdims=True)
+
+
+def _margins(rows: np.ndarray, y: np.ndarray) -> Any:
+    """The matrix that takes coefficients to own minus other scores. The first class scores 0."""
+    classes = np.arange(y.max() + 1)
+    row, other = np.nonzero(y[:, None] != classes[None])
+    repeated = scipy.sparse.csr_array(rows)[row]
+    signs = [1.0 * (y[row] == k) - (other == k) for k in classes[1:]]
+    return scipy.sparse.hstack([scipy.sparse.diags_array(sign) @ repeated for sign in signs])
 
 
 @compiled

@@ -10,50 +10,133 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 import jaxlin as jl
 from tests import reference, user_models
+from tests import reference_generative as exact
 
 
 @dataclass(frozen=True)
 class Case:
-    """A model, an independent fit of it, and a real-valued setting to vary."""
+    """A model, an independent fit of it, and the path to a real-valued setting to vary."""
 
     model: jl.Model
     predict: Callable
     setting: str
     n_classes: int | None = 2
     n_features: int = 3
-    atol: float = 1e-6
+    atol: float = 1e-9
+    counts: bool = False
+    gaps: bool = False
 
     def rows(self, seed=0):
         X, y = reference.sample(18, self.n_features, self.n_classes or 2, seed)
+        if self.counts:
+            X = np.clip(np.round(X + 0.7), 0, 3)
+        if self.gaps:
+            X[[1, 5, 11], [0, 2, 0]] = np.nan
         return X, y if self.n_classes else None
 
     def at(self, value):
-        return replace(self.model, **{self.setting: value})
+        return with_setting(self.model, self.setting.split("."), value)
+
+    @property
+    def labels_only(self):
+        return isinstance(self.model, jl.OneVsRest | jl.OneVsOne)
 
     def values(self, held):
-        return held.log_proba if self.n_classes else held.log_score
+        return held._scores if self.n_classes else held.log_score
 
     def check(self, held, expected):
         assert not held.status.any()
-        assert_allclose(self.values(held), expected, rtol=0, atol=self.atol)
-        distance = np.abs(self.values(held) - expected).reshape(len(expected), -1).max(axis=1)
-        assert np.all(distance <= held.error_bound + 1e-11)
+        expected = expected.astype(float)
+        assert_allclose(self.values(held), expected, rtol=1e-11, atol=self.atol)
+        distance = np.abs(self.values(held) - expected) - 1e-11 * np.maximum(np.abs(expected), 1)
+        assert np.all(distance.reshape(len(expected), -1).max(axis=1) <= held.error_bound)
+        assert self.atol > 1e-9 or not self.model._is_closed_form or not held.error_bound.any()
+
+
+def with_setting(record, path, value):
+    if not path:
+        return value
+    if path[0].isdigit():
+        return [
+            with_setting(each, path[1:], value) if place == int(path[0]) else each
+            for place, each in enumerate(record)
+        ]
+    return replace(record, **{path[0]: with_setting(getattr(record, path[0]), path[1:], value)})
 
 
 def logistic(n_classes, n_features=3, **settings):
     predict = reference.logistic(n_classes, **settings)
-    return Case(jl.Logistic(**settings), predict, "l2", n_classes, n_features)
+    return Case(jl.Logistic(**settings), predict, "l2", n_classes, n_features, atol=1e-6)
 
 
+def generative(model, densities, setting, n_classes=3, **options):
+    predict = exact.classifier(n_classes, densities, model.class_prior, model.class_alpha)
+    return Case(model, predict, setting, n_classes, **options)
+
+
+def on_bumps(predict):
+    def bumps(X):
+        return np.exp(-cdist(X, np.eye(3), "sqeuclidean") / (2 * 1.5**2))
+
+    return lambda X, y, weights, X_new: predict(bumps(X), y, weights, bumps(X_new))
+
+
+MIXED = jl.MixedNB(parts=[(jl.GaussianNB(), 0), (jl.PoissonNB(), 2), (jl.BernoulliNB(), 1)])
+PARTS = (exact.gaussian_nb(), [0]), (exact.poisson_nb(), [2]), (exact.bernoulli(), [1])
+COV = np.array([[2, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
+TWO_GAUSSIANS = exact.classifier(2, exact.gaussian_nb())
 CASES = {
     "logistic": logistic(2),
     "softmax-scaled-balanced": logistic(3, standardize=True, balanced=True),
     "logistic-wide-scaled": logistic(2, 40, standardize=True),
-    "user-probit": Case(user_models.Probit(), reference.probit(1.0), "l2"),
+    "user-probit": Case(user_models.Probit(), reference.probit(1.0), "l2", atol=1e-6),
     "user-density": Case(user_models.Normal(), reference.unit_normal, "scale", None, atol=1e-12),
+    "poisson": Case(
+        jl.Poisson(prior=jl.Gamma(shape=2, rate=1)),
+        exact.poisson(2, 1),
+        "prior.rate",
+        None,
+        1,
+        counts=True,
+    ),
+    "gaussian": Case(jl.Gaussian(), exact.gaussian(), "shrinkage", None),
+    "gaussian-map": Case(
+        jl.Gaussian(mean_prior=jl.Normal(mean=[1, 0, 2], cov=0.5), cov=COV),
+        exact.gaussian_map(np.array([1, 0, 2]), 0.5 * np.eye(3), COV),
+        "mean_prior.cov",
+        None,
+    ),
+    "gaussian-nb": generative(jl.GaussianNB(), exact.gaussian_nb(), "var_smoothing", gaps=True),
+    "gaussian-nb-tied": generative(
+        jl.GaussianNB(tie_classes=True, tie_features=True, class_alpha=2),
+        exact.gaussian_nb(True, True),
+        "class_alpha",
+    ),
+    "multinomial-nb": generative(jl.MultinomialNB(), exact.multinomial(), "alpha", counts=True),
+    "categorical-nb": generative(
+        jl.CategoricalNB(n_categories=4), exact.categorical(4), "alpha", counts=True, gaps=True
+    ),
+    "mixed-poisson-bernoulli-nb": generative(
+        MIXED, exact.mixed(*PARTS), "parts.1.model.prior.shape", counts=True, gaps=True
+    ),
+    "lda": generative(jl.LDA(), exact.lda(), "shrinkage"),
+    "qda-wide": generative(jl.QDA(shrinkage=0.3), exact.qda(0.3), "shrinkage", n_features=20),
+    "fisher": Case(jl.Fisher(threshold="min_error"), exact.fisher_min_error(), "shrinkage"),
+    "with-basis": Case(
+        jl.WithBasis(jl.LDA(), jl.basis.RBF(centers=np.eye(3), width=1.5)),
+        on_bumps(exact.classifier(2, exact.lda())),
+        "basis.width",
+    ),
+    "one-vs-rest": Case(
+        jl.OneVsRest(jl.GaussianNB()), exact.one_vs_rest(3, TWO_GAUSSIANS), "model.var_smoothing", 3
+    ),
+    "one-vs-one": Case(
+        jl.OneVsOne(jl.GaussianNB()), exact.one_vs_one(3, TWO_GAUSSIANS), "model.var_smoothing", 3
+    ),
 }
 WEIGHTS = np.random.default_rng(1).uniform(0.2, 3, 18)
 GROUPS = np.array([0, 1, 2, 3, 0, 1, 2, 4, 0, 5, 5, 6, 7, 7, 8, 9, 3, 4])
@@ -80,13 +163,14 @@ def test_a_group_is_held_out_together(case):
 
 def test_zero_weight_equals_deleting_the_row(case):
     X, y = case.rows()
-    X[4] = 1e3
+    X[4] = 3 if case.counts else 1e3
     weights = np.where(np.isin(np.arange(18), [4, 9]), 0, 1.0)
     held = jl.loo(case.model, X, y, weights=weights)
     expected = reference.refits(case.predict, X, y, weights)
     case.check(held, expected)
     scores = expected if y is None else expected[np.arange(18), y]
-    assert_allclose(held.log_loss, -scores[weights > 0].mean(), atol=case.atol)
+    if not case.labels_only:
+        assert_allclose(held.log_loss, -float(scores[weights > 0].mean()), atol=case.atol)
 
 
 def test_weight_two_equals_two_copies_held_out_together(case):
@@ -100,10 +184,10 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
     X, y = case.rows()
     if y is None:
         pytest.skip("a density model has no labels")
-    before = jl.loo(case.model, X, y).log_proba
+    before = case.values(jl.loo(case.model, X, y))
     for row in range(len(y)):
         changed = np.where(np.arange(len(y)) == row, (y + 1) % case.n_classes, y)
-        after = jl.loo(case.model, X, changed).log_proba
+        after = case.values(jl.loo(case.model, X, changed))
         assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)
 
 
@@ -114,10 +198,10 @@ def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
     def loss(value, X, weights, y=y):
         options = {"weights": weights, "n_classes": case.n_classes, "tol": 1e-11}
         held = jl.loo(case.at(value), X, y, **options)
-        return held.log_loss, held
+        return case.values(held).mean() if case.labels_only else held.log_loss, held
 
     gradient = jax.grad(jax.jit(loss), (0, 1, 2), has_aux=True)
-    arguments = np.array([0.7, 2.0]), X, WEIGHTS, y
+    arguments = np.array([0.7, 0.2]), X, WEIGHTS, y
     lowered = jax.jit(jax.vmap(gradient, (0, None, None, None))).lower(*arguments)
     products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
     assert products and all("HIGHEST" in product for product in products)
@@ -128,8 +212,10 @@ def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
         point = [value, X, WEIGHTS]
         expected, held = loss(*point)
         assert_allclose(case.values(stacked)[place], case.values(held), rtol=0, atol=1e-9)
-        assert_allclose(stacked.log_loss[place], expected)
+        assert case.labels_only or np.isclose(stacked.log_loss[place], expected)
         for index, slopes in enumerate(gradients):
+            if index == 1 and case.counts:
+                continue
             direction = np.random.default_rng(index).normal(size=np.shape(point[index]))
 
             def along(moved, point=point, index=index):
@@ -146,7 +232,7 @@ def test_float32_is_right_to_its_own_tolerance(case):
         held = jl.loo(case.model, X, y)
         assert case.values(held).dtype == np.float32 and not held.status.any()
     expected = reference.refits(case.predict, X.astype(float), y)
-    assert_allclose(np.asarray(case.values(held)), expected, rtol=0, atol=1e-3)
+    assert_allclose(np.asarray(case.values(held)), expected.astype(float), rtol=0, atol=1e-3)
 
 
 def test_models_fits_and_results_survive_pickling(case):
@@ -159,7 +245,10 @@ def test_models_fits_and_results_survive_pickling(case):
     chex.assert_trees_all_equal(loaded[1:], (fitted, held))
     assert repr(loaded[1:]) == repr((fitted, held))
     if y is not None:
-        assert_allclose(loaded[1].log_proba(X), case.predict(X, y, np.ones(18), X), atol=case.atol)
+        expected = case.predict(X, y, np.ones(18), X).astype(float)
+        assert np.array_equal(loaded[1].predict(X), expected.argmax(axis=1))
+        if not case.labels_only:
+            assert_allclose(loaded[1].log_proba(X), expected, atol=case.atol)
 
 
 def test_a_new_value_compiles_nothing(case, caplog):
@@ -167,7 +256,7 @@ def test_a_new_value_compiles_nothing(case, caplog):
     jl.fit(case.model, X, y), jl.loo(case.model, X, y)
     X, y = case.rows(seed=1)
     with jax.log_compiles():
-        for value in (2, 0.5, np.float32(3), jax.device_put(1.5)):
+        for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
             for verb in (jl.fit, jl.loo):
                 verb(case.at(value), X, y, weights=WEIGHTS, tol=1e-7, max_steps=50)
         assert not caplog.records

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.matrix import entries
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Record, static
+from jaxlin._data.sparse import Sparse
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,9 +57,11 @@ def mean_weight(weights: Float[Array, " rows"]) -> Float[Array, ""]:
     return (weights @ kept) / (kept @ kept)
 
 
-def is_valid(data: Data) -> Bool[Array, ""]:
+def is_valid(data: Data, *, missing: bool = False) -> Bool[Array, ""]:
     """What compiled code can tell of the faults that concrete input is refused for."""
-    checks = [jnp.isfinite(entries(data.X)), jnp.isfinite(data.weights), data.weights >= 0]
+    gaps = missing and not isinstance(data.X, Sparse)
+    numbers = ~jnp.isinf(data.X) if gaps else jnp.isfinite(entries(data.X))
+    checks = [numbers, jnp.isfinite(data.weights), data.weights >= 0]
     for codes, count in ((data.y, data.n_classes), (data.groups, data.n_groups)):
         if codes is not None:
             checks.append(jnp.isfinite(codes) if count is None else (codes >= 0) & (codes < count))

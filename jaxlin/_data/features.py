@@ -1,6 +1,7 @@
 """Reading `X`: arrays, lists, frames and sparse matrices."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
+from jaxlin._data.categories import Kinds, encode_columns, split_columns
+from jaxlin._data.matrix import dense, entries
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.tracing import is_traced
@@ -16,33 +19,33 @@ from jaxlin._data.tracing import is_traced
 Names: TypeAlias = tuple[Hashable, ...] | None
 
 
-def read_features(X: Any) -> tuple[Any, Names]:
-    """`X` as a matrix in the working precision, and its columns' names if it is a frame."""
-    if isinstance(X, Sparse):
-        return X, None
-    if isinstance(X, BCOO) or scipy.sparse.issparse(X):
-        return _read_sparse(X), None
-    frame = as_narwhals(X)
-    names = tuple(frame.columns) if isinstance(frame, nw.DataFrame) else None
-    if names is None:
-        given = as_array(X, "X")
-        given = given[:, None] if given.ndim == 1 else given
-        _check_shape(given.shape)
-    else:
-        _check_shape(frame.shape)
-        given = _frame_values(frame)
+@dataclass(frozen=True)
+class Takes:
+    """What a model takes besides a dense array of finite numbers."""
 
-    def place(row: int, column: int) -> str:
-        return f"row {row}, column {column if names is None else names[column]!r}"
-
-    values = as_floats(given, "X", place)
-    warn_of_narrowing(given)
-    return values, names
+    sparse: bool = False
+    missing: bool = False
+    text: bool = False
 
 
-def read_new_rows(X: Any, n_features: int, columns: Names = None) -> Any:
+NUMBERS = Takes(sparse=True)
+
+
+def read_features(X: Any, takes: Takes = NUMBERS) -> tuple[Any, Names, Kinds]:
+    """`X` as a matrix in the working precision, its columns' names if any, and their kinds."""
+    X, names = _open(X, takes)
+    return _convert(X, names, takes, None)
+
+
+def read_new_rows(
+    X: Any,
+    n_features: int,
+    columns: Names = None,
+    takes: Takes = NUMBERS,
+    kinds: Kinds | None = None,
+) -> Any:
     """`X` for a fit that has seen `n_features` columns, named `columns`."""
-    values, names = read_features(X)
+    X, names = _open(X, takes)
     if names is not None and columns is not None and names != columns:
         missing = [name for name in columns if name not in names]
         extra = [name for name in names if name not in columns]
@@ -52,17 +55,86 @@ def read_new_rows(X: Any, n_features: int, columns: Names = None) -> Any:
             f"{' and '.join(faults) or 'has them in another order'}. "
             "Select them with X[list(fitted.columns)]."
         )
-    if values.shape[1] != n_features:
-        flat = values.shape == (n_features, 1)
+    if X.shape[1] != n_features:
+        flat = X.shape == (n_features, 1)
         raise ValueError(
-            f"X has {values.shape[1]} column(s), but the fit has {n_features}. "
+            f"X has {X.shape[1]} column(s), but the fit has {n_features}. "
             + (
                 "A single row needs shape (1, features): X[[i]], or frame.iloc[[i]]."
                 if flat
                 else "Pass the columns that it was given."
             )
         )
-    return values
+    return _convert(X, names, takes, kinds or Kinds())[0]
+
+
+def refuse_entries(X: Any, names: Names, is_bad: Callable[[Any], Any], remedy: str) -> None:
+    """Raise at the first of a concrete matrix's stored entries that `is_bad` marks."""
+    if is_traced(X) or not (bad := is_bad(values := np.asarray(entries(X)))).any():
+        return
+    index = tuple(np.argwhere(bad)[0])
+    row, column = (X.rows[index], X.columns[index]) if isinstance(X, Sparse) else index
+    raise ValueError(f"X holds {values[index]:g} at {_place(names)(row, column)}. {remedy}")
+
+
+def find_columns(chosen: tuple[int | str, ...], names: Names, n_features: int) -> tuple[int, ...]:
+    """The positions of columns that are chosen by position or by a frame's name."""
+    positions = {name: position for position, name in enumerate(names or ())}
+    for column in chosen:
+        if isinstance(column, str) and column not in positions:
+            known = "is no frame" if names is None else f"has {list(names[:10])}"
+            raise ValueError(f"X has no column {column!r}: it {known}.")
+        if not isinstance(column, str) and not -n_features <= column < n_features:
+            raise ValueError(f"X has no column {column}: it has {n_features}, counted from 0.")
+    return tuple(positions[c] if isinstance(c, str) else c % n_features for c in chosen)
+
+
+def as_choice(columns: Any) -> tuple[int | str, ...]:
+    """One column or several, as a tuple of names and positions."""
+    chosen = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
+    if not chosen or not all(
+        isinstance(each, str | int | np.integer) and not isinstance(each, bool) for each in chosen
+    ):
+        raise TypeError(f"Choose columns by a list of names or positions, not by {columns!r}.")
+    return tuple(str(each) if isinstance(each, str) else int(each) for each in chosen)
+
+
+def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
+    """A `Sparse`, a narwhals frame or an array, of a matrix's shape."""
+    if isinstance(X, Sparse):
+        return X, None
+    if isinstance(X, BCOO) or scipy.sparse.issparse(X):
+        return _read_sparse(X), None
+    if isinstance(frame := as_narwhals(X), nw.DataFrame):
+        _check_shape(frame.shape)
+        return frame, tuple(frame.columns)
+    if takes.text and isinstance(frame, nw.Series):
+        return frame.to_frame(), None
+    given = as_array(X, "X")
+    if takes.text and given.dtype.kind in "US":
+        given = np.asarray(X, dtype=object)  # NumPy would spell the numbers among text
+    given = given[:, None] if given.ndim == 1 else given
+    _check_shape(given.shape)
+    return given, None
+
+
+def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[Any, Names, Kinds]:
+    if isinstance(X, Sparse):
+        return X if takes.sparse else dense(X), names, Kinds()
+    plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
+    if takes.text and not plain and not is_traced(X):
+        values, kinds = encode_columns(split_columns(X), _place(names), known)
+        return values, names, kinds
+    given = _frame_values(X) if isinstance(X, nw.DataFrame) else X
+    values = as_floats(given, "X", _place(names), missing=takes.missing)
+    warn_of_narrowing(given)
+    return values, names, Kinds()
+
+
+def _place(names: Names) -> Callable[[int, int], str]:
+    return lambda row, column: (
+        f"row {row}, column {int(column) if names is None else names[column]!r}"
+    )
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

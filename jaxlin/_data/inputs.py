@@ -6,10 +6,12 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data
-from jaxlin._data.features import Names, read_features
+from jaxlin._data.features import Names, Takes, read_features
 from jaxlin._data.labels import Labels, encode, encode_classes
 from jaxlin._data.numbers import as_floats, as_vector
+from jaxlin._data.precision import float_dtype
 from jaxlin._data.tracing import is_traced
 
 
@@ -20,6 +22,7 @@ class Table:
     data: Data
     labels: Labels | None
     columns: Names
+    kinds: Kinds
 
 
 def read_table(
@@ -31,12 +34,13 @@ def read_table(
     n_groups: int | None,
     *,
     classifier: bool,
+    takes: Takes,
 ) -> Table:
     """Concrete arguments are checked here, and stay on the host."""
-    values, columns = read_features(X)
+    values, columns, kinds = read_features(X, takes)
     n_rows = values.shape[0]
     codes, labels = _read_response(y, n_rows, n_classes, classifier)
-    row_weights = None if weights is None else _read_weights(weights, n_rows)
+    row_weights = read_weights(weights, n_rows)
     group_codes = None
     if groups is not None:
         group_codes, names = encode(
@@ -45,7 +49,7 @@ def read_table(
         n_groups = len(names.values)
     elif n_groups is not None:
         raise ValueError("n_groups is given without groups. Pass both, or neither.")
-    _check_same_order(X=X, y=y, weights=weights, groups=groups)
+    check_same_order(X=X, y=y, weights=weights, groups=groups)
     data = Data(
         X=values,
         y=codes,
@@ -54,7 +58,7 @@ def read_table(
         n_classes=None if labels is None else len(labels.values),
         n_groups=n_groups,
     )
-    return Table(data, labels, columns)
+    return Table(data, labels, columns, kinds)
 
 
 def check_two_classes(table: Table) -> None:
@@ -86,7 +90,9 @@ def _read_response(
     return as_floats(y, "y"), None
 
 
-def _read_weights(weights: Any, n_rows: int) -> Any:
+def read_weights(weights: Any, n_rows: int) -> Any:
+    if weights is None:
+        return np.ones(n_rows, float_dtype())
     weights = as_floats(as_vector(weights, "weights", n_rows), "weights")
     if is_traced(weights):
         return weights
@@ -98,7 +104,7 @@ def _read_weights(weights: Any, n_rows: int) -> Any:
     return weights
 
 
-def _check_same_order(**arguments: Any) -> None:
+def check_same_order(**arguments: Any) -> None:
     """Rows are matched by position, so refuse pandas indexes that would match them otherwise."""
     indexes = {
         name: value.index

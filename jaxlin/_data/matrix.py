@@ -22,6 +22,13 @@ def entries(X: Matrix) -> Array:
     return X.values if isinstance(X, Sparse) else X
 
 
+def row_sums(X: Matrix, values: Array) -> Float[Array, " rows"]:
+    """Each row's sum of `values`, which stand in the places of `entries(X)`."""
+    if not isinstance(X, Sparse):
+        return jnp.sum(values, axis=1)
+    return jax.ops.segment_sum(values, X.rows, X.shape[0])
+
+
 def dot(X: Matrix, other: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
     """`X @ other`, summing over the first axis of `other` however many follow."""
     columns = other.reshape(other.shape[0], -1)

@@ -58,26 +58,43 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
     return vector
 
 
-def as_floats(values: Any, name: str, place: Callable[..., str] = "row {}".format) -> Any:
-    """An array in the working precision. If it is concrete, refuse anything but finite numbers."""
+def as_floats(
+    values: Any, name: str, place: Callable[..., str] = "row {}".format, *, missing: bool = False
+) -> Any:
+    """An array in the working precision. If it is concrete, refuse anything but finite numbers.
+
+    With `missing`, a missing value is let through, as NaN.
+    """
     if values.dtype.kind in "cmMSTU":
         raise TypeError(f"{name} holds {values.dtype} values, not real numbers. Convert them.")
     if is_traced(values):
         return values.astype(float_dtype())
     if values.dtype == object:
+        values = values.copy()
         for index, value in np.ndenumerate(values):
             if is_missing(value):
-                raise _not_finite(name, "a missing value", place(*index))
-            if isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
+                if not missing:
+                    raise _not_finite(name, "a missing value", place(*index))
+                values[index] = np.nan
+            elif isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
                 raise TypeError(f"{name} holds {value!r} at {place(*index)}. It must be a number.")
     with np.errstate(over="ignore"):
         floats = np.asarray(values, dtype=float_dtype(), order="C")
-    if not np.isfinite(floats).all():
-        index = tuple(np.argwhere(~np.isfinite(floats))[0].tolist())
+    if (bad := np.isinf(floats) if missing else ~np.isfinite(floats)).any():
+        index = tuple(np.argwhere(bad)[0].tolist())
         value = float(values[index])
         fault = f"{value:g}, too large for {floats.dtype}," if np.isfinite(value) else "infinity"
         raise _not_finite(name, "NaN" if np.isnan(value) else fault, place(*index))
     return floats
+
+
+def read_numbers(values: Any, name: str) -> Any:
+    """`as_floats` of a scalar or an array of any shape."""
+
+    def place(*index: int) -> str:
+        return f"place {list(index)}" if index else "its only place"
+
+    return as_floats(as_array(values, name), name, place)
 
 
 def is_missing(value: Any) -> bool:
@@ -85,16 +102,18 @@ def is_missing(value: Any) -> bool:
     return value is None or not ((same := value == value) is True or same is np.True_)
 
 
-def warn_of_narrowing(values: Any) -> None:
-    if float_dtype() == np.float64 or is_traced(values):
+def warn_of_narrowing(*arrays: Any) -> None:
+    if float_dtype() == np.float64 or is_traced(arrays):
         return
-    whole = values.dtype.kind in "iu" and values.size > 0
-    if values.dtype in (np.float64, object) or (whole and np.abs(values).max() > 2**24):
-        warn(
-            f"X is {values.dtype}, and JAX will narrow it to float32. For full precision call "
-            'jax.config.update("jax_enable_x64", True) first; or pass float32.',
-            PrecisionWarning,
-        )
+    for values in arrays:
+        whole = values.dtype.kind in "iu" and values.size > 0
+        if values.dtype in (np.float64, object) or (whole and np.abs(values).max() > 2**24):
+            warn(
+                f"X is {values.dtype}, and JAX will narrow it to float32. For full precision call "
+                'jax.config.update("jax_enable_x64", True) first; or pass float32.',
+                PrecisionWarning,
+            )
+            return
 
 
 def _not_finite(name: str, fault: str, place: str) -> ValueError:

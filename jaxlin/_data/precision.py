@@ -14,5 +14,15 @@ def epsilon() -> float:
     return float(np.finfo(float_dtype()).eps)
 
 
+def least_share() -> float:
+    """A difference is trusted if it keeps this share of the total: a quarter of the digits go."""
+    return float(epsilon() ** 0.25)
+
+
+def negligible() -> float:
+    """A relative gap that rounding alone may have made."""
+    return float(epsilon() ** 0.75)
+
+
 def default_tol() -> float:
     return 1e-6 if float_dtype() == np.float64 else 1e-3

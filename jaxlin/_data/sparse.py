@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.record import Record, static
 
 WORKSPACE = 2**22  # numbers held at once by a product
+CACHED = 2**17  # numbers that stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +32,31 @@ class Sparse(Record):
 
     def __matmul__(self, other: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
         if other.ndim > 1:
-            return jax.lax.map(jax.checkpoint(self.__matmul__), other.T, batch_size=self.batch).T
+            return self._times_matrix(jnp.asarray(other))
         terms = self.values * jnp.take(other, self.columns, mode="clip")
         return jax.ops.segment_sum(terms, self.rows, self.shape[0])
+
+    def _times_matrix(self, other: Float[Array, "features k"]) -> Float[Array, "rows k"]:
+        """A few entries at a time, each of which adds a multiple of a whole row of `other`."""
+        size = max(1, min(self.values.size, CACHED // other.shape[1]))
+
+        def in_pieces(array: Array, padding: int = 0) -> Array:
+            return jnp.pad(array, (0, -array.size % size), constant_values=padding).reshape(
+                -1, size
+            )
+
+        def add(product: Array, piece: tuple[Array, ...]) -> tuple[Array, None]:
+            values, rows, columns = piece
+            terms = values[:, None] * jnp.take(other, columns, axis=0, mode="clip")
+            return product.at[rows].add(terms, mode="drop"), None
+
+        pieces = (
+            in_pieces(self.values),
+            in_pieces(self.rows, self.shape[0]),
+            in_pieces(self.columns),
+        )
+        zeros = jnp.zeros((self.shape[0], other.shape[1]))
+        return jax.lax.scan(jax.checkpoint(add), zeros, pieces)[0]
 
     def todense(self) -> Float[Array, "rows features"]:
         dense = jnp.zeros(self.shape, self.values.dtype)

@@ -73,8 +73,13 @@ def describe(status: Any) -> str:
     return ", ".join(_count(status, kind) for kind in ADVICE if (status & int(kind)).any())
 
 
-def report(status: Any) -> None:
-    """Give one `FitWarning` for all that is flagged, unless `status` is traced."""
+def report(status: Any, singular: str | None = None) -> None:
+    """Give one `FitWarning` for all that is flagged, unless `status` is traced.
+
+    Args:
+        status: A scalar, or one entry per row.
+        singular: The cause and remedy of `SINGULAR`, where a model has its own.
+    """
     if is_traced(status):
         status = jax.lax.stop_gradient(status)  # concrete again, if only `grad` is at work
     # Ctrl-C interrupts `block_until_ready`, but not the wait inside `np.asarray`.
@@ -82,7 +87,7 @@ def report(status: Any) -> None:
         return
     lines = [
         f"{_count(status, kind)}: {advice}."
-        for kind, advice in ADVICE.items()
+        for kind, advice in (ADVICE | ({Status.SINGULAR: singular} if singular else {})).items()
         if (status & int(kind)).any()
     ]
     warn("\n".join(lines), FitWarning)

@@ -39,17 +39,19 @@ def hold_out(task: Task, folds: Folds, *, plain: bool, progress: bool | None) ->
     return jax.tree.map(lambda array: array[:-1], stored)
 
 
+def progress_bar(total: int, unit: str, progress: bool | None) -> Any:
+    hidden = None if progress is None else not progress
+    return tqdm(total=total, unit=unit, disable=hidden, delay=0 if progress else 1, leave=False)
+
+
 def _run_on_host(job: _Job, progress: bool | None) -> Outcome:
     """Python drives equal compiled chunks, so that Ctrl-C and a progress bar work between them.
 
     The program for pending folds is only compiled if there are any.
     """
     rule = job.prepare()
-    hidden = None if progress is None else not progress
     stored = None
-    with tqdm(
-        total=job.folds.count, unit="fold", disable=hidden, delay=0 if progress else 1, leave=False
-    ) as bar:
+    with progress_bar(job.folds.count, "fold", progress) as bar:
         for numbers in _schedule(rule, job.folds):
             outcome = _fetch(_blocks(rule, job.members(numbers)))
             numbers = numbers.ravel()
@@ -124,7 +126,8 @@ def _single(rule: Rule, members: Int[Array, " width"]) -> Outcome:
 def _whole_chunk(rule: Rule, members: Int[Array, "blocks folds width"]) -> Outcome:
     outcome, members = _blocks(rule, members), jax.lax.collapse(members, 0, 2)
     if outcome.pending is not None:
-        outcome = jax.lax.while_loop(_any_pending, partial(_finish_next, rule, members), outcome)
+        finished = jax.lax.while_loop(_any_pending, partial(_finish_next, rule, members), outcome)
+        outcome = replace(finished, pending=outcome.pending)
     outcome = rule.with_derivatives(members, outcome)
     task = rule.task
     return jax.vmap(_unless_invalid)(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +10,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, is_valid
+from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
-from jaxlin._data.record import Record
+from jaxlin._data.settings import Settings
 from jaxlin._data.status import converged
 from jaxlin._engine.estimate import Estimate, fit_by_optimizer, judge_closed_form, nan_unless
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.refits import Refits
-from jaxlin._engine.rule import Rule, Task
+from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver, read_solver
 
 
 @dataclass(frozen=True)
-class Model(Record):
+class Model(Settings):
     """A log-likelihood and a prior. Subclass it as a frozen dataclass.
 
     Write `init` and `log_likelihood`, and optionally `log_prior`, `log_proba` and `fit`, as pure
@@ -29,8 +33,6 @@ class Model(Record):
     with `static()`. A held-out row stays in `data` with weight 0, so any statistic that these
     methods take from `data` must use `data.weights`.
     """
-
-    _takes_sparse: ClassVar[bool] = False
 
     def init(self, data: Data) -> Any:
         """The parameters that optimizers start from: any pytree of floats."""
@@ -60,23 +62,49 @@ class Model(Record):
 
     # The verbs reach a model through the hooks below.
 
-    def _overrides(self, method: str, base: type["Model"]) -> bool:
-        return getattr(type(self), method) is not getattr(base, method)
+    def _customises(self, *methods: str) -> bool:
+        """Whether a user's subclass defines any of these methods."""
+        homes = [getattr(getattr(type(self), method), "__module__", "") for method in methods]
+        return not all(home.startswith("jaxlin.") for home in homes)
+
+    @property
+    def _takes(self) -> Takes:
+        return Takes()
 
     @property
     def _is_classifier(self) -> bool:
-        return self._overrides("log_proba", Model)
+        return type(self).log_proba is not Model.log_proba
 
-    def _check(self, table: Table) -> None:
-        """Refuse settings that are out of range or do not suit the data, as far as is concrete."""
+    @property
+    def _is_closed_form(self) -> bool:
+        """Whether the fit, without an optimizer, is known to be exact but for rounding."""
+        return False
+
+    @property
+    def _singular_advice(self) -> str | None:
+        return None
+
+    def _checked(self, table: Table) -> Self:
+        """Refuse settings that are out of range or do not suit the data, as far as is concrete.
+
+        Returns:
+            The model, with the static settings that it leaves to the data filled in.
+        """
+        return self
+
+    def _check_rows(self, X: Any, columns: Names) -> None:
+        """Refuse concrete rows, old or new, that the model gives no meaning to."""
+
+    def _check_optimizer(self) -> None:
+        """Refuse if the model's estimate is not the maximum that an optimizer would find."""
 
     def _is_valid(self) -> Bool[Array, ""]:
-        """What `_check` would say of traced settings."""
+        """What `_checked` would say of traced settings."""
         return jnp.array(True)
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         """False where compiled code must answer `INVALID_INPUT`."""
-        return is_valid(data) & self._is_valid()
+        return is_valid(data, missing=self._takes.missing) & self._is_valid()
 
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         """A function of the parameters. What depends on `data` alone is computed once, here."""
@@ -90,9 +118,21 @@ class Model(Record):
     def _prior(self, params: Any, data: Data) -> Float[Array, ""]:
         return self._shaped("log_prior", self.log_prior(params, data), ())
 
-    def _training_log_proba(self, params: Any, data: Data) -> Float[Array, "rows classes"]:
+    def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
+        """What predictions maximise: log probabilities, unless the model has `_ambiguous`."""
+        return self.log_proba(params, X)
+
+    def _ambiguous(self, scores: Float[Array, "rows classes"]) -> Bool[Array, " rows"] | None:
+        """For a model that predicts labels only, the rows that its parts do not settle."""
+        return None
+
+    def _training_scores(self, params: Any, data: Data) -> Float[Array, "rows classes"]:
         shape = (len(data.weights), class_count(data))
-        return self._shaped("log_proba", self.log_proba(params, data.X), shape)
+        return self._shaped("log_proba", self._scores(params, data.X), shape)
+
+    def _log_score(self, params: Any, data: Data) -> Float[Array, " rows"]:
+        """How a model that is no classifier scores held-out rows."""
+        return self.log_likelihood(params, data)
 
     def _shaped(self, method: str, values: Array, shape: tuple[int, ...]) -> Array:
         if jnp.shape(values) != shape:
@@ -110,7 +150,7 @@ class Model(Record):
 
     def _estimate(self, data: Data, solver: Solver) -> Estimate:
         """The fit under `data.weights`, differentiable in the model and the data."""
-        if solver.optimizer is None and self._overrides("fit", Model):
+        if solver.optimizer is None and self._customises("fit"):
             return judge_closed_form(self.fit(data))
         return self._optimise(data, solver)
 
@@ -121,10 +161,20 @@ class Model(Record):
         """The quickest way to what the plain refits give."""
         return Refits(task)
 
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        """A wrapper hands the task on to the model within."""
+        return hold_out(task, folds, plain=plain, progress=progress)
+
     def _linear(self, params: Any) -> Linear:
         if not isinstance(params, Linear):
             raise TypeError(f"{type(self).__name__} has no linear form: its params are no Linear.")
         return params
+
+    def _quadratic(self, params: Any) -> Quadratic:
+        raise TypeError(
+            f"This {type(self).__name__} has no quadratic form. QDA has one, and so has GaussianNB "
+            "without tie_classes. For a linear boundary, use `linear`."
+        )
 
     def _n_parameters(self, params: Any) -> int:
         return sum(np.size(leaf) for leaf in jax.tree.leaves(params))

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data, class_totals
-from jaxlin._data.status import Status, flag
+from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.rule import Outcome, Rule
@@ -27,24 +28,29 @@ class Refits(Rule):
         return block, block
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        return jax.vmap(self._refit)(members)
+        return jax.vmap(self.single)(members)
 
-    def _refit(self, members: Int[Array, " width"]) -> Outcome:
+    def single(self, members: Int[Array, " width"]) -> Outcome:
         model, data = self.task.model, without(self.task.data, members)
         estimate = model._estimate(data, self.task.solver)
         if model._is_classifier:
-            values = _among_classes_seen(model._training_log_proba(estimate.params, data), data)
+            values = _among_classes_seen(model._training_scores(estimate.params, data), data)
         else:
-            values = model.log_likelihood(estimate.params, data)
+            values = model._log_score(estimate.params, data)
         values = jnp.take(values, members, axis=0, mode="fill", fill_value=0)
-        return Outcome(
-            values=values,
-            error_bound=jnp.full(members.shape, jnp.inf),
-            status=estimate.status
-            | missing_class(data)
-            | flag(jnp.isnan(values).any(), Status.DIVERGED),
-            params=estimate.params if self.task.keep_params else None,
-        )
+        status = estimate.status | missing_class(data)
+        params = estimate.params if self.task.keep_params else None
+        if model._is_closed_form and self.task.solver.optimizer is None:
+            return exact_outcome(values, status, params)
+        status |= flag(jnp.isnan(values).any() & converged(status), Status.DIVERGED)
+        return Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
+
+
+def exact_outcome(values: Float[Array, "width ..."], status: Array, params: Any = None) -> Outcome:
+    """One fold of a closed form, where NaN marks what the training rows do not determine."""
+    unknown = jnp.isnan(values).reshape(len(values), -1).any(axis=1)
+    status |= flag(unknown.any(), Status.SINGULAR)
+    return Outcome(values, jnp.where(unknown, jnp.inf, jnp.zeros(len(values))), status, params)
 
 
 def _among_classes_seen(log_proba: Float[Array, "rows classes"], data: Data) -> Array:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.precision import default_tol, negligible
 from jaxlin._data.record import Record, static
 from jaxlin.optim._solver import Solver
 
@@ -48,6 +50,11 @@ class Outcome(Record):
     pending: Bool[Array, "*folds"] | None = None
 
 
+def tie_width(error_bound: Float[Array, "..."]) -> Float[Array, "..."]:
+    """How far apart the log probabilities of two classes can come out that are really equal."""
+    return jnp.where(error_bound <= default_tol(), 2 * error_bound, 0) + negligible()
+
+
 @dataclass(frozen=True)
 class Rule(Record):
     """A way to hold rows out, with whatever it has prepared for all folds.
@@ -73,5 +80,8 @@ class Rule(Record):
         raise NotImplementedError
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
-        """The finished outcome, made differentiable in the task if it is not yet."""
+        """The finished outcome, made differentiable in the task if it is not yet.
+
+        Its `pending` marks the folds that came from `single`.
+        """
         return outcome

@@ -1,6 +1,5 @@
 """Checking a model together with its data."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._data.inputs import Table, read_table
-from jaxlin._data.matrix import dense
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.tracing import is_traced
 from jaxlin._engine.model import Model
+from jaxlin.optim._solver import Solver, read_solver
 
 
 def read_arguments(
@@ -28,14 +27,25 @@ def read_arguments(
         raise TypeError(
             f"model must be an instance of jl.Model, such as jl.Logistic(), not {model!r}."
         )
-    table = read_table(X, y, weights, groups, n_classes, n_groups, classifier=model._is_classifier)
-    table = replace(table, data=replace(table.data, X=as_taken_by(model, table.data.X)))
-    model._check(table)
+    table = read_table(
+        X,
+        y,
+        weights,
+        groups,
+        n_classes,
+        n_groups,
+        classifier=model._is_classifier,
+        takes=model._takes,
+    )
+    model = model._checked(table)
+    model._check_rows(table.data.X, table.columns)
     return jax.tree_util.tree_map_with_path(_as_setting, model), table
 
 
-def as_taken_by(model: Model, X: Any) -> Any:
-    return X if model._takes_sparse else dense(X)
+def read_solver_for(model: Model, optimizer: Any, tol: Any, max_steps: Any) -> Solver:
+    if optimizer is not None:
+        model._check_optimizer()
+    return read_solver(optimizer, tol, max_steps)
 
 
 def _as_setting(path: Any, leaf: Any) -> Any:

@@ -1,5 +1,6 @@
 """Fitting a model to all rows, and predicting new ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data
 from jaxlin._data.features import Names, read_new_rows
 from jaxlin._data.inputs import check_two_classes
@@ -17,9 +19,11 @@ from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
-from jaxlin.evaluation._arguments import as_taken_by, read_arguments
+from jaxlin._quadratic import Quadratic
+from jaxlin.evaluation import _metrics
+from jaxlin.evaluation._arguments import read_arguments, read_solver_for
 from jaxlin.linear import Linear
-from jaxlin.optim._solver import Solver, read_solver
+from jaxlin.optim._solver import Solver
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +31,7 @@ class Fit(Record):
     """A fitted model. It is a pytree, and can be pickled.
 
     Attributes:
-        model: The model, with its settings.
+        model: The model, with any settings that it left to the data filled in.
         params: Its fitted parameters.
         status: `Status` flags.
         columns: The names of a frame's columns, or `None`.
@@ -39,6 +43,7 @@ class Fit(Record):
     columns: Names = static()
     _n_features: int = static()
     _labels: Labels | None = static()
+    _kinds: Kinds = static()
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -60,10 +65,14 @@ class Fit(Record):
         """The discriminant function, in the units of `X`."""
         return self.model._linear(self.params)
 
+    @property
+    def quadratic(self) -> Quadratic:
+        """The discriminant function of Gaussian classes whose variances differ."""
+        return self.model._quadratic(self.params)
+
     def log_proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's log probability for new rows."""
-        X = as_taken_by(self.model, read_new_rows(X, self._n_features, self.columns))
-        return _log_proba(self.model, self._single_params(), X)
+        return self._apply(_log_proba, X)
 
     def proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's probability for new rows."""
@@ -71,9 +80,25 @@ class Fit(Record):
 
     def predict(self, X: Any) -> Any:
         """The most probable label of each new row. A tie goes to the first class."""
-        codes = jnp.argmax(self.log_proba(X), axis=-1)
+        codes = _metrics.choose(self._apply(_scores, X), jnp.zeros(()))
         assert self._labels is not None
         return self._labels.decode(codes)
+
+    def ambiguous(self, X: Any) -> Bool[Array, " rows"]:
+        """The new rows that a one-versus model's fits do not settle. Other models have none."""
+        scores = self._apply(_scores, X)
+        marks = self.model._ambiguous(scores)
+        return jnp.zeros(len(scores), bool) if marks is None else marks
+
+    def _apply(self, fn: Callable[[Model, Any, Any], Array], X: Any) -> Array:
+        model = self.model
+        X = read_new_rows(X, self._n_features, self.columns, model._takes, self._kinds)
+        model._check_rows(X, self.columns)
+        values = fn(model, self._single_params(), X)
+        if model._is_closed_form and not is_traced(values):
+            undefined = np.isnan(values).any(axis=1)
+            report(undefined * np.int32(Status.SINGULAR), model._singular_advice)
+        return values
 
     def _single_params(self) -> Any:
         if np.ndim(self.status):
@@ -111,8 +136,8 @@ def fit(
 
     Args:
         model: Such as `Logistic(l2=1.0)`.
-        X: An array, a list, a frame of numbers, or a SciPy or BCOO sparse matrix. A flat sequence
-            is one column.
+        X: An array, a list, a frame, or a SciPy or BCOO sparse matrix. A flat sequence is one
+            column. Only naive Bayes models take text and missing cells.
         y: Labels of any sortable type. Traced labels are codes from 0.
         weights: One per row: 0 equals deleting the row, and 2 equals two copies.
         groups: Names of the rows' groups, which the model finds in `Data.groups`.
@@ -131,17 +156,17 @@ def fit(
     """
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     check_two_classes(table)
-    estimate = _estimate(model, table.data, read_solver(optimizer, tol, max_steps))
-    report(estimate.status)
-    n_features = table.data.X.shape[1]
-    return Fit(model, estimate.params, estimate.status, table.columns, n_features, table.labels)
+    estimate = _estimate(model, table.data, read_solver_for(model, optimizer, tol, max_steps))
+    report(estimate.status, model._singular_advice)
+    described = table.columns, table.data.X.shape[1], table.labels, table.kinds
+    return Fit(model, estimate.params, estimate.status, *described)
 
 
 @compiled
 def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
     estimate, valid = model._estimate(data, solver), model._accepts(data)
     if model._is_classifier:
-        model._training_log_proba(estimate.params, data)  # only for its check of the shape
+        model._training_scores(estimate.params, data)  # only for its check of the shape
     status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))
     return Estimate(nan_unless(valid, estimate.params), status)
 
@@ -149,3 +174,8 @@ def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
 @compiled
 def _log_proba(model: Model, params: Any, X: Any) -> Array:
     return model.log_proba(params, X)
+
+
+@compiled
+def _scores(model: Model, params: Any, X: Any) -> Array:
+    return model._scores(params, X)

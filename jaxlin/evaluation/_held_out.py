@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
@@ -22,18 +22,18 @@ class HeldOut(Record):
     rows included.
 
     Attributes:
-        log_score: The log probability of the row's own label, or of the row for a density model.
         error_bound: A proven bound, rounding aside, on how far any entry of the row's `log_proba`
             is from the exact refit's; `inf` where none is proven.
         status: `Status` flags.
         params: With `keep_params=True`, the parameters fitted without each row, stacked.
     """
 
-    log_score: Float[Array, " rows"]
     error_bound: Float[Array, " rows"]
     status: Int[Array, " rows"]
     params: Any
-    _log_proba: Float[Array, "rows classes"] | None
+    _log_score: Float[Array, " rows"]
+    _scores: Float[Array, "rows classes"] | None
+    _ambiguous: Bool[Array, " rows"] | None
     _y: Int[Array, " rows"] | None
     _weights: Float[Array, " rows"]
     _labels: Labels | None = static()
@@ -46,7 +46,14 @@ class HeldOut(Record):
     @property
     def log_proba(self) -> Float[Array, "rows classes"]:
         """Each class's held-out log probability."""
+        self._check_probabilities()
         return self._classified()[0]
+
+    @property
+    def log_score(self) -> Float[Array, " rows"]:
+        """The log probability of the row's own label, or of the row for a density model."""
+        self._check_probabilities()
+        return self._log_score
 
     @property
     def proba(self) -> Float[Array, "rows classes"]:
@@ -56,8 +63,13 @@ class HeldOut(Record):
     @property
     def predictions(self) -> Any:
         """The most probable labels. A tie, to within `error_bound`, goes to the first class."""
-        log_proba, _, labels = self._classified()
-        return labels.decode(_metrics.choose(log_proba, self.error_bound))
+        scores, _, labels = self._classified()
+        return labels.decode(_metrics.choose(scores, self.error_bound))
+
+    @property
+    def ambiguous(self) -> Bool[Array, " rows"]:
+        """The rows that a one-versus model's fits do not settle. Other models have none."""
+        return jnp.zeros_like(self.status, bool) if self._ambiguous is None else self._ambiguous
 
     @property
     def log_loss(self) -> Float[Array, ""]:
@@ -67,14 +79,13 @@ class HeldOut(Record):
     @property
     def brier(self) -> Float[Array, ""]:
         """The mean squared error of `proba`, summed over classes."""
-        log_proba, y, _ = self._classified()
-        return _metrics.brier(log_proba, y, self._weights)
+        return _metrics.brier(self.log_proba, self._classified()[1], self._weights)
 
     @property
     def confusion(self) -> Float[Array, "classes classes"]:
         """The weight of each true label (rows) and prediction (columns)."""
-        log_proba, y, _ = self._classified()
-        return _metrics.confusion(log_proba, self.error_bound, y, self._weights)
+        scores, y, _ = self._classified()
+        return _metrics.confusion(scores, self.error_bound, y, self._weights)
 
     @property
     def error(self) -> Float[Array, ""]:
@@ -86,19 +97,31 @@ class HeldOut(Record):
         """The mean of the classes' error rates."""
         return _metrics.balanced_error(self.confusion)
 
+    def _check_probabilities(self) -> None:
+        if self._ambiguous is not None:
+            raise TypeError(
+                "A one-versus model predicts labels only: its two-class fits do not add up to "
+                "probabilities. Use predictions, ambiguous, error, balanced_error or confusion."
+            )
+
     def _classified(self) -> tuple[Array, Array, Labels]:
-        if self._log_proba is None or self._y is None or self._labels is None:
+        if self._scores is None or self._y is None or self._labels is None:
             raise TypeError(
                 "The model defines no log_proba, so there are only log_score and log_loss."
             )
-        return self._log_proba, self._y, self._labels
+        return self._scores, self._y, self._labels
 
     def __repr__(self) -> str:
         if is_traced(self) or getattr(self.status, "ndim", None) != 1:
             return "HeldOut (traced or stacked)"
-        metrics = f"log loss {self.log_loss:.6g}"
-        if self._log_proba is not None:
-            metrics = f"error {self.error:.4g}, {metrics}, Brier {self.brier:.4g}"
+        if self._scores is None:
+            metrics = f"log loss {self.log_loss:.6g}"
+        elif self._ambiguous is not None:
+            metrics = f"error {self.error:.4g}, {np.sum(self._ambiguous)} rows ambiguous"
+        else:
+            metrics = (
+                f"error {self.error:.4g}, log loss {self.log_loss:.6g}, Brier {self.brier:.4g}"
+            )
         return (
             f"HeldOut, {len(self.status)} rows\n"
             f"  {metrics}\n"

@@ -10,12 +10,10 @@ from jaxlin._data.inputs import Table, check_two_classes
 from jaxlin._data.status import report
 from jaxlin._data.tracing import in_trace, is_traced, namespace, to_device
 from jaxlin._engine.folds import Folds, partition
-from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
-from jaxlin.evaluation._arguments import read_arguments
+from jaxlin.evaluation._arguments import read_arguments, read_solver_for
 from jaxlin.evaluation._held_out import HeldOut
-from jaxlin.optim._solver import read_solver
 
 
 def loo(
@@ -58,13 +56,14 @@ def loo(
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     check_two_classes(table)
     _check_two_folds(table)
-    solver = read_solver(optimizer, tol, max_steps)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
     folds, fold_of_row = partition(table.data)
     traced = is_traced(model, table.data, solver) or in_trace()
     task = Task(model, table.data, solver, folds.width, bool(keep_params), traced)
     plain = method == "refit" or optimizer is not None
-    held = _by_row(hold_out(task, folds, plain=plain, progress=progress), folds, fold_of_row, table)
-    report(held.status)
+    outcome = model._hold_out(task, folds, plain=plain, progress=progress)
+    held = _by_row(model, outcome, folds, fold_of_row, table)
+    report(held.status, model._singular_advice)
     return held
 
 
@@ -78,16 +77,19 @@ def _check_two_folds(table: Table) -> None:
         raise ValueError(f"{fault} of positive weight. Holding it out leaves nothing to fit.")
 
 
-def _by_row(outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table) -> HeldOut:
+def _by_row(
+    model: Model, outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table
+) -> HeldOut:
     data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
     values = outcome.values[entry_of_row]
     classifier = values.ndim == 2
     by_row = {
-        "log_score": values[np.arange(len(values)), data.y] if classifier else values,
+        "_log_score": values[np.arange(len(values)), data.y] if classifier else values,
         "error_bound": outcome.error_bound[entry_of_row],
         "status": outcome.status[fold_of_row],
         "params": jax.tree.map(lambda stacked: stacked[fold_of_row], outcome.params),
-        "_log_proba": values if classifier else None,
+        "_scores": values if classifier else None,
+        "_ambiguous": model._ambiguous(values),
     }
     weights = data.weights.copy()  # the user may go on to change their array
     return HeldOut(**to_device(by_row), _y=data.y, _weights=weights, _labels=table.labels)

@@ -4,15 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.precision import default_tol, epsilon
 from jaxlin._data.tracing import compiled
+from jaxlin._engine.rule import tie_width
 
 
 @compiled
 def choose(log_proba: Float[Array, "*rows classes"], error_bound: Float[Array, "*rows"]) -> Array:
     """The first class that may be the most probable: a solver's last digits must not break ties."""
-    slack = jnp.where(error_bound <= default_tol(), 2 * error_bound + 4 * epsilon(), 0)
-    best = jnp.max(log_proba, axis=-1) - slack
+    best = jnp.max(log_proba, axis=-1) - tie_width(error_bound)
     return jnp.argmax(log_proba >= best[..., None], axis=-1)
 
 

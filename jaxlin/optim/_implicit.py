@@ -1,4 +1,4 @@
-"""Derivatives of an optimum, by the implicit function theorem."""
+"""Derivatives of values that were found in a way that cannot be differentiated."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +19,8 @@ Solve: TypeAlias = Callable[[Any, Any, Any], Any]
 
 def implicit(objective: Objective, params: Any, args: Any, solve: Solve | None = None) -> Any:
     """`params`, which minimise `objective(params, args)`, with their derivatives in `args`.
+
+    These come from the implicit function theorem.
 
     Args:
         objective: Takes all that may be traced through `args`.
@@ -42,17 +44,8 @@ def _optimum_jvp(
 ) -> tuple[Any, Any]:
     # Going through `_optimum` again makes higher derivatives right too.
     params, args = _optimum(objective, solve, *primals), primals[1]
-    leaves, tree = jax.tree.flatten(args)
-    moves = dict(enumerate(jax.tree.leaves(tangents[1])))
-    moves = {index: move for index, move in moves.items() if not isinstance(move, SymbolicZero)}
-
-    def gradient_given(moved: dict[int, Array]) -> Any:
-        return jax.grad(objective)(
-            params, jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moved).values())
-        )
-
+    push = _tangent(lambda args: jax.grad(objective)(params, args), args, tangents[1])
     # As one vector: `custom_linear_solve` cannot transpose a tree with a leaf that is known zero.
-    _, push = jax.jvp(gradient_given, ({index: leaves[index] for index in moves},), (moves,))
     push, unravel = ravel_pytree(push)
     fixed = jax.lax.stop_gradient((params, args))
 
@@ -71,3 +64,31 @@ def _solve_by_autodiff(objective: Objective, params: Any, args: Any, b: Any) -> 
     fn, point, unravel = flatten(lambda at: objective(at, args), params)
     x, trusted = curvature(fn, point).solve(ravel_pytree(b)[0])
     return unravel(jnp.where(trusted, x, jnp.nan))
+
+
+def with_derivatives_of(fn: Callable[[Any], Any], value: Any, args: Any) -> Any:
+    """`value`, which equals `fn(args)`. `fn` runs only if derivatives are asked for."""
+    return _stand_in(fn, jax.lax.stop_gradient(value), args)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _stand_in(fn: Callable[[Any], Any], value: Any, args: Any) -> Any:
+    return value
+
+
+@partial(_stand_in.defjvp, symbolic_zeros=True)
+@pinned
+def _stand_in_jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return _stand_in(fn, *primals), _tangent(fn, primals[1], tangents[1])
+
+
+def _tangent(fn: Callable[[Any], Any], args: Any, tangents: Any) -> Any:
+    """The derivative of `fn(args)` along those `tangents` that are not known to be zero."""
+    leaves, tree = jax.tree.flatten(args)
+    moves = dict(enumerate(jax.tree.leaves(tangents)))
+    moves = {index: move for index, move in moves.items() if not isinstance(move, SymbolicZero)}
+
+    def given(moved: dict[int, Array]) -> Any:
+        return fn(jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moved).values()))
+
+    return jax.jvp(given, ({index: leaves[index] for index in moves},), (moves,))[1]

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import jax.numpy as jnp
-import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import as_array
 from jaxlin._data.record import static
@@ -19,6 +19,7 @@ from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
 from jaxlin.linear import Linear
+from jaxlin.models._checks import check_switches, is_reordered
 from jaxlin.models.logistic import _formulas
 from jaxlin.models.logistic._basis import basis_size
 from jaxlin.models.logistic._derivatives import differentiable
@@ -59,7 +60,7 @@ class Logistic(Model):
     intercept: bool = static(True)
     balanced: bool = static(False)
 
-    _takes_sparse: ClassVar[bool] = True
+    _takes = Takes(sparse=True)
 
     def __post_init__(self) -> None:
         if isinstance(self.l2, list | tuple):
@@ -78,10 +79,8 @@ class Logistic(Model):
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
         return _formulas.log_proba(params.scores(X))
 
-    def _check(self, table: Table) -> None:
-        for name in ("standardize", "intercept", "balanced"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise TypeError(f"{name} must be True or False, not {value!r}.")
+    def _checked(self, table: Table) -> Self:
+        check_switches(self, "standardize", "intercept", "balanced")
         l2, n_features = as_array(self.l2, "l2"), table.data.X.shape[1]
         if l2.dtype.kind not in "iuf":
             raise TypeError(f"l2 must be a number, or one for each feature, not {self.l2!r}.")
@@ -95,10 +94,9 @@ class Logistic(Model):
             raise ValueError(
                 f"{place} is {l2.flat[np.argmin(good)]:g}. A penalty must be finite, not negative."
             )
-        if nw.dependencies.is_pandas_series(self.l2) and table.columns is not None:
-            names = tuple(self.l2.index)
-            if names != table.columns and set(names) == set(table.columns):
-                raise ValueError("l2 names the columns of X in another order. Pass l2[X.columns].")
+        if is_reordered(self.l2, table.columns):
+            raise ValueError("l2 names the columns of X in another order. Pass l2[X.columns].")
+        return self
 
     def _is_valid(self) -> Bool[Array, ""]:
         return jnp.all(jnp.isfinite(self.l2) & (self.l2 >= 0))
@@ -142,8 +140,7 @@ class Logistic(Model):
 
     @property
     def _keeps_objective(self) -> bool:
-        methods = ("log_likelihood", "log_prior", "log_proba")
-        return not any(self._overrides(method, Logistic) for method in methods)
+        return not self._customises("log_likelihood", "log_prior", "log_proba")
 
     def _has_own_solver(self, data: Data) -> bool:
         """Not for a subclass with another objective, nor where the Hessian is too large."""
@@ -169,7 +166,7 @@ class Logistic(Model):
         return link.to_linear(coef, intercept)
 
     def _fast_rule(self, task: Task) -> Rule:
-        if self._has_own_solver(task.data) and not self._overrides("fit", Logistic):
+        if self._has_own_solver(task.data) and not self._customises("fit"):
             return LogisticRule.prepare(task)
         return super()._fast_rule(task)
 

@@ -1,0 +1,109 @@
+"""Columns of mixed types as one matrix, in which text has become codes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from jaxlin._data.numbers import as_floats, is_missing, warn_of_narrowing
+from jaxlin._data.precision import float_dtype
+
+Levels: TypeAlias = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """The columns that did not hold numbers, by position.
+
+    Attributes:
+        text: Each categorical column, with the sorted values that its codes stand for.
+    """
+
+    text: tuple[tuple[int, Levels], ...] = ()
+    booleans: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Column:
+    """`declared` says that its type is categorical, even if it holds numbers."""
+
+    values: np.ndarray
+    declared: bool
+
+
+def split_columns(X: Any) -> list[Column]:
+    if not isinstance(X, nw.DataFrame):
+        return [Column(values, False) for values in X.T]
+    return [_read_series(series) for series in X.iter_columns()]
+
+
+def encode_columns(
+    columns: list[Column], place: Callable[[int, int], str], known: Kinds | None
+) -> tuple[np.ndarray, Kinds]:
+    """A missing cell becomes NaN, and so does a value outside the `known` levels."""
+    kinds = known or _find_kinds(columns, place)
+    levels, encoded, numeric = dict(kinds.text), [], []
+    for position, column in enumerate(columns):
+        locate = partial(place, column=position)  # type: ignore[call-arg]
+        if position in levels:
+            encoded.append(_codes(column.values, levels[position], locate))
+        else:
+            encoded.append(as_floats(column.values, "X", locate, missing=True))
+            numeric += [column.values] * (position not in kinds.booleans)
+    warn_of_narrowing(*numeric)
+    return np.column_stack(encoded), kinds
+
+
+def _read_series(series: Any) -> Column:
+    if series.dtype.is_numeric():
+        return Column(series.to_numpy(), False)
+    values = np.fromiter(series.to_list(), object, len(series))
+    return Column(values, series.dtype in (nw.Categorical, nw.Enum))
+
+
+def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kinds:
+    text, booleans = [], []
+    for position, column in enumerate(columns):
+        if column.values.dtype.kind in "iuf":
+            continue
+        present = [value for value in set(column.values.tolist()) if not is_missing(value)]
+        if column.declared or not all(map(_is_number, present)):
+            try:
+                text.append((position, tuple(sorted(present))))
+            except TypeError as error:
+                row = next(row for row, value in enumerate(column.values) if _is_text(value))
+                raise TypeError(
+                    f"X holds {column.values[row]!r} at {place(row, position)}, among values of "
+                    "another type. Use one type in a column, and None or NaN for a missing cell."
+                ) from error
+        elif present and all(isinstance(value, bool | np.bool_) for value in present):
+            booleans.append(position)
+    return Kinds(tuple(text), tuple(booleans))
+
+
+def _codes(values: np.ndarray, levels: Levels, locate: Callable[[int], str]) -> np.ndarray:
+    code_of = {level: code for code, level in enumerate(levels)}
+    codes = np.array([code_of.get(value, np.nan) for value in values.tolist()], float_dtype())
+    # A column that was read in as another type would pass for a column of new levels.
+    for row in np.flatnonzero(np.isnan(codes)) if levels else ():
+        if not is_missing(value := values[row]) and _sort_of(value) != _sort_of(levels[0]):
+            raise TypeError(
+                f"X holds {value!r} at {locate(int(row))}, where the fit had values such as "
+                f"{levels[0]!r}. Convert the column to the type that it had then."
+            )
+    return codes
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, str | bytes)
+
+
+def _is_text(value: Any) -> bool:
+    return not (_is_number(value) or is_missing(value))
+
+
+def _sort_of(value: Any) -> tuple[bool, bool]:
+    return _is_number(value), isinstance(value, str)

@@ -1,0 +1,33 @@
+"""Records that are compared by their values."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._data.record import Record
+
+
+class Settings(Record):
+    """A record that equals another with the same values, also where those are arrays."""
+
+    def __init_subclass__(cls: Any) -> None:
+        super().__init_subclass__()
+        # `@dataclass` keeps what a class itself defines, and its own versions fail on arrays.
+        if "__eq__" not in vars(cls):
+            cls.__eq__, cls.__hash__ = _equal, vars(cls).get("__hash__", _hash)
+
+
+def _equal(record: Record, other: Any) -> bool:
+    if type(record) is not type(other):
+        return NotImplemented
+    trees: list[Any] = [jax.tree.flatten(each) for each in (record, other)]
+    (ours, our_tree), (theirs, their_tree) = trees
+    return our_tree == their_tree and all(
+        a is b or np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def _hash(record: Record) -> int:
+    leaves = jax.tree.leaves(record)
+    return hash((type(record), *(np.asarray(leaf).item() for leaf in leaves if np.ndim(leaf) == 0)))

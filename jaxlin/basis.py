@@ -1,0 +1,264 @@
+"""Basis functions: maps of rows to new features, for `WithBasis` or on their own."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlin._data.features import Names, Takes, as_choice, find_columns, read_features
+from jaxlin._data.numbers import read_numbers
+from jaxlin._data.record import static
+from jaxlin._data.settings import Settings
+from jaxlin._data.tracing import compiled, is_traced
+
+__all__ = [
+    "RBF",
+    "Columns",
+    "Fourier",
+    "Function",
+    "Identity",
+    "Norm",
+    "Polynomial",
+    "Product",
+    "Sum",
+]
+
+_MAX_MONOMIALS = 100_000
+
+
+@dataclass(frozen=True)
+class _Basis(Settings):
+    """A pytree that maps `(rows, features)` to `(rows, new features)`, each row by itself."""
+
+    def __call__(self, X: Any) -> Float[Array, "rows new"]:
+        X, names, _ = read_features(X, Takes())
+        return _expand(self._checked(names, X.shape[1]), X)
+
+    def __add__(self, other: Any) -> "_Basis":
+        return _Joined((*self._parts, *_as_basis(other)._parts))
+
+    def __radd__(self, other: Any) -> "_Basis":
+        return _as_basis(other) + self
+
+    @property
+    def _parts(self) -> tuple["_Basis", ...]:
+        return (self,)
+
+    def _of_row(self, x: Float[Array, " features"]) -> Array:
+        raise NotImplementedError
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        """Refuse concrete settings that do not suit the columns, and turn names into positions."""
+        return self
+
+
+@dataclass(frozen=True)
+class Identity(_Basis):
+    """The columns as they are.
+
+    Examples:
+        >>> (Identity() + Product())([[2, 3]]).tolist()
+        [[2.0, 3.0, 6.0]]
+    """
+
+    def _of_row(self, x: Array) -> Array:
+        return x
+
+
+@dataclass(frozen=True)
+class Sum(_Basis):
+    """One feature: the sum of a row's columns."""
+
+    def _of_row(self, x: Array) -> Array:
+        return jnp.sum(x)
+
+
+@dataclass(frozen=True)
+class Product(_Basis):
+    """One feature: the product of a row's columns."""
+
+    def _of_row(self, x: Array) -> Array:
+        return jnp.prod(x)
+
+
+@dataclass(frozen=True)
+class Norm(_Basis):
+    """One feature: a row's Euclidean length. Its derivative at the origin is taken as 0."""
+
+    def _of_row(self, x: Array) -> Array:
+        size = jax.lax.stop_gradient(jnp.max(jnp.abs(x)))
+        return size * jnp.linalg.norm(jnp.where(size == 0, 1, x / jnp.where(size == 0, 1, size)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polynomial(_Basis):
+    """All monomials from degree 1 to `degree`, lowest first. The intercept is left to the model.
+
+    Examples:
+        >>> Polynomial(degree=2)([[2, 3]]).tolist()
+        [[2.0, 3.0, 4.0, 6.0, 9.0]]
+    """
+
+    degree: int = static()
+
+    def _of_row(self, x: Array) -> Array:
+        monomials = []
+        for degree in range(1, self.degree + 1):
+            factors = list(itertools.combinations_with_replacement(range(len(x)), degree))
+            monomials.append(jnp.prod(x[np.array(factors)], axis=1))
+        return jnp.concatenate(monomials)
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        if not isinstance(self.degree, numbers.Integral) or not 1 <= self.degree <= 100:
+            raise ValueError(f"degree must be a whole number from 1 to 100, not {self.degree!r}.")
+        if (count := math.comb(n_features + int(self.degree), n_features) - 1) > _MAX_MONOMIALS:
+            raise ValueError(
+                f"{n_features} columns have {count:,} monomials up to degree {self.degree}, and "
+                f"the limit is {_MAX_MONOMIALS:,}. Lower the degree, or choose fewer columns."
+            )
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fourier(_Basis):
+    r"""All $\cos(f x_j)$, then all $\sin(f x_j)$: by column $j$, then by angular frequency $f$.
+
+    Examples:
+        >>> Fourier(frequencies=[1, 2])([0]).tolist()
+        [[1.0, 1.0, 0.0, 0.0]]
+    """
+
+    frequencies: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "frequencies", read_numbers(self.frequencies, "frequencies"))
+
+    def _of_row(self, x: Array) -> Array:
+        angles = jnp.outer(x, jnp.atleast_1d(self.frequencies))
+        return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        if np.ndim(self.frequencies) > 1 or np.size(self.frequencies) == 0:
+            raise ValueError(
+                f"frequencies must be a list of numbers, but has shape {self.frequencies.shape}."
+            )
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class RBF(_Basis):
+    r"""One feature for each centre $c$.
+
+    $$\exp\left(-\lVert x - c \rVert^2 / (2\, \mathrm{width}^2)\right)$$
+
+    Attributes:
+        centers: Shape `(centres, features)`. A flat sequence is one column.
+        width: Above 0: a scalar, or one for each centre.
+    """
+
+    centers: Any
+    width: Any
+
+    def __post_init__(self) -> None:
+        centers = read_numbers(self.centers, "centers")
+        object.__setattr__(self, "centers", centers[:, None] if centers.ndim == 1 else centers)
+        object.__setattr__(self, "width", read_numbers(self.width, "width"))
+
+    def _of_row(self, x: Array) -> Array:
+        width = jnp.reshape(self.width, (-1, 1))
+        gaps = (x[None] - self.centers) / jnp.where(width > 0, width, jnp.nan)
+        return jnp.exp(-jnp.sum(gaps**2, axis=1) / 2)
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        shape = np.shape(self.centers)
+        if shape[1:] != (n_features,) or shape[0] == 0:
+            raise ValueError(f"centers must have shape (centres, {n_features}), not {shape}.")
+        if np.shape(self.width) not in ((), shape[:1]):
+            raise ValueError(f"width must be a scalar, or {shape[0]} values: one for each centre.")
+        if not is_traced(self.width) and not np.all(np.asarray(self.width) > 0):
+            raise ValueError(f"width must be above 0, not {self.width}.")
+        return self
+
+
+@dataclass(frozen=True)
+class Function(_Basis):
+    """Any JAX function of one row that gives a number or a vector.
+
+    `WithBasis` and `+` wrap a bare function in this. Each new function compiles again, and only
+    one that has a name in a module can be pickled.
+
+    Examples:
+        >>> (Identity() + jnp.cos)([0]).tolist()
+        [[0.0, 1.0]]
+    """
+
+    fn: Callable[[Array], Any] = static()
+
+    def _of_row(self, x: Array) -> Array:
+        return jnp.asarray(self.fn(x), float)
+
+
+@dataclass(frozen=True)
+class Columns(_Basis):
+    """Some columns, by position or by a frame's names; or another basis of those alone.
+
+    Examples:
+        >>> (Columns([2]) + Columns([0, 1], Product()))([[2, 3, 5]]).tolist()
+        [[5.0, 6.0]]
+    """
+
+    columns: Any = static()
+    basis: Any = Identity()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", as_choice(self.columns))
+        object.__setattr__(self, "basis", _as_basis(self.basis))
+
+    def _of_row(self, x: Array) -> Array:
+        return self.basis._of_row(x[np.array(self.columns)])
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        positions = find_columns(self.columns, names, n_features)
+        chosen = None if names is None else tuple(names[position] for position in positions)
+        return replace(self, columns=positions, basis=self.basis._checked(chosen, len(positions)))
+
+
+@dataclass(frozen=True, repr=False)
+class _Joined(_Basis):
+    """The features of several bases, side by side."""
+
+    bases: tuple[_Basis, ...]
+
+    @property
+    def _parts(self) -> tuple[_Basis, ...]:
+        return self.bases
+
+    def _of_row(self, x: Array) -> Array:
+        return jnp.concatenate([basis._of_row(x).ravel() for basis in self.bases])
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        return replace(self, bases=tuple(basis._checked(names, n_features) for basis in self.bases))
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.bases))
+
+
+def _as_basis(basis: Any) -> _Basis:
+    if isinstance(basis, type) or not callable(basis):
+        raise TypeError(
+            "A basis must be an instance from jaxlin.basis, such as Norm(), or a function of a "
+            f"row, not {basis!r}."
+        )
+    return basis if isinstance(basis, _Basis) else Function(basis)
+
+
+@compiled
+def _expand(basis: _Basis, X: Float[Array, "rows features"]) -> Float[Array, "rows new"]:
+    return jax.vmap(lambda x: basis._of_row(x).ravel())(X)

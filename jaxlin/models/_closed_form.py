@@ -1,0 +1,106 @@
+"""What the models with a closed-form estimate have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import Table
+from jaxlin._data.status import Status, flag
+from jaxlin._data.tracing import is_traced
+from jaxlin._engine.estimate import Estimate, loss, nan_unless, run_optimizer
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Rule, Task
+from jaxlin.models._checks import Range
+from jaxlin.models._shortcut import Downdate, Shortcut
+from jaxlin.optim._implicit import implicit
+from jaxlin.optim._solver import Solver
+
+
+@dataclass(frozen=True)
+class ClosedForm(Model):
+    """A model whose `params` are unconstrained, so that an optimizer can find them as well.
+
+    `init` leaves `None` in the fields that are no free parameters.
+    """
+
+    _ranges: ClassVar[dict[str, Range]] = {}
+
+    def _closed_form(self, data: Data) -> Any:
+        """The estimate, with NaN where the training rows do not determine it."""
+        raise NotImplementedError
+
+    def _downdate(self, task: Task) -> Downdate:
+        raise NotImplementedError
+
+    def _can_downdate(self, task: Task) -> bool:
+        return not task.keep_params
+
+    def _held_out(
+        self, log_densities: Float[Array, "rows classes"], totals: Float[Array, " classes"]
+    ) -> Float[Array, "rows ..."]:
+        """A fold's values, from its densities and its classes' weights."""
+        return log_densities[:, 0]
+
+    @property
+    def _shrinkage(self) -> Any:
+        """Above 0, it takes the estimate away from the maximum."""
+        return getattr(self, "shrinkage", 0.0)
+
+    @property
+    def _is_closed_form(self) -> bool:
+        return not self._customises("log_likelihood", "log_prior", "fit")
+
+    def _checked(self, table: Table) -> Self:
+        for name, allowed in self._ranges.items():
+            allowed.check_scalar(name, getattr(self, name))
+        return self
+
+    def _is_valid(self) -> Bool[Array, ""]:
+        held = [allowed.holds(getattr(self, name)) for name, allowed in self._ranges.items()]
+        return jnp.all(jnp.array(held))
+
+    def _check_optimizer(self) -> None:
+        if not is_traced(self._shrinkage) and self._shrinkage != 0:
+            raise ValueError(
+                "With shrinkage, the estimate is not the maximum of log_posterior, so an optimizer "
+                "would find another. Leave out the optimizer, or set shrinkage=0."
+            )
+
+    def _objective(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+        objective, closed = super()._objective(data), self._closed_form(data)
+        return lambda params: objective(_completed(params, closed))
+
+    def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        closed = self._closed_form(data)
+        unknown = jnp.any(jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(closed)]))
+        singular = flag(unknown, Status.SINGULAR)
+        if solver.optimizer is None and not self._customises("log_likelihood", "log_prior"):
+            return Estimate(closed, singular)
+        found = run_optimizer(self, data, solver)
+        params = _completed(implicit(loss, found.params, (self, data)), closed)
+        status, valid = jnp.where(unknown, singular, found.status), self._shrinkage == 0
+        return Estimate(
+            nan_unless(valid, params), jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
+        )
+
+    def _fast_rule(self, task: Task) -> Rule:
+        if self._is_closed_form and not self._customises("log_proba") and self._can_downdate(task):
+            return Shortcut.prepare(task)
+        return super()._fast_rule(task)
+
+
+def _completed(params: Any, closed: Any) -> Any:
+    """`params`, with what no optimizer finds: fields that are not free, and logarithms of 0."""
+
+    def complete(free: Any, known: Any) -> Any:
+        if free is None:
+            return known
+        return jnp.where(jnp.isfinite(known), free, jax.lax.stop_gradient(known))
+
+    return jax.tree.map(complete, params, closed, is_leaf=lambda leaf: leaf is None)

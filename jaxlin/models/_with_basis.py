@@ -1,0 +1,134 @@
+"""The `WithBasis` model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.categories import Kinds
+from jaxlin._data.data import Data, is_valid
+from jaxlin._data.features import Names
+from jaxlin._data.inputs import Table
+from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin._quadratic import Quadratic
+from jaxlin.basis import _as_basis
+from jaxlin.linear import Linear
+from jaxlin.models._wrapper import Wrapper
+from jaxlin.optim._solver import Solver
+
+
+@dataclass(frozen=True)
+class WithBasis(Wrapper):
+    """`model` on `basis(X)`, with the same `params` and the same fast rule.
+
+    Attributes:
+        model: Any model.
+        basis: From `jaxlin.basis`, or a JAX function of one row. It learns nothing from the data,
+            and results can be differentiated in its real-valued settings.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> model = WithBasis(jl.Logistic(), jl.basis.Polynomial(degree=2))
+        >>> jl.fit(model, [-3, -1, 1, 3], [1, 0, 0, 1]).predict([-4, 0, 4]).tolist()
+        [1, 0, 1]
+    """
+
+    basis: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "basis", _as_basis(self.basis))
+
+    def init(self, data: Data) -> Any:
+        return self.model.init(self._mapped(data))
+
+    def log_likelihood(self, params: Any, data: Data) -> Float[Array, " rows"]:
+        return self.model.log_likelihood(params, self._mapped(data))
+
+    def log_prior(self, params: Any, data: Data) -> Float[Array, ""]:
+        return self.model.log_prior(params, self._mapped(data))
+
+    def log_proba(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
+        return self.model.log_proba(params, self._features(X))
+
+    def _features(self, X: Any) -> Array:
+        """Infinite where they are NaN, which the model might take for a missing cell."""
+        features = self.basis(X)
+        return jnp.where(jnp.isnan(features), jnp.inf, features)
+
+    def _mapped(self, data: Data) -> Data:
+        return replace(data, X=_training_features(self, data))
+
+    @property
+    def _is_classifier(self) -> bool:
+        return self.model._is_classifier
+
+    def _checked(self, table: Table) -> Self:
+        super()._checked(table)
+        basis = self.basis._checked(table.columns, table.data.X.shape[1])
+        features = _checked_features(basis, table.data.X)
+        mapped = Table(replace(table.data, X=features), table.labels, None, Kinds())
+        return replace(self, model=self.model._checked(mapped), basis=basis)
+
+    def _check_rows(self, X: Any, columns: Names) -> None:
+        self.model._check_rows(_checked_features(self.basis, X), None)
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return self.model._accepts(self._mapped(data))
+
+    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+        return self.model._log_posterior(self._mapped(data))
+
+    def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
+        return self.model._scores(params, self._features(X))
+
+    def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
+        return self.model._ambiguous(scores)
+
+    def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        return self.model._estimate(self._mapped(data), solver)
+
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        inner = replace(task, model=self.model, data=self._mapped(task.data))
+        return self.model._hold_out(inner, folds, plain=plain, progress=progress)
+
+    def _linear(self, params: Any) -> Linear:
+        raise TypeError(_not_in_x("linear"))
+
+    def _quadratic(self, params: Any) -> Quadratic:
+        raise TypeError(_not_in_x("quadratic"))
+
+    def _n_parameters(self, params: Any) -> int:
+        return self.model._n_parameters(params)
+
+
+@compiled
+def _training_features(model: WithBasis, data: Data) -> Array:
+    return jnp.where(is_valid(data), model._features(data.X), jnp.inf)
+
+
+def _checked_features(basis: Any, X: Any) -> Any:
+    features = basis(X)
+    if is_traced(features):
+        return features
+    features = np.asarray(features)
+    if not (finite := np.isfinite(features)).all():
+        row, column = np.argwhere(~finite)[0]
+        raise ValueError(
+            f"The basis gives {features[row, column]:g} at row {row}, as its feature {column}. "
+            "Scale the columns, or choose a basis that is defined for every row."
+        )
+    return features
+
+
+def _not_in_x(form: str) -> str:
+    return (
+        f"WithBasis has no {form} form in X: its boundary lies in the basis's features. Fit the "
+        f"inner model to basis(X), and take that fit's `{form}`."
+    )

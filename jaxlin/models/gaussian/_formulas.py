@@ -1,0 +1,162 @@
+"""The Gaussian density, and estimates of its parameters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.data import Data, is_valid
+from jaxlin._data.features import Takes, read_new_rows
+from jaxlin._data.inputs import read_table
+from jaxlin._data.numbers import read_numbers
+from jaxlin._data.precision import negligible
+from jaxlin._data.settings import Settings
+from jaxlin._data.tracing import compiled, is_traced, namespace
+from jaxlin._engine.estimate import nan_unless
+from jaxlin.models._means import class_means
+from jaxlin.models._shortcut import labelled
+from jaxlin.models.gaussian._covariance import Triangular, log_density
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normal(Settings):
+    """A multivariate Gaussian: of rows, or of a mean as its prior or posterior.
+
+    Attributes:
+        mean: Shape `(features,)`. A scalar is one feature.
+        cov: Shape `(features, features)`. A scalar is a multiple of the identity.
+    """
+
+    mean: Any
+    cov: Any
+
+    def __post_init__(self) -> None:
+        mean = read_numbers(self.mean, "mean")
+        if mean.ndim > 1:
+            raise ValueError(f"mean must have shape (features,), but has shape {mean.shape}.")
+        object.__setattr__(self, "mean", mean.reshape(-1))
+        object.__setattr__(self, "cov", read_cov(self.cov, mean.size, "cov"))
+
+    def log_prob(self, X: Any) -> Float[Array, "..."]:
+        r"""The log density of each row, or of a single point of several features.
+
+        $$-\tfrac12 \lVert L^{-1}(x - \mu) \rVert^2 - \log\det L - \tfrac d2 \log 2\pi,
+        \quad \Sigma = L L^\top$$
+
+        Examples:
+            >>> round(float(Normal(mean=[0, 0], cov=[[2, 1], [1, 1]]).log_prob([1, 1])), 4)
+            -2.3379
+        """
+        check_definite(self.cov, "cov")
+        d = len(self.mean)
+        if np.ndim(X) == (d > 1):
+            return self.log_prob(read_numbers(X, "X").reshape(1, -1))[0]
+        return _log_prob(self, read_new_rows(X, d, takes=Takes()))
+
+
+def mle(X: Any, *, weights: Any = None) -> Normal:
+    r"""The maximum-likelihood mean and covariance.
+
+    $$\hat\mu = \tfrac1n \textstyle\sum_i x_i, \qquad
+    \hat\Sigma = \tfrac1n \sum_i (x_i - \hat\mu)(x_i - \hat\mu)^\top$$
+
+    Examples:
+        >>> mle([[0, 1], [2, 5]]).cov.tolist()
+        [[1.0, 2.0], [2.0, 4.0]]
+    """
+    return _mle(_read_rows(X, weights))
+
+
+def mean_posterior(prior: Normal, cov: Any, X: Any, *, weights: Any = None) -> Normal:
+    r"""The distribution of the mean of rows with covariance `cov`. Its mean is the MAP estimate.
+
+    $$\Sigma_n^{-1} = \Sigma_0^{-1} + n \Sigma^{-1}, \qquad
+    \mu_n = \Sigma_n (\Sigma_0^{-1} \mu_0 + n \Sigma^{-1} \bar x)$$
+
+    Examples:
+        >>> mean_posterior(Normal(mean=0, cov=1), 1, [3, 4, 5]).mean.tolist()
+        [3.0]
+    """
+    data = _read_rows(X, weights)
+    cov = read_cov(cov, data.X.shape[1], "cov")
+    check_definite(cov, "cov")
+    check_mean_prior(prior, data.X.shape[1], "prior")
+    return _mean_posterior(prior, cov, data)
+
+
+def pull_to_prior(prior: Normal, cov: Array, mean: Array, total: Array) -> Array:
+    """The MAP estimate less the sample's `mean`. No inverse of either covariance is needed."""
+    return cov @ cho_solve(cho_factor(total * prior.cov + cov), prior.mean - mean)
+
+
+def read_cov(cov: Any, d: int, name: str) -> Any:
+    cov = read_numbers(cov, name)
+    if cov.ndim == 0:
+        return cov * namespace(cov).eye(d, dtype=cov.dtype)
+    if cov.shape != (d, d):
+        raise ValueError(
+            f"{name} must be a scalar or have shape ({d}, {d}), but has shape {cov.shape}. For "
+            "independent features, pass np.diag(variances)."
+        )
+    return cov
+
+
+def is_definite(cov: Any) -> Any:
+    """Whether `cov` is symmetric, and positive definite by more than rounding, in any units."""
+    xp = namespace(cov)
+    diagonal = xp.diagonal(cov)
+    scale = 1 / xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
+    correlation = cov * scale[:, None] * scale[None]
+    symmetric = xp.abs(correlation - correlation.T).max() < 1e-5
+    return symmetric & (xp.linalg.eigvalsh(correlation)[0] > negligible())
+
+
+def check_definite(cov: Any, name: str) -> None:
+    if not is_traced(cov) and not is_definite(np.asarray(cov)):
+        raise ValueError(
+            f"{name} must be symmetric and positive definite. An estimate is not if a column is "
+            "constant or a combination of others, or if the rows are too few: drop columns, or "
+            "use Gaussian(shrinkage=0.1)."
+        )
+
+
+def check_mean_prior(prior: Any, d: int, name: str) -> None:
+    if not isinstance(prior, Normal):
+        raise TypeError(f"{name} must be a Normal(mean=..., cov=...), not {prior!r}.")
+    if prior.mean.shape != (d,):
+        raise ValueError(f"{name} is a Normal of {prior.mean.size} features, but X has {d}.")
+    check_definite(prior.cov, f"{name}.cov")
+
+
+def are_definite(*covs: Array) -> Bool[Array, ""]:
+    return jnp.all(jnp.stack([is_definite(jnp.asarray(cov)) for cov in covs]))
+
+
+def _read_rows(X: Any, weights: Any) -> Data:
+    return read_table(X, None, weights, None, None, None, classifier=False, takes=Takes()).data
+
+
+@compiled
+def _log_prob(normal: Normal, X: Array) -> Array:
+    covariance = Triangular.of(jnp.linalg.cholesky(normal.cov))
+    return log_density(covariance, X - normal.mean[None])
+
+
+@compiled
+def _mle(data: Data) -> Normal:
+    data = labelled(data)
+    means = class_means(data)
+    residuals = means.residuals(data.X, data.y)
+    cov = (residuals.T * data.weights[None]) @ residuals / jnp.sum(data.weights)
+    return nan_unless(is_valid(data), Normal(mean=means.mean[0], cov=(cov + cov.T) / 2))
+
+
+@compiled
+def _mean_posterior(prior: Normal, cov: Array, data: Data) -> Normal:
+    mean, total = class_means(labelled(data)).mean[0], jnp.sum(data.weights)
+    spread = prior.cov @ cho_solve(cho_factor(total * prior.cov + cov), cov)
+    after = Normal(mean=mean + pull_to_prior(prior, cov, mean, total), cov=(spread + spread.T) / 2)
+    return nan_unless(is_valid(data) & are_definite(cov, prior.cov), after)

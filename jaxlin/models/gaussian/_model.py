@@ -1,0 +1,169 @@
+"""The `Gaussian` model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.features import Takes, read_new_rows
+from jaxlin._data.inputs import Table
+from jaxlin._data.numbers import read_numbers
+from jaxlin._data.precision import least_share
+from jaxlin._data.record import Record
+from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._engine.rule import Task
+from jaxlin.models._checks import FRACTION, Range, refuse_labels
+from jaxlin.models._closed_form import ClosedForm
+from jaxlin.models._means import Means, class_means, from_mean
+from jaxlin.models._shortcut import Densities, Downdate, Rows, labelled
+from jaxlin.models.gaussian import _covariance, _formulas
+from jaxlin.models.gaussian._covariance import Triangular, log_density
+from jaxlin.models.gaussian._downdates import Separate
+from jaxlin.models.gaussian._formulas import Normal
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GaussianParams(Record):
+    """A `mean` and a covariance, which is kept as a factor."""
+
+    mean: Any
+    _covariance: Any
+    _remainder: Any = None
+
+    @property
+    def cov(self) -> Float[Array, "features features"]:
+        """The covariance matrix, which is formed on request."""
+        return _covariance.matrices(self._covariance, np.ndim(self.mean) - 1)
+
+    def log_prob(self, X: Any) -> Float[Array, " rows"]:
+        """The log density of each row."""
+        return _log_prob(self, read_new_rows(X, len(self.mean), takes=Takes()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(ClosedForm):
+    r"""A density model of the rows. It takes no `y`.
+
+    Attributes:
+        shrinkage: $s$ from 0 to 1. The maximum-likelihood covariance $S$ becomes
+            $(1 - s) S + s \operatorname{tr}(S) / d \cdot I$.
+        mean_prior: A `Normal`, under which the mean is the MAP estimate. It needs `cov`.
+        cov: A known covariance. A scalar is a multiple of the identity.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> round(float(jl.loo(Gaussian(), [-1, 0, 1]).log_score[1]), 4)
+        -0.9189
+    """
+
+    shrinkage: Any = 0.0
+    mean_prior: Normal | None = None
+    cov: Any = None
+
+    _ranges: ClassVar[dict[str, Range]] = {"shrinkage": FRACTION}
+    _singular_advice = _covariance.SINGULAR_ADVICE
+
+    def __post_init__(self) -> None:
+        if self.cov is not None:
+            object.__setattr__(self, "cov", read_numbers(self.cov, "cov"))
+
+    def init(self, data: Data) -> GaussianParams:
+        start = jnp.asarray(data.X)[jnp.argmax(data.weights)]
+        spread = _covariance.starting_covariance(data.X - start[None], data.weights)
+        return GaussianParams(mean=start, _covariance=spread if self.cov is None else None)
+
+    def log_likelihood(self, params: GaussianParams, data: Data) -> Float[Array, " rows"]:
+        if self.cov is not None:
+            params = replace(params, _covariance=self._known(data.X.shape[1]))
+        return params.log_prob(data.X)
+
+    def log_prior(self, params: GaussianParams, data: Data) -> Float[Array, ""]:
+        if self.mean_prior is None:
+            return jnp.zeros(())
+        return self.mean_prior.log_prob(params.mean[None])[0]
+
+    def _closed_form(self, data: Data) -> GaussianParams:
+        data = labelled(data)
+        means = class_means(data)
+        if self.cov is not None:
+            return self._with_known_cov(means.mean[0], means.remainder[0], jnp.sum(data.weights))
+        covariance = _covariance.estimate_covariance(
+            means.residuals(data.X, data.y), data.weights, means.span[0], self.shrinkage
+        )
+        return GaussianParams(
+            mean=means.mean[0], _remainder=means.remainder[0], _covariance=covariance
+        )
+
+    def _with_known_cov(self, mean: Array, offset: Array, total: Array) -> GaussianParams:
+        """From the sample's mean, which is `mean + offset`."""
+        if (prior := self.mean_prior) is not None:
+            near = Normal(mean=prior.mean - mean, cov=prior.cov)
+            offset += _formulas.pull_to_prior(near, self._matrix(len(mean)), offset, total)
+        rounded = mean + offset
+        return GaussianParams(
+            mean=rounded, _remainder=offset - (rounded - mean), _covariance=self._known(len(mean))
+        )
+
+    def _matrix(self, d: int) -> Any:
+        return _formulas.read_cov(self.cov, d, "cov")
+
+    def _known(self, d: int) -> Triangular:
+        return Triangular.of(jnp.linalg.cholesky(self._matrix(d)))
+
+    def _downdate(self, task: Task) -> Downdate:
+        data = labelled(task.data)
+        if self.cov is None:
+            return Separate.of(data, self.shrinkage)
+        return _KnownCovariance(self, class_means(data))
+
+    def _checked(self, table: Table) -> Self:
+        super()._checked(table)
+        refuse_labels(self, table)
+        d = table.data.X.shape[1]
+        if self.mean_prior is not None:
+            _formulas.check_mean_prior(self.mean_prior, d, "mean_prior")
+            if self.cov is None:
+                raise ValueError("mean_prior needs a known covariance of the rows. Pass cov too.")
+        if self.cov is not None:
+            _formulas.check_definite(self._matrix(d), "cov")
+            if not is_traced(self.shrinkage) and self.shrinkage != 0:
+                raise ValueError("shrinkage is for an estimated covariance. Leave out it or cov.")
+        return self
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        if self.cov is None:
+            return super()._accepts(data)
+        priors = [] if self.mean_prior is None else [self.mean_prior.cov]
+        definite = _formulas.are_definite(self._matrix(data.X.shape[1]), *priors)
+        return super()._accepts(data) & definite & (self.shrinkage == 0)
+
+    def _n_parameters(self, params: GaussianParams) -> int:
+        d = len(params.mean)
+        return d + d * (d + 1) // 2 * (self.cov is None)
+
+
+@dataclass(frozen=True)
+class _KnownCovariance(Downdate):
+    model: Gaussian
+    means: Means
+
+    def numbers(self, width: int, *, quickly: bool) -> int:
+        d = self.means.mean.shape[1]
+        return d * max(width, d * (self.model.mean_prior is not None))
+
+    def log_densities(self, rows: Rows) -> Densities:
+        total = rows.totals[0]
+        shift = rows.weights @ self.means.residuals(rows.X, rows.y) / total
+        fold = self.model._with_known_cov(
+            self.means.mean[0], self.means.remainder[0] - shift, total
+        )
+        moved = jnp.sqrt(fold._covariance.mahalanobis(shift[None])[0])
+        return fold.log_prob(rows.X)[:, None], moved * least_share() > 1
+
+
+@compiled
+def _log_prob(params: GaussianParams, X: Array) -> Array:
+    return log_density(params._covariance, from_mean(X, params.mean, params._remainder))

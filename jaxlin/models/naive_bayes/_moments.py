@@ -1,0 +1,119 @@
+"""Each feature's mean and scatter, by class and over all classes, and without a fold's rows."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.precision import least_share
+from jaxlin._data.record import Record
+from jaxlin.models._means import Means, class_means, class_weights, from_mean, nonzero
+from jaxlin.models._shortcut import BLOCK_NUMBERS, Rows
+
+REPAIRED_AT_ONCE = 8  # columns
+
+
+@dataclass(frozen=True)
+class Moments(Record):
+    """As in `Means`, with the weighted sum of squared residuals in the columns' units."""
+
+    total: Float[Array, "classes features"]
+    mean: Float[Array, "classes features"]
+    remainder: Float[Array, "classes features"]
+    squares: Float[Array, "classes features"]
+
+    def without(
+        self, X: Array, y: Int[Array, " width"], weights: Array, unit: Array
+    ) -> tuple["Moments", Bool[Array, " features"]]:
+        """Also the features in which the subtraction left too few digits."""
+        by_class, residuals = class_weights(y, weights, len(self.total)), _scaled(self, X, y, unit)
+        total = self.total - by_class @ (~jnp.isnan(X)).astype(float)
+        pull = by_class @ residuals
+        shift = pull / nonzero(total)
+        squares = self.squares - by_class @ residuals**2 - pull * shift
+        share = total[y] / nonzero(self.total[y])
+        lost = (total[y] < least_share() * self.total[y]) | (
+            share * squares[y] < least_share() * self.squares[y]
+        )
+        remainder = self.remainder - shift * unit[None]
+        return Moments(total, self.mean, remainder, squares), lost.any(axis=0)
+
+
+@dataclass(frozen=True)
+class Summary(Record):
+    """The moments of each class, and of all as one.
+
+    Attributes:
+        span: Each feature's size, which is 0 if it is constant. It has no derivative.
+    """
+
+    by_class: Moments
+    overall: Moments
+    span: Float[Array, " features"]
+
+    @classmethod
+    def of(cls, data: Data) -> "Summary":
+        """Wide data is taken a few columns at a time, which stay in the cache for all passes."""
+        n, d = data.X.shape
+        size = max(BLOCK_NUMBERS // n, 256)
+        if d <= size:
+            return cls._of_block(data)
+
+        def of_block(start: Array) -> Summary:
+            X = jax.lax.dynamic_slice_in_dim(jnp.asarray(data.X), start, size, axis=1)
+            return cls._of_block(replace(data, X=X))
+
+        def joined(blocks: Array) -> Array:
+            whole = jnp.moveaxis(blocks[:-1], 0, -2).reshape(*blocks.shape[1:-1], -1)
+            return jnp.concatenate([whole, blocks[-1][..., -d % size :]], axis=-1)
+
+        starts = np.minimum(np.arange(0, d, size), d - size)
+        return jax.tree.map(joined, jax.lax.map(of_block, starts))
+
+    @classmethod
+    def _of_block(cls, data: Data) -> "Summary":
+        means = class_means(data, missing=True)
+        # A class without values has borrowed another's mean, so it widens nothing.
+        span = jax.lax.stop_gradient(jnp.ptp(means.mean, axis=0) + means.span.max(axis=0))
+        residuals = _scaled(means, data.X, data.y, nonzero(span))
+        squares = class_weights(data.y, data.weights, len(means.total)) @ residuals**2
+        by_class = Moments(means.total, means.mean, means.remainder, squares)
+        return cls(by_class, _merged(by_class, nonzero(span)), span)
+
+    def without(self, rows: Rows) -> tuple["Summary", Bool[Array, " features"]]:
+        unit = nonzero(self.span)
+        by_class, lost = self.by_class.without(rows.X, rows.y, rows.weights, unit)
+        overall, lost_too = self.overall.without(rows.X, 0 * rows.y, rows.weights, unit)
+        return Summary(by_class, overall, self.span), lost | lost_too
+
+    def repaired(self, lost: Bool[Array, " features"], training: Data) -> "Summary":
+        """With the `lost` features taken afresh. A fold seldom has many, even in wide data."""
+
+        def repair(state: tuple[Summary, Array]) -> tuple[Summary, Array]:
+            summary, lost = state
+            _, columns = jax.lax.top_k(lost.astype(float), min(REPAIRED_AT_ONCE, len(lost)))
+            fresh = Summary.of(replace(training, X=training.X[:, columns]))
+            summary = jax.tree.map(lambda old, new: old.at[..., columns].set(new), summary, fresh)
+            return summary, lost.at[columns].set(False)
+
+        return jax.lax.while_loop(lambda state: state[1].any(), repair, (self, lost))[0]
+
+
+def _scaled(means: Moments | Means, X: Array, y: Array, unit: Array) -> Array:
+    """Residuals, with 0 for a missing cell. A row of weight 0 may lie anywhere, and is clipped."""
+    missing, limit = jnp.isnan(X), np.finfo(X.dtype).max ** 0.4
+    residuals = from_mean(jnp.where(missing, 0, X), means.mean[y], means.remainder[y]) / unit[None]
+    return jnp.where(missing, 0, jnp.clip(residuals, -limit, limit))
+
+
+def _merged(moments: Moments, unit: Array) -> Moments:
+    total = jnp.sum(moments.total, axis=0, keepdims=True)
+    heaviest = jnp.argmax(moments.total, axis=0, keepdims=True)
+    anchor = jnp.take_along_axis(moments.mean, heaviest, axis=0)
+    apart = (moments.mean - anchor) + moments.remainder
+    offset = jnp.sum(moments.total * apart, axis=0, keepdims=True) / nonzero(total)
+    between = moments.total * ((apart - offset) / unit[None]) ** 2
+    return Moments(total, anchor, offset, jnp.sum(moments.squares + between, axis=0, keepdims=True))

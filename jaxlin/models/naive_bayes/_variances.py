@@ -1,0 +1,60 @@
+"""From moments to the variances of Gaussian naive Bayes: tied, smoothed, or ignored."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlin.models._means import nonzero
+from jaxlin.models.naive_bayes._moments import Summary
+
+if TYPE_CHECKING:
+    from jaxlin.models.naive_bayes._gaussian import GaussianNB
+
+
+@dataclass(frozen=True)
+class Variances:
+    """In the square of `unit`. An axis that is tied has length 1.
+
+    Attributes:
+        values: With `smoothing` added. NaN in place of 0, and 1 where they do not count.
+    """
+
+    values: Float[Array, "#classes #features"]
+    smoothing: Float[Array, " #features"]
+    unit: Float[Array, " #features"]
+    used: Bool[Array, " features"]
+
+    @property
+    def logs(self) -> Float[Array, "#classes #features"]:
+        """In the units of `X`."""
+        return jnp.log(self.values) + 2 * jnp.log(self.unit)[None]
+
+
+def find_variances(
+    model: "GaussianNB", summary: Summary, seen: Bool[Array, " classes"]
+) -> Variances:
+    by_class, overall = summary.by_class, summary.overall
+    known = jnp.all((by_class.total > 0) | ~seen[:, None], axis=0)
+    used = known & (model.tie_features | (overall.squares[0] > 0))
+
+    unit, rescale = nonzero(summary.span), jnp.ones_like(summary.span)
+    if model.tie_features or model.smooth_by_largest:
+        unit = nonzero(summary.span.max(keepdims=True))
+        rescale = (summary.span / unit) ** 2
+
+    spread = jnp.where(used, overall.squares[0] / nonzero(overall.total[0]) * rescale, 0)
+    if model.smooth_by_largest:
+        spread = spread.max(keepdims=True)
+    elif model.tie_features:
+        spread = spread.sum(keepdims=True) / nonzero(used.sum())
+    smoothing = model.var_smoothing * spread
+
+    tied = (0,) * model.tie_classes + (1,) * model.tie_features
+    total, squares = (
+        jnp.sum(jnp.where(used[None], each, 0), axis=tied, keepdims=True)
+        for each in (by_class.total, by_class.squares * rescale[None])
+    )
+    values = jnp.where(total > 0, squares / nonzero(total) + smoothing[None], 1)
+    return Variances(jnp.where(values > 0, values, jnp.nan), smoothing, unit, used)

@@ -1,0 +1,121 @@
+"""The Gamma distribution of a rate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammainc, gammaincc
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.numbers import as_array, read_numbers
+from jaxlin._data.settings import Settings
+from jaxlin._data.tracing import compiled
+from jaxlin.models._checks import FRACTION, NOT_NEGATIVE, POSITIVE
+from jaxlin.models.poisson._mass import log_poisson
+
+HALVINGS = 64  # of a range that holds the logarithm of every float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gamma(Settings):
+    r"""A prior or a posterior of a Poisson rate.
+
+    $$p(\lambda) = \beta^\alpha \lambda^{\alpha - 1} e^{-\beta \lambda} / \Gamma(\alpha)$$
+
+    Attributes:
+        shape: $\alpha$, above 0.
+        rate: $\beta$. 0 gives an improper prior, such as Jeffreys' with `shape=0.5`.
+
+    Examples:
+        >>> [round(end, 3) for end in Gamma(shape=14, rate=4).quantile([0.025, 0.975]).tolist()]
+        [1.913, 5.558]
+    """
+
+    shape: Any
+    rate: Any
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("shape", POSITIVE), ("rate", NOT_NEGATIVE)):
+            if isinstance(value := getattr(self, name), list | tuple):
+                object.__setattr__(self, name, as_array(value, name))
+            allowed.check(name, value)
+
+    @property
+    def mean(self) -> Float[Array, "..."]:
+        r"""$\alpha / \beta$."""
+        shape, rate = self._arrays()
+        return shape / rate
+
+    @property
+    def mode(self) -> Float[Array, "..."]:
+        r"""$\max(\alpha - 1, 0) / \beta$: the MAP estimate, for a posterior."""
+        shape, rate = self._arrays()
+        return jnp.maximum(shape - 1, 0) / rate
+
+    def log_prob(self, x: Any) -> Float[Array, "..."]:
+        """The log density, which is -inf below 0."""
+        return _log_prob(self, read_numbers(x, "x"))
+
+    def quantile(self, q: Any) -> Float[Array, "..."]:
+        """The rate below which a share `q` lies. Two give a credible interval."""
+        FRACTION.check("q", q)
+        return _quantile(self, read_numbers(q, "q"))
+
+    def _is_valid(self) -> Bool[Array, ""]:
+        return jnp.all(POSITIVE.holds(self.shape)) & jnp.all(NOT_NEGATIVE.holds(self.rate))
+
+    def _arrays(self, *others: Any) -> list[Array]:
+        """`shape`, `rate` and `others` in one shape. The first two are NaN if out of range."""
+        shape, rate, *rest = jnp.broadcast_arrays(
+            *(jnp.asarray(each, float) for each in (self.shape, self.rate, *others))
+        )
+        spoil = jnp.where(POSITIVE.holds(shape) & NOT_NEGATIVE.holds(rate), 1, jnp.nan)
+        return [shape * spoil, rate * spoil, *rest]
+
+
+def check_prior(prior: Any) -> None:
+    if not isinstance(prior, Gamma):
+        raise TypeError(f"The prior must be a Gamma(shape=..., rate=...), not {prior!r}.")
+    POSITIVE.check_scalar("prior.shape", prior.shape)
+    NOT_NEGATIVE.check_scalar("prior.rate", prior.rate)
+
+
+@compiled
+def _log_prob(gamma: Gamma, x: Array) -> Array:
+    shape, rate, x = gamma._arrays(x)
+    log_density = jnp.log(rate) + log_poisson(shape - 1, rate * jnp.where(x < 0, 1, x))
+    return jnp.where(x < 0, -jnp.inf, log_density)
+
+
+@compiled
+def _quantile(gamma: Gamma, q: Array) -> Array:
+    shape, rate, q = gamma._arrays(q)
+    inside = (q > 0) & (q < 1)
+    ends = jnp.where(q == 0, 0, jnp.where(q == 1, jnp.inf, jnp.nan))
+    return jnp.where(inside, _unit_quantile(shape, jnp.where(inside, q, 0.5)) / rate, ends)
+
+
+@jax.custom_jvp
+def _unit_quantile(shape: Array, q: Array) -> Array:
+    """Bisection on the logarithm, since a small shape has quantiles such as 1e-200."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        below = _excess(shape, q, shape * jnp.exp(middle)) < 0
+        return jnp.where(below, middle, ends[0]), jnp.where(below, ends[1], middle)
+
+    ends = jnp.full_like(shape, -800), jnp.log(4 + 100 / shape)
+    return shape * jnp.exp(jax.lax.fori_loop(0, HALVINGS, halve, ends)[0])
+
+
+@_unit_quantile.defjvp
+def _unit_quantile_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    x = _unit_quantile(*primals)
+    _, push = jax.jvp(lambda shape, q: _excess(shape, q, x), primals, tangents)
+    return x, -push / jnp.exp(log_poisson(primals[0] - 1, x))
+
+
+def _excess(shape: Array, q: Array, x: Array) -> Array:
+    """The share below `x`, less `q`, from the nearer tail."""
+    return jnp.where(q < 0.5, gammainc(shape, x) - q, (1 - q) - gammaincc(shape, x))
