@@ -18,6 +18,7 @@ lint: $(VENV)/dev-ready
 
 benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,9 +1,11 @@
 """The public data sets that the benchmarks use. docs/performance.md gives their formats."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.datasets import load_breast_cancer, load_digits
 
 BUNDLED = {"breast cancer": load_breast_cancer, "digits": load_digits}
@@ -20,10 +22,19 @@ PUBLISHED = {
         "golub.npz",
         "Golub et al., Science 286 (1999); golub.RData in github.com/ramhiser/datamicroarray",
     ),
+    "letter": ("letter.csv.gz", "Slate; the UCI repository, or LetterRecognition in R's mlbench"),
+    "Singh": (
+        "singh_prostate.npz",
+        "Singh et al., Cancer Cell 1 (2002); singh.RData in github.com/ramhiser/datamicroarray",
+    ),
+    "20 Newsgroups": (
+        "20newsgroups.npz",
+        "Lang (1995), in Rennie's by-date release, as counts from scikit-learn's CountVectorizer",
+    ),
 }
 
 
-def load(name: str, directory: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
+def load(name: str, directory: Path | None) -> tuple[Any, np.ndarray] | None:
     """Rows and label codes; or `None`, after saying where the set is published."""
     if name in BUNDLED:
         return BUNDLED[name](return_X_y=True)
@@ -33,6 +44,9 @@ def load(name: str, directory: Path | None) -> tuple[np.ndarray, np.ndarray] | N
         return None
     if file.endswith(".npz"):
         with np.load(directory / file) as arrays:
+            if "indptr" in arrays:
+                parts = arrays["data"].astype(np.int64), arrays["indices"], arrays["indptr"]
+                return scipy.sparse.csr_matrix(parts, tuple(arrays["shape"])), arrays["y"]
             X, y = arrays["X"], arrays["y"]
     else:
         frame = pd.read_csv(directory / file)

@@ -4,12 +4,6 @@ python -m benchmarks.logistic_loo [--data DIR] [--only NAME]
 """
 
 import argparse
-import multiprocessing
-import platform
-import resource
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxlin as jl
 from benchmarks import baseline, datasets
 from benchmarks.one_step import one_step_log_proba
+from benchmarks.timing import in_new_process, median_time, peak_memory, print_table, show, timed
 
 ROUNDS = 7  # each times both sides, so that a change in the machine's load meets both
 PLAIN_FOLDS = 24
@@ -50,31 +45,17 @@ CASES = (
 )
 
 
-def timed(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - start
-
-
-def show(seconds: float) -> str:
-    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
-
-
 def measure(case: Case, X: np.ndarray, y: np.ndarray) -> tuple[list[str], list[str]]:
     """A row of each table. This runs in a process of its own, so that its first call is one."""
     jax.config.update("jax_enable_x64", True)
     model = jl.Logistic(l2=1.0, standardize=case.standardize)
     first = timed(lambda: jl.loo(model, X, y))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_bytes = peak if platform.system() == "Darwin" else 1024 * peak
+    peak = peak_memory()
     solver = baseline.fastest_solver(case.standardize, X, y)
     peer, sample = baseline.estimator(case.standardize, solver=solver), np.random.default_rng(0)
     ours, theirs = [], []
     for _ in range(ROUNDS):
-        calls = [timed(lambda: jl.loo(model, X, y))]
-        while sum(calls) < 0.4:
-            calls.append(timed(lambda: jl.loo(model, X, y)))
-        ours.append(np.median(calls))
+        ours.append(median_time(lambda: jl.loo(model, X, y)))
         per_fold = baseline.refit(peer, X, y, sample.choice(len(y), 30, replace=False))[1]
         theirs.append(per_fold * len(y) / baseline.CORES)
     ratio = np.median(np.divide(theirs, ours))
@@ -86,7 +67,7 @@ def measure(case: Case, X: np.ndarray, y: np.ndarray) -> tuple[list[str], list[s
         str(case.target),
         *distances(model, peer, X, y),
     ]
-    costs = [case.name, show(first), f"{peak_bytes / 1e9:.2f} GB", show(plain_seconds(model, X, y))]
+    costs = [case.name, show(first), peak, show(plain_seconds(model, X, y))]
     approximation = one_step_log_proba(model, X, y) - np.asarray(jl.loo(model, X, y).log_proba)
     return speed, [*costs, f"{np.abs(approximation).max():.2g}"]
 
@@ -118,18 +99,6 @@ def first_calls(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
         timed(lambda: jl.loo(jl.Logistic(), X, y)),
         timed(lambda: cross_val_predict(peer, X, y, cv=folds, method="predict_log_proba")),
     )
-
-
-def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result()
-
-
-def print_table(header: str, rows: list[list[str]]) -> None:
-    names = header.split("|")
-    print()
-    for row in (names, ["---"] * len(names), *rows):
-        print("| " + " | ".join(row) + " |")
 
 
 def main() -> None:

@@ -11,11 +11,17 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from benchmarks import baseline, datasets
+from benchmarks import baseline, datasets, refits
 from benchmarks.one_step import one_step_log_proba
 from tests import reference
+from tests import reference_generative as exact
 
 ROOT = Path(__file__).parent.parent
+PAGES = [
+    page.name
+    for page in sorted((ROOT / "docs").glob("*.md"))
+    if page.stem not in ("exactness", "performance")
+]
 
 
 def run_code_blocks(page):
@@ -30,7 +36,7 @@ def test_the_readme_prints_what_it_says(capsys):
     assert held.error_bound.max() < 1e-6
 
 
-@pytest.mark.parametrize("page", ["leave-one-out.md", "logistic.md", "own-models.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_a_pages_own_assertions_hold(page):
     assert "jl" in run_code_blocks(ROOT / "docs" / page)
 
@@ -45,8 +51,8 @@ def test_the_demo_prints_its_four_figures(capsys):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_benchmarks_references_are_what_they_claim(n_classes):
     X, y = reference.sample(60, 3, n_classes)
-    exact = reference.refits(reference.logistic(n_classes), X, y)
-    assert_allclose(baseline.tight_refits(False, X, y, np.arange(5)), exact[:5], atol=1e-9)
+    expected = reference.refits(reference.logistic(n_classes), X, y)
+    assert_allclose(baseline.tight_refits(False, X, y, np.arange(5)), expected[:5], atol=1e-9)
     model = jl.Logistic()
     full, unravel = ravel_pytree(jl.fit(model, X, y).params)
 
@@ -56,6 +62,26 @@ def test_the_benchmarks_references_are_what_they_claim(n_classes):
     hessian, gradient = jax.hessian(without_first_row)(full), jax.grad(without_first_row)(full)
     stepped = unravel(full - np.linalg.pinv(hessian, 1e-10) @ gradient)
     assert_allclose(one_step_log_proba(model, X, y)[:1], model.log_proba(stepped, X[:1]), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "densities", "n_features"),
+    [
+        (jl.GaussianNB(), exact.gaussian_nb(), 3),
+        (jl.MultinomialNB(), exact.multinomial(), 3),
+        (jl.QDA(), exact.qda(), 3),
+        (jl.LDA(shrinkage=0.1), exact.lda(0.1), 30),
+    ],
+)
+def test_the_benchmarks_closed_form_refits_follow_the_definitions(model, densities, n_features):
+    X, y = reference.sample(20, n_features, 3)
+    expected = reference.refits(exact.classifier(3, densities), np.abs(X), y)[7].astype(float)
+    assert_allclose(refits.held_out(model, np.abs(X), y, 7), expected, atol=1e-12)
+
+
+def test_the_separability_example_prints_five_sets(capsys):
+    runpy.run_path(str(ROOT / "examples" / "separable.py"), run_name="__main__")
+    assert len(re.findall(r"False +True", capsys.readouterr().out)) == 5
 
 
 def test_the_benchmark_says_where_a_missing_set_is_published(capsys):

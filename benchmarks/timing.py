@@ -1,0 +1,48 @@
+"""Timing, peak memory and tables."""
+
+import multiprocessing
+import platform
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import jax
+
+
+def timed(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def median_time(call: Callable[[], Any], seconds: float = 0.4) -> float:
+    """Over as many calls as fill `seconds`."""
+    calls = [timed(call)]
+    while sum(calls) < seconds:
+        calls.append(timed(call))
+    return statistics.median(calls)
+
+
+def peak_memory() -> str:
+    """Of this whole process, so far."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{peak * (1 if platform.system() == 'Darwin' else 1024) / 1e9:.2f} GB"
+
+
+def show(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+def print_table(header: str, rows: list[list[str]]) -> None:
+    names = header.split("|")
+    print()
+    for row in (names, ["---"] * len(names), *rows):
+        print("| " + " | ".join(row) + " |")
