@@ -3,15 +3,12 @@
 python -m benchmarks.closed_form_loo [--data DIR] [--only NAME]
 """
 
-import argparse
 import itertools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import sklearn
 from sklearn import discriminant_analysis, naive_bayes
 from threadpoolctl import threadpool_limits
 
@@ -108,13 +105,7 @@ def growth(case: Case, X: Any, y: np.ndarray) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder that holds the larger data sets")
-    parser.add_argument("--only", choices=sorted({case.data for case in CASES}))
-    options = parser.parse_args()
-    print(f"{baseline.CORES} cores, jax {jax.__version__}, scikit-learn {sklearn.__version__}")
-    names = dict.fromkeys(case.data for case in CASES if options.only in (None, case.data))
-    sets = {name: datasets.load(name, options.data) for name in names}
+    sets = datasets.from_command_line(__doc__, [case.data for case in CASES])
     speeds, costs = [], []
     for case in CASES:
         if (rows := sets.get(case.data)) is not None:

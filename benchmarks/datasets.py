@@ -1,11 +1,15 @@
 """The public data sets that the benchmarks use. docs/performance.md gives their formats."""
 
+import argparse
+import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import sklearn
 from sklearn.datasets import load_breast_cancer, load_digits
 
 BUNDLED = {"breast cancer": load_breast_cancer, "digits": load_digits}
@@ -52,3 +56,17 @@ def load(name: str, directory: Path | None) -> tuple[Any, np.ndarray] | None:
         frame = pd.read_csv(directory / file)
         X, y = frame.drop(columns="target").to_numpy(), frame["target"].to_numpy()
     return np.ascontiguousarray(X, dtype=float), np.unique(y, return_inverse=True)[1]
+
+
+def from_command_line(description: str, names: list[str]) -> dict[str, Any]:
+    """What `load` gives for the sets that the options choose. Also prints the versions in use."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, help="the folder that holds the larger data sets")
+    parser.add_argument("--only", choices=sorted(set(names)))
+    options = parser.parse_args()
+    print(f"{os.cpu_count()} cores, jax {jax.__version__}, scikit-learn {sklearn.__version__}")
+    return {
+        name: load(name, options.data)
+        for name in dict.fromkeys(names)
+        if options.only in (None, name)
+    }

@@ -3,14 +3,11 @@
 python -m benchmarks.logistic_loo [--data DIR] [--only NAME]
 """
 
-import argparse
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import sklearn
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
@@ -102,13 +99,7 @@ def first_calls(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder that holds the larger data sets")
-    parser.add_argument("--only", choices=sorted({case.data for case in CASES}))
-    options = parser.parse_args()
-    print(f"{baseline.CORES} cores, jax {jax.__version__}, scikit-learn {sklearn.__version__}")
-    names = dict.fromkeys(case.data for case in CASES if options.only in (None, case.data))
-    sets = {name: datasets.load(name, options.data) for name in names}
+    sets = datasets.from_command_line(__doc__, [case.data for case in CASES])
     results = []
     for case in CASES:
         if (rows := sets.get(case.data)) is not None:

@@ -192,7 +192,7 @@ class Function(_Basis):
     """Any JAX function of one row that gives a number or a vector.
 
     `WithBasis` and `+` wrap a bare function in this. Each new function compiles again, and only
-    one that has a name in a module can be pickled.
+    a `def` of your own, in a module, can be pickled.
 
     Examples:
         >>> (Identity() + jnp.cos)([0]).tolist()
@@ -202,7 +202,13 @@ class Function(_Basis):
     fn: Callable[[Array], Any] = static()
 
     def _of_row(self, x: Array) -> Array:
-        return jnp.asarray(self.fn(x), float)
+        try:
+            return jnp.asarray(self.fn(x), float)
+        except (IndexError, TypeError) as error:
+            error.add_note(
+                f"A basis function gets one row, of shape {x.shape}, and must use jax.numpy."
+            )
+            raise
 
 
 @dataclass(frozen=True)

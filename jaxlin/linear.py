@@ -41,7 +41,8 @@ class Linear(Record):
 
     def __post_init__(self) -> None:
         for name in ("coef", "intercept"):
-            if isinstance(value := getattr(self, name), list | tuple):
+            value = getattr(self, name)
+            if isinstance(value, list | tuple) or hasattr(value, "to_numpy"):
                 object.__setattr__(self, name, as_array(value, name))
 
     def scores(self, X: Any) -> Float[Array, "rows ..."]:

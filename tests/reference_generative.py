@@ -97,16 +97,16 @@ def _moments(X, weights):
 def gaussian_nb(tie_classes=False, tie_features=False, var_smoothing=1e-9, smooth_by_largest=False):
     def densities(X, y, weights, X_new):
         by_class = [_moments(X[y == k], weights[y == k]) for k in range(y.max() + 1)]
-        used = np.all([total > 0 for total, _, _ in by_class], axis=0)
-        used &= tie_features | (np.fmax.reduce(X) > np.fmin.reduce(X))
+        used = ~np.isnan(X).all(axis=0) & (tie_features | (np.fmax.reduce(X) > np.fmin.reduce(X)))
         if not used.any():
             return np.zeros((len(X_new), len(by_class)))
         total, mean, squares = np.array(by_class).transpose(1, 0, 2)[:, :, used]
-        every, _, scatter = _moments(X[:, used], weights)
-        spread = scatter / every
-        spread = spread.max() if smooth_by_largest else spread.mean() if tie_features else spread
+        every, centre, scatter = _moments(X[:, used], weights)
+        spread = np.mean(scatter / every) if tie_features else scatter / every
         tied = {"axis": (0,) * tie_classes + (1,) * tie_features, "keepdims": True}
-        variance = squares.sum(**tied) / total.sum(**tied) + var_smoothing * spread
+        mean, total = np.where(total > 0, mean, centre), total.sum(**tied)
+        variance = np.where(total > 0, squares.sum(**tied) / total, spread)
+        variance += var_smoothing * (np.max(scatter / every) if smooth_by_largest else spread)
         terms = (X_new[:, None, used] - mean) ** 2 / variance + np.log(variance)
         return -np.nansum(terms, axis=2) / 2
 

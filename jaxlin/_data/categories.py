@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeAlias
 
+import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
+from jaxtyping import Array
 
 from jaxlin._data.numbers import as_floats, is_missing, warn_of_narrowing
 from jaxlin._data.precision import float_dtype
@@ -57,6 +60,20 @@ def encode_columns(
     return np.column_stack(encoded), kinds
 
 
+def encode_traced(X: Array, known: Kinds) -> Array:
+    """`encode_columns` for traced rows, which can hold categories that are numbers."""
+    X = X.astype(float)
+    for position, levels in known.text:
+        if not all(map(_is_number, levels)):
+            raise TypeError(
+                f"X is traced, but column {position} of the fit held text. Pass its codes to "
+                "fitted.model.log_proba(fitted.params, X)."
+            )
+        matches = X[:, position, None] == np.array([[*levels, np.nan]], float_dtype())
+        X = X.at[:, position].set(jnp.where(matches.any(axis=1), matches.argmax(axis=1), jnp.nan))
+    return X
+
+
 def _read_series(series: Any) -> Column:
     if series.dtype.is_numeric():
         return Column(series.to_numpy(), False)
@@ -105,5 +122,5 @@ def _is_text(value: Any) -> bool:
     return not (_is_number(value) or is_missing(value))
 
 
-def _sort_of(value: Any) -> tuple[bool, bool]:
-    return _is_number(value), isinstance(value, str)
+def _sort_of(value: Any) -> tuple[bool, ...]:
+    return _is_number(value), isinstance(value, str), isinstance(value, datetime)

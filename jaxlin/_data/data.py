@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.features import Takes, read_features
 from jaxlin._data.matrix import entries
+from jaxlin._data.numbers import as_array
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
@@ -35,6 +37,14 @@ class Data(Record):
     n_groups: int | None = static(None)
 
     def __post_init__(self) -> None:
+        floats = isinstance(self.X, np.ndarray | jax.Array) and self.X.dtype.kind == "f"
+        if not floats or self.X.ndim == 1:
+            object.__setattr__(
+                self, "X", read_features(self.X, Takes(sparse=True, missing=True))[0]
+            )
+        for name in ("y", "weights", "groups"):
+            if not isinstance(value := getattr(self, name), np.ndarray | jax.Array | None):
+                object.__setattr__(self, name, as_array(value, name))
         if self.weights is None:
             object.__setattr__(self, "weights", np.ones(np.shape(self.X)[0], float_dtype()))
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
-from jaxlin._data.categories import Kinds, encode_columns, split_columns
+from jaxlin._data.categories import Kinds, encode_columns, encode_traced, split_columns
 from jaxlin._data.matrix import dense, entries
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
@@ -84,6 +84,11 @@ def find_columns(chosen: tuple[int | str, ...], names: Names, n_features: int) -
         if isinstance(column, str) and column not in positions:
             known = "is no frame" if names is None else f"has {list(names[:10])}"
             raise ValueError(f"X has no column {column!r}: it {known}.")
+        if not isinstance(column, str) and positions.get(column, column) != column:
+            raise ValueError(
+                f"{column} is a position, and also the name of another column of X. Choose by text "
+                "names, after X.rename(columns=str), or pass an array."
+            )
         if not isinstance(column, str) and not -n_features <= column < n_features:
             raise ValueError(f"X has no column {column}: it has {n_features}, counted from 0.")
     return tuple(positions[c] if isinstance(c, str) else c % n_features for c in chosen)
@@ -104,15 +109,17 @@ def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
     if isinstance(X, Sparse):
         return X, None
     if isinstance(X, BCOO) or scipy.sparse.issparse(X):
-        return _read_sparse(X), None
+        if not takes.text:
+            return _read_sparse(X), None
+        X = X.todense()
     if isinstance(frame := as_narwhals(X), nw.DataFrame):
         _check_shape(frame.shape)
         return frame, tuple(frame.columns)
     if takes.text and isinstance(frame, nw.Series):
         return frame.to_frame(), None
     given = as_array(X, "X")
-    if takes.text and given.dtype.kind in "US":
-        given = np.asarray(X, dtype=object)  # NumPy would spell the numbers among text
+    if takes.text and isinstance(X, list | tuple) and not is_traced(given):
+        given = np.asarray(X, dtype=object)  # NumPy would give all columns one type
     given = given[:, None] if given.ndim == 1 else given
     _check_shape(given.shape)
     return given, None
@@ -125,6 +132,8 @@ def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[A
     if takes.text and not plain and not is_traced(X):
         values, kinds = encode_columns(split_columns(X), _place(names), known)
         return values, names, kinds
+    if known and known.text and is_traced(X):
+        return encode_traced(X, known), names, known
     given = _frame_values(X) if isinstance(X, nw.DataFrame) else X
     values = as_floats(given, "X", _place(names), missing=takes.missing)
     warn_of_narrowing(given)
@@ -146,7 +155,8 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
     for name, dtype in frame.schema.items():
-        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+        numeric = dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
+        if not numeric and frame.get_column(name).null_count() < len(frame):
             raise TypeError(
                 f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or to "
                 "indicator columns, or drop it."

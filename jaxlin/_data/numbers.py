@@ -106,14 +106,21 @@ def warn_of_narrowing(*arrays: Any) -> None:
     if float_dtype() == np.float64 or is_traced(arrays):
         return
     for values in arrays:
-        whole = values.dtype.kind in "iu" and values.size > 0
-        if values.dtype in (np.float64, object) or (whole and np.abs(values).max() > 2**24):
+        if _is_narrowed(values):
             warn(
                 f"X is {values.dtype}, and JAX will narrow it to float32. For full precision call "
                 'jax.config.update("jax_enable_x64", True) first; or pass float32.',
                 PrecisionWarning,
             )
             return
+
+
+def _is_narrowed(values: np.ndarray) -> bool:
+    if values.dtype == object:
+        numbers = np.array([value for value in values.flat if not is_missing(value)], float)
+        return bool(np.any(numbers.astype(np.float32) != numbers))
+    whole = values.dtype.kind in "iu" and values.size > 0
+    return values.dtype == np.float64 or (whole and np.abs(values).max() > 2**24)
 
 
 def _not_finite(name: str, fault: str, place: str) -> ValueError:

@@ -50,7 +50,10 @@ class Model(Settings):
 
     def log_proba(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
         """Each class's log probability. Defining this makes the model a classifier."""
-        raise TypeError(f"{type(self).__name__} is not a classifier: it defines no log_proba.")
+        raise TypeError(
+            f"{type(self).__name__} is not a classifier: it defines no log_proba. For the density "
+            "of new rows, use the fit's log_score."
+        )
 
     def fit(self, data: Data) -> Any:
         """The parameters that maximise the log posterior. Override it with a rule of your own.

@@ -84,6 +84,12 @@ class Fit(Record):
         assert self._labels is not None
         return self._labels.decode(codes)
 
+    def log_score(self, X: Any) -> Float[Array, " rows"]:
+        """A density model's log density of new rows, scored as `loo` scores held-out ones."""
+        if self.model._is_classifier:
+            raise TypeError("A classifier scores labels, not rows. Use log_proba.")
+        return self._apply(_log_score, X)
+
     def ambiguous(self, X: Any) -> Bool[Array, " rows"]:
         """The new rows that a one-versus model's fits do not settle. Other models have none."""
         scores = self._apply(_scores, X)
@@ -96,7 +102,7 @@ class Fit(Record):
         model._check_rows(X, self.columns)
         values = fn(model, self._single_params(), X)
         if model._is_closed_form and not is_traced(values):
-            undefined = np.isnan(values).any(axis=1)
+            undefined = np.isnan(values).reshape(len(values), -1).any(axis=1)
             report(undefined * np.int32(Status.SINGULAR), model._singular_advice)
         return values
 
@@ -179,3 +185,8 @@ def _log_proba(model: Model, params: Any, X: Any) -> Array:
 @compiled
 def _scores(model: Model, params: Any, X: Any) -> Array:
     return model._scores(params, X)
+
+
+@compiled
+def _log_score(model: Model, params: Any, X: Any) -> Array:
+    return model._log_score(params, Data(X=X))

@@ -80,6 +80,11 @@ class Generative(ClosedForm):
         return _with_logits(self._start(data), self._class_logits(jnp.ones(class_count(data))))
 
     def log_likelihood(self, params: Any, data: Data) -> Float[Array, " rows"]:
+        if len(params.class_logits) != class_count(data):
+            raise ValueError(
+                f"params have {len(params.class_logits)} classes, but y has {data.n_classes}. Pass "
+                "codes and n_classes, or all rows, with weight 0 for those to leave out."
+            )
         joint = self._log_joint(params, data.X)
         return jnp.take_along_axis(joint, jnp.asarray(data.y)[:, None], axis=1)[:, 0]
 
@@ -205,7 +210,7 @@ def _check_class_prior(given: Any, classes: tuple[Any, ...]) -> None:
     prior = as_array(given, "class_prior")
     if prior.shape != (len(classes),):
         raise ValueError(
-            f"class_prior has shape {prior.shape}, but there are {len(classes)} classes. Pass a "
+            f"class_prior has shape {prior.shape}, but each fit has {len(classes)} classes. Pass a "
             "probability for each, in sorted order."
         )
     if not is_traced(prior) and abs(prior.sum() - 1) > SUM_TOLERANCE:

@@ -20,6 +20,7 @@ from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.hold_out import progress_bar
 from jaxlin._engine.rule import Outcome, Task, tie_width
+from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.models._wrapper import Wrapper
 from jaxlin.optim._solver import Solver
@@ -129,6 +130,12 @@ class _OneVersus(Wrapper):
                 bar.update()
         stacked = jax.tree.map(lambda *each: np.stack(each), *outcomes)
         return jax.tree.map(np.asarray, _gather(self, stacked, task.data, folds))
+
+    def _quadratic(self, params: OneVersusParams) -> Quadratic:
+        raise TypeError(
+            f"{type(self).__name__} gives no quadratic form. Fit the model within to all classes "
+            "at once, and take that fit's."
+        )
 
     def _n_parameters(self, params: OneVersusParams) -> int:
         fits = len(self._sides(len(params._absent)))

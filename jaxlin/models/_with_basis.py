@@ -88,6 +88,9 @@ class WithBasis(Wrapper):
     def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
         return self.model._scores(params, self._features(X))
 
+    def _log_score(self, params: Any, data: Data) -> Float[Array, " rows"]:
+        return self.model._log_score(params, self._mapped(data))
+
     def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
         return self.model._ambiguous(scores)
 

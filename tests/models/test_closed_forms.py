@@ -142,6 +142,13 @@ def test_the_numbers_of_free_parameters():
         assert jax.jit(lambda model=model: jl.fit(model, data.X, data.y).n_parameters)() == count
 
 
+def test_a_models_own_methods_take_data_built_from_lists():
+    params = jl.GaussianNB().fit(jl.Data(X=[0, 2, 4, 8], y=[0, 0, 1, 1], n_classes=2))
+    assert_allclose(params.variance, [[1], [4]])
+    with pytest.raises(ValueError, match="params have 2 classes, but y has 3"):
+        jl.log_posterior(jl.GaussianNB(), params, [0, 1, 2], [0, 1, 2])
+
+
 def test_a_subclass_with_another_prior_is_not_given_the_closed_form():
     @dataclass(frozen=True)
     class Pulled(jl.Poisson):
@@ -156,7 +163,7 @@ def test_a_subclass_with_another_prior_is_not_given_the_closed_form():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (jl.LDA(class_prior=[0.5, 0.5]), "there are 3 classes"),
+        (jl.LDA(class_prior=[0.5, 0.5]), "each fit has 3 classes"),
         (jl.LDA(class_prior=[1, 1, 1]), "sums to 3"),
         (jl.LDA(class_prior={0: 0.5, 1: 0.3, 2: 0.2}), "classes' order"),
         (jl.QDA(class_prior=[0.7, 0.7, -0.4]), r"class_prior\[2\] is -0.4"),

@@ -51,7 +51,9 @@ def test_shrinkage_equals_scikit_learns(n_features):
         ShrunkCovariance(shrinkage=0.2).fit(X),
     )
     assert_allclose(params.cov, peer.covariance_)
-    assert_allclose(params.log_prob(X + 1).mean(), peer.score(X + 1))
+    assert_allclose(
+        jl.fit(jl.Gaussian(shrinkage=0.2), X).log_score(X + 1).mean(), peer.score(X + 1)
+    )
 
 
 def test_a_known_covariance_survives_an_outlier_in_a_group():

@@ -103,6 +103,7 @@ def test_the_edges_of_the_support():
         (lambda: poisson.mle([1, -2]), r"counts\[1\] is -2"),
         (lambda: poisson.mle([1, 2], exposure=[1, -1]), r"exposure\[1\] is -1"),
         (lambda: poisson.mle([1, 2], exposure=[1, 2, 3]), "one value for each count"),
+        (lambda: poisson.log_likelihood([1, 2], [[1], [2]]), "same number of axes"),
         (lambda: poisson.log_likelihood(-1, 0), "rate is -1"),
         (lambda: poisson.log_evidence(Gamma(shape=1, rate=0), [1]), "improper"),
         (lambda: Gamma(shape=0, rate=1), "shape is 0"),
@@ -115,6 +116,11 @@ def test_the_edges_of_the_support():
 def test_bad_input_is_refused_by_place(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_new_counts_are_scored_by_the_predictive():
+    found = jl.fit(jl.Poisson(prior=PRIOR), COUNTS).log_score([0, 9])
+    assert_allclose(found, stats.nbinom.logpmf([0, 9], 78.5, 6.5 / 7.5))
 
 
 def test_without_a_prior_a_lone_event_is_impossible():

@@ -8,12 +8,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
-from jaxlin._data.features import Takes, read_new_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
 from jaxlin.models._checks import FRACTION, Range, refuse_labels
 from jaxlin.models._closed_form import ClosedForm
@@ -38,9 +37,8 @@ class GaussianParams(Record):
         """The covariance matrix, which is formed on request."""
         return _covariance.matrices(self._covariance, np.ndim(self.mean) - 1)
 
-    def log_prob(self, X: Any) -> Float[Array, " rows"]:
-        """The log density of each row."""
-        return _log_prob(self, read_new_rows(X, len(self.mean), takes=Takes()))
+    def _log_prob(self, X: Array) -> Float[Array, " rows"]:
+        return log_density(self._covariance, from_mean(X, self.mean, self._remainder))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +76,7 @@ class Gaussian(ClosedForm):
     def log_likelihood(self, params: GaussianParams, data: Data) -> Float[Array, " rows"]:
         if self.cov is not None:
             params = replace(params, _covariance=self._known(data.X.shape[1]))
-        return params.log_prob(data.X)
+        return params._log_prob(data.X)
 
     def log_prior(self, params: GaussianParams, data: Data) -> Float[Array, ""]:
         if self.mean_prior is None:
@@ -161,9 +159,4 @@ class _KnownCovariance(Downdate):
             self.means.mean[0], self.means.remainder[0] - shift, total
         )
         moved = jnp.sqrt(fold._covariance.mahalanobis(shift[None])[0])
-        return fold.log_prob(rows.X)[:, None], moved * least_share() > 1
-
-
-@compiled
-def _log_prob(params: GaussianParams, X: Array) -> Array:
-    return log_density(params._covariance, from_mean(X, params.mean, params._remainder))
+        return fold._log_prob(rows.X)[:, None], moved * least_share() > 1

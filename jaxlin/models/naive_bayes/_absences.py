@@ -31,15 +31,19 @@ class Absences(Record):
 
     coarse: Float[Array, "classes features"]
     fine: Float[Array, "classes features"]
+    presences: Float[Array, "classes features"]
     grain: Float[Array, ""]
 
     @classmethod
     def of(cls, present: Sparse, data: Data) -> "Absences":
         total = jax.lax.stop_gradient(jnp.sum(data.weights))
         grain = jnp.ldexp(epsilon(), jnp.frexp(total)[1])
-        parts = (replace(data, weights=part) for part in _grains(data.weights, grain))
-        coarse, fine = (class_totals(part)[:, None] - class_sums(present, part) for part in parts)
-        return cls(coarse, fine, grain)
+        parts = [replace(data, weights=part) for part in _grains(data.weights, grain)]
+        sums = [class_sums(present, part) for part in parts]
+        coarse, fine = (
+            class_totals(p)[:, None] - each for p, each in zip(parts, sums, strict=True)
+        )
+        return cls(coarse, fine, sums[0] + sums[1], grain)
 
     def without(self, weight: Array, cells: Any) -> Array:
         """The weight in `cells`, less that of an absent row."""
@@ -48,7 +52,7 @@ class Absences(Record):
         return jnp.where(left > self.grain / 64, left, left - jax.lax.stop_gradient(left))
 
     def held_out(self, present: Sparse, data: Data, alpha: Array) -> Float[Array, " rows"]:
-        """Over the features that a row lacks, the sum of its class's log counts without it."""
+        """Over the features that a row lacks, the sum of its log probabilities without it."""
         cells = data.y[present.rows], present.columns
         skipped = self._logs(alpha, data.weights[present.rows], cells)
         pairs = zip(self._over_all_features(data, alpha), skipped, strict=True)
@@ -56,7 +60,8 @@ class Absences(Record):
 
     def _logs(self, alpha: Array, weight: Array, cells: Any) -> tuple[Array, Array]:
         counts = self.without(weight, cells) + alpha
-        return jnp.log(jnp.where(counts == 0, 1, counts)), (counts == 0).astype(float)
+        odds = (self.presences[cells] + alpha) / jnp.where(counts == 0, 1, counts)
+        return jnp.where(counts == 0, 0, -jnp.log1p(odds)), (counts == 0).astype(float)
 
     def _over_all_features(self, data: Data, alpha: Array) -> tuple[Array, Array]:
         """In order of class and weight, most rows have the sum of the row before."""

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlin._data.data import Data, class_count, class_totals
+from jaxlin._data.data import Data, class_count
 from jaxlin._data.features import Takes
 from jaxlin._data.matrix import Matrix, map_entries, row_sums
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.rule import Task
 from jaxlin.linear import Linear
-from jaxlin.models._counts import Tally, by_class, class_sums, times_log
+from jaxlin.models._counts import Tally, by_class, class_sums
 from jaxlin.models._generative import Classes
 from jaxlin.models._shortcut import Lookup
 from jaxlin.models.naive_bayes._absences import Absences, sum_over_absent
@@ -105,18 +105,23 @@ class BernoulliNB(Smoothed):
 
         def held_out(k: Array | None) -> Array:
             counts = tally.remaining(k) + self.alpha
-            trials = jnp.tile(jnp.add(*jnp.split(counts, 2, axis=1)), (1, 2))
-            return jnp.sum(times_log(outcomes, counts) - times_log(outcomes, trials), axis=1)
+            others = jnp.roll(counts, data.X.shape[1], axis=1)
+            return jnp.sum(_log_shares(outcomes, counts, others), axis=1)
 
         return held_out
 
     def _sparse_rows(self, data: Data) -> Any:
         present = _present(data.X)
+        absences = Absences.of(present, data)
         matches = Tally.of(present, data).remaining(None) + self.alpha
-        trials = class_totals(data)[data.y] - data.weights + 2 * self.alpha
-        absent = Absences.of(present, data).held_out(present, data, self.alpha)
-        own = row_sums(present, times_log(present.values, matches)) + absent
-        return lambda _: own - present.shape[1] * jnp.log(trials)
+        others = absences.without(jnp.zeros(()), (data.y[present.rows], present.columns))
+        own = row_sums(present, _log_shares(present.values, matches, others + self.alpha))
+        return lambda _: own + absences.held_out(present, data, self.alpha)
+
+
+def _log_shares(outcomes: Array, counts: Array, others: Array) -> Array:
+    """Most shares are near 1. As differences of logarithms, a vocabulary's would lose digits."""
+    return jnp.where(outcomes > 0, -jnp.log1p(others / jnp.where(outcomes > 0, counts, 1)), 0)
 
 
 def _present(X: Matrix) -> Any:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.features import Names, Takes, refuse_entries
 from jaxlin._data.inputs import Table
@@ -32,6 +33,13 @@ class CategoricalParams(Classes):
 
     logits: Any
     n_categories: tuple[int, ...] = static()
+    _kinds: Kinds | None = static(None)
+
+    @property
+    def categories(self) -> list[tuple[Any, ...]]:
+        """For each column, the values that its codes stand for."""
+        text = dict(self._kinds.text if self._kinds else ())
+        return [text.get(j, tuple(range(size))) for j, size in enumerate(self.n_categories)]
 
     @property
     def probability(self) -> list[Float[Array, "classes categories"]]:
@@ -89,6 +97,7 @@ class CategoricalNB(Smoothed):
     """
 
     n_categories: Any = static(None)
+    _kinds: Kinds | None = static(None, repr=False)
 
     _takes = Takes(missing=True, text=True)
 
@@ -107,15 +116,22 @@ class CategoricalNB(Smoothed):
     def _start(self, data: Data) -> CategoricalParams:
         sizes = self._sizes(data.X)
         logits = jnp.zeros((class_count(data), sum(sizes)))
-        return CategoricalParams(logits=logits, n_categories=sizes)
+        return CategoricalParams(logits=logits, n_categories=sizes, _kinds=self._kinds)
 
     def _densities(self, data: Data) -> CategoricalParams:
         sizes = self._sizes(data.X)
         counts = class_sums(_indicators(data.X, sizes), data) + self._smoothing(data)
         totals = jax.ops.segment_sum(counts.T, _columns(sizes), len(sizes))[_columns(sizes)].T
-        return CategoricalParams(logits=jnp.log(counts / totals), n_categories=sizes)
+        return CategoricalParams(
+            logits=jnp.log(counts / totals), n_categories=sizes, _kinds=self._kinds
+        )
 
     def _log_density_prior(self, params: CategoricalParams, data: Data) -> Array:
+        if params._kinds and self._kinds and params._kinds.text != self._kinds.text:
+            raise ValueError(
+                "The categories in X are not those that params were fitted to, so their codes "
+                "would differ. To score some rows, pass all, with weight 0 for the rest."
+            )
         return self._dirichlet(params._log_probabilities)
 
     def _downdate(self, task: Task) -> Lookup:
@@ -142,7 +158,7 @@ class CategoricalNB(Smoothed):
                     f"each of the {X.shape[1]} columns, not {given!r}."
                 )
         _check_codes(X, table.columns, given)
-        return replace(super()._checked(table), n_categories=self._sizes(X))
+        return replace(super()._checked(table), n_categories=self._sizes(X), _kinds=table.kinds)
 
     def _can_train_on(self, X: Array) -> Bool[Array, ""]:
         return jnp.all(jnp.isnan(X) | _is_code(X, self._sizes(X)))

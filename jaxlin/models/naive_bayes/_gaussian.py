@@ -1,6 +1,6 @@
 """Naive Bayes for real numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data, class_totals
+from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import static
@@ -17,7 +17,7 @@ from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.models._checks import NOT_NEGATIVE, Range, check_switches
 from jaxlin.models._generative import Classes
-from jaxlin.models._means import from_mean, gaps, nonzero, tied_linear
+from jaxlin.models._means import from_mean, gaps, tied_linear
 from jaxlin.models._shortcut import Densities, Downdate, Rows
 from jaxlin.models.naive_bayes._family import NaiveBayes
 from jaxlin.models.naive_bayes._moments import Summary
@@ -64,16 +64,17 @@ class GaussianNBParams(Classes):
         residuals = from_mean(jnp.where(counted, X[:, None], 0), self.mean, self._remainder)
         return jnp.where(counted, residuals * self._scale[None], 0), counted
 
-    def _log_densities(self, X: Array) -> Array:
+    def _summed(self, X: Array, offsets: Float[Array, "classes features"]) -> Array:
         z, counted = self._standardised(X)
-        return (
-            -jnp.sum(z**2 + jnp.where(counted, self.log_variance[None] + LOG_TWO_PI, 0), axis=2) / 2
-        )
+        return -jnp.sum(z**2 + jnp.where(counted, offsets[None], 0), axis=2) / 2
+
+    def _log_densities(self, X: Array) -> Array:
+        return self._summed(X, self.log_variance + LOG_TWO_PI)
 
     def _contrasts(self, X: Array) -> Array:
         """With tied classes the squares cancel, so take each row against its nearest class."""
         if len(self.log_variance) > 1:
-            return self._log_densities(X)
+            return self._summed(X, _centred(self.log_variance))
         z, counted = self._standardised(X)
         nearest = jnp.argmin(jnp.sum(z**2, axis=2), axis=1)
         apart = jax.vmap(lambda k: gaps(self.mean, self._remainder, k))(nearest) * self._scale[None]
@@ -102,8 +103,8 @@ class GaussianNBParams(Classes):
 class GaussianNB(NaiveBayes):
     """A Gaussian for each class and feature, by maximum likelihood. A missing cell is skipped.
 
-    A feature is ignored if some class has no value of it in the training rows, or if it is
-    constant there and not tied to the others.
+    A class that has no value of a feature takes the mean and variance of all training rows. A
+    feature that is constant in them is ignored, unless it is tied to the others.
 
     Attributes:
         tie_classes: Pool each feature's variance over the classes. The boundary is then linear.
@@ -135,31 +136,27 @@ class GaussianNB(NaiveBayes):
 
     def _start(self, data: Data) -> GaussianNBParams:
         summary = Summary.of(data)
-        shape, overall = summary.by_class.mean.shape, summary.overall
-        sizes = summary.span.max(keepdims=True) if self.tie_features else summary.span
-        return GaussianNBParams(
-            mean=jnp.broadcast_to(overall.mean + overall.remainder, shape),
-            log_variance=jnp.tile(
-                2 * jnp.log(nonzero(sizes)), (1 if self.tie_classes else shape[0], 1)
-            ),
+        blank = replace(summary, by_class=jax.tree.map(jnp.zeros_like, summary.by_class))
+        return replace(
+            _as_params(blank, find_variances(self, blank)), _remainder=None, _ignored=None
         )
 
     def _densities(self, data: Data) -> GaussianNBParams:
         summary = Summary.of(data)
-        return _as_params(summary, find_variances(self, summary, class_totals(data) > 0))
+        return _as_params(summary, find_variances(self, summary))
 
     def _log_density_prior(self, params: GaussianNBParams, data: Data) -> Array:
         """It adds the smoothing to each squared residual, which makes the estimate the maximum."""
         summary = Summary.of(data)
-        variances = find_variances(self, summary, class_totals(data) > 0)
+        variances = find_variances(self, summary)
         precision = jnp.exp(2 * jnp.log(variances.unit)[None] - params.log_variance)
         added = jnp.where(variances.used, variances.smoothing, 0)
         return -jnp.sum(summary.by_class.total * added[None] * precision) / 2
 
     def _downdate(self, task: Task) -> Downdate:
         summary = Summary.of(task.data)
-        variances = find_variances(self, summary, class_totals(task.data) > 0)
-        return _Columns(self, summary, variances.values, variances.logs)
+        variances = find_variances(self, summary)
+        return _Columns(self, summary, variances.values, _centred(variances.logs))
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "tie_classes", "tie_features", "smooth_by_largest")
@@ -168,7 +165,7 @@ class GaussianNB(NaiveBayes):
 
 @dataclass(frozen=True)
 class _Columns(Downdate):
-    """`variances` are those of all rows."""
+    """`variances` are those of all rows, and `log_variances` are `_centred`."""
 
     model: GaussianNB
     summary: Summary
@@ -187,9 +184,9 @@ class _Columns(Downdate):
         if self.model.tie_classes or self.model.tie_features:
             return self.log_densities(rows)
         summary, lost = self.summary.without(rows)
-        moments, fold = summary.by_class, find_variances(self.model, summary, rows.totals > 0)
+        (mean, remainder), fold = summary.centres(), find_variances(self.model, summary)
         counted = ~jnp.isnan(rows.X) & fold.used[None]
-        residuals = from_mean(rows.X[:, None], moments.mean, moments.remainder)
+        residuals = from_mean(rows.X[:, None], mean, remainder)
         squares = (residuals * (1 / fold.unit)[None, None]) ** 2 / fold.values[None]
         changes = jnp.where(counted[:, None], (fold.values / self.variances)[None], 1)
         before = jnp.where(counted[:, None], squares + self.log_variances[None], 0)
@@ -200,17 +197,23 @@ class _Columns(Downdate):
         return self._contrasts(summary.repaired(lost, training), rows)
 
     def _contrasts(self, summary: Summary, rows: Rows) -> Array:
-        variances = find_variances(self.model, summary, rows.totals > 0)
+        variances = find_variances(self.model, summary)
         return _as_params(summary, variances)._contrasts(rows.X)
 
 
 def _as_params(summary: Summary, variances: Variances) -> GaussianNBParams:
+    mean, remainder = summary.centres()
     return GaussianNBParams(
-        mean=summary.by_class.mean,
+        mean=mean,
         log_variance=variances.logs,
-        _remainder=summary.by_class.remainder,
+        _remainder=remainder,
         _ignored=(~variances.used).astype(float),
     )
+
+
+def _centred(log_variances: Float[Array, "classes features"]) -> Array:
+    """Less what all classes share, so that a sum over many features stays small and exact."""
+    return log_variances - jnp.mean(log_variances, axis=0, keepdims=True) - 1
 
 
 def _sum_of_logs(ratios: Float[Array, "width classes features"]) -> Array:

@@ -59,6 +59,7 @@ class MixedParams(Classes):
         return sum(part._contrasts(_choose(X, columns)) for part, columns in self._each())
 
     def _as_linear(self) -> Linear:
+        self._as_quadratic()  # a part that has neither form gives the better message
         forms = [part._as_linear() for part, _ in self._each()]
         return Linear(coef=self._placed(forms, "coef"), intercept=sum(f.intercept for f in forms))
 
@@ -200,7 +201,8 @@ class _Parts(Downdate):
 
 
 def _read_part(pair: Any) -> Part:
-    model, columns = pair if isinstance(pair, tuple | list | Part) else (None, None)
+    is_pair = isinstance(pair, Part) or (isinstance(pair, tuple | list) and len(pair) == 2)
+    model, columns = pair if is_pair else (None, None)
     if not isinstance(model, NaiveBayes) or isinstance(model, MixedNB):
         raise TypeError(
             "Each of parts must pair one naive Bayes family with its columns, as in "
@@ -238,7 +240,8 @@ def _checked_part(part: Part, table: Table) -> Part:
                 "Give it to CategoricalNB, or convert it to numbers."
             )
     data = replace(table.data, X=_choose(table.data.X, columns))
-    return Part(model._checked(replace(table, data=data, columns=names)), columns)
+    kinds = Kinds(tuple((j, text[column]) for j, column in enumerate(columns) if column in text))
+    return Part(model._checked(Table(data, table.labels, names, kinds)), columns)
 
 
 def _choose(X: Any, columns: tuple[int, ...]) -> Any:

@@ -83,6 +83,13 @@ class Summary(Record):
         by_class = Moments(means.total, means.mean, means.remainder, squares)
         return cls(by_class, _merged(by_class, nonzero(span)), span)
 
+    def centres(self) -> tuple[Array, Array]:
+        """Each class's `mean` and `remainder`, or those of all rows where it has no value."""
+        own, overall, seen = self.by_class, self.overall, self.by_class.total > 0
+        return jnp.where(seen, own.mean, overall.mean), jnp.where(
+            seen, own.remainder, overall.remainder
+        )
+
     def without(self, rows: Rows) -> tuple["Summary", Bool[Array, " features"]]:
         unit = nonzero(self.span)
         by_class, lost = self.by_class.without(rows.X, rows.y, rows.weights, unit)
@@ -116,4 +123,5 @@ def _merged(moments: Moments, unit: Array) -> Moments:
     apart = (moments.mean - anchor) + moments.remainder
     offset = jnp.sum(moments.total * apart, axis=0, keepdims=True) / nonzero(total)
     between = moments.total * ((apart - offset) / unit[None]) ** 2
-    return Moments(total, anchor, offset, jnp.sum(moments.squares + between, axis=0, keepdims=True))
+    squares, mean = jnp.sum(moments.squares + between, axis=0, keepdims=True), anchor + offset
+    return Moments(total, mean, offset - (mean - anchor), squares)

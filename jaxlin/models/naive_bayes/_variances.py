@@ -32,12 +32,9 @@ class Variances:
         return jnp.log(self.values) + 2 * jnp.log(self.unit)[None]
 
 
-def find_variances(
-    model: "GaussianNB", summary: Summary, seen: Bool[Array, " classes"]
-) -> Variances:
+def find_variances(model: "GaussianNB", summary: Summary) -> Variances:
     by_class, overall = summary.by_class, summary.overall
-    known = jnp.all((by_class.total > 0) | ~seen[:, None], axis=0)
-    used = known & (model.tie_features | (overall.squares[0] > 0))
+    used = (overall.total if model.tie_features else overall.squares)[0] > 0
 
     unit, rescale = nonzero(summary.span), jnp.ones_like(summary.span)
     if model.tie_features or model.smooth_by_largest:
@@ -45,16 +42,16 @@ def find_variances(
         rescale = (summary.span / unit) ** 2
 
     spread = jnp.where(used, overall.squares[0] / nonzero(overall.total[0]) * rescale, 0)
-    if model.smooth_by_largest:
-        spread = spread.max(keepdims=True)
-    elif model.tie_features:
+    largest = spread.max(keepdims=True)
+    if model.tie_features:
         spread = spread.sum(keepdims=True) / nonzero(used.sum())
-    smoothing = model.var_smoothing * spread
+    smoothing = model.var_smoothing * (largest if model.smooth_by_largest else spread)
 
     tied = (0,) * model.tie_classes + (1,) * model.tie_features
     total, squares = (
         jnp.sum(jnp.where(used[None], each, 0), axis=tied, keepdims=True)
         for each in (by_class.total, by_class.squares * rescale[None])
     )
-    values = jnp.where(total > 0, squares / nonzero(total) + smoothing[None], 1)
+    values = jnp.where(total > 0, squares / nonzero(total), spread[None]) + smoothing[None]
+    values = jnp.where((used.any(keepdims=True) if model.tie_features else used)[None], values, 1)
     return Variances(jnp.where(values > 0, values, jnp.nan), smoothing, unit, used)

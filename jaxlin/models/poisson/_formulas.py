@@ -27,7 +27,10 @@ def log_likelihood(rate: Any, counts: Any, *, exposure: Any = 1.0) -> Float[Arra
         [-2.0, -1.3069]
     """
     NOT_NEGATIVE.check("rate", rate)
-    return _log_likelihood(read_numbers(rate, "rate"), *_read_counts(counts, exposure))
+    check_same_order(counts=counts, rate=rate)
+    rate, (counts, exposure) = read_numbers(rate, "rate"), _read_counts(counts, exposure)
+    _check_axes("rate", rate, counts)
+    return _log_likelihood(rate, counts, exposure)
 
 
 def mle(counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Float[Array, ""]:
@@ -69,7 +72,12 @@ def log_predictive(gamma: Gamma, counts: Any, *, exposure: Any = 1.0) -> Float[A
         >>> round(float(jnp.exp(log_predictive(Gamma(shape=1, rate=1), 1))), 6)
         0.25
     """
-    return _log_predictive(gamma, *_read_counts(counts, exposure))
+    if not isinstance(gamma, Gamma):
+        raise TypeError(f"gamma must be a Gamma(shape=..., rate=...), not {gamma!r}.")
+    counts, exposure = _read_counts(counts, exposure)
+    _check_axes("gamma.shape", gamma.shape, counts)
+    _check_axes("gamma.rate", gamma.rate, counts)
+    return _log_predictive(gamma, counts, exposure)
 
 
 def log_evidence(
@@ -109,6 +117,15 @@ def _read_counts(counts: Any, exposure: Any) -> tuple[Any, Any]:
         place = f"counts[{np.argmax(bad)}]" if counts.ndim else "counts"
         raise ValueError(f"{place} is {counts.flat[np.argmax(bad)]:g}. {COUNT_REMEDY}")
     return counts, exposure
+
+
+def _check_axes(name: str, values: Any, counts: Any) -> None:
+    """A column against a flat sequence would broadcast to a square."""
+    if np.ndim(values) and counts.ndim and np.ndim(values) != counts.ndim:
+        raise ValueError(
+            f"{name} has shape {np.shape(values)}, but counts has {counts.shape}. Pass a scalar, "
+            "or give both the same number of axes."
+        )
 
 
 def _read_sample(counts: Any, exposure: Any, weights: Any) -> _Sample:

@@ -68,6 +68,16 @@ def test_sparse_counts_have_derivatives(family):
     assert_allclose(jax.grad(ours)(point) @ direction, reference.slope(loss, point, direction))
 
 
+def test_float32_keeps_its_digits_over_a_large_vocabulary():
+    words = scipy.sparse.random_array((200, 20_000), density=1e-3, rng=0, dtype=np.float32).tocsr()
+    y, peer = np.arange(200) % 2, peers.BernoulliNB()
+    expected = peer.fit(words[1:].astype(float), y[1:]).predict_log_proba(words[:1].astype(float))
+    with jax.enable_x64(False):
+        for rows in (words, words.toarray()):
+            found = np.asarray(jl.loo(jl.BernoulliNB(), rows, y).log_proba)
+            assert_allclose(found[:1], expected, rtol=0, atol=1e-3)
+
+
 def test_sparse_counts_are_never_made_dense():
     words = scipy.sparse.eye_array(1001, 1003, format="csr")
     for build, _ in FAMILIES.values():

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
@@ -95,3 +96,38 @@ def test_text_alone_gives_no_warning_about_precision():
         with pytest.warns(jl.PrecisionWarning) as caught:
             jl.fit(jl.MixedNB(), PANDAS, Y)
     assert len(caught) == 1
+
+
+def test_categories_that_are_numbers_are_found_in_any_form_of_new_rows():
+    fitted = jl.fit(jl.CategoricalNB(), pd.DataFrame({"dose": pd.Categorical(1 + CODES[:, 0])}), Y)
+    assert fitted.params.categories == [(1, 2, 3)]
+    new, predict = np.array([[1.0], [3], [0]]), exact.classifier(2, exact.categorical(3))
+    expected = predict(CODES[:, :1], Y, np.ones(8), new - 1).astype(float)
+    for found in (jax.jit(fitted.log_proba)(new), fitted.log_proba(scipy.sparse.csr_array(new))):
+        assert_allclose(found, expected)
+    with pytest.raises(TypeError, match="traced, but column 0 of the fit held text"):
+        jax.jit(jl.fit(jl.MixedNB(), PANDAS, Y).proba)(CODES)
+
+
+def test_log_posterior_refuses_rows_that_would_get_other_codes():
+    params, some = jl.fit(jl.MixedNB(), PANDAS, Y).params, PANDAS.island != "Biscoe"
+    assert np.isfinite(jl.log_posterior(jl.MixedNB(), params, PANDAS, Y, weights=some))
+    with pytest.raises(ValueError, match="codes would differ"):
+        jl.log_posterior(jl.MixedNB(), params, PANDAS[some], Y[some])
+
+
+def test_booleans_in_lists_are_bernoulli():
+    parts = jl.fit(jl.MixedNB(), [[True, 1.0], [False, 2.0]] * 2, [0, 0, 1, 1]).model.parts
+    assert [tuple(part) for part in parts] == [(jl.GaussianNB(), (1,)), (jl.BernoulliNB(), (0,))]
+
+
+def test_a_column_of_nothing_but_gaps_has_any_type():
+    fitted = jl.fit(jl.GaussianNB(), PANDAS[["mass", "year"]], Y)
+    row, expected = {"mass": [None], "year": [2008]}, fitted.proba([[np.nan, 2008]])
+    for frame in (pd.DataFrame(row), pl.DataFrame(row, schema_overrides={"mass": pl.String})):
+        assert_allclose(fitted.proba(frame), expected)
+
+
+def test_a_number_that_is_both_a_name_and_another_position_is_refused():
+    with pytest.raises(ValueError, match="also the name of another column"):
+        jl.fit(jl.MixedNB(parts=[(jl.GaussianNB(), 1)]), PANDAS.set_axis([1, 2, 3, 4], axis=1), Y)

@@ -41,17 +41,16 @@ def test_tied_variances_with_gaps_and_a_constant_column(tie_classes, tie_feature
     assert_allclose(held.log_proba, expected.astype(float), atol=1e-12)
 
 
-def test_a_feature_is_ignored_where_a_class_has_no_value_of_it():
-    rows, first = X.copy(), np.argmax(Y == 0)
+def test_a_class_without_values_of_a_feature_takes_those_of_all_rows():
+    rows, first = X * [1, np.nan, 1], np.argmax(Y == 0)
     rows[(Y == 0) & (np.arange(18) != first), 2] = np.nan
-    held = jl.loo(jl.GaussianNB(), rows, Y)
-    expected = exact.classifier(3, exact.gaussian_nb())
-    assert_allclose(held.log_proba, reference.refits(expected, rows, Y).astype(float), atol=1e-9)
+    expected = reference.refits(exact.classifier(3, exact.gaussian_nb()), rows, Y)
+    assert_allclose(jl.loo(jl.GaussianNB(), rows, Y).log_proba, expected.astype(float), atol=1e-9)
+    params = jl.fit(jl.GaussianNB(), rows, Y, weights=np.arange(18) != first).params
     assert_allclose(
-        held.log_proba[first], reference.refits(expected, X[:, :2], Y)[first].astype(float)
+        [params.mean[0, 2], params.variance[0, 2]], [X[Y > 0, 2].mean(), X[Y > 0, 2].var()]
     )
-    fitted = jl.fit(jl.GaussianNB(), rows, Y, weights=np.arange(18) != first)
-    assert_array_equal(np.isinf(fitted.params.variance).all(axis=0), [False, False, True])
+    assert_array_equal(np.isinf(params.variance).all(axis=0), [False, True, False])
 
 
 def test_a_class_without_spread_needs_smoothing():
