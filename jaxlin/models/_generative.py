@@ -166,9 +166,11 @@ class Generative(ClosedForm):
         return super()._accepts(data) & self._can_train_on(data.X)
 
     def _linear(self, params: Classes) -> Linear:
+        _check_finite(params)
         return _discriminant(self, params, "_as_linear")
 
     def _quadratic(self, params: Classes) -> Quadratic:
+        _check_finite(params)
         return _discriminant(self, params, "_as_quadratic") or super()._quadratic(params)
 
     def _n_parameters(self, params: Classes) -> int:
@@ -201,6 +203,14 @@ def _discriminant(model: Generative, params: Classes, method: str) -> Any:
     form = replace(form, intercept=form.intercept + model._log_class_prior(params))
     two = len(params.class_logits) == 2
     return jax.tree.map(lambda pair: pair[1] - pair[0], form) if two else form
+
+
+def _check_finite(params: Classes) -> None:
+    leaves = jax.tree.leaves(replace(params, class_logits=None))
+    if not is_traced(leaves) and any(np.isinf(leaf).any() for leaf in leaves):
+        raise ValueError(
+            "This fit has probabilities of 0, which no finite coefficients give. Raise `alpha`."
+        )
 
 
 def _check_class_prior(given: Any, classes: tuple[Any, ...]) -> None:

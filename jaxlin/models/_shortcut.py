@@ -113,8 +113,10 @@ class Shortcut(Rule):
         return jax.lax.stop_gradient(self)._recomputed(members)
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
-        values = with_derivatives_of(_values, outcome.values, (self, members, outcome.pending))
-        return replace(outcome, values=values)
+        assert outcome.pending is not None
+        singular = (outcome.status & int(Status.SINGULAR)) != 0
+        arguments = self, members, outcome.pending | singular, outcome.pending & ~singular
+        return replace(outcome, values=with_derivatives_of(_values, outcome.values, arguments))
 
     def _subtracted(self, members: Array, densities: Callable[[Rows], Densities]) -> Outcome:
         rows = self._rows(members)
@@ -149,16 +151,16 @@ def _summarise(task: Task) -> tuple[Array, Downdate]:
     return class_totals(labelled(task.data)), _model(task)._downdate(task)
 
 
-def _values(arguments: tuple[Shortcut, Array, Array]) -> Array:
+def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
     """The values of a chunk's folds, by routes that can be differentiated."""
-    rule, members, pending = arguments
+    rule, members, spared, pending = arguments
 
     @jax.checkpoint
     def subtracted(fold: Array) -> Array:
         return rule._subtracted(fold, rule.downdate.log_densities).values
 
-    # A pending fold takes nothing out here, since a NaN would spread to all derivatives.
-    harmless = jnp.where(pending[:, None], len(rule.task.data.weights), members)
+    # Pending and singular folds take nothing out here, since a NaN would spread to all derivatives.
+    harmless = jnp.where(spared[:, None], len(rule.task.data.weights), members)
     most = max(1, BLOCK_NUMBERS // rule.downdate.numbers(rule.task.width, quickly=False))
     batch = max(size for size in range(1, min(most, len(members)) + 1) if len(members) % size == 0)
     values = jax.lax.map(subtracted, harmless, batch_size=batch)

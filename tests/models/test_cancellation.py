@@ -96,18 +96,32 @@ def test_second_derivatives_go_through_a_fold_that_is_recomputed():
     assert_allclose(found, [slope(0.3), reference.slope(slope, 0.3, 1, h=1e-3)], rtol=1e-6)
 
 
-def test_a_fold_that_lacks_a_class_leaves_the_others_gradient_right():
-    X, y, weights = awkward("class-of-one", 2)
+@pytest.mark.parametrize(
+    ("build", "densities", "trait"),
+    [
+        (
+            lambda s: jl.PoissonNB(prior=jl.Gamma(shape=s, rate=0)),
+            lambda s: exact.poisson_nb(s, 0),
+            "class-of-one",
+        ),
+        (
+            lambda s: jl.GaussianNB(var_smoothing=s),
+            lambda s: exact.gaussian_nb(var_smoothing=s),
+            "class-of-one",
+        ),
+        (lambda s: jl.QDA(shrinkage=s), exact.qda, "class-of-two"),
+    ],
+    ids=["poisson", "gaussian", "qda"],
+)
+def test_flagged_folds_leave_the_others_gradient_right(build, densities, trait):
+    X, y, weights = awkward(trait, 2)
+    X = np.round(5 * np.abs(X))
 
-    def loss(smoothing):
-        predict = exact.classifier(3, exact.gaussian_nb(var_smoothing=smoothing))
-        return reference.refits(predict, X, y, weights)[np.arange(1, 20), y[1:]].sum()
+    def loss(setting):
+        predict = exact.classifier(3, densities(setting))
+        return reference.refits(predict, X, y, weights)[np.arange(2, 20), y[2:]].sum()
 
-    def ours(smoothing):
-        return (
-            jl.loo(jl.GaussianNB(var_smoothing=smoothing), X, y, weights=weights)
-            .log_score[1:]
-            .sum()
-        )
+    def ours(setting):
+        return jl.loo(build(setting), X, y, weights=weights).log_score[2:].sum()
 
     assert_allclose(jax.jit(jax.grad(ours))(0.3), reference.slope(loss, 0.3, 1), rtol=1e-7)

@@ -50,6 +50,13 @@ def test_only_the_folds_that_are_singular_say_so():
         jl.loo(jl.LDA(), collinear, Y)
 
 
+def test_wide_rows_that_are_all_equal_in_a_class_are_singular():
+    X, y = reference.sample(18, 20, 3)
+    X[y == 2] = X[np.argmax(y == 2)]
+    with pytest.warns(jl.FitWarning, match="SINGULAR in 18 of 18"):
+        jl.loo(jl.QDA(shrinkage=0.3), X, y)
+
+
 def test_without_shrinkage_the_columns_units_do_not_matter():
     scaled = X * [1e-100, 1, 1e100]
     assert_allclose(jl.loo(jl.LDA(), scaled, Y).log_proba, jl.loo(jl.LDA(), X, Y).log_proba)

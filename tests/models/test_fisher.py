@@ -43,8 +43,9 @@ def test_the_projection_solves_the_generalised_eigenproblem():
     assert_allclose(np.abs(found), np.abs(vectors) / np.linalg.norm(vectors, axis=0))
 
     def spread(X):
-        return fisher.projection(X, Y, 2, weights=WEIGHTS).sum()
+        return fisher.projection(X, Y, 2, weights=WEIGHTS, n_classes=5).sum()
 
+    assert_allclose(spread(X), found.sum())
     expected = reference.slope(spread, X, X[::-1])
     assert_allclose(np.vdot(jax.jit(jax.grad(spread))(X), X[::-1]), expected, rtol=1e-6)
 

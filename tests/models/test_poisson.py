@@ -71,13 +71,20 @@ def test_a_row_without_exposure_changes_nothing_and_can_have_no_count():
         poisson.mle([0, 0], exposure=0)
 
 
-@pytest.mark.parametrize("shape", [0.05, 1, 7.5, 1e4])
+@pytest.mark.parametrize("shape", [0.05, 1, 7.5, 999, 1000, 1e4])
 def test_gamma_equals_scipys(shape):
     gamma, peer = Gamma(shape=shape, rate=4), stats.gamma(shape, scale=1 / 4)
     q = np.array([0, 1e-9, 0.025, 0.5, 0.975, 1 - 1e-9, 1])
     assert_allclose(gamma.quantile(q), peer.ppf(q), rtol=1e-9)
     x = np.append(peer.ppf(q[1:-1]), [-1, 0])
     assert_allclose(gamma.log_prob(x), peer.logpdf(x), atol=1e-10)
+
+
+def test_an_interval_after_very_many_events_keeps_its_width():
+    for shape, x64 in ((1e15, True), (1e8, False)):
+        with jax.enable_x64(x64):
+            low, high = np.asarray(Gamma(shape=shape, rate=1).quantile([0.025, 0.975]))
+        assert_allclose(high - low, 2 * stats.norm.ppf(0.975) * np.sqrt(shape), rtol=1e-3)
 
 
 def test_a_quantile_has_derivatives():

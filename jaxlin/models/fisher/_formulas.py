@@ -165,10 +165,15 @@ def _eigenvectors(data: Data, shrinkage: Array, ranks: np.ndarray) -> tuple[Arra
     apart, sizes = _between(means)
     spread = jnp.where(sizes == 0, 0, jnp.sqrt(nonzero(sizes)))[:, None] * apart
     solved = within.solve(spread)
-    values, vectors = jnp.linalg.eigh(spread @ solved.T)
+    product = spread @ solved.T
+    # Absent classes would tie at 0, where eigenvectors have no derivatives.
+    absent = jnp.where(sizes == 0, jnp.arange(1, len(sizes) + 1), 0) * jnp.trace(product)
+    values, vectors = jnp.linalg.eigh(product - jnp.diag(absent))
     found = solved.T @ vectors[:, -1 - ranks]
     found /= jnp.max(jnp.abs(found), axis=0, keepdims=True)
-    forward = gaps(means.mean, means.remainder, jnp.array(0))[-1] @ found >= 0
+    seen = means.total[:, 0] > 0
+    across = gaps(means.mean, means.remainder, jnp.argmax(seen))[-1 - jnp.argmax(seen[::-1])]
+    forward = across @ found >= 0
     found *= (jnp.where(forward, 1, -1) / jnp.linalg.norm(found, axis=0))[None]
     determined = values[-1 - ranks] > negligible() * values[-1]
     valid = is_valid(data) & FRACTION.holds(shrinkage)

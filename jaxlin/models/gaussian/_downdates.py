@@ -1,6 +1,6 @@
 """Held-out densities of Gaussian classes, with one covariance or one for each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,36 +13,38 @@ from jaxlin.models._means import Means, class_means, class_weights, from_mean, g
 from jaxlin.models._shortcut import Densities, Downdate, Rows
 from jaxlin.models.gaussian._covariance import log_normal
 from jaxlin.models.gaussian._factor import shrink
-from jaxlin.models.gaussian._folds import Scatter, in_row_space
+from jaxlin.models.gaussian._folds import Scatter
+from jaxlin.models.gaussian._row_space import in_row_space
 
 
 @dataclass(frozen=True)
 class _Gaussians(Downdate):
-    """`coordinates` stand in for the rows of wide data."""
+    """Wide data keeps its `residuals`, in their own span. Other rows are read from `X`."""
 
-    coordinates: Float[Array, "rows rows"] | None
+    residuals: Float[Array, "rows size"] | None
     means: Means
     scatter: Scatter
 
     @classmethod
     def of(cls, data: Data, shrinkage: Array) -> Any:
-        spanned = in_row_space(data)
-        means = class_means(spanned)
-        residuals = means.residuals(spanned.X, data.y).T
+        (n, d), means = data.X.shape, class_means(data)
+        residuals = means.residuals(data.X, data.y)
+        if d > n:
+            residuals, means = in_row_space(residuals, means, data)
 
         def scatter(weights: Array, span: Array) -> Scatter:
-            d = data.X.shape[1]
-            return Scatter.of(shrink(residuals, weights, span, shrinkage, d), shrinkage, d)
+            return Scatter.of(shrink(residuals.T, weights, span, shrinkage, d), shrinkage, d)
 
-        coordinates = None if spanned is data else spanned.X
-        return cls(coordinates, means, cls._scatters(scatter, data, means))
+        return cls(residuals if d > n else None, means, cls._scatters(scatter, data, means))
 
     @staticmethod
     def _scatters(scatter: Any, data: Data, means: Means) -> Scatter:
         raise NotImplementedError
 
-    def _spanned(self, rows: Rows) -> Rows:
-        return rows if self.coordinates is None else replace(rows, X=self.coordinates[rows.numbers])
+    def _from_own_mean(self, rows: Rows) -> Float[Array, "width size"]:
+        if self.residuals is None:
+            return self.means.residuals(rows.X, rows.y)
+        return self.residuals[rows.numbers]
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,7 @@ class Pooled(_Gaussians):
         return size * (n_classes if quickly and width == 1 else max(size, width * n_classes))
 
     def log_densities(self, rows: Rows) -> Densities:
-        rows = self._spanned(rows)
-        residuals = self.means.residuals(rows.X, rows.y)
+        residuals = self._from_own_mean(rows)
         pulls = class_weights(rows.y, rows.weights, len(rows.totals)) @ residuals
         shifts = pulls / nonzero(rows.totals)[:, None]
         fold = self.scatter.without(
@@ -78,8 +79,7 @@ class Pooled(_Gaussians):
     def quickly(self, rows: Rows) -> Densities:
         if len(rows.y) > 1:
             return self.log_densities(rows)
-        rows = self._spanned(rows)
-        y, weight, residual = rows.y[0], rows.weights[0], self.means.residuals(rows.X, rows.y)[0]
+        y, weight, residual = rows.y[0], rows.weights[0], self._from_own_mean(rows)[0]
         # Without the row, its class's mean is `1 + recoil` times as far from it.
         recoil, u = weight / nonzero(rows.totals[y]), self.scatter.rotated @ residual
         fold = self.scatter.without_one(residual, u, weight * (1 + recoil), weight)
@@ -90,7 +90,7 @@ class Pooled(_Gaussians):
         coupled = along * (2 + fold.pull * along) - recoil * (2 + recoil) * fold.leverage
         farther = jnp.where(jnp.arange(len(centres)) == y, 0, length + coupled / fold.margin)
         contrasts = -fold.kept * farther[None] / 2
-        sizes = length + jnp.sqrt(length * fold.leverage) / fold.margin
+        sizes = jnp.sqrt(length * fold.leverage) + jnp.abs(coupled) / fold.margin
         return contrasts, fold.lost | _is_blurred(contrasts, fold.blur * sizes[None])
 
     @property
@@ -115,8 +115,7 @@ class Separate(_Gaussians):
         return size * max(size * changed, width * n_classes)
 
     def log_densities(self, rows: Rows) -> Densities:
-        rows = self._spanned(rows)
-        residuals, n_classes = self._from_each_mean(rows.X), len(rows.totals)
+        residuals, n_classes = self._from_each_mean(rows), len(rows.totals)
 
         def changed(k: Int[Array, ""]) -> tuple[Array, Array, Array]:
             weights, total = jnp.where(rows.y == k, rows.weights, 0), rows.totals[k]
@@ -138,11 +137,7 @@ class Separate(_Gaussians):
     def quickly(self, rows: Rows) -> Densities:
         if len(rows.y) > 1:
             return self.log_densities(rows)
-        y, weight, residuals = (
-            rows.y[0],
-            rows.weights[0],
-            self._from_each_mean(self._spanned(rows).X),
-        )
+        y, weight, residuals = rows.y[0], rows.weights[0], self._from_each_mean(rows)
         white = jnp.einsum("kij,kwj->kwi", self.scatter.rotated, residuals)
         recoil = weight / nonzero(rows.totals[y])
         fold = self._of_class(y).without_one(
@@ -154,8 +149,11 @@ class Separate(_Gaussians):
         values = jnp.where(is_own, own, self._unchanged(white).T)
         return values, fold.lost | _has_blurred_gap(values, jnp.where(is_own, fold.blur * form, 0))
 
-    def _from_each_mean(self, X: Array) -> Float[Array, "classes width size"]:
-        return from_mean(X, self.means.mean[:, None], self.means.remainder[:, None])
+    def _from_each_mean(self, rows: Rows) -> Float[Array, "classes width size"]:
+        mean, remainder = self.means.mean[:, None], self.means.remainder[:, None]
+        if self.residuals is None:
+            return from_mean(rows.X, mean, remainder)
+        return self._from_own_mean(rows)[None] + (self.means.mean[rows.y][None] - mean)
 
     def _of_class(self, k: Int[Array, ""]) -> Scatter:
         return jax.tree.map(lambda stack: stack[k], self.scatter)

@@ -4,19 +4,15 @@ Whitened by all rows, the fold's shrunk scatter is $I - \gamma P - (1 - s) \sum 
 sum is the scatter taken out, $\gamma$ is its share of the trace, and $P$ is the whitened ridge.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.columns import describe_columns
-from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon, negligible
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import pinned
 from jaxlin.models._means import nonzero
 from jaxlin.models.gaussian._factor import Shrunk
 
@@ -150,7 +146,7 @@ class Scatter(Record):
 
     def _blur(self, margin: Array) -> Array:
         """0 where a refit would do little better."""
-        whitened = epsilon() * self.least_margin / negligible() ** 0.5
+        whitened = 8 * epsilon() * self.least_margin / negligible() ** 0.5
         return jnp.where(margin < 0.1, whitened / margin, 0)
 
     def _is_lost(self, margin: Array, vectors: Array, shares: Array) -> Bool[Array, ""]:
@@ -159,37 +155,3 @@ class Scatter(Record):
         column_shares = jnp.sum(shares[:, None] * (vectors * self.column_scale[None]) ** 2, axis=0)
         outlier = (self.d == len(self.ridge)) & jnp.any(column_shares > 0.99)
         return jnp.where(hopeless, outlier, ~(margin > self.least_margin))
-
-
-def in_row_space(data: Data) -> Data:
-    """Wide rows in coordinates of their own span, which keep all distances between them."""
-    if data.X.shape[1] <= data.X.shape[0]:
-        return data
-    centre = describe_columns(data.X, data.weights).centre
-    return replace(data, X=_coordinates(data.X - centre[None]))
-
-
-@jax.custom_jvp
-def _coordinates(X: Float[Array, "rows features"]) -> Float[Array, "rows rows"]:
-    return jnp.linalg.qr(X.T, mode="r").T
-
-
-@_coordinates.defjvp
-@pinned
-def _coordinates_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # To first order, a move out of the span changes no distance.
-    basis, triangle = _qr(primals[0].T)
-    return triangle.T, tangents[0] @ basis
-
-
-@jax.custom_jvp
-def _qr(matrix: Array) -> tuple[Array, Array]:
-    basis, triangle = jnp.linalg.qr(matrix)
-    return basis, triangle
-
-
-@_qr.defjvp
-def _qr_jvp(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        'With more columns than rows, second derivatives in X need method="refit".'
-    )

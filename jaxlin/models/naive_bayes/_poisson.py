@@ -104,8 +104,10 @@ class PoissonNB(Counting):
         def held_out(k: Array | None) -> Array:
             events, pooled_events, time = (tally.remaining(k) for tally in tallies)
             time = jnp.where(observed > 0, time + self.prior.rate, 1)
-            lost = pooled * jnp.log(time) + observed * (pooled_events + pooled_shape) / time
-            return row_sums(X, times_log(entries(X), events + shape)) - jnp.sum(lost, axis=1)
+            unknown, time = jnp.any(time == 0, axis=1), nonzero(time)
+            expected = pooled * jnp.log(time) + observed * (pooled_events + pooled_shape) / time
+            values = row_sums(X, times_log(entries(X), events + shape)) - jnp.sum(expected, axis=1)
+            return jnp.where(unknown, jnp.nan, values)
 
         return Lookup(
             _counts.by_class(held_out, lambda: self._densities(data)._contrasts(data.X), data)

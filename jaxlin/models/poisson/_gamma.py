@@ -1,11 +1,12 @@
 """The Gamma distribution of a rate."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammainc, gammaincc
+from jax.scipy.special import gammainc, gammaincc, ndtri
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.numbers import as_array, read_numbers
@@ -15,6 +16,9 @@ from jaxlin.models._checks import FRACTION, NOT_NEGATIVE, POSITIVE
 from jaxlin.models.poisson._mass import log_poisson
 
 HALVINGS = 64  # of a range that holds the logarithm of every float
+LARGE = (
+    1000  # from this shape on, JAX's incomplete gamma function is slower and worse than a series
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +97,26 @@ def _quantile(gamma: Gamma, q: Array) -> Array:
     shape, rate, q = gamma._arrays(q)
     inside = (q > 0) & (q < 1)
     ends = jnp.where(q == 0, 0, jnp.where(q == 1, jnp.inf, jnp.nan))
-    return jnp.where(inside, _unit_quantile(shape, jnp.where(inside, q, 0.5)) / rate, ends)
+    large, q = shape >= LARGE, jnp.where(inside, q, 0.5)
+    unit = jnp.where(
+        large, _expanded_quantile(shape, q), _unit_quantile(jnp.where(large, 1, shape), q)
+    )
+    return jnp.where(inside, unit / rate, ends)
+
+
+def _expanded_quantile(shape: Array, q: Array) -> Array:
+    """The Cornish-Fisher series, in powers of the standard deviation."""
+    z = ndtri(q)
+    terms = (
+        (12 * z**6 - 243 * z**4 - 923 * z**2 + 1472) / 204120,
+        (9 * z**5 + 256 * z**3 - 433 * z) / 38880,
+        -(3 * z**4 + 7 * z**2 - 16) / 810,
+        (z**3 - 7 * z) / 36,
+        (z**2 - 1) / 3,
+        z,
+    )
+    step = jax.lax.rsqrt(jnp.maximum(shape, LARGE / 2))
+    return shape + shape * reduce(lambda total, term: (total + term) * step, terms, 0 * z)
 
 
 @jax.custom_jvp

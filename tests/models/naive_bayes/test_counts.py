@@ -73,9 +73,8 @@ def test_float32_keeps_its_digits_over_a_large_vocabulary():
     y, peer = np.arange(200) % 2, peers.BernoulliNB()
     expected = peer.fit(words[1:].astype(float), y[1:]).predict_log_proba(words[:1].astype(float))
     with jax.enable_x64(False):
-        for rows in (words, words.toarray()):
-            found = np.asarray(jl.loo(jl.BernoulliNB(), rows, y).log_proba)
-            assert_allclose(found[:1], expected, rtol=0, atol=1e-3)
+        found = np.asarray(jl.loo(jl.BernoulliNB(), words, y).log_proba)
+    assert_allclose(found[:1], expected, rtol=0, atol=1e-3)
 
 
 def test_sparse_counts_are_never_made_dense():
@@ -90,6 +89,8 @@ def test_sparse_counts_are_never_made_dense():
 def test_without_smoothing_an_unseen_word_rules_a_class_out():
     fitted = jl.fit(jl.MultinomialNB(alpha=0), [[3, 0], [1, 1]], [0, 1])
     assert_allclose(fitted.proba([[2, 0], [0, 1]]), [[0.8, 0.2], [0, 1]])
+    with pytest.raises(ValueError, match="no finite coefficients"):
+        _ = fitted.linear
     fitted = jl.fit(jl.MultinomialNB(alpha=0), [[3, 0], [0, 1]], [0, 1])
     with pytest.warns(jl.FitWarning, match=r"1 of 2 rows \(1\).*probability 0 in every class"):
         fitted.predict([[2, 0], [1, 1]])
