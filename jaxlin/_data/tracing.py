@@ -32,6 +32,11 @@ def to_device(tree: T) -> T:
     return tree
 
 
+def opaque(tree: T) -> T:
+    """Hides constants from XLA, which would work through the data slowly while it compiles."""
+    return jax.tree.map(jax.lax.optimization_barrier, tree)
+
+
 def namespace(*trees: Any) -> ModuleType:
     """NumPy for concrete bookkeeping, where each `jnp` call would compile a program."""
     return jnp if is_traced(*trees) else np

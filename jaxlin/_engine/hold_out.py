@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status
-from jaxlin._data.tracing import compiled, namespace
+from jaxlin._data.tracing import compiled, namespace, opaque
 from jaxlin._engine.estimate import nan_unless
 from jaxlin._engine.folds import Folds, leaves_rows
 from jaxlin._engine.refits import Refits
@@ -74,6 +74,7 @@ def _fetch(outcome: Outcome) -> Outcome:
 
 @compiled
 def _run_traced(job: _Job) -> Outcome:
+    job = opaque(job)
     rule = job.prepare()
     schedule = jnp.asarray(_schedule(rule, job.folds))
 

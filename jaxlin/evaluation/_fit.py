@@ -16,7 +16,7 @@ from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, converged, describe, report
-from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._data.tracing import compiled, is_traced, opaque
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
 from jaxlin._quadratic import Quadratic
@@ -170,6 +170,7 @@ def fit(
 
 @compiled
 def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
+    data = opaque(data)
     estimate, valid = model._estimate(data, solver), model._accepts(data)
     if model._is_classifier:
         model._training_scores(estimate.params, data)  # only for its check of the shape

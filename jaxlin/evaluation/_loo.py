@@ -8,7 +8,7 @@ import optax
 
 from jaxlin._data.inputs import Table, check_two_classes
 from jaxlin._data.status import report
-from jaxlin._data.tracing import in_trace, is_traced, namespace, to_device
+from jaxlin._data.tracing import in_trace, is_traced, namespace, opaque, to_device
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
@@ -82,9 +82,9 @@ def _by_row(
 ) -> HeldOut:
     data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
     values = outcome.values[entry_of_row]
-    classifier = values.ndim == 2
+    classifier, y = values.ndim == 2, opaque(data.y) if is_traced(values) else data.y
     by_row = {
-        "_log_score": values[np.arange(len(values)), data.y] if classifier else values,
+        "_log_score": values[np.arange(len(values)), y] if classifier else values,
         "error_bound": outcome.error_bound[entry_of_row],
         "status": outcome.status[fold_of_row],
         "params": jax.tree.map(lambda stacked: stacked[fold_of_row], outcome.params),

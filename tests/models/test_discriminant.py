@@ -84,6 +84,16 @@ def test_wide_data_never_forms_a_square_of_the_columns(model):
     assert max(shape.split(",").count("501") for shape in shapes) == 1
 
 
+def test_many_classes_of_unequal_size():
+    X, y = (
+        reference.sample(50, 2)[0],
+        np.random.default_rng(0).permutation(np.minimum(np.arange(50) // 5, 5)),
+    )
+    for labels in (y, 5 - y):
+        expected = reference.refits(exact.classifier(6, exact.qda()), X, labels).astype(float)
+        assert_allclose(jl.loo(jl.QDA(), X, labels).log_proba, expected, rtol=1e-9, atol=1e-9)
+
+
 def test_kept_parameters_are_each_folds_own():
     held = jl.loo(jl.QDA(), X, Y, keep_params=True)
     rows = X[(Y[0] == Y) & (np.arange(18) > 0)]

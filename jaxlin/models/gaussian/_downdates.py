@@ -16,6 +16,8 @@ from jaxlin.models.gaussian._factor import shrink
 from jaxlin.models.gaussian._folds import Scatter
 from jaxlin.models.gaussian._row_space import in_row_space
 
+MANY_CLASSES = 6
+
 
 @dataclass(frozen=True)
 class _Gaussians(Downdate):
@@ -32,8 +34,8 @@ class _Gaussians(Downdate):
         if d > n:
             residuals, means = in_row_space(residuals, means, data)
 
-        def scatter(weights: Array, span: Array) -> Scatter:
-            return Scatter.of(shrink(residuals.T, weights, span, shrinkage, d), shrinkage, d)
+        def scatter(rows: Any, weights: Array, span: Array) -> Scatter:
+            return Scatter.of(shrink(residuals[rows].T, weights, span, shrinkage, d), shrinkage, d)
 
         return cls(residuals if d > n else None, means, cls._scatters(scatter, data, means))
 
@@ -53,7 +55,7 @@ class Pooled(_Gaussians):
 
     @staticmethod
     def _scatters(scatter: Any, data: Data, means: Means) -> Scatter:
-        return scatter(data.weights, means.span.max(axis=0))
+        return scatter(..., data.weights, means.span.max(axis=0))
 
     def numbers(self, width: int, *, quickly: bool) -> int:
         n_classes, size = self.means.mean.shape
@@ -104,10 +106,21 @@ class Separate(_Gaussians):
 
     @staticmethod
     def _scatters(scatter: Any, data: Data, means: Means) -> Scatter:
-        def of_class(k: Array) -> Scatter:
-            return scatter(jnp.where(data.y == k, data.weights, 0), means.span[k])
+        """With many classes, one of about the usual size reads only a window of the sorted rows."""
+        n, n_classes = len(data.weights), len(means.mean)
+        window, order = -(-2 * n // n_classes), jnp.argsort(data.y)
 
-        return jax.lax.map(jax.checkpoint(of_class), jnp.arange(len(means.mean)))
+        def from_rows(rows: Any, k: Array) -> Scatter:
+            return scatter(rows, jnp.where(data.y[rows] == k, data.weights[rows], 0), means.span[k])
+
+        def of_class(k: Array) -> Scatter:
+            if n_classes < MANY_CLASSES:
+                return from_rows(..., k)
+            rows = jax.lax.dynamic_slice_in_dim(order, jnp.sum(data.y < k), window)
+            fits = jnp.sum(data.y == k) <= window
+            return jax.lax.cond(fits, lambda: from_rows(rows, k), lambda: from_rows(..., k))
+
+        return jax.lax.map(jax.checkpoint(of_class), jnp.arange(n_classes))
 
     def numbers(self, width: int, *, quickly: bool) -> int:
         n_classes, size = self.means.mean.shape
