@@ -155,11 +155,15 @@ def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
     """The values of a chunk's folds, by routes that can be differentiated."""
     rule, members, spared, pending = arguments
 
+    def densities(rows: Rows) -> Densities:
+        values, lost = rule.downdate.log_densities(rows)
+        return jnp.where(jnp.isnan(values), 0, values), lost
+
     @jax.checkpoint
     def subtracted(fold: Array) -> Array:
-        return rule._subtracted(fold, rule.downdate.log_densities).values
+        return rule._subtracted(fold, densities).values
 
-    # Pending and singular folds take nothing out here, since a NaN would spread to all derivatives.
+    # One fold's NaN would spread to all derivatives. So pending and singular ones take nothing out.
     harmless = jnp.where(spared[:, None], len(rule.task.data.weights), members)
     most = max(1, BLOCK_NUMBERS // rule.downdate.numbers(rule.task.width, quickly=False))
     batch = max(size for size in range(1, min(most, len(members)) + 1) if len(members) % size == 0)
