@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
 import scipy.sparse
 from jaxtyping import Array, Float, Int
 
@@ -134,13 +133,15 @@ def is_separable(X: Any, y: Any) -> bool:
         >>> is_separable([0, 1, 2], [0, 0, 1]), is_separable([0, 1, 2], [0, 1, 0])
         (True, False)
     """
+    from scipy.optimize import linprog  # slow to import, and needed nowhere else
+
     if is_traced(X, y):
         raise TypeError("is_separable needs concrete input. Call it outside jit, vmap and grad.")
     with jax.enable_x64(True):
         data = read_table(X, y, None, None, None, None, classifier=True, takes=Takes()).data
     margins = _margins(_balanced_rows(np.asarray(data.X)), data.y)
     count, unknowns = margins.shape
-    found = scipy.optimize.linprog(
+    found = linprog(
         np.append(np.zeros(unknowns), 1),
         A_ub=-scipy.sparse.hstack([margins, np.ones((count, 1))]),
         b_ub=-np.ones(count),

@@ -50,6 +50,11 @@ class Outcome(Record):
     pending: Bool[Array, "*folds"] | None = None
 
 
+def even_batch(count: int, most: int) -> int:
+    """The largest batch up to `most` that leaves no remainder, which would compile separately."""
+    return max(size for size in range(1, max(1, min(most, count)) + 1) if count % size == 0)
+
+
 def tie_width(error_bound: Float[Array, "..."]) -> Float[Array, "..."]:
     """How far apart the log probabilities of two classes can come out that are really equal."""
     return jnp.where(error_bound <= default_tol(), 2 * error_bound, 0) + negligible()

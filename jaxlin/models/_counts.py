@@ -15,7 +15,7 @@ from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.tracing import namespace
 from jaxlin._engine.rule import Task
-from jaxlin.models._means import class_weights
+from jaxlin.models._means import weights_by_class
 
 MOST = 0.75  # of a sum. No two terms can both exceed it, even after rounding
 COUNT_REMEDY = "A count must be a whole number, 0 or more."
@@ -38,7 +38,7 @@ def class_sums(M: Matrix, data: Data) -> Float[Array, "classes columns"]:
     """Each column's weighted sum in each class."""
     shape = (class_count(data), M.shape[1])
     if not isinstance(M, Sparse):
-        return class_weights(data.y, data.weights, shape[0]) @ M
+        return weights_by_class(data.y, data.weights, shape[0]) @ M
     terms = jnp.asarray(data.weights)[M.rows] * M.values
     return jnp.zeros(shape).at[jnp.asarray(data.y)[M.rows], M.columns].add(terms, mode="drop")
 

@@ -77,7 +77,9 @@ class Generative(ClosedForm):
             object.__setattr__(self, "class_prior", as_array(self.class_prior, "class_prior"))
 
     def init(self, data: Data) -> Any:
-        return _with_logits(self._start(data), self._class_logits(jnp.ones(class_count(data))))
+        return replace(
+            self._start(data), class_logits=self._class_logits(jnp.ones(class_count(data)))
+        )
 
     def log_likelihood(self, params: Any, data: Data) -> Float[Array, " rows"]:
         if len(params.class_logits) != class_count(data):
@@ -125,7 +127,7 @@ class Generative(ClosedForm):
         return jnp.where(self._is_known(X).reshape(-1, 1), joint, jnp.nan)
 
     def _closed_form(self, data: Data) -> Any:
-        return _with_logits(self._densities(data), self._log_shares(class_totals(data)))
+        return replace(self._densities(data), class_logits=self._log_shares(class_totals(data)))
 
     def _held_out(self, log_densities: Array, totals: Array) -> Array:
         return _posterior(log_densities, self._log_shares(totals))
@@ -175,10 +177,6 @@ class Generative(ClosedForm):
 
     def _n_parameters(self, params: Classes) -> int:
         return params._n_free + (len(params.class_logits) - 1) * (self.class_prior is None)
-
-
-def _with_logits(params: Classes, logits: Array) -> Any:
-    return replace(params, class_logits=logits)
 
 
 def _posterior(contrasts: Float[Array, "rows classes"], log_prior: Array) -> Array:

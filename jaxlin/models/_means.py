@@ -33,7 +33,7 @@ class Means(Record):
 
 
 def class_means(data: Data, *, missing: bool = False) -> Means:
-    X, by_class = jnp.asarray(data.X), class_weights(data.y, data.weights, class_count(data))
+    X, by_class = jnp.asarray(data.X), weights_by_class(data.y, data.weights, class_count(data))
     observed = ~jnp.isnan(X) if missing else jnp.ones((len(X), 1), bool)
     total = by_class @ observed.astype(float)
     rough = by_class @ jnp.where(observed, X, 0) / nonzero(total)
@@ -52,7 +52,7 @@ def class_means(data: Data, *, missing: bool = False) -> Means:
     )
 
 
-def class_weights(y: Int[Array, " rows"], weights: Array, n_classes: int) -> Array:
+def weights_by_class(y: Int[Array, " rows"], weights: Array, n_classes: int) -> Array:
     """Shape `(classes, rows)`: each row's weight, under its own class."""
     return jax.nn.one_hot(y, n_classes, axis=0) * weights[None]
 

@@ -15,19 +15,18 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.data import Data, class_totals
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
-from jaxlin._data.sparse import Sparse
+from jaxlin._data.sparse import CACHED, Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import Refits, exact_outcome
-from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin.optim._implicit import with_derivatives_of
 
 if TYPE_CHECKING:
     from jaxlin.models._closed_form import ClosedForm
 
-BLOCK_NUMBERS = 2**17  # in a block's largest array, which then stays in the processor's cache
-CHUNK_NUMBERS = 2**26  # in those of a chunk's blocks, which then takes about a second
+CHUNK_NUMBERS = 2**26  # in a chunk's largest arrays, so that it takes about a second
 
 Densities: TypeAlias = tuple[Float[Array, "width classes"], Bool[Array, ""]]
 
@@ -103,7 +102,7 @@ class Shortcut(Rule):
 
     def sizes(self) -> tuple[int, int]:
         numbers = self.downdate.numbers(self.task.width, quickly=True)
-        return max(1, BLOCK_NUMBERS // numbers), max(1, CHUNK_NUMBERS // numbers)
+        return max(1, CACHED // numbers), max(1, CHUNK_NUMBERS // numbers)
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         fixed = jax.lax.stop_gradient(self)
@@ -165,9 +164,8 @@ def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
 
     # One fold's NaN would spread to all derivatives. So pending and singular ones take nothing out.
     harmless = jnp.where(spared[:, None], len(rule.task.data.weights), members)
-    most = max(1, BLOCK_NUMBERS // rule.downdate.numbers(rule.task.width, quickly=False))
-    batch = max(size for size in range(1, min(most, len(members)) + 1) if len(members) % size == 0)
-    values = jax.lax.map(subtracted, harmless, batch_size=batch)
+    most = CACHED // rule.downdate.numbers(rule.task.width, quickly=False)
+    values = jax.lax.map(subtracted, harmless, batch_size=even_batch(len(members), most))
 
     @jax.checkpoint
     def refit(fold: tuple[Array, Array, Array]) -> Array:

@@ -12,7 +12,7 @@ from jaxlin._engine.rule import Task
 from jaxlin.linear import Linear
 from jaxlin.models._means import class_means, from_mean, gaps, tied_linear
 from jaxlin.models.discriminant._shared import Discriminant, GaussianClasses, common_start
-from jaxlin.models.gaussian._covariance import estimate_covariance, log_density, matrices
+from jaxlin.models.gaussian._covariance import log_density, matrices, pooled_covariance
 from jaxlin.models.gaussian._downdates import Pooled
 
 
@@ -76,9 +76,7 @@ class LDA(Discriminant):
 
     def _densities(self, data: Data) -> LDAParams:
         means = class_means(data)
-        covariance = estimate_covariance(
-            means.residuals(data.X, data.y), data.weights, means.span.max(axis=0), self.shrinkage
-        )
+        covariance = pooled_covariance(means, data, self.shrinkage)
         return LDAParams(mean=means.mean, _remainder=means.remainder, _covariance=covariance)
 
     def _downdate(self, task: Task) -> Pooled:

@@ -19,7 +19,7 @@ from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import nan_unless
 from jaxlin.models._checks import FRACTION
 from jaxlin.models._means import Means, class_means, gaps, nonzero
-from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, estimate_covariance
+from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, pooled_covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,9 +159,7 @@ def _criterion(w: Array, data: Data) -> Array:
 def _eigenvectors(data: Data, shrinkage: Array, ranks: np.ndarray) -> tuple[Array, Array]:
     """They lie in the span of $S_W^{-1} (m_k - m)$, so the eigenproblem has the classes' size."""
     means = class_means(data)
-    within = estimate_covariance(
-        means.residuals(data.X, data.y), data.weights, means.span.max(axis=0), shrinkage
-    )
+    within = pooled_covariance(means, data, shrinkage)
     apart, sizes = _between(means)
     spread = jnp.where(sizes == 0, 0, jnp.sqrt(nonzero(sizes)))[:, None] * apart
     solved = within.solve(spread)

@@ -9,9 +9,10 @@ import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
+from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._engine.estimate import nan_unless
-from jaxlin.models._means import nonzero
+from jaxlin.models._means import Means, nonzero
 from jaxlin.models.gaussian._factor import factorise, shrink
 
 SINGULAR_ADVICE = (
@@ -112,6 +113,12 @@ def estimate_covariance(
     return nan_unless(
         ~factor.singular & (floor > 0), LowRank(rows, factor.inverse, share, floor, unit)
     )
+
+
+def pooled_covariance(means: Means, data: Data, shrinkage: Array) -> Covariance:
+    """`estimate_covariance` of all rows, each about its own class's mean."""
+    residuals = means.residuals(data.X, data.y)
+    return estimate_covariance(residuals, data.weights, means.span.max(axis=0), shrinkage)
 
 
 def starting_covariance(residuals: Float[Array, "rows features"], weights: Array) -> Covariance:

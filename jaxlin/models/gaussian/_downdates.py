@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon
-from jaxlin.models._means import Means, class_means, class_weights, from_mean, gaps, nonzero
+from jaxlin.models._means import Means, class_means, from_mean, gaps, nonzero, weights_by_class
 from jaxlin.models._shortcut import Densities, Downdate, Rows
 from jaxlin.models.gaussian._covariance import log_normal
 from jaxlin.models.gaussian._factor import shrink
@@ -63,7 +63,7 @@ class Pooled(_Gaussians):
 
     def log_densities(self, rows: Rows) -> Densities:
         residuals = self._from_own_mean(rows)
-        pulls = class_weights(rows.y, rows.weights, len(rows.totals)) @ residuals
+        pulls = weights_by_class(rows.y, rows.weights, len(rows.totals)) @ residuals
         shifts = pulls / nonzero(rows.totals)[:, None]
         fold = self.scatter.without(
             jnp.concatenate([residuals, shifts]),

@@ -88,9 +88,7 @@ class Gaussian(ClosedForm):
         means = class_means(data)
         if self.cov is not None:
             return self._with_known_cov(means.mean[0], means.remainder[0], jnp.sum(data.weights))
-        covariance = _covariance.estimate_covariance(
-            means.residuals(data.X, data.y), data.weights, means.span[0], self.shrinkage
-        )
+        covariance = _covariance.pooled_covariance(means, data, self.shrinkage)
         return GaussianParams(
             mean=means.mean[0], _remainder=means.remainder[0], _covariance=covariance
         )

@@ -19,7 +19,7 @@ from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
 from jaxlin.linear import Linear
-from jaxlin.models._checks import check_switches, is_reordered
+from jaxlin.models._checks import NOT_NEGATIVE, check_switches, is_reordered
 from jaxlin.models.logistic import _formulas
 from jaxlin.models.logistic._basis import basis_size
 from jaxlin.models.logistic._derivatives import differentiable
@@ -89,7 +89,7 @@ class Logistic(Model):
                 f"l2 has shape {l2.shape}, but X has {n_features} columns. Pass a scalar, or one "
                 "value for each."
             )
-        if not is_traced(l2) and not (good := np.isfinite(l2) & (l2 >= 0)).all():
+        if not is_traced(l2) and not (good := NOT_NEGATIVE.holds(l2)).all():
             place = f"l2[{np.argmin(good)}]" if l2.ndim else "l2"
             raise ValueError(
                 f"{place} is {l2.flat[np.argmin(good)]:g}. A penalty must be finite, not negative."
@@ -99,7 +99,7 @@ class Logistic(Model):
         return self
 
     def _is_valid(self) -> Bool[Array, ""]:
-        return jnp.all(jnp.isfinite(self.l2) & (self.l2 >= 0))
+        return jnp.all(NOT_NEGATIVE.holds(self.l2))
 
     def _log_posterior(self, data: Data) -> Callable[[Linear], Float[Array, ""]]:
         weighted, constrain = (

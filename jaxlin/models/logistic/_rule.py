@@ -13,7 +13,7 @@ from jaxlin._data.status import Status, flag
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
-from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin.linear import Linear
 from jaxlin.models.logistic._basis import Basis
 from jaxlin.models.logistic._bound import row_bounds
@@ -104,9 +104,7 @@ class LogisticRule(Rule):
             return params, log_proba_tangent(data, params, rows)
 
         (n, d), (size, scores) = self.task.data.X.shape, self.problem.shape
-        most = max(1, min(32, BLOCK_NUMBERS // max(n * d, (size * scores) ** 2)))
-        # A remainder would be compiled as a second program.
-        batch = max(batch for batch in range(1, most + 1) if len(members) % batch == 0)
+        batch = even_batch(len(members), min(32, BLOCK_NUMBERS // max(n * d, (size * scores) ** 2)))
         params, zeros = jax.lax.map(attach, (members, outcome.params), batch_size=batch)
         return replace(outcome, values=outcome.values + zeros, params=params)
 

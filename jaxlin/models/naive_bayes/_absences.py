@@ -13,6 +13,7 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin.models._counts import class_sums
+from jaxlin.models._means import nonzero
 from jaxlin.optim._implicit import with_derivatives_of
 
 
@@ -60,7 +61,7 @@ class Absences(Record):
 
     def _logs(self, alpha: Array, weight: Array, cells: Any) -> tuple[Array, Array]:
         counts = self.without(weight, cells) + alpha
-        odds = (self.presences[cells] + alpha) / jnp.where(counts == 0, 1, counts)
+        odds = (self.presences[cells] + alpha) / nonzero(counts)
         return jnp.where(counts == 0, 0, -jnp.log1p(odds)), (counts == 0).astype(float)
 
     def _over_all_features(self, data: Data, alpha: Array) -> tuple[Array, Array]:

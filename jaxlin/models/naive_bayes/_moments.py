@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
-from jaxlin.models._means import Means, class_means, class_weights, from_mean, nonzero
-from jaxlin.models._shortcut import BLOCK_NUMBERS, Rows
+from jaxlin._data.sparse import CACHED
+from jaxlin.models._means import Means, class_means, from_mean, nonzero, weights_by_class
+from jaxlin.models._shortcut import Rows
 
 REPAIRED_AT_ONCE = 8  # columns
 
@@ -29,7 +30,10 @@ class Moments(Record):
         self, X: Array, y: Int[Array, " width"], weights: Array, unit: Array
     ) -> tuple["Moments", Bool[Array, " features"]]:
         """Also the features in which the subtraction left too few digits."""
-        by_class, residuals = class_weights(y, weights, len(self.total)), _scaled(self, X, y, unit)
+        by_class, residuals = (
+            weights_by_class(y, weights, len(self.total)),
+            _scaled(self, X, y, unit),
+        )
         total = self.total - by_class @ (~jnp.isnan(X)).astype(float)
         pull = by_class @ residuals
         shift = pull / nonzero(total)
@@ -58,7 +62,7 @@ class Summary(Record):
     def of(cls, data: Data) -> "Summary":
         """Wide data is taken a few columns at a time, which stay in the cache for all passes."""
         n, d = data.X.shape
-        size = max(BLOCK_NUMBERS // n, 256)
+        size = max(CACHED // n, 256)
         if d <= size:
             return cls._of_block(data)
 
@@ -79,7 +83,7 @@ class Summary(Record):
         # A class without values has borrowed another's mean, so it widens nothing.
         span = jax.lax.stop_gradient(jnp.ptp(means.mean, axis=0) + means.span.max(axis=0))
         residuals = _scaled(means, data.X, data.y, nonzero(span))
-        squares = class_weights(data.y, data.weights, len(means.total)) @ residuals**2
+        squares = weights_by_class(data.y, data.weights, len(means.total)) @ residuals**2
         by_class = Moments(means.total, means.mean, means.remainder, squares)
         return cls(by_class, _merged(by_class, nonzero(span)), span)
 

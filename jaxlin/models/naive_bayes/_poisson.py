@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data, class_count
+from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import Matrix, entries, row_sums
@@ -86,7 +86,7 @@ class PoissonNB(Counting):
 
     def _prior_time(self, data: Data) -> Float[Array, "classes 1"]:
         """A class without rows gets some in any case, to stay finite."""
-        seen = class_sums(jnp.ones((len(data.weights), 1)), data) > 0
+        seen = class_totals(data)[:, None] > 0
         return jnp.where(seen, self.prior.rate, nonzero(self.prior.rate))
 
     def _log_density_prior(self, params: PoissonNBParams, data: Data) -> Array:
