@@ -5,16 +5,26 @@ from jaxlin._data.data import Data
 from jaxlin._data.record import static
 from jaxlin._data.status import FitWarning, PrecisionWarning, Status
 from jaxlin._engine.model import Model
+from jaxlin._engine.summary import Summary
 from jaxlin._quadratic import Quadratic
+from jaxlin.evaluation._compare import Comparison, compare
 from jaxlin.evaluation._fit import Fit, fit
 from jaxlin.evaluation._held_out import HeldOut
 from jaxlin.evaluation._kfold import kfold
+from jaxlin.evaluation._learning_curve import LearningCurve, learning_curve
 from jaxlin.evaluation._log_posterior import log_posterior
 from jaxlin.evaluation._loo import loo
+from jaxlin.evaluation._pair_auc import PairAUC, pair_auc
+from jaxlin.evaluation._permutation_test import PermutationTest, permutation_test
+from jaxlin.evaluation._sweep import Sweep, sweep
+from jaxlin.evaluation._tune import Tuning, tune
+from jaxlin.evaluation._tuned import Tuned
 from jaxlin.linear import Linear, is_separable
+from jaxlin.models._encoded import Encoded
 from jaxlin.models._one_versus import OneVsOne, OneVsRest
 from jaxlin.models._with_basis import WithBasis
 from jaxlin.models.discriminant import LDA, QDA
+from jaxlin.models.firth._model import Firth
 from jaxlin.models.fisher import Fisher
 from jaxlin.models.gaussian import Gaussian, Normal
 from jaxlin.models.logistic import Logistic
@@ -27,13 +37,17 @@ from jaxlin.models.naive_bayes import (
     PoissonNB,
 )
 from jaxlin.models.poisson import Gamma, Poisson
+from jaxlin.models.selection._model import SelectFeatures
 
 __all__ = [
     "LDA",
     "QDA",
     "BernoulliNB",
     "CategoricalNB",
+    "Comparison",
     "Data",
+    "Encoded",
+    "Firth",
     "Fisher",
     "Fit",
     "FitWarning",
@@ -41,6 +55,7 @@ __all__ = [
     "Gaussian",
     "GaussianNB",
     "HeldOut",
+    "LearningCurve",
     "Linear",
     "Logistic",
     "MixedNB",
@@ -49,18 +64,31 @@ __all__ = [
     "Normal",
     "OneVsOne",
     "OneVsRest",
+    "PairAUC",
+    "PermutationTest",
     "Poisson",
     "PoissonNB",
     "PrecisionWarning",
     "Quadratic",
+    "SelectFeatures",
     "Status",
+    "Summary",
+    "Sweep",
+    "Tuned",
+    "Tuning",
     "WithBasis",
     "basis",
+    "compare",
     "fit",
     "is_separable",
     "kfold",
+    "learning_curve",
     "log_posterior",
     "loo",
     "optim",
+    "pair_auc",
+    "permutation_test",
     "static",
+    "sweep",
+    "tune",
 ]

@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.features import Names, Takes, as_choice, find_columns, read_features
 from jaxlin._data.numbers import read_numbers
+from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
 from jaxlin._data.tracing import compiled, is_traced
@@ -108,6 +109,8 @@ class Polynomial(_Basis):
 
     degree: int = static()
 
+    _ranges: ClassVar[dict[str, Range]] = {"degree": Range(1, 100, simpler="smaller")}
+
     def _of_row(self, x: Array) -> Array:
         monomials = []
         for degree in range(1, self.degree + 1):
@@ -137,6 +140,8 @@ class Fourier(_Basis):
 
     frequencies: Any
 
+    _ranges: ClassVar[dict[str, Range]] = {"frequencies": REAL}
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "frequencies", read_numbers(self.frequencies, "frequencies"))
 
@@ -165,6 +170,8 @@ class RBF(_Basis):
 
     centers: Any
     width: Any
+
+    _ranges: ClassVar[dict[str, Range]] = {"centers": REAL, "width": POSITIVE}
 
     def __post_init__(self) -> None:
         centers = read_numbers(self.centers, "centers")

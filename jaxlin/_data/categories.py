@@ -22,7 +22,8 @@ class Kinds:
     """The columns that did not hold numbers, by position.
 
     Attributes:
-        text: Each categorical column, with the sorted values that its codes stand for.
+        text: Each categorical column, with the values that its codes stand for, in sorted or
+            declared order.
     """
 
     text: tuple[tuple[int, Levels], ...] = ()
@@ -31,10 +32,16 @@ class Kinds:
 
 @dataclass(frozen=True)
 class Column:
-    """`declared` says that its type is categorical, even if it holds numbers."""
+    """A column as it was given.
+
+    Attributes:
+        declared: Whether its type is categorical, even if it holds numbers.
+        order: Its levels, if the type gives them an order.
+    """
 
     values: np.ndarray
     declared: bool
+    order: Levels = ()
 
 
 def split_columns(X: Any) -> list[Column]:
@@ -78,7 +85,10 @@ def _read_series(series: Any) -> Column:
     if series.dtype.is_numeric():
         return Column(series.to_numpy(), False)
     values = np.fromiter(series.to_list(), object, len(series))
-    return Column(values, series.dtype in (nw.Categorical, nw.Enum))
+    declared = series.dtype in (nw.Categorical, nw.Enum)
+    # Of Polars' two types, only Enum has an order that does not depend on the rows.
+    ordered = series.dtype == nw.Enum or (declared and series.implementation.is_pandas_like())
+    return Column(values, declared, tuple(series.cat.get_categories().to_list()) if ordered else ())
 
 
 def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kinds:
@@ -89,7 +99,10 @@ def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kind
         present = [value for value in set(column.values.tolist()) if not is_missing(value)]
         if column.declared or not all(map(_is_number, present)):
             try:
-                text.append((position, tuple(sorted(present))))
+                rank = {level: place for place, level in enumerate(column.order)}
+                text.append(
+                    (position, tuple(sorted(present, key=rank.__getitem__ if rank else None)))
+                )
             except TypeError as error:
                 row = next(row for row, value in enumerate(column.values) if _is_text(value))
                 raise TypeError(

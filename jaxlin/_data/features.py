@@ -1,7 +1,7 @@
 """Reading `X`: arrays, lists, frames and sparse matrices."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -21,11 +21,19 @@ Names: TypeAlias = tuple[Hashable, ...] | None
 
 @dataclass(frozen=True)
 class Takes:
-    """What a model takes besides a dense array of finite numbers."""
+    """What a model takes besides a dense array of finite numbers.
+
+    Attributes:
+        fractions: False for a model of counts.
+    """
 
     sparse: bool = False
     missing: bool = False
     text: bool = False
+    fractions: bool = True
+
+    def __and__(self, other: "Takes") -> "Takes":
+        return Takes(*map(min, astuple(self), astuple(other)))
 
 
 NUMBERS = Takes(sparse=True)
@@ -158,8 +166,8 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
         numeric = dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
         if not numeric and frame.get_column(name).null_count() < len(frame):
             raise TypeError(
-                f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or to "
-                "indicator columns, or drop it."
+                f"Column {name!r} of X holds {dtype}, not numbers. Wrap the model in "
+                "jl.Encoded, convert the column to numbers or to indicator columns, or drop it."
             )
     return frame.to_numpy()
 

@@ -48,6 +48,16 @@ def take_rows(X: Matrix, index: Int[Array, "..."]) -> Float[Array, "... features
     return rows.reshape(*index.shape, X.shape[1])
 
 
+def take_columns(X: Matrix, index: Int[Array, " chosen"]) -> Matrix:
+    """The chosen columns, which must all differ."""
+    if not isinstance(X, Sparse):
+        return jnp.asarray(X)[:, index]
+    count = len(index)
+    places = jnp.full(X.shape[1] + 1, count, X.columns.dtype)
+    columns = places.at[index].set(jnp.arange(count, dtype=places.dtype))[X.columns]
+    return Sparse(jnp.where(columns < count, X.values, 0), X.rows, columns, (X.shape[0], count))
+
+
 def map_entries(X: Matrix, fn: Callable[..., Array], *by_column: Array) -> Matrix:
     """`fn(entry, *its column's values)` for every stored entry."""
     if not isinstance(X, Sparse):

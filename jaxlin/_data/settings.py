@@ -1,15 +1,21 @@
 """Records that are compared by their values."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
+from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record
 
 
 class Settings(Record):
     """A record that equals another with the same values, also where those are arrays."""
+
+    _ranges: ClassVar[dict[str, Range]] = {}
+
+    def _range(self, name: str) -> Range | None:
+        return self._ranges.get(name)
 
     def __init_subclass__(cls: Any) -> None:
         super().__init_subclass__()

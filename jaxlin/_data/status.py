@@ -4,6 +4,7 @@ import enum
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from jaxlin._data.tracing import is_traced
+from jaxlin._data.tracing import if_concrete
 
 
 class Status(enum.IntFlag):
@@ -32,7 +33,7 @@ class Status(enum.IntFlag):
 
 
 class FitWarning(UserWarning):
-    """A result's `status` is not `OK`."""
+    """A result's `status` is not `OK`, or a chosen setting lies on the edge of its grid."""
 
 
 class PrecisionWarning(UserWarning):
@@ -60,37 +61,50 @@ def flag(condition: ArrayLike, status: Status) -> Int[Array, "..."]:
     return jnp.where(condition, np.int32(status), np.int32(Status.OK))
 
 
-def converged(status: Int[Array, "..."]) -> Array:
+def any_flag(status: Int[Array, "..."], axis: int) -> Array:
+    """All the flags along an axis."""
+    return jax.lax.reduce_or(status.astype(np.int32), (axis,))
+
+
+def converged(status: Any) -> Any:
     """Whether the solver reached an optimum, which a missing class does not prevent."""
     return (status & ~int(Status.MISSING_CLASS)) == 0
 
 
-def describe(status: Any) -> str:
+def describe(status: Any, unit: str = "rows") -> str:
     """A status array in a few words."""
     status = np.asarray(status)
     if not status.any():
         return "OK"
-    return ", ".join(_count(status, kind) for kind in ADVICE if (status & int(kind)).any())
+    return ", ".join(_count(status, kind, unit) for kind in ADVICE if (status & int(kind)).any())
 
 
-def report(status: Any, singular: str | None = None) -> None:
+def report(status: Any, singular: str | None = None, doubts: Iterable[str] = ()) -> None:
     """Give one `FitWarning` for all that is flagged, unless `status` is traced.
 
     Args:
         status: A scalar, or one entry per row.
         singular: The cause and remedy of `SINGULAR`, where a model has its own.
+        doubts: More lines for the same warning.
     """
-    if is_traced(status):
-        status = jax.lax.stop_gradient(status)  # concrete again, if only `grad` is at work
-    # Ctrl-C interrupts `block_until_ready`, but not the wait inside `np.asarray`.
-    if is_traced(status) or not (status := np.asarray(jax.block_until_ready(status))).any():
-        return
-    lines = [
-        f"{_count(status, kind)}: {advice}."
+    if (status := if_concrete(status)) is not None:
+        warn_of([*explain_flags(status, singular), *doubts])
+
+
+def explain_flags(status: Any, singular: str | None, unit: str = "rows") -> list[str]:
+    """A line for each flag that is set, with its cause and remedy."""
+    if not (status := np.asarray(status)).any():
+        return []
+    return [
+        f"{_count(status, kind, unit)}: {advice}."
         for kind, advice in (ADVICE | ({Status.SINGULAR: singular} if singular else {})).items()
         if (status & int(kind)).any()
     ]
-    warn("\n".join(lines), FitWarning)
+
+
+def warn_of(doubts: list[str]) -> None:
+    if doubts:
+        warn("\n".join(doubts), FitWarning)
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -102,9 +116,9 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def _count(status: np.ndarray, kind: Status) -> str:
+def _count(status: np.ndarray, kind: Status, unit: str) -> str:
     if status.ndim == 0:
         return str(kind.name)
     rows = np.flatnonzero(status & int(kind))
     first = ", ".join(map(str, rows[:5])) + (", ..." if rows.size > 5 else "")
-    return f"{kind.name} in {rows.size} of {status.size} rows ({first})"
+    return f"{kind.name} in {rows.size} of {status.size} {unit} ({first})"

@@ -18,6 +18,14 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def if_concrete(tree: T) -> T | None:
+    """`tree`, computed, or `None` if it is traced by more than `grad`."""
+    if is_traced(tree):
+        tree = jax.lax.stop_gradient(tree)
+    # Ctrl-C interrupts `block_until_ready`, but not the wait inside `np.asarray`.
+    return None if is_traced(tree) else jax.block_until_ready(tree)
+
+
 def in_trace() -> bool:
     """Whether operations are being staged, as under `jit`, even those on concrete values."""
     return is_traced(_negate(True))

@@ -28,7 +28,13 @@ class Folds(Record):
     def count(self) -> int:
         return len(self.starts) - 1
 
-    def entries(self, numbers: Int[Array, "..."]) -> Int[Array, "... width"]:
+    @property
+    def owners(self) -> Int[Array | np.ndarray, " entries"]:
+        """Each entry's fold."""
+        xp = namespace(self)
+        return xp.searchsorted(self.starts, xp.arange(len(self.rows)), side="right") - 1
+
+    def entries(self, numbers: Int[Array | np.ndarray, "..."]) -> Int[Array, "... width"]:
         """The entries of the numbered folds. Padding, among folds too, is one past the end."""
         xp = namespace(self, numbers)
         starts = xp.append(self.starts, self.starts[-1])
@@ -36,7 +42,9 @@ class Folds(Record):
         entries = starts[numbers][..., None] + slots
         return xp.where(entries < starts[numbers + 1][..., None], entries, len(self.rows))
 
-    def members(self, numbers: Int[Array, "..."], n_rows: int) -> Int[Array, "... width"]:
+    def members(
+        self, numbers: Int[Array | np.ndarray, "..."], n_rows: int
+    ) -> Int[Array, "... width"]:
         """The rows of the numbered folds, padded with `n_rows`."""
         xp = namespace(self, numbers)
         return xp.append(self.rows, n_rows).astype(np.int32)[self.entries(numbers)]
@@ -63,4 +71,8 @@ def leaves_rows(data: Data, members: Int[Array, "folds width"]) -> Bool[Array, "
 
 def without(data: Data, members: Int[Array, " width"]) -> Data:
     """A fold's training data."""
-    return replace(data, weights=jnp.asarray(data.weights).at[members].set(0, mode="drop"))
+    if is_traced(data.weights, members):
+        return replace(data, weights=jnp.asarray(data.weights).at[members].set(0, mode="drop"))
+    weights = np.append(data.weights, data.weights[:1])
+    weights[members] = 0
+    return replace(data, weights=weights[:-1])

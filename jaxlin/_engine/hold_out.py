@@ -11,9 +11,7 @@ from jaxtyping import Array, Int
 from tqdm.auto import tqdm
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import Status
 from jaxlin._data.tracing import compiled, namespace, opaque
-from jaxlin._engine.estimate import nan_unless
 from jaxlin._engine.folds import Folds, leaves_rows
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
@@ -39,7 +37,7 @@ def hold_out(task: Task, folds: Folds, *, plain: bool, progress: bool | None) ->
     return jax.tree.map(lambda array: array[:-1], stored)
 
 
-def progress_bar(total: int, unit: str, progress: bool | None) -> Any:
+def progress_bar(total: int | None, unit: str, progress: bool | None) -> Any:
     hidden = None if progress is None else not progress
     return tqdm(total=total, unit=unit, disable=hidden, delay=0 if progress else 1, leave=False)
 
@@ -131,9 +129,9 @@ def _whole_chunk(rule: Rule, members: Int[Array, "blocks folds width"]) -> Outco
         outcome = replace(finished, pending=outcome.pending)
     outcome = rule.with_derivatives(members, outcome)
     task = rule.task
-    return jax.vmap(_unless_invalid)(
-        task.model._accepts(task.data) & leaves_rows(task.data, members),
+    return jax.vmap(Outcome.unless_invalid)(
         replace(outcome, params=outcome.params if task.keep_params else None),
+        task.model._accepts(task.data) & leaves_rows(task.data, members),
     )
 
 
@@ -147,14 +145,6 @@ def _finish_next(rule: Rule, members: Int[Array, "folds width"], outcome: Outcom
     fold = jnp.argmax(outcome.pending)
     finished = replace(_single(rule, members[fold]), pending=jnp.array(False))
     return jax.tree.map(lambda every, one: every.at[fold].set(one), outcome, finished)
-
-
-def _unless_invalid(valid: Array, outcome: Outcome) -> Outcome:
-    return replace(
-        nan_unless(valid, outcome),
-        error_bound=jnp.where(valid, outcome.error_bound, jnp.inf),
-        status=jnp.where(valid, outcome.status, np.int32(Status.INVALID_INPUT)),
-    )
 
 
 def _empty(like: Outcome, folds: Folds, xp: Any) -> Outcome:

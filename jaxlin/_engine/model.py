@@ -1,5 +1,6 @@
 """The class that every model subclasses."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,6 +20,8 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver, read_solver
@@ -77,6 +80,10 @@ class Model(Settings):
     @property
     def _is_classifier(self) -> bool:
         return type(self).log_proba is not Model.log_proba
+
+    @property
+    def _labels_only(self) -> bool:
+        return self._ambiguous(np.zeros((1, 2))) is not None  # type: ignore[arg-type]
 
     @property
     def _is_closed_form(self) -> bool:
@@ -167,6 +174,29 @@ class Model(Settings):
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         """A wrapper hands the task on to the model within."""
         return hold_out(task, folds, plain=plain, progress=progress)
+
+    def _simplified(self, rows: Shared) -> tuple["Model", Shared]:
+        """A cheaper pair that holds out alike under any labels and weights, with other params."""
+        return self, rows
+
+    def _workspace(self, data: Data) -> int:
+        """Roughly the size of the largest array in one fit."""
+        # An autodiff Hessian holds one score per row and class for each parameter.
+        return math.prod(data.X.shape) * (data.n_classes or 1) ** 2
+
+    def _doubts(self, params: Any) -> list[str]:
+        """What to warn of after a concrete fit, besides its status."""
+        return []
+
+    def _evidence(self, params: Any, data: Data) -> Any:
+        """What a `Fit` must keep of the training rows for `_summary`."""
+        return None
+
+    def _summary(self, params: Any, evidence: Any, request: Request) -> Summary:
+        raise TypeError(
+            f"This {type(self).__name__} has no summary, which is for two-class Logistic and "
+            "for Firth. See the fit's params, or its `linear`."
+        )
 
     def _linear(self, params: Any) -> Linear:
         if not isinstance(params, Linear):

@@ -1,8 +1,7 @@
 """The plain path: the model's own fit, vmapped over the folds' weights."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,9 @@ from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.rule import Outcome, Rule
 
+if TYPE_CHECKING:
+    from jaxlin._engine.model import Model
+
 BLOCK_NUMBERS = 2**22  # a fit keeps a few arrays of this size for a block
 MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
 
@@ -21,10 +23,7 @@ MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
 @dataclass(frozen=True)
 class Refits(Rule):
     def sizes(self) -> tuple[int, int]:
-        data = self.task.data
-        # An autodiff Hessian holds one score per row and class for each parameter.
-        per_fold = math.prod(data.X.shape) * (data.n_classes or 1) ** 2
-        block = max(1, min(MAX_BLOCK, BLOCK_NUMBERS // per_fold))
+        block = most_in_block(self.task.model, self.task.data)
         return block, block
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
@@ -33,10 +32,7 @@ class Refits(Rule):
     def single(self, members: Int[Array, " width"]) -> Outcome:
         model, data = self.task.model, without(self.task.data, members)
         estimate = model._estimate(data, self.task.solver)
-        if model._is_classifier:
-            values = _among_classes_seen(model._training_scores(estimate.params, data), data)
-        else:
-            values = model._log_score(estimate.params, data)
+        values = predictions(model, estimate.params, data)
         values = jnp.take(values, members, axis=0, mode="fill", fill_value=0)
         status = estimate.status | missing_class(data)
         params = estimate.params if self.task.keep_params else None
@@ -44,6 +40,18 @@ class Refits(Rule):
             return exact_outcome(values, status, params)
         status |= flag(jnp.isnan(values).any() & converged(status), Status.DIVERGED)
         return Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
+
+
+def most_in_block(model: "Model", data: Data) -> int:
+    """How many fits to data of this shape may be vmapped together."""
+    return max(1, min(MAX_BLOCK, BLOCK_NUMBERS // model._workspace(data)))
+
+
+def predictions(model: "Model", params: Any, data: Data) -> Float[Array, "rows ..."]:
+    """What a fit to `data` says of all its rows, as in `Outcome.values`."""
+    if model._is_classifier:
+        return _among_classes_seen(model._training_scores(params, data), data)
+    return model._log_score(params, data)
 
 
 def exact_outcome(values: Float[Array, "width ..."], status: Array, params: Any = None) -> Outcome:

@@ -1,14 +1,17 @@
 """What the engine asks of a way to hold rows out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.precision import default_tol, negligible
 from jaxlin._data.record import Record, static
+from jaxlin._data.status import Status
+from jaxlin._engine.estimate import nan_unless
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:
@@ -48,6 +51,13 @@ class Outcome(Record):
     status: Int[Array, "*folds"]
     params: Any
     pending: Bool[Array, "*folds"] | None = None
+
+    def unless_invalid(self, valid: Bool[Array, ""]) -> "Outcome":
+        return replace(
+            nan_unless(valid, self),
+            error_bound=jnp.where(valid, self.error_bound, jnp.inf),
+            status=jnp.where(valid, self.status, np.int32(Status.INVALID_INPUT)),
+        )
 
 
 def even_batch(count: int, most: int) -> int:

@@ -1,14 +1,16 @@
 """Checking a model together with its data."""
 
+import numbers
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._data.inputs import Table, read_table
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.precision import float_dtype
-from jaxlin._data.tracing import is_traced
+from jaxlin._data.tracing import in_trace, is_traced
 from jaxlin._engine.model import Model
 from jaxlin.optim._solver import Solver, read_solver
 
@@ -23,10 +25,7 @@ def read_arguments(
     n_groups: int | None,
 ) -> tuple[Model, Table]:
     """The model and the data, in the one form that compiled programs are keyed on."""
-    if not isinstance(model, Model):
-        raise TypeError(
-            f"model must be an instance of jl.Model, such as jl.Logistic(), not {model!r}."
-        )
+    check_model(model)
     table = read_table(
         X,
         y,
@@ -37,9 +36,55 @@ def read_arguments(
         classifier=model._is_classifier,
         takes=model._takes,
     )
-    model = model._checked(table)
+    model = settled(model, table)
     model._check_rows(table.data.X, table.columns)
-    return jax.tree_util.tree_map_with_path(_as_setting, model), table
+    return model, table
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"model must be an instance of jl.Model, such as jl.Logistic(), not {model!r}."
+        )
+
+
+def settled(model: Model, table: Table) -> Model:
+    return jax.tree_util.tree_map_with_path(_as_setting, model._checked(table))
+
+
+def count_folds(data: Data) -> int | None:
+    """The rows or groups of positive weight; `None` if they are traced."""
+    if is_traced(data.weights, data.groups):
+        return None
+    if data.groups is None:
+        return int(np.count_nonzero(data.weights))
+    return int(np.count_nonzero(np.bincount(data.groups, data.weights)))
+
+
+def check_folds(table: Table) -> None:
+    """Refuse rows of which none can be held out."""
+    check_two_classes(table)
+    if count_folds(table.data) == 1:
+        fault = "X has a single row" if table.data.groups is None else "groups has a single group"
+        raise ValueError(f"{fault} of positive weight. Holding it out leaves nothing to fit.")
+
+
+def check_concrete(verb: str, *trees: Any) -> None:
+    if is_traced(*trees) or in_trace():
+        raise TypeError(f"{verb} needs concrete arguments. Call it outside jit, vmap and grad.")
+
+
+def read_count(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be an integer, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def generator(key: Any, *stream: int) -> np.random.Generator:
+    """Random numbers on the host that follow from a JAX key, whatever the precision."""
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
+    return np.random.default_rng([*np.ravel(jax.random.key_data(key)).tolist(), *stream])
 
 
 def read_solver_for(model: Model, optimizer: Any, tol: Any, max_steps: Any) -> Solver:
@@ -60,7 +105,7 @@ def _as_setting(path: Any, leaf: Any) -> Any:
         )
     if array.ndim == 0 and _is_real(array):
         return float(array)
-    return array.astype(float_dtype()) if array.dtype.kind == "f" else array
+    return array.astype(float_dtype(), copy=False) if array.dtype.kind == "f" else array
 
 
 def _is_real(array: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -16,12 +17,13 @@ from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, converged, describe, report
-from jaxlin._data.tracing import compiled, is_traced, opaque
+from jaxlin._data.tracing import compiled, if_concrete, is_traced, opaque
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
+from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation import _metrics
-from jaxlin.evaluation._arguments import read_arguments, read_solver_for
+from jaxlin.evaluation._arguments import check_concrete, read_arguments, read_solver_for
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -40,6 +42,7 @@ class Fit(Record):
     model: Model
     params: Any
     status: Int[Array, ""]
+    _evidence: Any
     columns: Names = static()
     _n_features: int = static()
     _labels: Labels | None = static()
@@ -96,6 +99,22 @@ class Fit(Record):
         marks = self.model._ambiguous(scores)
         return jnp.zeros(len(scores), bool) if marks is None else marks
 
+    def summary(self, *, level: float = 0.95) -> Summary:
+        """The coefficients of `Logistic` with two classes, or of `Firth`, and what they show.
+
+        Args:
+            level: The intervals' confidence level.
+        """
+        check_concrete("summary", self)
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        params = self._single_params()
+        odds = (
+            () if self.classes is None else ("The odds are of {1} to {0}.".format(*self.classes),)
+        )
+        request = Request(self.columns, float(level), np.asarray(self.status), odds)
+        return self.model._summary(params, self._evidence, request)
+
     def _apply(self, fn: Callable[[Model, Any, Any], Array], X: Any) -> Array:
         model = self.model
         X = read_new_rows(X, self._n_features, self.columns, model._takes, self._kinds)
@@ -143,7 +162,7 @@ def fit(
     Args:
         model: Such as `Logistic(l2=1.0)`.
         X: An array, a list, a frame, or a SciPy or BCOO sparse matrix. A flat sequence is one
-            column. Only naive Bayes models take text and missing cells.
+            column. Only naive Bayes models and `Encoded` take text and missing cells.
         y: Labels of any sortable type. Traced labels are codes from 0.
         weights: One per row: 0 equals deleting the row, and 2 equals two copies.
         groups: Names of the rows' groups, which the model finds in `Data.groups`.
@@ -162,20 +181,26 @@ def fit(
     """
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     check_two_classes(table)
-    estimate = _estimate(model, table.data, read_solver_for(model, optimizer, tol, max_steps))
-    report(estimate.status, model._singular_advice)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    estimate, evidence = _estimate(model, table.data, solver)
+    if (found := if_concrete((model, estimate))) is not None:
+        report(estimate.status, model._singular_advice, found[0]._doubts(found[1].params))
+    # The user may go on to change an array that the model holds.
+    model = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, model)
     described = table.columns, table.data.X.shape[1], table.labels, table.kinds
-    return Fit(model, estimate.params, estimate.status, *described)
+    return Fit(model, estimate.params, estimate.status, evidence, *described)
 
 
 @compiled
-def _estimate(model: Model, data: Data, solver: Solver) -> Estimate:
+def _estimate(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
     data = opaque(data)
     estimate, valid = model._estimate(data, solver), model._accepts(data)
     if model._is_classifier:
         model._training_scores(estimate.params, data)  # only for its check of the shape
     status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))
-    return Estimate(nan_unless(valid, estimate.params), status)
+    fixed, params, data = jax.lax.stop_gradient((model, estimate.params, data))
+    evidence = fixed._evidence(params, data)
+    return Estimate(nan_unless(valid, estimate.params), status), evidence
 
 
 @compiled

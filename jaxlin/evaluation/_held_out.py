@@ -74,12 +74,12 @@ class HeldOut(Record):
     @property
     def log_loss(self) -> Float[Array, ""]:
         """Minus the mean of `log_score`."""
-        return _metrics.log_loss(self.log_score, self._weights)
+        return self._pooled("log_loss", self.log_score)
 
     @property
     def brier(self) -> Float[Array, ""]:
         """The mean squared error of `proba`, summed over classes."""
-        return _metrics.brier(self.log_proba, self._classified()[1], self._weights)
+        return self._pooled("brier", self.log_proba)
 
     @property
     def confusion(self) -> Float[Array, "classes classes"]:
@@ -90,12 +90,15 @@ class HeldOut(Record):
     @property
     def error(self) -> Float[Array, ""]:
         """The share of wrong predictions."""
-        return _metrics.error(self.confusion)
+        return self._pooled("error", self._classified()[0])
 
     @property
     def balanced_error(self) -> Float[Array, ""]:
         """The mean of the classes' error rates."""
-        return _metrics.balanced_error(self.confusion)
+        return self._pooled("balanced_error", self._classified()[0])
+
+    def _pooled(self, metric: str, values: Array) -> Float[Array, ""]:
+        return _metrics.pooled(metric, values, self.error_bound, self._y, self._weights)
 
     def _check_probabilities(self) -> None:
         if self._ambiguous is not None:

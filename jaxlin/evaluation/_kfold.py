@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxlin._data.labels import encode_classes
 from jaxlin._data.numbers import as_vector
-from jaxlin._data.tracing import is_traced
+from jaxlin.evaluation._arguments import check_concrete
 
 
 def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
@@ -23,8 +23,7 @@ def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
         ([0, 1, 2], [0, 1, 2])
     """
     y = as_vector(y, "y", None)
-    if is_traced(key, y, k):
-        raise TypeError("kfold needs concrete arguments. Call it outside jit, vmap and grad.")
+    check_concrete("kfold", key, y, k)
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(y):
         raise ValueError(f"k must be an integer from 2 to the number of rows, {len(y)}, not {k!r}.")
     codes, _ = encode_classes(y, None)

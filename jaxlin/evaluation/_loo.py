@@ -6,13 +6,13 @@ import jax
 import numpy as np
 import optax
 
-from jaxlin._data.inputs import Table, check_two_classes
+from jaxlin._data.inputs import Table
 from jaxlin._data.status import report
 from jaxlin._data.tracing import in_trace, is_traced, namespace, opaque, to_device
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
-from jaxlin.evaluation._arguments import read_arguments, read_solver_for
+from jaxlin.evaluation._arguments import check_folds, read_arguments, read_solver_for
 from jaxlin.evaluation._held_out import HeldOut
 
 
@@ -54,8 +54,7 @@ def loo(
     if method not in ("auto", "refit"):
         raise ValueError(f'method must be "auto" or "refit", not {method!r}.')
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
-    check_two_classes(table)
-    _check_two_folds(table)
+    check_folds(table)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     folds, fold_of_row = partition(table.data)
     traced = is_traced(model, table.data, solver) or in_trace()
@@ -65,16 +64,6 @@ def loo(
     held = _by_row(model, outcome, folds, fold_of_row, table)
     report(held.status, model._singular_advice)
     return held
-
-
-def _check_two_folds(table: Table) -> None:
-    data = table.data
-    if is_traced(data.weights, data.groups):
-        return
-    kept = np.flatnonzero(data.weights) if data.groups is None else data.groups[data.weights > 0]
-    if kept.min() == kept.max():
-        fault = "X has a single row" if data.groups is None else "groups has a single group"
-        raise ValueError(f"{fault} of positive weight. Holding it out leaves nothing to fit.")
 
 
 def _by_row(

@@ -1,10 +1,13 @@
 """Pooling held-out predictions over rows. A row of weight 0 never counts, whatever it holds."""
 
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.tracing import compiled
+from jaxlin._data.tracing import compiled, pinned
 from jaxlin._engine.rule import tie_width
 
 
@@ -13,19 +16,6 @@ def choose(log_proba: Float[Array, "*rows classes"], error_bound: Float[Array, "
     """The first class that may be the most probable: a solver's last digits must not break ties."""
     best = jnp.max(log_proba, axis=-1) - tie_width(error_bound)
     return jnp.argmax(log_proba >= best[..., None], axis=-1)
-
-
-@compiled
-def log_loss(log_score: Float[Array, "*rows"], weights: Float[Array, "*rows"]) -> Array:
-    return _mean(-log_score, weights)
-
-
-@compiled
-def brier(
-    log_proba: Float[Array, "*rows classes"], y: Int[Array, "*rows"], weights: Array
-) -> Array:
-    misses = jnp.exp(log_proba) - jax.nn.one_hot(y, log_proba.shape[-1])
-    return _mean(jnp.sum(misses**2, axis=-1), weights)
 
 
 @compiled
@@ -45,22 +35,49 @@ def confusion(
     return jnp.einsum("...it,...ip->...tp", weights[..., None] * true, predicted)
 
 
-@compiled
-def error(confusion: Float[Array, "... true predicted"]) -> Array:
-    return jnp.sum(_wrong(confusion), axis=-1) / jnp.sum(confusion, axis=(-2, -1))
+@partial(jax.jit, static_argnums=0)
+@pinned
+def pooled(metric: str, values: Array, error_bound: Array, y: Any, weights: Array) -> Array:
+    """`values` are log probabilities with a column for each class, or the rows' log scores."""
+    return _terms(metric, values, error_bound, y, weights)[0]
 
 
-@compiled
-def balanced_error(confusion: Float[Array, "... true predicted"]) -> Array:
-    totals = jnp.sum(confusion, axis=-1)
-    rates = _wrong(confusion) / jnp.where(totals == 0, 1, totals)
-    return _mean(rates, (totals != 0).astype(float))
+def with_influence(
+    metric: str, values: Array, error_bound: Array, y: Any, weights: Array
+) -> tuple[Float[Array, ""], Float[Array, " rows"]]:
+    """`pooled`, and each row's weight times its derivative in that weight. These sum to 0."""
+    mean, losses, shares = _terms(metric, values, error_bound, y, weights)
+    centre = mean
+    if metric == "balanced_error":
+        centre = _class_sums(shares * losses, y, values) * jnp.sum(_classes(shares, y, values) > 0)
+    return mean, shares * (losses - centre)
 
 
-def _wrong(confusion: Array) -> Array:
-    return jnp.sum(jnp.where(jnp.eye(confusion.shape[-1], dtype=bool), 0, confusion), axis=-1)
+def _terms(metric: str, values: Array, bound: Array, y: Any, weights: Array) -> tuple[Array, ...]:
+    """The mean, and each row's loss and share in it."""
+    losses = _losses(metric, values, bound, y)
+    losses = jnp.where((weights == 0) & ~jnp.isfinite(losses), 0, losses)
+    if metric == "balanced_error":
+        totals = _class_sums(weights, y, values)
+        weights = weights / jnp.where(totals == 0, 1, totals)
+    total = jnp.sum(weights, axis=-1, keepdims=True)
+    return jnp.sum(weights * losses, axis=-1) / total[..., 0], losses, weights / total
 
 
-def _mean(values: Array, weights: Array) -> Array:
-    values = jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
-    return jnp.sum(weights * values, axis=-1) / jnp.sum(weights, axis=-1)
+def _losses(metric: str, values: Array, bound: Array, y: Any) -> Float[Array, "*rows"]:
+    if values.ndim == bound.ndim:
+        return -values
+    if metric == "log_loss":
+        return -jnp.take_along_axis(values, y[..., None], axis=-1)[..., 0]
+    if metric == "brier":
+        return jnp.sum((jnp.exp(values) - jax.nn.one_hot(y, values.shape[-1])) ** 2, axis=-1)
+    return jnp.where(jnp.isnan(values).any(axis=-1), jnp.nan, choose(values, bound) != y)
+
+
+def _classes(terms: Array, y: Array, values: Array) -> Float[Array, "... classes"]:
+    return jnp.einsum("...i,...ik->...k", terms, jax.nn.one_hot(y, values.shape[-1]))
+
+
+def _class_sums(terms: Array, y: Array, values: Array) -> Float[Array, "*rows"]:
+    """For each row, the sum of `terms` over its class."""
+    return jnp.take_along_axis(_classes(terms, y, values), y, axis=-1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxlin._data.tracing import is_traced
 from jaxlin._engine.estimate import Estimate, loss, nan_unless, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
-from jaxlin.models._checks import Range
 from jaxlin.models._shortcut import Downdate, Shortcut
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
@@ -28,8 +27,6 @@ class ClosedForm(Model):
 
     `init` leaves `None` in the fields that are no free parameters.
     """
-
-    _ranges: ClassVar[dict[str, Range]] = {}
 
     def _closed_form(self, data: Data) -> Any:
         """The estimate, with NaN where the training rows do not determine it."""

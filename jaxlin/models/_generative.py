@@ -13,11 +13,12 @@ from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.features import read_new_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import as_array
+from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, Range
 from jaxlin._data.record import Record
 from jaxlin._data.tracing import compiled, is_traced, pinned
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
-from jaxlin.models._checks import FRACTION, NOT_NEGATIVE, Range, is_reordered
+from jaxlin.models._checks import is_reordered
 from jaxlin.models._closed_form import ClosedForm
 
 SUM_TOLERANCE = 1e-5  # lets through probabilities that were rounded to float32

@@ -14,15 +14,16 @@ from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record
-from jaxlin._data.status import Status, flag
+from jaxlin._data.status import Status, any_flag, flag
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.hold_out import progress_bar
 from jaxlin._engine.rule import Outcome, Task, tie_width
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.wrapper import Wrapper
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
-from jaxlin.models._wrapper import Wrapper
 from jaxlin.optim._solver import Solver
 
 
@@ -79,7 +80,7 @@ class _OneVersus(Wrapper):
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
-        if not self.model._is_classifier or self.model._ambiguous(jnp.zeros((1, 2))) is not None:
+        if not self.model._is_classifier or self.model._labels_only:
             raise TypeError(f"{type(self).__name__} wraps a classifier that gives probabilities.")
         data = replace(table.data, y=table.data.y % 2, n_classes=2)
         two = replace(table, data=data, labels=Labels.of(np.arange(2)))
@@ -101,7 +102,7 @@ class _OneVersus(Wrapper):
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         found, seen = self._each(lambda own: self.model._estimate(own, solver), data), _seen(data)
         void = _forfeits(self._sides_of(data), seen[None])[0] != 0
-        status = _any_flag(jnp.where(void, 0, found.status), axis=0)
+        status = any_flag(jnp.where(void, 0, found.status), axis=0)
         return Estimate(OneVersusParams(inner=found.params, _absent=(~seen).astype(float)), status)
 
     def _scores(self, params: OneVersusParams, X: Any) -> Float[Array, "rows classes"]:
@@ -130,6 +131,10 @@ class _OneVersus(Wrapper):
                 bar.update()
         stacked = jax.tree.map(lambda *each: np.stack(each), *outcomes)
         return jax.tree.map(np.asarray, _gather(self, stacked, task.data, folds))
+
+    def _simplified(self, rows: Shared) -> tuple[Self, Shared]:
+        model, rows = self.model._simplified(rows)
+        return replace(self, model=model), rows
 
     def _quadratic(self, params: OneVersusParams) -> Quadratic:
         raise TypeError(
@@ -226,21 +231,17 @@ def _forfeits(sides: Array, seen: Bool[Array, "rows classes"]) -> Int[Array, "ro
     return jnp.where(first & second, 0, jnp.where(second, 1, -1))
 
 
-def _any_flag(status: Array, axis: int) -> Array:
-    return jax.lax.reduce_or(status.astype(np.int32), (axis,))
-
-
 @compiled
 def _gather(model: _OneVersus, stacked: Outcome, data: Data, folds: Folds) -> Outcome:
     """One outcome from those of the two-class fits, which are stacked along the first axis."""
-    fold_of_entry = jnp.searchsorted(folds.starts, jnp.arange(len(folds.rows)), side="right") - 1
+    fold_of_entry = folds.owners
     counted = jax.nn.one_hot(data.y, class_count(data), dtype=int) * (data.weights > 0)[:, None]
     held = jax.ops.segment_sum(counted[folds.rows], fold_of_entry, folds.count)
     seen = counted.sum(axis=0, keepdims=True) > held
     void = _forfeits(model._sides_of(data), seen).T != 0
     valid = model._accepts(data) & seen.any(axis=1)
 
-    status = _any_flag(jnp.where(void, 0, stacked.status), axis=0)
+    status = any_flag(jnp.where(void, 0, stacked.status), axis=0)
     status |= flag(~seen.all(axis=1), Status.MISSING_CLASS)
     bound = jnp.where(void[:, fold_of_entry], 0, stacked.error_bound)
     values = model._combined(stacked.values, bound, seen[fold_of_entry])

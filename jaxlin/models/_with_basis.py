@@ -15,11 +15,14 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.wrapper import Wrapper
 from jaxlin._quadratic import Quadratic
 from jaxlin.basis import _as_basis
 from jaxlin.linear import Linear
-from jaxlin.models._wrapper import Wrapper
 from jaxlin.optim._solver import Solver
 
 
@@ -65,10 +68,6 @@ class WithBasis(Wrapper):
     def _mapped(self, data: Data) -> Data:
         return replace(data, X=_training_features(self, data))
 
-    @property
-    def _is_classifier(self) -> bool:
-        return self.model._is_classifier
-
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
@@ -91,15 +90,25 @@ class WithBasis(Wrapper):
     def _log_score(self, params: Any, data: Data) -> Float[Array, " rows"]:
         return self.model._log_score(params, self._mapped(data))
 
-    def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
-        return self.model._ambiguous(scores)
-
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         return self.model._estimate(self._mapped(data), solver)
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         inner = replace(task, model=self.model, data=self._mapped(task.data))
         return self.model._hold_out(inner, folds, plain=plain, progress=progress)
+
+    def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
+        return self.model._simplified(rows.derived(self.basis, self.basis))
+
+    def _doubts(self, params: Any) -> list[str]:
+        return self.model._doubts(params)
+
+    def _evidence(self, params: Any, data: Data) -> Any:
+        return self.model._evidence(params, self._mapped(data))
+
+    def _summary(self, params: Any, evidence: Any, request: Request) -> Summary:
+        request = replace(request, columns=None).noting("x0, x1, ... are the basis's features.")
+        return self.model._summary(params, evidence, request)
 
     def _linear(self, params: Any) -> Linear:
         raise TypeError(_not_in_x("linear"))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data, class_count
-from jaxlin.models._checks import FRACTION, Range
+from jaxlin._data.ranges import FRACTION, Range
 from jaxlin.models._generative import Classes, Generative
 from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, Covariance, starting_covariance
 

@@ -13,11 +13,11 @@ from jaxlin._data.features import Takes
 from jaxlin._data.inputs import check_two_classes, read_table
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
+from jaxlin._data.ranges import FRACTION
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag, report
 from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import nan_unless
-from jaxlin.models._checks import FRACTION
 from jaxlin.models._means import Means, class_means, gaps, nonzero
 from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, pooled_covariance
 

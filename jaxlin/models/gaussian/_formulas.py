@@ -1,7 +1,7 @@
 """The Gaussian density, and estimates of its parameters."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from jaxlin._data.features import Takes, read_new_rows
 from jaxlin._data.inputs import read_table
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
+from jaxlin._data.ranges import REAL, Range
 from jaxlin._data.settings import Settings
 from jaxlin._data.tracing import compiled, is_traced, namespace
 from jaxlin._engine.estimate import nan_unless
@@ -32,6 +33,8 @@ class Normal(Settings):
 
     mean: Any
     cov: Any
+
+    _ranges: ClassVar[dict[str, Range]] = {"mean": REAL}
 
     def __post_init__(self) -> None:
         mean = read_numbers(self.mean, "mean")

@@ -11,10 +11,11 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import least_share
+from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
 from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
-from jaxlin.models._checks import FRACTION, Range, refuse_labels
+from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._means import Means, class_means, from_mean
 from jaxlin.models._shortcut import Densities, Downdate, Rows, labelled

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,17 +14,22 @@ from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import as_array
+from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.record import static
+from jaxlin._data.sparse import Sparse
 from jaxlin._data.tracing import is_traced
 from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.summary import Request, Summary
 from jaxlin.linear import Linear
-from jaxlin.models._checks import NOT_NEGATIVE, check_switches, is_reordered
+from jaxlin.models._checks import check_switches, is_reordered
 from jaxlin.models.logistic import _formulas
-from jaxlin.models.logistic._basis import basis_size
+from jaxlin.models.logistic._basis import basis_size, rotated
 from jaxlin.models.logistic._derivatives import differentiable
 from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
+from jaxlin.models.logistic._inference import Evidence, gather, summarise
 from jaxlin.models.logistic._links import link_for, score_count
 from jaxlin.models.logistic._rule import LogisticRule
 from jaxlin.models.logistic._settings import left_out, penalty, row_weights
@@ -61,6 +67,7 @@ class Logistic(Model):
     balanced: bool = static(False)
 
     _takes = Takes(sparse=True)
+    _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE}
 
     def __post_init__(self) -> None:
         if isinstance(self.l2, list | tuple):
@@ -169,6 +176,22 @@ class Logistic(Model):
         if self._has_own_solver(task.data) and not self._customises("fit"):
             return LogisticRule.prepare(task)
         return super()._fast_rule(task)
+
+    def _simplified(self, rows: Shared) -> tuple[Self, Shared]:
+        alike = not self.standardize and np.ndim(self.l2) == 0  # then any rotation of X fits alike
+        own = self._keeps_objective and not self._customises("fit")
+        if alike and own and not isinstance(rows.X, Sparse) and rows.X.shape[1] > rows.X.shape[0]:
+            rows = rows.derived((rotated, self.intercept), partial(rotated, centre=self.intercept))
+        return self, rows
+
+    def _evidence(self, params: Linear, data: Data) -> Evidence | None:
+        known = data.n_classes == 2 and self._keeps_objective and not self._customises("fit")
+        return gather(self, params, data) if known else None
+
+    def _summary(self, params: Linear, evidence: Evidence | None, request: Request) -> Summary:
+        if evidence is None:
+            return super()._summary(params, evidence, request)
+        return summarise(self, params, evidence, request)
 
     def _n_parameters(self, params: Linear) -> int:
         *classes, n_features = np.shape(params.coef)

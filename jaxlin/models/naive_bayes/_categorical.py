@@ -79,8 +79,8 @@ class CategoricalNB(Smoothed):
 
     $$\theta_{kjc} = (n_{kjc} + \alpha) \big/ (n_{kj} + \alpha C_j)$$
 
-    Categories are codes from 0, or the sorted values of a text or categorical column. At
-    prediction, any other value counts as missing.
+    Categories are codes from 0, or the values of a text or categorical column in sorted or declared
+    order. At prediction, any other value counts as missing.
 
     Attributes:
         alpha: Added to each category's count in each class.

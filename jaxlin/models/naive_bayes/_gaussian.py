@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.record import static
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
-from jaxlin.models._checks import NOT_NEGATIVE, Range, check_switches
+from jaxlin.models._checks import check_switches
 from jaxlin.models._generative import Classes
 from jaxlin.models._means import from_mean, gaps, tied_linear
 from jaxlin.models._shortcut import Densities, Downdate, Rows

@@ -73,7 +73,7 @@ class PoissonNB(Counting):
 
     prior: Gamma = Gamma(shape=1.0, rate=1.0)
 
-    _takes = Takes(sparse=True)
+    _takes = Takes(sparse=True, fractions=False)
     _singular_advice = "a class has no count of some feature. Give the prior a `rate` above 0"
 
     def _start(self, data: Data) -> PoissonNBParams:

@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.inputs import check_same_order, read_weights
 from jaxlin._data.numbers import as_vector, read_numbers
+from jaxlin._data.ranges import NOT_NEGATIVE
 from jaxlin._data.record import Record
 from jaxlin._data.tracing import compiled, is_traced, namespace
-from jaxlin.models._checks import NOT_NEGATIVE
 from jaxlin.models._counts import COUNT_REMEDY, is_no_count
 from jaxlin.models.poisson._gamma import Gamma, check_prior
 from jaxlin.models.poisson._mass import log_negative_binomial, log_poisson

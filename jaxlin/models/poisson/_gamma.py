@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ from jax.scipy.special import gammainc, gammaincc, ndtri
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.numbers import as_array, read_numbers
+from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, POSITIVE, Range
 from jaxlin._data.settings import Settings
 from jaxlin._data.tracing import compiled
-from jaxlin.models._checks import FRACTION, NOT_NEGATIVE, POSITIVE
 from jaxlin.models.poisson._mass import log_poisson
 
 HALVINGS = 64  # of a range that holds the logarithm of every float
@@ -39,8 +39,10 @@ class Gamma(Settings):
     shape: Any
     rate: Any
 
+    _ranges: ClassVar[dict[str, Range]] = {"shape": POSITIVE, "rate": NOT_NEGATIVE}
+
     def __post_init__(self) -> None:
-        for name, allowed in (("shape", POSITIVE), ("rate", NOT_NEGATIVE)):
+        for name, allowed in self._ranges.items():
             if isinstance(value := getattr(self, name), list | tuple):
                 object.__setattr__(self, name, as_array(value, name))
             allowed.check(name, value)

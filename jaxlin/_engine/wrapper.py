@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from jaxtyping import Array, Bool
+
+from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._engine.model import Model
 
@@ -21,12 +24,19 @@ class Wrapper(Model):
             )
 
     @property
+    def _is_classifier(self) -> bool:
+        return self.model._is_classifier
+
+    @property
     def _is_closed_form(self) -> bool:
         return self.model._is_closed_form
 
     @property
     def _singular_advice(self) -> str | None:
         return self.model._singular_advice
+
+    def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
+        return self.model._ambiguous(scores)
 
     def _checked(self, table: Table) -> Self:
         if self._customises("init", "log_likelihood", "log_prior", "log_proba", "fit"):
@@ -35,6 +45,9 @@ class Wrapper(Model):
                 "model within. Subclass that model instead."
             )
         return self
+
+    def _workspace(self, data: Data) -> int:
+        return self.model._workspace(data)
 
     def _check_optimizer(self) -> None:
         self.model._check_optimizer()

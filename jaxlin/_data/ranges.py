@@ -1,0 +1,53 @@
+"""The values that a setting may take."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxlin._data.numbers import as_array
+from jaxlin._data.tracing import is_traced, namespace
+
+
+@dataclass(frozen=True)
+class Range:
+    """The finite values from `low` to `high`, without `low` itself if `strict`.
+
+    Attributes:
+        simpler: The values that give the less flexible model, if that is known.
+    """
+
+    low: float = 0
+    high: float = math.inf
+    strict: bool = False
+    simpler: Literal["larger", "smaller"] | None = "larger"
+
+    def holds(self, value: Any) -> Any:
+        above = value > self.low if self.strict else value >= self.low
+        return namespace(value).isfinite(value) & above & (value <= self.high)
+
+    def check(self, name: str, value: Any) -> None:
+        """Refuse a concrete number, or array of them, that is out of range."""
+        values = as_array(value, name)
+        if values.dtype.kind not in "iuf":
+            raise TypeError(f"{name} must be a number, not {value!r}.")
+        if not is_traced(values) and not (good := self.holds(values)).all():
+            place = f"{name}[{np.argmin(good)}]" if values.ndim else name
+            raise ValueError(f"{place} is {values.flat[np.argmin(good)]:g}. It must be {self}.")
+
+    def check_scalar(self, name: str, value: Any) -> None:
+        self.check(name, value)
+        if np.ndim(value):
+            raise ValueError(f"{name} must be one number, but has shape {np.shape(value)}.")
+
+    def __str__(self) -> str:
+        if self.high < math.inf:
+            return f"from {self.low:g} to {self.high:g}"
+        return (
+            f"finite and above {self.low:g}" if self.strict else f"finite, and {self.low:g} or more"
+        )
+
+
+NOT_NEGATIVE, POSITIVE, FRACTION = Range(), Range(strict=True), Range(high=1)
+REAL = Range(low=-math.inf, simpler=None)

@@ -1,0 +1,31 @@
+"""Results as a few readable lines."""
+
+from typing import Any
+
+import numpy as np
+
+MAX_LINES = 40
+
+
+def show(value: Any) -> str:
+    """A number in four digits, an array by its range, and anything else as it prints."""
+    if getattr(value, "ndim", 0):
+        return f"{np.size(value)} values from {show(np.min(value))} to {show(np.max(value))}"
+    value = value.item() if hasattr(value, "item") else value
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def show_settings(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {show(value)}" for name, value in values.items())
+
+
+def table(columns: dict[str, Any]) -> list[str]:
+    """Indented lines, the first column flush left and the others flush right."""
+    cells = [[title, *map(show, values[:MAX_LINES])] for title, values in columns.items()]
+    widths = [max(map(len, column)) for column in cells]
+    lines = [
+        "  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+        for first, *rest in zip(*cells, strict=True)
+    ]
+    hidden = len(next(iter(columns.values()))) - MAX_LINES
+    return lines + [f"  ... and {hidden} more"] * (hidden > 0)

@@ -1,0 +1,161 @@
+"""A table of coefficients, and what can be inferred of them."""
+
+import textwrap
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxlin._data.features import Names
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import describe
+from jaxlin._data.text import table
+from jaxlin.linear import Linear
+
+INTERCEPT = "(intercept)"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Summary(Record):
+    """The coefficients of a two-class logistic fit. Print it, or look a column up by its name.
+
+    Each dict starts with `"(intercept)"`, if there is one. Columns without names are `"x0"`, `"x1"`
+    and so on. What is withheld is `None`, and `notes` says why.
+
+    Attributes:
+        penalty: In words, also when there is none.
+        level: The intervals' confidence level.
+        status: The fit's.
+    """
+
+    penalty: str = static()
+    level: float = static()
+    notes: tuple[str, ...] = static()
+    status: Any
+    _names: tuple[Any, ...] = static()
+    _coef: Any
+    _sd: Any
+    _errors: Any
+    _intervals: Any
+    _p_values: Any
+
+    @property
+    def coef(self) -> Any:
+        """The change in the log odds of the second class for one unit of the column."""
+        return self._by_name(self._coef)
+
+    @property
+    def coef_per_sd(self) -> Any:
+        """The same for one standard deviation (divisor n). NaN for the intercept."""
+        return self._by_name(self._coef * self._sd)
+
+    @property
+    def odds_ratio(self) -> Any:
+        """`exp(coef)`."""
+        return self._by_name(_exp(self._coef))
+
+    @property
+    def standard_error(self) -> Any:
+        """Of `coef`."""
+        return self._by_name(self._errors)
+
+    @property
+    def interval(self) -> Any:
+        """The lower and the upper limit of `coef`."""
+        return self._by_name(self._intervals)
+
+    @property
+    def odds_ratio_interval(self) -> Any:
+        """`exp(interval)`."""
+        return self._by_name(_exp(self._intervals))
+
+    @property
+    def p_value(self) -> Any:
+        """Two-sided, for a coefficient of 0."""
+        return self._by_name(self._p_values)
+
+    def _by_name(self, values: Any) -> dict[Any, Any] | None:
+        if values is None:
+            return None
+        plain = [tuple(each) if isinstance(each, list) else each for each in values.tolist()]
+        return dict(zip(self._names, plain, strict=True))
+
+    def __repr__(self) -> str:
+        lower, upper = (None, None) if self._intervals is None else self._intervals.T
+        columns = {
+            "coef": self._coef,
+            "per sd": self._coef * self._sd,
+            "odds ratio": _exp(self._coef),
+            "std error": self._errors,
+            f"{100 * self.level:g}% from": lower,
+            "to": upper,
+            "p": self._p_values,
+        }
+        shown = {title: values for title, values in columns.items() if values is not None}
+        lines = [f"Penalty: {self.penalty}. Status {describe(self.status)}."]
+        lines += table({"": self._names, **shown})
+        return "\n".join([*lines, *textwrap.wrap(" ".join(self.notes), 100)])
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a summary needs from the `Fit`, and from any wrappers on the way to the model.
+
+    Attributes:
+        objection: Why no inference holds, if it does not.
+    """
+
+    columns: Names
+    level: float
+    status: Any
+    notes: tuple[str, ...]
+    objection: str | None = None
+
+    def noting(self, note: str) -> "Request":
+        return replace(self, notes=(*self.notes, note))
+
+    def objecting(self, reason: str) -> "Request":
+        return replace(self, objection=self.objection or reason)
+
+    def answer(
+        self,
+        linear: Linear,
+        sd: Any,
+        penalty: str,
+        *,
+        errors: Any = None,
+        intervals: Any = None,
+        p_values: Any = None,
+        intercept: bool = True,
+    ) -> Summary:
+        """`errors`, `intervals` and `p_values` start with the intercept's."""
+        names = column_names(self.columns, len(sd))
+        notes = self.notes
+        if self.objection is not None:
+            withheld = "Standard errors, intervals" if errors is None else "Intervals"
+            notes += (f"{withheld} and p-values are withheld: {self.objection}.",)
+
+        def rows(values: Any) -> Any:
+            return None if values is None else np.asarray(values, float)[1 - intercept :]
+
+        return Summary(
+            penalty=penalty,
+            level=self.level,
+            notes=notes,
+            status=self.status,
+            _names=(INTERCEPT,) * intercept + names,
+            _coef=rows(np.append(linear.intercept, linear.coef)),
+            _sd=rows(np.append(np.nan, sd)),
+            _errors=rows(errors),
+            _intervals=rows(intervals),
+            _p_values=rows(p_values),
+        )
+
+
+def column_names(columns: Names, n_features: int) -> tuple[Any, ...]:
+    return columns or tuple(f"x{j}" for j in range(n_features))
+
+
+def _exp(values: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return None if values is None else np.exp(values)

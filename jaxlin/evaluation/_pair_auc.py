@@ -1,0 +1,157 @@
+"""The area under the ROC curve, by leaving out pairs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import PRNGKeyArray
+
+from jaxlin._data.inputs import Table
+from jaxlin._data.precision import negligible
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import converged, describe, explain_flags, warn_of
+from jaxlin._data.text import show
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, tie_width
+from jaxlin.evaluation._arguments import (
+    check_concrete,
+    generator,
+    read_arguments,
+    read_count,
+    read_solver_for,
+)
+from jaxlin.evaluation._trial import Trial, consequences, standard_error
+
+MAX_PAIRS = 100_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PairAUC(Record):
+    """What `pair_auc` found.
+
+    Attributes:
+        auc: The weighted share of pairs in the right order. NaN if a fold failed.
+        standard_error: DeLong's, which takes the fits as given, and the error of sampling pairs.
+        pairs: Shape `(pairs, 2)`: the row of the first class and of the second, in each fold.
+        total_pairs: How many there are. If `pairs` has fewer, they are a random sample.
+        status: For each of `pairs`.
+    """
+
+    auc: Any
+    standard_error: Any
+    pairs: Any
+    total_pairs: int = static()
+    status: Any
+
+    def __repr__(self) -> str:
+        sampled = len(self.pairs) < self.total_pairs
+        extent = f"a random {len(self.pairs):,} of" if sampled else "all"
+        return (
+            f"PairAUC {show(self.auc)} +/- {self.standard_error:.2g}\n"
+            f"  from {extent} {self.total_pairs:,} pairs\n"
+            f"  status {describe(self.status, 'pairs')}"
+        )
+
+
+def pair_auc(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    max_pairs: int | None = None,
+    key: PRNGKeyArray | None = None,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+) -> PairAUC:
+    """How often the fit without a row of each class ranks those two rightly. A tie counts half.
+
+    An AUC pooled from `loo` compares different fits, and is biased low. The arguments not listed
+    here are those of `loo`, but `groups` is refused.
+
+    Args:
+        max_pairs: If there are more, a random sample of this many is used. By default 100,000.
+        key: Draws that sample. By default it is `jax.random.key(0)`.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> float(jl.pair_auc(jl.Logistic(), [0, 0, 0, 0, 0, 0], [0, 0, 0, 1, 1, 1]).auc)
+        0.5
+
+    References:
+        Airola et al., Computational Statistics & Data Analysis 55 (2011), 1828-1844.
+    """
+    if groups is not None:
+        raise ValueError(
+            "pair_auc refuses groups: it holds out two rows at a time, so the rest of their groups "
+            "would be trained on. Pass one row for each group, or use loo."
+        )
+    limit = MAX_PAIRS if max_pairs is None else read_count("max_pairs", max_pairs)
+    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    check_concrete("pair_auc", key, model, table.data, solver)
+    first, second = _two_classes(model, table)
+    total = len(first) * len(second)
+    numbers = np.arange(min(total, limit))
+    if total > limit:
+        rng = generator(jax.random.key(0) if key is None else key)
+        numbers = np.sort(rng.choice(total, limit, replace=False))
+    pairs = np.column_stack([first[numbers // len(second)], second[numbers % len(second)]])
+
+    folds = Folds(pairs.ravel(), np.arange(0, pairs.size + 1, 2), 2)
+    trial = replace(Trial.of(model, table.data, solver, ()), folds=folds)
+    outcome = trial.outcome(model, progress)
+    wins = np.where(converged(outcome.status), _wins(outcome), np.nan)
+    shares = table.data.weights[pairs].astype(float).prod(axis=1)
+    auc = np.average(wins, weights=shares)
+    error = _standard_error(pairs, (wins - auc) * shares / shares.sum(), len(pairs) / total)
+    warn_of(
+        explain_flags(outcome.status, model._singular_advice, "pairs")
+        + consequences(outcome.status, "The AUC is NaN.")
+    )
+    return PairAUC(
+        auc=auc, standard_error=error, pairs=pairs, total_pairs=total, status=outcome.status
+    )
+
+
+def _two_classes(model: Model, table: Table) -> list[np.ndarray]:
+    """Each class's rows of positive weight."""
+    if not model._is_classifier or model._labels_only:
+        raise TypeError("pair_auc ranks rows by their probabilities, and this model gives none.")
+    assert table.labels is not None
+    data, labels = table.data, table.labels.values
+    if len(labels) != 2:
+        raise ValueError(f"pair_auc needs two classes, but y has {len(labels)}. Pass y == a class.")
+    rows = [np.flatnonzero((data.y == code) & (data.weights > 0)) for code in range(2)]
+    for label, own in zip(labels, rows, strict=True):
+        if len(own) < 2:
+            raise ValueError(
+                f"Class {label!r} has {len(own)} row(s) of positive weight. pair_auc needs "
+                "two: one to hold out, and one to fit."
+            )
+    return rows
+
+
+def _wins(outcome: Outcome) -> np.ndarray:
+    low, high = np.diff(outcome.values)[:, 0].reshape(-1, 2).T
+    width = np.asarray(tie_width(outcome.error_bound)).reshape(-1, 2).sum(axis=1)
+    width += negligible() * np.minimum(np.abs(low), np.abs(high)).clip(max=1 / negligible())
+    return (1.0 + (high > low + width) - (low > high + width)) / 2 + 0 * np.sign(low) * np.sign(
+        high
+    )
+
+
+def _standard_error(pairs: np.ndarray, influences: np.ndarray, share: float) -> Any:
+    """Each class's rows add a variance. Both count that of sampling pairs: take it off once."""
+    variances = [
+        standard_error(np.bincount(rows, influences), len(np.unique(rows))) ** 2 for rows in pairs.T
+    ]
+    return np.sqrt(max(sum(variances) - (1 - share) * influences @ influences, *variances))

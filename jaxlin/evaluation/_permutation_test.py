@@ -1,0 +1,138 @@
+"""Whether held-out predictions are better than chance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optax
+from jaxtyping import PRNGKeyArray
+
+from jaxlin._data.inputs import check_same_order
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import describe, explain_flags, warn_of
+from jaxlin._data.text import show
+from jaxlin._engine.hold_out import progress_bar
+from jaxlin._engine.model import Model
+from jaxlin._engine.shared import Shared
+from jaxlin.evaluation._arguments import (
+    check_concrete,
+    check_folds,
+    generator,
+    read_arguments,
+    read_count,
+    read_solver_for,
+)
+from jaxlin.evaluation._scores import SMOOTH, check_metric
+from jaxlin.evaluation._shuffler import read_shuffler
+from jaxlin.evaluation._trial import Trial, consequences, no_worse
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PermutationTest(Record):
+    """What `permutation_test` found.
+
+    Attributes:
+        statistic: The held-out `metric` with the true labels. NaN if a fold failed.
+        null: The same for each permutation.
+        p_value: (1 + the permutations that did as well, or failed) / (1 + all permutations).
+        status: All flags of the folds with the true labels.
+        null_status: The same for each permutation.
+    """
+
+    metric: str = static()
+    statistic: Any
+    null: Any
+    p_value: Any
+    status: Any
+    null_status: Any
+
+    def __repr__(self) -> str:
+        known = self.null[~np.isnan(self.null)]
+        chance = (
+            f"median {show(np.median(known))}, best {show(known.min())}" if known.size else "none"
+        )
+        failed = f" ({len(self.null) - known.size} failed)" * (known.size < len(self.null))
+        return (
+            f"PermutationTest, p = {show(self.p_value)}\n"
+            f"  {self.metric} {show(self.statistic)}\n"
+            f"  in {len(self.null)} permutations{failed}: {chance}\n"
+            f"  status {describe(self.status)}"
+        )
+
+
+def permutation_test(
+    key: PRNGKeyArray,
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    n_permutations: int = 999,
+    metric: str = "error",
+    blocks: Any = None,
+    within: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+) -> PermutationTest:
+    """Test that the labels are independent of `X`, by `loo` on shuffled labels.
+
+    The test is valid if every such shuffle was as likely as the true labels. Rows that are
+    correlated need `blocks`. The arguments not listed here are those of `loo`.
+
+    Args:
+        key: A JAX key. With more permutations, the first ones stay the same.
+        metric: As for `sweep`.
+        blocks: A name for each row. The rows of one block have one label, and keep a common one.
+        within: A name for each row. Labels move only among the rows of one name.
+
+    Examples:
+        >>> import jax
+        >>> import jaxlin as jl
+        >>> X, y = np.arange(20.0), np.arange(20) // 10
+        >>> float(jl.permutation_test(jax.random.key(0), jl.LDA(), X, y, n_permutations=99).p_value)
+        0.01
+    """
+    n_permutations = read_count("n_permutations", n_permutations)
+    check_same_order(X=X, y=y, blocks=blocks, within=within)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    check_concrete("permutation_test", key, model, table.data, solver, blocks, within)
+    shuffler, rng = read_shuffler(table.data, blocks, within), generator(key)
+    check_metric(metric, model)
+    check_folds(table)
+    advice, trial = model._singular_advice, Trial.of(model, table.data, solver, (metric,))
+    model, trial = trial.simplified(model, Shared(table.data.X))
+
+    true = trial.score(model)
+    statistic = np.asarray(true.values)[0]
+    null, slack = np.zeros((2, n_permutations), statistic.dtype)
+    status = np.zeros(n_permutations, np.int32)
+    with progress_bar(n_permutations, "permutation", progress) as bar:
+        for draw in range(n_permutations):
+            score = trial.on(y=shuffler.draw(rng)).score(model)
+            null[draw], slack[draw], status[draw] = score.values.item(), score.slack, score.status
+            bar.update()
+
+    # A solver's last digits must not turn a tie into a win for the true labels.
+    leeway = np.minimum(slack + np.asarray(true.slack), 8 * solver.tol) * (metric in SMOOTH)
+    as_good = np.isnan(null) | no_worse(null - np.nan_to_num(leeway), statistic)
+    p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
+    warn_of(
+        explain_flags(true.status, advice)
+        + consequences(true.status, "The statistic and the p-value are NaN.")
+        + explain_flags(status, advice, "permutations")
+        + consequences(status, "A failed permutation counts as doing as well as the true labels.")
+    )
+    return PermutationTest(
+        metric=metric,
+        statistic=statistic,
+        null=null,
+        p_value=np.float64(p_value),
+        status=np.asarray(true.status),
+        null_status=status,
+    )

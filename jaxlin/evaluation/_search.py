@@ -1,0 +1,106 @@
+"""Minimising a loss that is dear, may have several minima, and is not finite everywhere.
+
+Python drives the search. optax's own line searches would compile the loss again, and could be
+neither watched nor interrupted.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import jax
+import numpy as np
+import optax
+
+from jaxlin._data.tracing import compiled
+
+DECADES = (0.5, 1, 1.5, 2, 3, 4, 5, 6)  # that a scan tries, to either side
+FARTHEST = 30  # decades, to which it goes on while the loss falls
+LONGEST_STEP = 3.0  # in any logarithm
+TRIES = 12  # in one line search
+PATIENCE = 5  # steps, which together must gain more than `tol`
+
+_LBFGS = optax.scale_by_lbfgs()
+_direction = compiled(_LBFGS.update)
+
+
+@dataclass(frozen=True)
+class Point:
+    place: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    status: int
+
+    @property
+    def height(self) -> float:
+        return math.inf if math.isnan(self.loss) else self.loss
+
+
+Evaluate: TypeAlias = Callable[[np.ndarray], Point]
+
+
+def scan(evaluate: Evaluate, start: np.ndarray, directions: list[np.ndarray]) -> Point:
+    """The best point along each direction in turn; then again, as each may have moved the rest."""
+    best = evaluate(start)
+    for direction in directions + directions[:-1]:
+        best = _scan_line(evaluate, best, math.log(10) * direction)
+    return best
+
+
+def _scan_line(evaluate: Evaluate, centre: Point, decade: np.ndarray) -> Point:
+    shifts = [sign * size for size in DECADES for sign in (1, -1)]
+    points = {0.0: centre} | {shift: evaluate(centre.place + shift * decade) for shift in shifts}
+    for sign in (1, -1):
+        # Far from the data's own scale the loss may fail, or stand still, for many decades.
+        for size in range(int(DECADES[-1]) + 2, FARTHEST + 1, 2):
+            lowest = min(point.height for point in points.values())
+            if points[sign * (size - 2)].height > lowest + 1e-3 * abs(lowest):
+                break
+            points[sign * size] = evaluate(centre.place + sign * size * decade)
+    lowest = min(point.height for point in points.values())
+    near = [shift for shift, point in points.items() if point.height <= lowest + 1e-9 * abs(lowest)]
+    return points[min(near, key=abs)]
+
+
+def descend(evaluate: Evaluate, start: Point, steps: int, tol: float) -> tuple[list[Point], bool]:
+    """The points passed, and whether the loss has stopped falling by more than `tol`."""
+    path, state = [start], None
+    while math.isfinite((here := path[-1]).loss):
+        if not np.isfinite(here.gradient).all():
+            return path, False
+        idle = len(path) > PATIENCE and path[-1 - PATIENCE].loss - here.loss <= tol
+        if idle or np.abs(here.gradient).sum() <= tol:
+            break
+        if len(path) > steps:
+            return path, False
+        fresh, place = state is None, jax.numpy.asarray(here.place, float)
+        ascent, state = _direction(here.gradient, _LBFGS.init(place) if fresh else state, place)
+        ascent = np.asarray(ascent, float) / (np.abs(ascent).max() if fresh else 1)
+        better = _line_search(evaluate, here, -ascent)
+        if better is None and fresh:
+            break
+        # L-BFGS must only remember steps along which the loss curved upwards.
+        if better is None or (better.gradient - here.gradient) @ ascent >= 0:
+            state = None
+        path += [better] if better else []
+    return path, True
+
+
+def _line_search(evaluate: Evaluate, here: Point, direction: np.ndarray) -> Point | None:
+    """A point that meets Wolfe's weak conditions, or else any that is clearly lower."""
+    slope, found = here.gradient @ direction, None
+    if not slope < 0:
+        return None
+    longest = LONGEST_STEP / np.abs(direction).max()
+    short, long, length = 0.0, math.inf, min(1.0, longest)
+    for _ in range(TRIES):
+        point = evaluate(here.place + length * direction)
+        if not point.height <= here.loss + 1e-4 * length * slope:
+            long = length
+        elif point.gradient @ direction < 0.9 * slope and length < longest:
+            short, found = length, point
+        else:
+            return point
+        length = min(4 * length, longest) if math.isinf(long) else (3 * short + long) / 4
+    return found

@@ -1,0 +1,92 @@
+"""Columns of numbers and of levels, as numbers and indicators."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlin._data.categories import Kinds
+from jaxlin._data.features import Names
+from jaxlin._data.precision import negligible
+from jaxlin._engine.summary import column_names
+
+FEW_LEVELS = 20  # above which a column needs at least two rows for each level, on average
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of `X`, in which text has become codes."""
+
+    columns: tuple[Any, ...]
+    given: Kinds
+
+    @property
+    def features(self) -> tuple[Any, ...]:
+        levels = dict(self.given.text)
+        return tuple(
+            self.columns[j] if code < 0 else f"{self.columns[j]}={levels[j][code]}"
+            for j, code in self._sources
+        )
+
+    @property
+    def references(self) -> list[str]:
+        return [f"{self.columns[j]}={levels[0]}" for j, levels in self.given.text if levels]
+
+    @property
+    def kinds(self) -> Kinds:
+        """Of the features."""
+        binary = [code >= 0 or j in self.given.booleans for j, code in self._sources]
+        return Kinds(booleans=tuple(np.flatnonzero(binary).tolist()))
+
+    @property
+    def _sources(self) -> list[tuple[int, int]]:
+        """Each feature's column, and the code that it indicates, or -1."""
+        codes = {j: range(1, len(levels)) for j, levels in self.given.text}
+        return [(j, code) for j in range(len(self.columns)) for code in codes.get(j, [-1])]
+
+    def indicators(self, X: Float[Array, "rows columns"]) -> Float[Array, "rows features"]:
+        """A gap stays NaN, in each of its features."""
+        columns, codes = np.array(self._sources).T
+        values, codes = X[:, columns], codes[None].astype(X.dtype)
+        return jnp.where((codes < 0) | ~jnp.isfinite(values), values, values == codes)
+
+    def typical(self, X: Array, weights: Float[Array, " rows"]) -> Float[Array, " columns"]:
+        """Each column's mean, or most frequent code, where it has no gap; 0 if that is nowhere."""
+        X, weights = jnp.asarray(X), jnp.asarray(weights)
+        known = ~jnp.isnan(X)
+        counted = jnp.where(known, weights[:, None], 0)
+        totals, X = counted.sum(axis=0), jnp.where(known, X, 0)
+        # Measured from one of its values, a constant column's mean is exactly that constant.
+        anchor = jax.lax.stop_gradient(jnp.take_along_axis(X, counted.argmax(0)[None], axis=0))
+        shift = jnp.sum(counted * (X - anchor), axis=0) / jnp.where(totals > 0, totals, 1)
+        fill = jnp.where(totals > 0, anchor[0] + shift, 0)
+        sizes = dict.fromkeys(self.given.booleans, 2) | {j: len(v) for j, v in self.given.text}
+        for size in set(sizes.values()) - {0}:
+            alike = np.array([j for j in sizes if sizes[j] == size])
+            counts = jnp.sum(
+                counted[:, alike, None] * jax.nn.one_hot(X[:, alike].astype(int), size), 0
+            )
+            most = counts >= (1 - negligible()) * counts.max(axis=1, keepdims=True)
+            fill = fill.at[alike].set(jnp.argmax(most, axis=1).astype(float))
+        return fill
+
+
+def read_layout(X: Any, columns: Names, kinds: Kinds) -> Layout:
+    layout = Layout(column_names(columns, X.shape[1]), kinds)
+    for position, levels in kinds.text:
+        if len(levels) > max(FEW_LEVELS, X.shape[0] / 2):
+            raise ValueError(
+                f"Column {layout.columns[position]!r} of X has {len(levels)} levels in "
+                f"{X.shape[0]} rows, such as {levels[0]!r} and {levels[-1]!r}, like identifiers, "
+                "dates or numbers held as text. Convert it to numbers, or drop it."
+            )
+    if not (features := layout.features):
+        raise ValueError("No column of X has numbers, or more than one level.")
+    name, count = Counter(features).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"Two features of X would be named {name!r}. Rename a column or a level.")
+    return layout

@@ -1,0 +1,1 @@
+"""Logistic regression under Jeffreys' prior."""

@@ -1,0 +1,167 @@
+"""The `Firth` model."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import Table
+from jaxlin._data.precision import epsilon
+from jaxlin._data.record import Record
+from jaxlin._data.status import Status, flag
+from jaxlin._engine.estimate import Estimate, nan_unless
+from jaxlin._engine.model import Model
+from jaxlin._engine.summary import Request, Summary
+from jaxlin.linear import Linear
+from jaxlin.models.firth._objective import Design, loss
+from jaxlin.models.firth._profile import Profile
+from jaxlin.models.logistic import Logistic
+from jaxlin.models.logistic._cholesky import least_jitter
+from jaxlin.models.logistic._fit import has_unknown_effect
+from jaxlin.models.logistic._inference import checked_request, column_sd
+from jaxlin.models.logistic._problem import pose
+from jaxlin.optim._descend import descend
+from jaxlin.optim._implicit import implicit
+from jaxlin.optim._solver import Solver
+
+MAX_FEATURES = 200  # a Newton step takes time in proportion to the rows times their cube
+
+_PLAIN = Logistic(l2=0.0)
+
+
+@dataclass(frozen=True)
+class _Evidence(Record):
+    """`directions @ w` gives the intercept and the coefficients in the units of `X`."""
+
+    design: Design
+    w: Float[Array, " size"]
+    directions: Float[Array, "size size"]
+    sd: Float[Array, " features"]
+
+
+@dataclass(frozen=True)
+class Firth(Model):
+    r"""Two-class logistic regression whose estimate is finite on separated rows too.
+
+    $$\max\ \sum_i w_i \log p(y_i \mid x_i)
+    + \tfrac12 \log\det \sum_i w_i p_i (1 - p_i)\, x_i x_i^\top$$
+
+    Each $x_i$ includes the intercept's 1. `params` is a `Linear` in the units of `X`. A `Fit` keeps
+    its training rows, which `summary` needs for the profile likelihood.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> round(float(jl.fit(Firth(), [-2, -1, 1, 2], [0, 0, 1, 1]).linear.coef[0]), 6)
+        1.004076
+
+    References:
+        Firth, Biometrika 80 (1993), 27-38. Heinze and Schemper, Statistics in Medicine 21 (2002),
+        2409-2419.
+    """
+
+    _singular_advice = (
+        "Firth needs columns that are not collinear in the training rows, and a constant one says "
+        "nothing of a row that differs in it. Drop a column, merge rare levels, or use Logistic "
+        "with a penalty"
+    )
+
+    def init(self, data: Data) -> Linear:
+        return _PLAIN.init(data)
+
+    def log_likelihood(self, params: Linear, data: Data) -> Float[Array, " rows"]:
+        return _PLAIN.log_likelihood(params, data)
+
+    def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
+        problem = pose(_PLAIN, data)
+        units = jnp.sum(jnp.log(jnp.where(problem.basis.scale > 0, problem.basis.scale, 1)))
+        return Design.of(problem).log_prior(params.scores(data.X)) - units
+
+    def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
+        return _PLAIN.log_proba(params, X)
+
+    def _checked(self, table: Table) -> Self:
+        n_rows, n_features = table.data.X.shape
+        if table.data.n_classes != 2:
+            raise ValueError(
+                f"Firth is for two classes, and y has {table.data.n_classes}. Use Logistic, or "
+                "OneVsRest(Firth())."
+            )
+        if n_features >= min(n_rows, MAX_FEATURES + 1):
+            raise ValueError(
+                f"X has {n_rows} rows and {n_features} columns. Firth needs fewer columns than "
+                f"rows, and at most {MAX_FEATURES}. Use Logistic with a penalty, or SelectFeatures."
+            )
+        return self
+
+    def _workspace(self, data: Data) -> int:
+        return super()._workspace(data) * data.X.shape[1]
+
+    def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        if solver.optimizer is not None or self._customises("log_likelihood", "log_prior"):
+            return super()._optimise(data, solver)
+        if data.X.shape[1] >= data.X.shape[0]:  # as in a small draw of a learning curve
+            return Estimate(
+                nan_unless(jnp.array(False), self.init(data)), flag(True, Status.SINGULAR)
+            )
+        problem = pose(_PLAIN, data)
+        design = Design.of(problem)
+        fixed, frozen, solver = jax.lax.stop_gradient((design, problem, solver))
+        end, status = descend(lambda w: loss(w, fixed), jnp.zeros(problem.shape[0]), solver)
+        start = frozen.inverse_hessian(
+            jnp.zeros_like(frozen.link.signs), least_jitter(problem.shape[0])
+        )
+        collinear = frozen.link.seen.all() & ~(start.condition < epsilon() ** -0.75)
+        unknown = flag(
+            has_unknown_effect(_PLAIN, jax.lax.stop_gradient(data), frozen), Status.SINGULAR
+        )
+        params = problem.to_linear(implicit(loss, end.params, design)[:, None])
+        status = jnp.where(
+            collinear, np.int32(Status.SINGULAR), status * frozen.link.seen.all() | unknown
+        )
+        return Estimate(nan_unless(~collinear, params), status)
+
+    def _evidence(self, params: Linear, data: Data) -> _Evidence | None:
+        if (
+            self._customises("log_likelihood", "log_prior", "fit")
+            or data.X.shape[1] >= data.X.shape[0]
+        ):
+            return None
+        problem = pose(_PLAIN, data)
+        w = problem.basis.restrict(*problem.link.from_linear(params))[:, 0]
+        coef, intercept = problem.basis.expand(jnp.eye(len(w)))
+        return _Evidence(Design.of(problem), w, jnp.vstack([intercept, coef]), column_sd(data))
+
+    def _summary(self, params: Linear, evidence: _Evidence | None, request: Request) -> Summary:
+        if evidence is None:
+            return super()._summary(params, evidence, request)
+        request, penalty = checked_request(request), "Jeffreys' prior (Firth)"
+        if request.objection is not None:
+            return request.answer(params, evidence.sd, penalty)
+        design, w, directions = jax.tree.map(
+            jnp.asarray, (evidence.design, evidence.w, evidence.directions)
+        )
+        covariance = np.linalg.inv(np.asarray(design.information(design.matrix @ w), float))
+        table = np.full((len(w), 4), np.nan)
+        for row, direction in zip(table, np.asarray(directions), strict=True):
+            if (variance := direction @ covariance @ direction) > 0:
+                slope, error = covariance @ direction / variance, variance**0.5
+                profile = Profile(design, np.asarray(w), direction, slope, error)
+                limits = [profile.limit(side, request.level) for side in (-1, 1)]
+                row[:] = error, *limits, profile.p_value()
+        request = request.noting("Intervals and p-values come from the profile likelihood.")
+        if np.isnan(table).any():
+            request = request.noting(
+                "NaN marks a constant column, or a profile that was not found."
+            )
+        return request.answer(
+            params,
+            evidence.sd,
+            penalty,
+            errors=table[:, 0],
+            intervals=table[:, 1:3],
+            p_values=table[:, 3],
+        )

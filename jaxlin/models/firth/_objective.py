@@ -1,0 +1,50 @@
+"""The penalised likelihood, in coordinates that are free of the columns' offsets and units."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.record import Record
+from jaxlin.models.logistic._formulas import log_sigmoid
+from jaxlin.models.logistic._problem import Problem
+
+
+@dataclass(frozen=True)
+class Design(Record):
+    """Logits are `matrix @ w`.
+
+    Attributes:
+        signs: 1 for the second class, and -1 for the first.
+        unused: Marks the constant columns, whose coordinates are held at 0.
+    """
+
+    matrix: Float[Array, "rows size"]
+    signs: Float[Array, " rows"]
+    weights: Float[Array, " rows"]
+    unused: Bool[Array, " size"]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Design":
+        basis = problem.basis
+        assert isinstance(basis.design, jax.Array)
+        return cls(basis.design, problem.link.signs[:, 0], problem.weights, basis.penalty > 0)
+
+    def information(self, logits: Float[Array, " rows"]) -> Float[Array, "size size"]:
+        curvature = self.weights * jnp.exp(log_sigmoid(logits) + log_sigmoid(-logits))
+        return self.matrix.T @ (curvature[:, None] * self.matrix) + jnp.diag(
+            self.unused.astype(float)
+        )
+
+    def log_prior(self, logits: Float[Array, " rows"]) -> Float[Array, ""]:
+        """Half the log determinant of the information."""
+        return jnp.sum(jnp.log(jnp.diag(jnp.linalg.cholesky(self.information(logits)))))
+
+
+def loss(w: Float[Array, " size"], design: Design) -> Float[Array, ""]:
+    logits = design.matrix @ w
+    log_likelihood = design.weights @ log_sigmoid(design.signs * logits)
+    return (
+        jnp.sum(jnp.where(design.unused, w, 0) ** 2) / 2 - log_likelihood - design.log_prior(logits)
+    )

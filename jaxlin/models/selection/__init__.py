@@ -1,0 +1,1 @@
+"""Choosing features in the training rows."""

@@ -1,0 +1,94 @@
+"""Ranking columns by their ANOVA F."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.columns import Columns, describe_columns, find_moments
+from jaxlin._data.data import Data, class_count, class_totals
+from jaxlin._data.precision import least_share, negligible
+from jaxlin._data.record import Record
+from jaxlin.models._means import weights_by_class
+
+LARGEST = 1e15  # separation, which also stands for that of classes without any spread
+
+
+def separation(data: Data) -> Float[Array, " features"]:
+    """The root of the sum of squares between classes over that within; -1 for a constant column.
+
+    F is its square, times a factor that all columns share.
+    """
+    data = jax.lax.stop_gradient(data)
+
+    def one_class(weights: Array) -> tuple[Array, Array, Array]:
+        columns = describe_columns(data.X, weights)
+        moments = find_moments(data.X, weights, columns)
+        return columns.centre, columns.unit * moments.mean, columns.unit * moments.variance**0.5
+
+    return _separation(class_totals(data), *jax.lax.map(one_class, _by_class(data, data.weights)))
+
+
+@dataclass(frozen=True)
+class Centred(Record):
+    """Dense rows about a centre of their class, from which products give many folds' sums.
+
+    Attributes:
+        columns: With a leading axis of classes.
+    """
+
+    columns: Columns
+    deviations: Float[Array, "rows features"]
+
+    @classmethod
+    def of(cls, data: Data) -> "Centred":
+        data = jax.lax.stop_gradient(data)
+        columns = jax.lax.map(lambda w: describe_columns(data.X, w), _by_class(data, data.weights))
+        deviations = (data.X - columns.centre[data.y]) / columns.unit[data.y]
+        return cls(columns, jnp.where(data.weights[:, None] > 0, deviations, 0))
+
+    def separations(
+        self, data: Data, weights: Float[Array, "folds rows"]
+    ) -> tuple[Float[Array, "folds features"], Bool[Array, " folds"]]:
+        """`separation` in each fold, and the folds that are too far from a centre to trust it."""
+        weights = jax.vmap(_by_class, (None, 0))(data, jax.lax.stop_gradient(weights))
+        totals = weights.sum(axis=2, keepdims=True)
+        shares = weights / jnp.where(totals > 0, totals, 1)
+        mean, square = shares @ self.deviations, shares @ self.deviations**2
+        variance, unit = square - mean**2, self.columns.unit[None]
+        lost = ~jnp.all(variance >= least_share() * square, axis=(1, 2))
+        moments = self.columns.centre, unit * mean, unit * variance**0.5
+        return jax.vmap(_separation, (0, None, 0, 0))(totals[..., 0], *moments), lost
+
+
+def highest(scores: Float[Array, "... features"], k: int) -> Bool[Array, "... features"]:
+    """Marks the `k` highest. Of those that are equal but for rounding, the first."""
+    # XLA sorts a whole row to find the top of float64. Two passes in float32 give as many digits.
+    rough = _kth(scores, k)
+    gaps = (scores - rough) / (1 + jnp.abs(rough))
+    gaps -= _kth(gaps, k)
+    above, tied = gaps > 16 * negligible(), jnp.abs(gaps) <= 16 * negligible()
+    missing = k - jnp.sum(above, axis=-1, keepdims=True)
+    return above | tied & (jnp.cumsum(tied, axis=-1) <= missing)
+
+
+def _kth(values: Array, k: int) -> Array:
+    top = jax.lax.optimization_barrier(jax.lax.top_k(values.astype(jnp.float32), k))[0]
+    return top[..., -1:].astype(values.dtype)
+
+
+def _by_class(data: Data, weights: Array) -> Float[Array, "classes rows"]:
+    return weights_by_class(data.y, weights, class_count(data))
+
+
+def _separation(totals: Float[Array, " classes"], centre: Array, mean: Array, sd: Array) -> Array:
+    """From each class's standard deviations, and its means as distances from its centres."""
+    seen, shares, anchor = totals[:, None] > 0, (totals / totals.sum())[:, None], jnp.argmax(totals)
+    offset = jnp.where(seen, (centre - centre[anchor][None]) + (mean - mean[anchor][None]), 0)
+    sd = jnp.where(seen, sd, 0)
+    size = jnp.max(jnp.abs(offset) + sd, axis=0, keepdims=True)
+    offset, sd = offset / size, sd / size
+    offset -= jnp.sum(shares * offset, axis=0, keepdims=True)
+    ratio = jnp.sqrt(jnp.sum(shares * offset**2, axis=0) / jnp.sum(shares * sd**2, axis=0))
+    return jnp.where(size[0] > 0, jnp.minimum(ratio, LARGEST), -1)
