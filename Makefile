@@ -19,6 +19,7 @@ lint: $(VENV)/dev-ready
 benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

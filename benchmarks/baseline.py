@@ -34,10 +34,32 @@ def refit(peer: Any, X: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np
     return np.array(values), seconds / len(rows)
 
 
+def refit_path(
+    solver: str, penalties: np.ndarray, X: np.ndarray, y: np.ndarray, rows: np.ndarray
+) -> float:
+    """The seconds that one fold takes on one thread, each penalty's fit starting from the last."""
+    peer, training = (
+        estimator(False, solver=solver, warm_start=True),
+        np.delete(np.arange(len(y)), rows),
+    )
+    training_X, training_y = X[training], y[training]
+    with threadpool_limits(1), warnings.catch_warnings(), np.errstate(divide="ignore"):
+        warnings.simplefilter("ignore")
+        start = time.perf_counter()
+        for l2 in penalties:
+            peer.C = 1 / l2
+            peer.fit(training_X, training_y).predict_log_proba(X[rows])
+        return time.perf_counter() - start
+
+
+def solvers_for(X: np.ndarray, y: np.ndarray) -> list[str]:
+    unfit = {"liblinear": y.max() > 1, "newton-cholesky": X.shape[1] > 2000}
+    return [solver for solver in SOLVERS if not unfit.get(solver)]
+
+
 def fastest_solver(standardize: bool, X: np.ndarray, y: np.ndarray) -> str:
     """The solver that is quickest at its default tolerance, by its best of several folds."""
-    unfit = {"liblinear": y.max() > 1, "newton-cholesky": X.shape[1] > 2000}
-    seconds = {solver: np.inf for solver in SOLVERS if not unfit.get(solver)}
+    seconds = dict.fromkeys(solvers_for(X, y), np.inf)
     for row in range(9):
         for solver, best in seconds.items():
             if row < 2 or best < 2 * min(seconds.values()):

@@ -33,7 +33,9 @@ def peak_memory() -> str:
 
 
 def show(seconds: float) -> str:
-    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:.0f} s"
 
 
 def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 import jaxlin as jl
 from tests import reference, user_models
 from tests import reference_generative as exact
+from tests import reference_study as study
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,25 @@ CASES = {
         jl.WithBasis(jl.LDA(), jl.basis.RBF(centers=np.eye(3), width=1.5)),
         on_bumps(exact.classifier(2, exact.lda())),
         "basis.width",
+    ),
+    "firth": Case(
+        jl.WithBasis(jl.Firth(), jl.basis.RBF(centers=np.eye(3), width=1.5)),
+        on_bumps(study.firth),
+        "basis.width",
+        atol=1e-6,
+    ),
+    "selected": Case(
+        jl.SelectFeatures(jl.LDA(), k=2),
+        study.selected(exact.classifier(3, exact.lda()), 2),
+        "model.shrinkage",
+        3,
+        n_features=6,
+    ),
+    "imputed": Case(
+        jl.Encoded(jl.LDA(), impute=True),
+        study.imputed(exact.classifier(2, exact.lda())),
+        "model.shrinkage",
+        gaps=True,
     ),
     "one-vs-rest": Case(
         jl.OneVsRest(jl.GaussianNB()), exact.one_vs_rest(3, TWO_GAUSSIANS), "model.var_smoothing", 3

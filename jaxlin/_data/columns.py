@@ -48,10 +48,13 @@ def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> Columns:
     # Heavy rows, from the start, the middle and the end where weights are alike.
     places = jnp.arange(len(weights), dtype=float)[None] / len(weights)
     preference = 8 - jnp.abs(places - np.array([[1 / 6], [1 / 2], [5 / 6]]))
-    a, b, c = take_rows(X, jnp.argmax(preference * weights[None], axis=1))
-    centre = jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+    centre = median_of_three(*take_rows(X, jnp.argmax(preference * weights[None], axis=1)))
     distance = mean_distance(X, weights, centre)
     return Columns(centre, jnp.where(distance == 0, 1, distance), distance == 0)
+
+
+def median_of_three(a: Array, b: Array, c: Array) -> Array:
+    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
 
 
 def mean_distance(X: Matrix, weights: Array, centre: Array) -> Float[Array, " features"]:

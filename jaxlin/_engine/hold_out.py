@@ -127,8 +127,9 @@ def _whole_chunk(rule: Rule, members: Int[Array, "blocks folds width"]) -> Outco
     if outcome.pending is not None:
         finished = jax.lax.while_loop(_any_pending, partial(_finish_next, rule, members), outcome)
         outcome = replace(finished, pending=outcome.pending)
-    outcome = rule.with_derivatives(members, outcome)
     task = rule.task
+    if task.differentiable:
+        outcome = rule.with_derivatives(members, outcome)
     return jax.vmap(Outcome.unless_invalid)(
         replace(outcome, params=outcome.params if task.keep_params else None),
         task.model._accepts(task.data) & leaves_rows(task.data, members),

@@ -25,7 +25,8 @@ class Task(Record):
     Attributes:
         width: The size that folds are padded to.
         keep_params: Whether the user asked for each fold's parameters.
-        traced: Whether a transformation is at work, so that derivatives may be asked for.
+        traced: Whether all folds must run within one program.
+        differentiable: Whether derivatives may be asked for.
     """
 
     model: "Model"
@@ -34,6 +35,7 @@ class Task(Record):
     width: int = static()
     keep_params: bool = static()
     traced: bool = static()
+    differentiable: bool = static()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The models at all points of a grid."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,10 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.tracing import is_traced, namespace
 from jaxlin._engine.model import Model
 from jaxlin._engine.shared import Shared
-from jaxlin.evaluation._grid import Grid, pick
+from jaxlin.evaluation._grid import Grid
 from jaxlin.evaluation._paths import with_settings
-from jaxlin.evaluation._trial import Trial, stack
+from jaxlin.evaluation._runs import Tick, join, pick, run_each
+from jaxlin.evaluation._trial import Score, Trial, stack
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,19 @@ class Family(Record):
         return cls(next(iter(members.values())), varying, tuple(members))
 
     def member(self, place: Any) -> Model:
-        leaves, tree = jax.tree.flatten(self.first)
-        for number, values in self.varying.items():
-            leaves[number] = pick(values, place)
-        return jax.tree.unflatten(tree, leaves)
+        return _with_leaves(
+            self.first, {n: pick(values, place) for n, values in self.varying.items()}
+        )
+
+    def members(self) -> Iterator[Model]:
+        return map(self.member, range(len(self.points)))
+
+    def scores(self, trial: Trial, tick: Tick) -> Score:
+        items = (
+            np.array(self.points),
+            self.varying,
+        )  # the points give it a length, if nothing varies
+        return run_each(_score_member, trial, self.first, items, tick)
 
 
 @dataclass(frozen=True)
@@ -75,23 +86,34 @@ class Candidates(Record):
         number, place = self.homes[int(point)]
         return self.families[number].member(place)
 
+    def scores(self, trial: Trial, tick: Tick = lambda count: None) -> Score:
+        """At every point, stacked."""
+        if trial.traced:
+            return self._in_order([family.scores(trial, tick) for family in self.families])
+        parts = []
+        for _, alike in itertools.groupby(self._simplified(trial), _sharing):
+            models, trials = zip(*alike, strict=True)
+            parts.append(Family.of(dict(enumerate(models))).scores(trials[0], tick))
+        return self._in_order(parts)
+
     def each(self, fn: Callable[[Model, Trial], Any], trial: Trial) -> Any:
         """`fn` at every point, stacked. It may get any model and rows that hold out alike."""
         if not trial.traced:
-            rows, members = (
-                Shared(trial.data.X),
-                (self.families[f].member(p) for f, p in self.homes),
-            )
-            return stack([fn(*trial.simplified(model, rows)) for model in members])
+            return self._in_order([stack([fn(*pair) for pair in self._simplified(trial)])])
 
         def within(family: Family) -> Any:
             places = np.arange(len(family.points))
             return trial.each(lambda place: fn(family.member(place), trial), places)
 
+        return self._in_order(list(map(within, self.families)))
+
+    def _simplified(self, trial: Trial) -> Iterator[tuple[Model, Trial]]:
+        rows = Shared(trial.data.X)
+        return (trial.simplified(m, rows) for family in self.families for m in family.members())
+
+    def _in_order(self, parts: list[Any]) -> Any:
         order = np.argsort(np.concatenate([family.points for family in self.families]))
-        return jax.tree.map(
-            lambda *parts: jnp.concatenate(parts)[order], *map(within, self.families)
-        )
+        return jax.tree.map(lambda each: each[order], join(parts))
 
     def only_at(self, point: Any, fn: Callable[[Model, int], Any]) -> tuple[Any, ...]:
         """`fn(the point's model, its family's number)` for that family, and zeros for others."""
@@ -111,6 +133,19 @@ class Candidates(Record):
         if not is_traced(point):
             return fn(self.at(point), self.homes[int(point)][0])
         return jax.tree.map(lambda *each: sum(each[1:], each[0]), *self.only_at(point, fn))
+
+
+def _with_leaves(model: Model, changed: dict[int, Any]) -> Model:
+    leaves, tree = jax.tree.flatten(model)
+    return jax.tree.unflatten(tree, (dict(enumerate(leaves)) | changed).values())
+
+
+def _score_member(trial: Trial, first: Model, item: tuple[Any, dict[int, Any]]) -> Score:
+    return trial.score(_with_leaves(first, item[1]))
+
+
+def _sharing(pair: tuple[Model, Trial]) -> Any:
+    return id(pair[1].data.X), layout(pair[0])
 
 
 def layout(tree: Any) -> Any:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._data.numbers import as_array
@@ -16,6 +15,7 @@ from jaxlin._data.settings import Settings
 from jaxlin._data.text import show
 from jaxlin._data.tracing import is_traced, namespace
 from jaxlin.evaluation._paths import Setting, find_setting, with_settings
+from jaxlin.evaluation._runs import pick
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,6 @@ class Grid(Settings, Mapping[str, Any]):
                     f"{way} values."
                 )
         return doubts
-
-
-def pick(values: Any, index: Any) -> Any:
-    """`values[index]`. A concrete number becomes a float, for which programs are compiled."""
-    if is_traced(values, index):
-        return jnp.asarray(values)[index]
-    value = np.asarray(values)[np.asarray(index)]
-    return value.item() if value.ndim == 0 and value.dtype.kind == "f" else value
 
 
 def read_grid(model: Any, grid: Any) -> Grid:

@@ -58,7 +58,7 @@ def loo(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     folds, fold_of_row = partition(table.data)
     traced = is_traced(model, table.data, solver) or in_trace()
-    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced)
+    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced)
     plain = method == "refit" or optimizer is not None
     outcome = model._hold_out(task, folds, plain=plain, progress=progress)
     held = _by_row(model, outcome, folds, fold_of_row, table)

@@ -1,5 +1,6 @@
 """Whether held-out predictions are better than chance."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +23,12 @@ from jaxlin.evaluation._arguments import (
     read_count,
     read_solver_for,
 )
+from jaxlin.evaluation._runs import join, run_each
 from jaxlin.evaluation._scores import SMOOTH, check_metric
 from jaxlin.evaluation._shuffler import read_shuffler
-from jaxlin.evaluation._trial import Trial, consequences, no_worse
+from jaxlin.evaluation._trial import Score, Trial, consequences, no_worse
+
+LABELS = 2**20  # that are drawn ahead
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,31 +112,35 @@ def permutation_test(
     advice, trial = model._singular_advice, Trial.of(model, table.data, solver, (metric,))
     model, trial = trial.simplified(model, Shared(table.data.X))
 
-    true = trial.score(model)
-    statistic = np.asarray(true.values)[0]
-    null, slack = np.zeros((2, n_permutations), statistic.dtype)
-    status = np.zeros(n_permutations, np.int32)
-    with progress_bar(n_permutations, "permutation", progress) as bar:
-        for draw in range(n_permutations):
-            score = trial.on(y=shuffler.draw(rng)).score(model)
-            null[draw], slack[draw], status[draw] = score.values.item(), score.slack, score.status
-            bar.update()
+    draws = itertools.chain([table.data.y], (shuffler.draw(rng) for _ in range(n_permutations)))
+    parts, most = [], max(1, LABELS // len(table.data.y))
+    with progress_bar(1 + n_permutations, "permutation", progress) as bar:
+        while labels := list(itertools.islice(draws, most)):
+            parts.append(run_each(_score_labels, trial, model, np.stack(labels), bar.update))
+    scores = join(parts)
+    statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
 
     # A solver's last digits must not turn a tie into a win for the true labels.
-    leeway = np.minimum(slack + np.asarray(true.slack), 8 * solver.tol) * (metric in SMOOTH)
+    leeway = np.minimum(scores.slack[0] + scores.slack[1:], 8 * solver.tol) * (metric in SMOOTH)
     as_good = np.isnan(null) | no_worse(null - np.nan_to_num(leeway), statistic)
     p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
     warn_of(
-        explain_flags(true.status, advice)
-        + consequences(true.status, "The statistic and the p-value are NaN.")
-        + explain_flags(status, advice, "permutations")
-        + consequences(status, "A failed permutation counts as doing as well as the true labels.")
+        explain_flags(status[0], advice)
+        + consequences(status[0], "The statistic and the p-value are NaN.")
+        + explain_flags(status[1:], advice, "permutations")
+        + consequences(
+            status[1:], "A failed permutation counts as doing as well as the true labels."
+        )
     )
     return PermutationTest(
         metric=metric,
         statistic=statistic,
         null=null,
         p_value=np.float64(p_value),
-        status=np.asarray(true.status),
-        null_status=status,
+        status=status[0],
+        null_status=status[1:],
     )
+
+
+def _score_labels(trial: Trial, model: Model, y: Any) -> Score:
+    return trial.on(y=y).score(model)

@@ -1,5 +1,6 @@
 """Leave-one-out at every point of a grid of settings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -25,7 +26,7 @@ from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import Grid
 from jaxlin.evaluation._paths import find_setting, with_settings
 from jaxlin.evaluation._scores import Estimates, Metrics, metrics_of
-from jaxlin.evaluation._trial import Score, Trial, consequences, first_best, no_worse
+from jaxlin.evaluation._trial import Trial, consequences, first_best, no_worse
 from jaxlin.evaluation._tuned import Tuned
 
 
@@ -154,26 +155,26 @@ def sweep(
     """
     check_model(model)
     tuned: Any = Tuned(model, grid, metric)
-    grid = tuned.grid
+    points = tuned.grid
     tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
     trial = Trial.of(tuned, table.data, solver, metrics_of(tuned))
-    scores = (
-        _run_traced(tuned._candidates, trial)
-        if trial.traced
-        else _run_on_host(tuned._candidates, trial, progress)
-    )
+    if trial.traced:
+        scores = _run_traced(tuned._candidates, trial)
+    else:
+        with progress_bar(math.prod(points._shape), "setting", progress) as bar:
+            scores = tuned._candidates.scores(trial, bar.update)
 
     def by_metric(values: Any) -> dict[str, Any]:
-        return {name: values[:, m].reshape(grid._shape) for m, name in enumerate(trial.metrics)}
+        return {name: values[:, m].reshape(points._shape) for m, name in enumerate(trial.metrics)}
 
     result = Sweep(
         _values=by_metric(scores.values),
         standard_error=Metrics(_values=by_metric(scores.errors)),
-        grid=grid,
+        grid=points,
         metric=metric,
-        status=scores.status.reshape(grid._shape),
+        status=scores.status.reshape(points._shape),
         _model=model,
     )
     if (concrete := if_concrete((result, tuned))) is not None:
@@ -181,14 +182,7 @@ def sweep(
     return result
 
 
-def _run_on_host(candidates: Candidates, trial: Trial, progress: bool | None) -> Score:
-    with progress_bar(len(candidates.homes), "setting", progress) as bar:
-        return candidates.each(lambda model, own: (own.score(model), bar.update())[0], trial)
-
-
-@compiled
-def _run_traced(candidates: Candidates, trial: Trial) -> Score:
-    return candidates.each(lambda model, own: own.score(model), trial)
+_run_traced = compiled(Candidates.scores)
 
 
 def _doubts(result: Sweep, tuned: Tuned) -> list[str]:

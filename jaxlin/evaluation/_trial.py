@@ -49,7 +49,7 @@ class _Truth(Record):
 
 @dataclass(frozen=True)
 class Trial(Record):
-    """Data, folds and a solver, on which models are judged."""
+    """Data, folds and a solver, on which models are judged. The switches are `Task`'s."""
 
     data: Data
     folds: Folds
@@ -57,12 +57,14 @@ class Trial(Record):
     metrics: tuple[str, ...] = static()
     plain: bool = static()
     traced: bool = static()
+    differentiable: bool = static()
 
     @classmethod
     def of(cls, model: Model, data: Data, solver: Solver, metrics: tuple[str, ...]) -> "Trial":
         """Leaving out each row or group."""
         traced = is_traced(model, data, solver) or in_trace()
-        return cls(data, partition(data)[0], solver, metrics, solver.optimizer is not None, traced)
+        plain = solver.optimizer is not None
+        return cls(data, partition(data)[0], solver, metrics, plain, traced, traced)
 
     def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Trial"]:
         """An optimizer is left the problem as the user posed it."""
@@ -72,8 +74,15 @@ class Trial(Record):
     def on(self, **changes: Any) -> "Trial":
         return replace(self, data=replace(self.data, **changes))
 
+    def frozen(self, model: Any) -> tuple[Any, "Trial"]:
+        """For scores that are only compared, and need no derivatives."""
+        pair = model, replace(self, differentiable=False)
+        return jax.lax.stop_gradient(pair) if self.traced else pair
+
     def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
-        task = Task(model, self.data, self.solver, self.folds.width, False, self.traced)
+        task = Task(
+            model, self.data, self.solver, self.folds.width, False, self.traced, self.differentiable
+        )
         return model._hold_out(task, self.folds, plain=self.plain, progress=progress)
 
     def score(self, model: Model) -> Score:

@@ -108,7 +108,7 @@ def tune(
     simple, cheaper = trial.simplified(model, Shared(table.data.X))
     if layout(simple) == layout(model):  # no setting went into the rows
         trial = cheaper
-    job = to_device(_Job(model, replace(trial, traced=True), dials))
+    job = to_device(_Job(model, replace(trial, traced=True, differentiable=True), dials))
 
     with progress_bar(None, "loo", progress) as bar:
 

@@ -29,6 +29,7 @@ from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation._arguments import count_folds, settled
 from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import read_grid
+from jaxlin.evaluation._runs import Tick, run_each
 from jaxlin.evaluation._scores import SMOOTH, check_metric, metrics_of
 from jaxlin.evaluation._trial import Score, Trial, first_best
 from jaxlin.evaluation._tuned_params import TunedParams
@@ -124,8 +125,8 @@ class Tuned(Wrapper):
 
     def _check_optimizer(self) -> None:
         for family in self._candidates.families:
-            for place in range(len(family.points)):
-                family.member(place)._check_optimizer()
+            for model in family.members():
+                model._check_optimizer()
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         return is_valid(data, missing=self._takes.missing)
@@ -143,19 +144,18 @@ class Tuned(Wrapper):
         return self._chosen(params, lambda model, inner: model._log_score(inner, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        fixed, rows = jax.lax.stop_gradient((self, data))
-        trial = replace(Trial.of(fixed, rows, solver, (self.metric,)), traced=True)
-        choice = _choose(fixed._candidates.each(lambda model, own: own.score(model), trial))
-        return _fit_chosen(self, data, solver, choice)
+        trial = replace(Trial.of(self, data, solver, (self.metric,)), traced=True)
+        candidates, trial = trial.frozen(self._candidates)
+        return _fit_chosen(self, data, solver, _choose(candidates.scores(trial)))
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         _check_enough_folds(task.data, 3)
         inner = Trial.of(self, task.data, task.solver, (self.metric,))
-        inner = replace(inner, plain=plain, traced=task.traced)
+        inner = replace(inner, plain=plain, traced=task.traced, differentiable=task.differentiable)
         if task.traced:
             return _nested_traced(self, inner, folds, task)
         total = folds.count * len(self._candidates.homes)
-        with progress_bar(total, "sweep step", progress) as bar:
+        with progress_bar(total, "loo", progress) as bar:
             return _nested(self, inner, folds, task, bar.update)
 
     def _passed_over(self, flags: Any) -> list[str]:
@@ -239,21 +239,15 @@ def _fit_chosen(model: Tuned, data: Data, solver: Solver, choice: _Choice) -> Es
 
 
 def _nested(
-    model: Tuned, inner: Trial, folds: Folds, task: Task, tick: Callable[[], Any] = lambda: None
+    model: Tuned, inner: Trial, folds: Folds, task: Task, tick: Tick = lambda count: None
 ) -> Outcome:
     """Each fold's choice comes from a sweep in which its rows have weight 0."""
     members = folds.members(np.arange(folds.count), len(task.data.weights))
 
     def run(candidate: Model, trial: Trial) -> tuple[Score, Outcome]:
-        fixed, training = (
-            jax.lax.stop_gradient((candidate, trial)) if trial.traced else (candidate, trial)
-        )
-
-        def score(held_out: Array) -> Score:
-            tick()
-            return replace(training, data=without(training.data, held_out)).score(fixed)
-
-        return trial.each(score, members), replace(trial, folds=folds).outcome(candidate)
+        fixed, training = trial.frozen(candidate)
+        scores = run_each(_score_without, training, fixed, members, tick)
+        return scores, replace(trial, folds=folds).outcome(candidate)
 
     scores, outcomes = model._candidates.each(run, inner)
     choices, outcome = _gather(scores, outcomes, folds, model)
@@ -272,6 +266,10 @@ def _nested(
 
 
 _nested_traced = compiled(_nested)
+
+
+def _score_without(trial: Trial, model: Model, members: Int[Array, " width"]) -> Score:
+    return replace(trial, data=without(trial.data, members)).score(model)
 
 
 @compiled

@@ -116,15 +116,6 @@ def choose_basis(model: "Logistic", data: Data) -> Basis:
     )
 
 
-def rotated(X: Array, *, centre: bool) -> np.ndarray:
-    """Concrete wide rows, in an orthonormal basis of their span."""
-    rows = np.asarray(X, np.float64)
-    if centre:
-        a, b, c = rows[np.array([1, 3, 5]) * len(rows) // 6]
-        rows = rows - np.clip(c, np.minimum(a, b), np.maximum(a, b))
-    return np.array(np.transpose(np.linalg.qr(rows.T, mode="r")), X.dtype, order="C")
-
-
 def rescale(X: Matrix, shift: Array, scale: Array) -> Matrix:
     return map_entries(X, lambda x, shift, scale: (x - shift) * scale, shift, scale)
 

@@ -26,7 +26,7 @@ def differentiable(
     """The optimum `params`, with implicit derivatives. `basis` saves choosing one again."""
     link = link_for(data)
     finite = link.from_linear(params)
-    return link.to_linear(*implicit(_loss, finite, (model, data, basis), _solve))
+    return link.to_linear(*implicit(_loss, finite, (model, data, basis), solve_with_own_hessian))
 
 
 def log_proba_tangent(
@@ -49,7 +49,9 @@ def _loss(params: tuple[Array, Array], args: Any) -> Array:
     return loss(link_for(data).to_linear(*params), (model, data))
 
 
-def _solve(params: tuple[Array, Array], args: Any, b: tuple[Array, Array]) -> tuple[Array, Array]:
+def solve_with_own_hessian(
+    params: tuple[Array, Array], args: Any, b: tuple[Array, Array]
+) -> tuple[Array, Array]:
     """The inverse Hessian in the units of `X`, by way of the basis."""
     model, data, basis = args
     problem = pose(model, data, basis)

@@ -5,6 +5,7 @@ one score for two classes, and otherwise one for each class. Further axes are ba
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,12 @@ class Link(Record):
     def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
         """`p` and `1 - p`, each to full relative precision."""
         return 1 / (1 + jnp.exp(-z)), 1 / (1 + jnp.exp(z))
+
+    def curvature(self, z: Array, weights: Float[Array, "rows ..."]) -> Callable[[Array], Array]:
+        """Multiplies a change of logits by the weighted loss's Hessian at `z`."""
+        small = jnp.exp(-jnp.abs(z))
+        factor = weights[:, None] * small / (1 + small) ** 2
+        return lambda change: factor * change
 
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
         """The most that a change of logits can alter a log probability, or the log curvature."""
@@ -88,6 +95,10 @@ class Softmax(Link):
     def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
         p = jnp.exp(self.log_proba(z))
         return p, p @ (1 - jnp.eye(len(self.seen)))
+
+    def curvature(self, z: Array, weights: Float[Array, "rows ..."]) -> Callable[[Array], Array]:
+        p = jnp.exp(self.log_proba(z))
+        return lambda change: weights[:, None] * p * (change - _over_classes(jnp.add, p * change))
 
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
         return (_over_classes(jnp.maximum, change) - _over_classes(jnp.minimum, change))[:, 0]

@@ -26,11 +26,12 @@ from jaxlin._engine.summary import Request, Summary
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches, is_reordered
 from jaxlin.models.logistic import _formulas
-from jaxlin.models.logistic._basis import basis_size, rotated
+from jaxlin.models.logistic._basis import basis_size
 from jaxlin.models.logistic._derivatives import differentiable
 from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
 from jaxlin.models.logistic._inference import Evidence, gather, summarise
 from jaxlin.models.logistic._links import link_for, score_count
+from jaxlin.models.logistic._rotation import rotated
 from jaxlin.models.logistic._rule import LogisticRule
 from jaxlin.models.logistic._settings import left_out, penalty, row_weights
 from jaxlin.optim._solver import Solver, read_solver

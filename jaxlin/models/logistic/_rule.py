@@ -16,6 +16,7 @@ from jaxlin._engine.folds import without
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin.linear import Linear
 from jaxlin.models.logistic._basis import Basis
+from jaxlin.models.logistic._block_derivatives import BlockFits
 from jaxlin.models.logistic._bound import row_bounds
 from jaxlin.models.logistic._changes import find_changes
 from jaxlin.models.logistic._derivatives import differentiable, log_proba_tangent
@@ -62,18 +63,16 @@ class LogisticRule(Rule):
         if not self._can_sweep:
             blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(self.single), members))
             return replace(blank, pending=jnp.ones(len(members), bool))
-        model, data, solver = _fixed(self.task)
+        model, _, solver = _fixed(self.task)
         problem, full = self.problem, self.full
-        changes = find_changes(model, data, problem, members)
-        downdate = find_downdate(problem, full, members)
-        block = Block(problem, full, members, changes, downdate, model.balanced)
+        block = self._block(members)
         reach, rounding = block.reach(), blur(problem, full)
         # Kept parameters may be used on any row.
         farthest = block.stretch * full.reach.max() if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = block.run(allowed, solver.max_steps)
         return Outcome(
-            values=jax.vmap(problem.link.log_proba, 2)(downdate.logits(end.w - end.step)),
+            values=jax.vmap(problem.link.log_proba, 2)(block.downdate.logits(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding),
             status=jnp.full(len(members), flag(~problem.link.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
@@ -96,6 +95,32 @@ class LogisticRule(Rule):
         )
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
+        dense = isinstance(self.task.data.X, jax.Array) and self.problem.basis.span is None
+        attach = self._attach_by_blocks if dense and self.task.width == 1 else self._attach_by_folds
+        params, zeros = attach(members, outcome)
+        return replace(outcome, values=outcome.values + zeros, params=params)
+
+    def _attach_by_blocks(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
+        """The params with derivatives, and zeros that have those of the values."""
+        model, data, tol = _model(self.task), self.task.data, _fixed(self.task)[2].tol
+
+        @jax.checkpoint
+        def attach(block: tuple[Array, Linear, Array]) -> tuple[Linear, Array]:
+            rows, params, pending = block
+            params = BlockFits(model, data, self._block(rows), pending, tol).differentiable(params)
+            tangent = jax.vmap(lambda one, own: log_proba_tangent(without(data, own), one, own))
+            return params, tangent(params, rows)
+
+        size = even_batch(len(members), min(32, self.sizes()[0]))
+        blocks = jax.tree.map(
+            lambda each: each.reshape(-1, size, *each.shape[1:]),
+            (members, outcome.params, outcome.pending),
+        )
+        return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), jax.lax.map(attach, blocks))
+
+    def _attach_by_folds(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
+        """The same, from each fold's own Hessian."""
+
         @jax.checkpoint
         def attach(fold: tuple[Array, Linear]) -> tuple[Linear, Array]:
             rows, params = fold
@@ -105,8 +130,13 @@ class LogisticRule(Rule):
 
         (n, d), (size, scores) = self.task.data.X.shape, self.problem.shape
         batch = even_batch(len(members), min(32, BLOCK_NUMBERS // max(n * d, (size * scores) ** 2)))
-        params, zeros = jax.lax.map(attach, (members, outcome.params), batch_size=batch)
-        return replace(outcome, values=outcome.values + zeros, params=params)
+        return jax.lax.map(attach, (members, outcome.params), batch_size=batch)
+
+    def _block(self, members: Int[Array, "folds width"]) -> Block:
+        model, data, _ = _fixed(self.task)
+        changes = find_changes(model, data, self.problem, members)
+        downdate = find_downdate(self.problem, self.full, members)
+        return Block(self.problem, self.full, members, changes, downdate, model.balanced)
 
     @property
     def _can_sweep(self) -> bool:
@@ -114,7 +144,7 @@ class LogisticRule(Rule):
 
     @property
     def _needs_params(self) -> bool:
-        return self.task.keep_params or self.task.traced
+        return self.task.keep_params or self.task.differentiable
 
     @property
     def _shared_basis(self) -> Basis | None:

@@ -113,7 +113,8 @@ class Block(Record):
         assert span is not None and variance is not None
         return (1 / variance - 1)[:, None] * span.expand(v[1 + len(span.apart) :])
 
-    def _penalty(self) -> Float[Array, "size 1 folds"]:
+    def penalty(self) -> Float[Array, "size 1 folds"]:
+        """Each fold's own."""
         basis, variance = self.problem.basis, self.changes.variance
         penalty = basis.penalty[:, None]
         if variance is not None:
@@ -127,9 +128,9 @@ class Block(Record):
             gradient, moved = self._pass(w)
         else:
             gradient, moved = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
-        gradient += self._penalty() * self.problem.link.centred(v)
+        gradient += self.penalty() * self.problem.link.centred(v)
         step = self.downdate.solve(full.inverse, gradient)
-        decrement = jnp.sqrt(jnp.abs(_totals(gradient * step)))
+        decrement = jnp.sqrt(jnp.abs(totals(gradient * step)))
         drift, noise = moved + self.changes.drift + self.downdate.drift, self.stretch * full.noise
         distance = distance_after_step(decrement, noise, drift, self.stretch * full.farthest)
         hopeless = ~(jnp.exp(drift) * noise <= allowed)
@@ -160,12 +161,12 @@ def _secant_step(previous: Iterate, latest: Iterate) -> Array:
     moved, turned = latest.v - previous.v, latest.gradient - previous.gradient
     swerve = latest.step - previous.step
     pairs = (moved * turned, moved * latest.gradient, turned * latest.step, turned * swerve)
-    bend, slope, push, twist = _totals(jnp.stack(pairs, axis=2))[:, None, None]
+    bend, slope, push, twist = totals(jnp.stack(pairs, axis=2))[:, None, None]
     along = slope / bend
     update = (along - (push - along * twist) / bend) * moved - along * swerve
     return latest.step + jnp.where(bend > 0, update, 0)
 
 
-def _totals(terms: Float[Array, "size scores ..."]) -> Array:
+def totals(terms: Float[Array, "size scores ..."]) -> Array:
     """Sums over the first two axes. As a product this is one kernel; as a reduction, three."""
     return jnp.tensordot(jnp.ones(terms.shape[:2]), terms, axes=2)

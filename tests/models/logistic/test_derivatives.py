@@ -55,3 +55,22 @@ def test_memory_under_grad_is_far_below_rows_times_folds():
     X, y = reference.sample(20_000, 3)
     gradient = jax.jit(jax.grad(lambda X: jl.loo(jl.Logistic(), X, y).log_loss))
     assert gradient.lower(X).compile().memory_analysis().temp_size_in_bytes < 8 * len(y) ** 2 / 20
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_each_features_penalty_has_its_slope_beside_an_outlier_and_a_rare_indicator(standardize):
+    X, y = reference.sample(40, 4)
+    X[3, 0], X[:, 1], X[:, 2] = 300, np.arange(40) == 7, X[:, 2] + 1e4
+    weights = np.where(np.arange(40) == 3, 5.0, 1)
+
+    def loss(l2):
+        model = jl.Logistic(l2=l2, standardize=standardize)
+        return jl.loo(model, X, y, weights=weights).log_loss
+
+    def exact(l2):
+        values = reference.refits(reference.logistic(2, l2, standardize), X, y, weights)
+        return -np.average(values[np.arange(40), y], weights=weights)
+
+    l2 = np.array([0.1, 1, 3, 10])
+    expected = [reference.slope(exact, l2, direction, 1e-3) for direction in np.eye(4)]
+    assert_allclose(jax.grad(loss)(l2), expected, rtol=1e-5, atol=1e-9)

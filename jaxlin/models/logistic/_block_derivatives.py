@@ -1,0 +1,137 @@
+"""Derivatives of a block of single-row folds, by conjugate gradients around one Hessian."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.columns import Columns, median_of_three
+from jaxlin._data.data import Data
+from jaxlin._data.precision import negligible
+from jaxlin._data.record import Record
+from jaxlin._engine.folds import without
+from jaxlin.linear import Linear
+from jaxlin.models.logistic._derivatives import solve_with_own_hessian
+from jaxlin.models.logistic._links import link_for
+from jaxlin.models.logistic._settings import left_out, row_weights
+from jaxlin.models.logistic._sweeps import MAX_SWEEPS, Block, totals
+from jaxlin.optim._implicit import implicit
+
+if TYPE_CHECKING:
+    from jaxlin.models.logistic._model import Logistic
+
+Stacked: TypeAlias = tuple[Float[Array, "folds features scores"], Float[Array, "folds scores"]]
+
+
+@dataclass(frozen=True)
+class BlockFits(Record):
+    """What the fits of a block depend on. The rows are dense, and `block` has no span.
+
+    Attributes:
+        apart: The folds that are too far from the fit to all rows to use its Hessian.
+    """
+
+    model: "Logistic"
+    data: Data
+    block: Block
+    apart: Bool[Array, " folds"]
+    tol: Float[Array, ""]
+
+    def differentiable(self, params: Linear) -> Linear:
+        """The stacked optima `params`, with implicit derivatives."""
+        links = jax.vmap(lambda rows: link_for(without(self.data, rows)))(self.block.members)
+        finite = jax.vmap(type(links).from_linear)(links, params)
+        return jax.vmap(type(links).to_linear)(links, *implicit(_loss, finite, self, _solve))
+
+
+def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
+    """The sum of the folds' objectives, with their variances taken by matrix products."""
+    model, data, unit = fits.model, fits.data, fits.block.problem.basis.scaling.columns.unit
+    # This centre lies among the training rows' values, whichever one row is held out.
+    kept = jnp.nonzero(data.weights > 0, size=3)[0]
+    centre = median_of_three(*jax.lax.stop_gradient(data.X[kept]))
+    deviations = (data.X - centre[None]) / unit[None]
+
+    def one(coef: Array, intercept: Array, rows: Array) -> Array:
+        fold = without(data, rows)
+        constant = (fold.weights > 0).astype(float) @ (deviations != 0).astype(float) == 0
+        coef = jnp.where(left_out(model, Columns(centre, unit, constant))[:, None], 0, coef)
+        link, size = link_for(fold), coef**2
+        log_proba = link.log_proba(data.X @ coef + model.intercept * intercept[None])
+        own = (data.y[:, None] == jnp.arange(len(link.seen))[None]) & link.seen[None]
+        if model.standardize:
+            shares = fold.weights / fold.weights.sum()
+            variance = shares @ deviations**2 - (shares @ deviations) ** 2
+            size = (coef * unit[:, None]) ** 2 * variance[:, None]
+        fit = row_weights(model, fold) @ jnp.sum(jnp.where(own, log_proba, 0), axis=1)
+        return jnp.sum(model.l2 * size.sum(axis=1)) / 2 - fit
+
+    return jax.vmap(one)(*params, fits.block.members).sum()
+
+
+def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
+    """Each fold's inverse Hessian, in the units of `X`."""
+    block = fits.block
+    basis, link = block.problem.basis, block.problem.link
+
+    def expand(w: Array) -> Stacked:
+        coef, intercept = jax.vmap(basis.expand, 2)(link.centred(w))
+        return coef, fits.model.intercept * intercept
+
+    optima = jax.vmap(basis.restrict, out_axes=2)(*params)
+    (pulled,) = jax.linear_transpose(expand, optima)(b)
+    w, solved = _conjugate_gradients(block, optima, pulled, fits)
+    if (constant := block.changes.constant) is not None:
+        solved &= jnp.all(constant == basis.scaling.columns.constant[:, None], axis=0)
+
+    def redo(state: tuple[Stacked, Array]) -> tuple[Stacked, Array]:
+        fold = jnp.argmin(state[1])
+        own, rhs = jax.tree.map(lambda each: each[fold], (params, b))
+        data = without(fits.data, block.members[fold])
+        x = solve_with_own_hessian(own, (fits.model, data, None), rhs)
+        return jax.tree.map(lambda every, one: every.at[fold].set(one), state, (x, True))
+
+    return jax.lax.while_loop(lambda state: ~state[1].all(), redo, (expand(w), solved))[0]
+
+
+@dataclass(frozen=True)
+class _State(Record):
+    x: Array
+    residual: Array
+    direction: Array
+    size: Float[Array, " folds"]
+    steps: Array
+
+
+def _conjugate_gradients(
+    block: Block, optima: Array, b: Float[Array, "size scores folds"], fits: BlockFits
+) -> tuple[Array, Bool[Array, " folds"]]:
+    problem, link = block.problem, block.problem.link
+    curvature = link.curvature(problem.logits(optima), block.changes.weights)
+    # With a largest entry of 1, no square underflows, however small the derivative.
+    unit = jnp.max(jnp.abs(b), axis=(0, 1), keepdims=True)
+    b = b / jnp.where(unit > 0, unit, 1)
+
+    def advance(state: _State, residual: Array) -> _State:
+        step = block.downdate.solve(block.full.inverse, residual)
+        size = totals(residual * step)
+        carried = jnp.where(state.size > 0, size / state.size, 0)[None, None]
+        return _State(state.x, residual, step + carried * state.direction, size, state.steps + 1)
+
+    zero = jnp.zeros_like(b)
+    start = advance(_State(zero, b, zero, jnp.zeros(b.shape[2]), jnp.zeros((), jnp.int32)), b)
+    goal = jnp.maximum(fits.tol / 10, negligible()) ** 2 * start.size
+
+    def moving(state: _State) -> Array:
+        return (state.size > goal) & ~fits.apart
+
+    def iterate(state: _State) -> _State:
+        v = state.direction
+        image = problem.pull_back(curvature(problem.logits(v))) + block.penalty() * link.centred(v)
+        length = jnp.where(moving(state), state.size / totals(v * image), 0)[None, None]
+        return advance(replace(state, x=state.x + length * v), state.residual - length * image)
+
+    end = jax.lax.while_loop(lambda s: moving(s).any() & (s.steps <= MAX_SWEEPS), iterate, start)
+    return unit * end.x, (end.size <= goal) & ~fits.apart
