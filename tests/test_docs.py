@@ -84,6 +84,12 @@ def test_the_separability_example_prints_five_sets(capsys):
     assert len(re.findall(r"False +True", capsys.readouterr().out)) == 5
 
 
+def test_the_study_prints_each_of_its_figures(capsys):
+    runpy.run_path(str(ROOT / "examples" / "study.py"))["main"](n_permutations=19)
+    figures = "Sweep", "'gene0': 1.0", "Comparison", "p = 0.05", "PairAUC", "Curve", "III", "risk"
+    assert re.search(".*".join(figures), capsys.readouterr().out, re.S)
+
+
 def test_the_benchmark_says_where_a_missing_set_is_published(capsys):
     assert datasets.load("sonar", None) is None
     assert "UCI" in capsys.readouterr().out
