@@ -1,7 +1,8 @@
 """Columns of mixed types as one matrix, in which text has become codes."""
 
+import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,8 +14,17 @@ from jaxtyping import Array
 
 from jaxlin._data.numbers import as_floats, is_missing, warn_of_narrowing
 from jaxlin._data.precision import float_dtype
+from jaxlin._data.status import warn_of
 
 Levels: TypeAlias = tuple[Any, ...]
+
+
+class NewLevels(enum.IntEnum):
+    """From the strictest on."""
+
+    REFUSED = 0
+    GAP_WITH_WARNING = 1
+    GAP = 2
 
 
 @dataclass(frozen=True)
@@ -24,10 +34,12 @@ class Kinds:
     Attributes:
         text: Each categorical column, with the values that its codes stand for, in sorted or
             declared order.
+        declared: Those of them whose type is categorical.
     """
 
     text: tuple[tuple[int, Levels], ...] = ()
     booleans: tuple[int, ...] = ()
+    declared: tuple[int, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,7 @@ def split_columns(X: Any) -> list[Column]:
 
 
 def encode_columns(
-    columns: list[Column], place: Callable[[int, int], str], known: Kinds | None
+    columns: list[Column], place: Callable[[int, int], str], known: Kinds | None, new: NewLevels
 ) -> tuple[np.ndarray, Kinds]:
     """A missing cell becomes NaN, and so does a value outside the `known` levels."""
     kinds = known or _find_kinds(columns, place)
@@ -59,7 +71,7 @@ def encode_columns(
     for position, column in enumerate(columns):
         locate = partial(place, column=position)  # type: ignore[call-arg]
         if position in levels:
-            encoded.append(_codes(column.values, levels[position], locate))
+            encoded.append(_codes(column.values, levels[position], locate, new))
         else:
             encoded.append(as_floats(column.values, "X", locate, missing=True))
             numeric += [column.values] * (position not in kinds.booleans)
@@ -111,19 +123,31 @@ def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kind
                 ) from error
         elif present and all(isinstance(value, bool | np.bool_) for value in present):
             booleans.append(position)
-    return Kinds(tuple(text), tuple(booleans))
+    declared = tuple(position for position, column in enumerate(columns) if column.declared)
+    return Kinds(tuple(text), tuple(booleans), declared)
 
 
-def _codes(values: np.ndarray, levels: Levels, locate: Callable[[int], str]) -> np.ndarray:
+def _codes(
+    values: np.ndarray, levels: Levels, locate: Callable[[int], str], new: NewLevels
+) -> np.ndarray:
     code_of = {level: code for code, level in enumerate(levels)}
     codes = np.array([code_of.get(value, np.nan) for value in values.tolist()], float_dtype())
+    unseen = [int(row) for row in np.flatnonzero(np.isnan(codes)) if not is_missing(values[row])]
     # A column that was read in as another type would pass for a column of new levels.
-    for row in np.flatnonzero(np.isnan(codes)) if levels else ():
-        if not is_missing(value := values[row]) and _sort_of(value) != _sort_of(levels[0]):
+    for row in unseen if levels else ():
+        if _sort_of(values[row]) != _sort_of(levels[0]):
             raise TypeError(
-                f"X holds {value!r} at {locate(int(row))}, where the fit had values such as "
+                f"X holds {values[row]!r} at {locate(row)}, where the fit had values such as "
                 f"{levels[0]!r}. Convert the column to the type that it had then."
             )
+    if unseen and new != NewLevels.GAP:
+        fault = (
+            f"X holds {values[unseen[0]]!r} at {locate(unseen[0])}, a level that the fit has not "
+            f"seen. It has {list(levels[:10])}."
+        )
+        if new == NewLevels.REFUSED:
+            raise ValueError(fault)
+        warn_of([f"{fault} Such a value counts as a gap."])
     return codes
 
 

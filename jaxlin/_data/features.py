@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
-from jaxlin._data.categories import Kinds, encode_columns, encode_traced, split_columns
+from jaxlin._data.categories import Kinds, NewLevels, encode_columns, encode_traced, split_columns
 from jaxlin._data.matrix import dense, entries
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
@@ -25,12 +25,14 @@ class Takes:
 
     Attributes:
         fractions: False for a model of counts.
+        new_levels: What becomes of a level that the fit has not seen.
     """
 
     sparse: bool = False
     missing: bool = False
     text: bool = False
     fractions: bool = True
+    new_levels: NewLevels = NewLevels.GAP
 
     def __and__(self, other: "Takes") -> "Takes":
         return Takes(*map(min, astuple(self), astuple(other)))
@@ -61,7 +63,7 @@ def read_new_rows(
         raise ValueError(
             f"X does not have the columns of the fit: it "
             f"{' and '.join(faults) or 'has them in another order'}. "
-            "Select them with X[list(fitted.columns)]."
+            + ("Add what it lacks." if missing else "Select them with X[list(fitted.columns)].")
         )
     if X.shape[1] != n_features:
         flat = X.shape == (n_features, 1)
@@ -138,7 +140,7 @@ def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[A
         return X if takes.sparse else dense(X), names, Kinds()
     plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
     if takes.text and not plain and not is_traced(X):
-        values, kinds = encode_columns(split_columns(X), _place(names), known)
+        values, kinds = encode_columns(split_columns(X), _place(names), known, takes.new_levels)
         return values, names, kinds
     if known and known.text and is_traced(X):
         return encode_traced(X, known), names, known
@@ -166,8 +168,8 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
         numeric = dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
         if not numeric and frame.get_column(name).null_count() < len(frame):
             raise TypeError(
-                f"Column {name!r} of X holds {dtype}, not numbers. Wrap the model in "
-                "jl.Encoded, convert the column to numbers or to indicator columns, or drop it."
+                f"Column {name!r} of X holds {dtype}, not numbers. Put jl.Encoded around the "
+                "whole model, convert the column to numbers or to indicator columns, or drop it."
             )
     return frame.to_numpy()
 

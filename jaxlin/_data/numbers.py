@@ -39,6 +39,8 @@ def as_narwhals(values: Any) -> Any:
 
 def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
     """One value for each row, from a flat sequence or a single column."""
+    if isinstance(values, str):
+        raise TypeError(f"{name} is {values!r}. Pass the column itself, as in frame[{values!r}].")
     series = as_narwhals(values)
     if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
         series = series[:, 0]

@@ -33,7 +33,7 @@ class Status(enum.IntFlag):
 
 
 class FitWarning(UserWarning):
-    """A result's `status` is not `OK`, or a chosen setting lies on the edge of its grid."""
+    """A result's `status` is not `OK`, or there is another reason to doubt it."""
 
 
 class PrecisionWarning(UserWarning):

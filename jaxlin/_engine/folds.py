@@ -24,6 +24,10 @@ class Folds(Record):
     starts: Int[Array | np.ndarray, " folds+1"]
     width: int = static()
 
+    @classmethod
+    def of_pairs(cls, pairs: Int[np.ndarray, "folds 2"]) -> "Folds":
+        return cls(pairs.ravel(), np.arange(0, pairs.size + 1, 2), 2)
+
     @property
     def count(self) -> int:
         return len(self.starts) - 1

@@ -63,6 +63,8 @@ class Model(Settings):
 
         Where `jl.fit` would give a status other than `OK` or `MISSING_CLASS`, these are NaN.
         """
+        if not isinstance(data, Data):
+            raise TypeError("This method takes a jl.Data. To fit rows, call jl.fit(model, X, y).")
         found = self._optimise(data, read_solver())
         return nan_unless(converged(found.status) & self._accepts(data), found.params)
 
@@ -88,6 +90,11 @@ class Model(Settings):
     @property
     def _is_closed_form(self) -> bool:
         """Whether the fit, without an optimizer, is known to be exact but for rounding."""
+        return False
+
+    @property
+    def _likes_pairs(self) -> bool:
+        """Whether a fold of any two rows costs about as little as a fold of one."""
         return False
 
     @property

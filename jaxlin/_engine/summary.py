@@ -23,11 +23,13 @@ class Summary(Record):
     and so on. What is withheld is `None`, and `notes` says why.
 
     Attributes:
+        classes: The sorted labels. The odds are those of the second.
         penalty: In words, also when there is none.
         level: The intervals' confidence level.
         status: The fit's.
     """
 
+    classes: tuple[Any, ...] = static()
     penalty: str = static()
     level: float = static()
     notes: tuple[str, ...] = static()
@@ -81,18 +83,21 @@ class Summary(Record):
         return dict(zip(self._names, plain, strict=True))
 
     def __repr__(self) -> str:
-        lower, upper = (None, None) if self._intervals is None else self._intervals.T
+        percent = f"{100 * self.level:g}%"
         columns = {
             "coef": self._coef,
-            "per sd": self._coef * self._sd,
-            "odds ratio": _exp(self._coef),
             "std error": self._errors,
-            f"{100 * self.level:g}% from": lower,
-            "to": upper,
+            f"coef, {percent}": _spans(self._intervals),
+            "coef per sd": self._coef * self._sd,
+            "odds ratio": _exp(self._coef),
+            f"odds ratio, {percent}": _spans(_exp(self._intervals)),
             "p": self._p_values,
         }
         shown = {title: values for title, values in columns.items() if values is not None}
-        lines = [f"Penalty: {self.penalty}. Status {describe(self.status)}."]
+        lines = [
+            "The event is y = {1!r}, against {0!r}. ".format(*self.classes)
+            + f"Penalty: {self.penalty}. Status {describe(self.status)}."
+        ]
         lines += table({"": self._names, **shown})
         return "\n".join([*lines, *textwrap.wrap(" ".join(self.notes), 100)])
 
@@ -105,10 +110,11 @@ class Request:
         objection: Why no inference holds, if it does not.
     """
 
+    classes: tuple[Any, ...]
     columns: Names
     level: float
     status: Any
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     objection: str | None = None
 
     def noting(self, note: str) -> "Request":
@@ -139,6 +145,7 @@ class Request:
             return None if values is None else np.asarray(values, float)[1 - intercept :]
 
         return Summary(
+            classes=self.classes,
             penalty=penalty,
             level=self.level,
             notes=notes,
@@ -154,6 +161,10 @@ class Request:
 
 def column_names(columns: Names, n_features: int) -> tuple[Any, ...]:
     return columns or tuple(f"x{j}" for j in range(n_features))
+
+
+def _spans(intervals: Any) -> list[str] | None:
+    return None if intervals is None else [f"{low:.3g} to {high:.3g}" for low, high in intervals]
 
 
 def _exp(values: Any) -> Any:

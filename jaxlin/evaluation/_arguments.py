@@ -80,10 +80,14 @@ def read_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def generator(key: Any, *stream: int) -> np.random.Generator:
-    """Random numbers on the host that follow from a JAX key, whatever the precision."""
+def check_key(key: Any) -> None:
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
+
+
+def generator(key: Any, *stream: int) -> np.random.Generator:
+    """Random numbers on the host that follow from a JAX key, whatever the precision."""
+    check_key(key)
     return np.random.default_rng([*np.ravel(jax.random.key_data(key)).tolist(), *stream])
 
 

@@ -17,6 +17,7 @@ from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, converged, describe, report
+from jaxlin._data.text import show_settings
 from jaxlin._data.tracing import compiled, if_concrete, is_traced, opaque
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
@@ -24,6 +25,7 @@ from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation import _metrics
 from jaxlin.evaluation._arguments import check_concrete, read_arguments, read_solver_for
+from jaxlin.evaluation._tuned_params import TunedParams
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -109,10 +111,8 @@ class Fit(Record):
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         params = self._single_params()
-        odds = (
-            () if self.classes is None else ("The odds are of {1} to {0}.".format(*self.classes),)
-        )
-        request = Request(self.columns, float(level), np.asarray(self.status), odds)
+        classes = () if self._labels is None else self._labels.values
+        request = Request(classes, self.columns, float(level), np.asarray(self.status))
         return self.model._summary(params, self._evidence, request)
 
     def _apply(self, fn: Callable[[Model, Any, Any], Array], X: Any) -> Array:
@@ -140,8 +140,18 @@ class Fit(Record):
         return (
             f"Fit of {self.model}\n"
             f"  {self._n_features} features, {self.n_parameters} parameters{classes}\n"
+            f"{_choices(self.params)}"
             f"  status {describe(self.status)}"
         )
+
+
+def _choices(params: Any) -> str:
+    """A line for each `Tuned`, whose model would otherwise seem to keep its first settings."""
+    if params is None:
+        return ""
+    single = isinstance(params, TunedParams) and np.ndim(params._point) == 0
+    own = f"  chosen {show_settings(params.chosen)}\n" if single else ""
+    return own + _choices(getattr(params, "inner", None))
 
 
 def fit(

@@ -22,6 +22,7 @@ from jaxlin._engine.refits import most_in_block, predictions
 from jaxlin.evaluation import _metrics
 from jaxlin.evaluation._arguments import (
     check_concrete,
+    check_key,
     generator,
     read_arguments,
     read_count,
@@ -100,6 +101,7 @@ def learning_curve(
             "learning_curve refuses groups: it draws single rows, so a group would be on both "
             "sides. Pass one row for each group."
         )
+    check_key(key)
     repeats = read_count("repeats", repeats)
     model, rows = read_arguments(model, X, y, weights, None, n_classes, n_groups)
     solver = read_solver_for(model, optimizer, tol, max_steps)

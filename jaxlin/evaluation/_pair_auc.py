@@ -1,5 +1,6 @@
 """The area under the ROC curve, by leaving out pairs."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from jaxtyping import PRNGKeyArray
 from jaxlin._data.inputs import Table
 from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import converged, describe, explain_flags, warn_of
+from jaxlin._data.sparse import Sparse
+from jaxlin._data.status import FitWarning, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import show
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
@@ -106,16 +108,18 @@ def pair_auc(
         numbers = np.sort(rng.choice(total, limit, replace=False))
     pairs = np.column_stack([first[numbers // len(second)], second[numbers % len(second)]])
 
-    folds = Folds(pairs.ravel(), np.arange(0, pairs.size + 1, 2), 2)
-    trial = replace(Trial.of(model, table.data, solver, ()), folds=folds)
+    trial = replace(Trial.of(model, table.data, solver, ()), folds=Folds.of_pairs(pairs))
     outcome = trial.outcome(model, progress)
-    wins = np.where(converged(outcome.status), _wins(outcome), np.nan)
+    gaps, widths = _settled_gaps(model, trial, outcome)
+    wins = np.where(np.abs(gaps) <= widths, 0.5, (1.0 + np.sign(gaps).astype(float)) / 2)
+    wins = np.where(converged(outcome.status), wins, np.nan)
     shares = table.data.weights[pairs].astype(float).prod(axis=1)
     auc = np.average(wins, weights=shares)
     error = _standard_error(pairs, (wins - auc) * shares / shares.sum(), len(pairs) / total)
     warn_of(
         explain_flags(outcome.status, model._singular_advice, "pairs")
         + consequences(outcome.status, "The AUC is NaN.")
+        + _too_flat(gaps, widths, table.data.X)
     )
     return PairAUC(
         auc=auc, standard_error=error, pairs=pairs, total_pairs=total, status=outcome.status
@@ -140,13 +144,41 @@ def _two_classes(model: Model, table: Table) -> list[np.ndarray]:
     return rows
 
 
-def _wins(outcome: Outcome) -> np.ndarray:
+def _settled_gaps(model: Model, trial: Trial, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """`_gaps`, solved further where the error bounds leave a pair's order open."""
+    gaps, widths = _gaps(outcome)
+    unsure = (np.abs(gaps) <= widths) & (gaps != 0) & (widths > 4 * negligible())
+    if unsure.any() and not model._is_closed_form:
+        solver = replace(trial.solver, tol=np.full_like(trial.solver.tol, negligible()))
+        folds = Folds.of_pairs(np.reshape(trial.folds.rows, (-1, 2))[unsure])
+        with warnings.catch_warnings(
+            action="ignore", category=FitWarning
+        ):  # tol may be beyond reach
+            new, narrow = _gaps(replace(trial, solver=solver, folds=folds).outcome(model))
+        better = (narrow < widths[unsure]) & (np.abs(new - gaps[unsure]) <= widths[unsure])
+        places = np.flatnonzero(unsure)[better]
+        gaps[places], widths[places] = new[better], narrow[better]
+    return gaps, widths
+
+
+def _gaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """By how much each pair's log odds are in the right order, and up to what size it is a tie."""
     low, high = np.diff(outcome.values)[:, 0].reshape(-1, 2).T
-    width = np.asarray(tie_width(outcome.error_bound)).reshape(-1, 2).sum(axis=1)
-    width += negligible() * np.minimum(np.abs(low), np.abs(high)).clip(max=1 / negligible())
-    return (1.0 + (high > low + width) - (low > high + width)) / 2 + 0 * np.sign(low) * np.sign(
-        high
-    )
+    widths = np.asarray(tie_width(outcome.error_bound)).reshape(-1, 2).sum(axis=1)
+    widths += negligible() * np.nan_to_num(np.minimum(np.abs(low), np.abs(high)), posinf=0)
+    return np.subtract(high, low, out=np.zeros_like(low), where=high != low), widths
+
+
+def _too_flat(gaps: np.ndarray, widths: np.ndarray, X: Any) -> list[str]:
+    tied = np.abs(gaps) <= widths
+    if not tied.any() or not np.abs(gaps).max() < 1000 * np.median(widths[tied]):
+        return []
+    if not isinstance(X, Sparse) and (X[0] == X).all():
+        return []
+    return [
+        f"The held-out probabilities hardly vary, and {tied.sum()} pairs count as ties, perhaps by "
+        "rounding. Scale the columns, lower the penalty or use float64."
+    ]
 
 
 def _standard_error(pairs: np.ndarray, influences: np.ndarray, share: float) -> Any:

@@ -1,6 +1,7 @@
 """Reaching a model's settings by paths such as `"model.l2"`."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,7 +46,9 @@ class Setting:
 def find_setting(model: Any, path: Any) -> Setting:
     settings = dict(_walk(model, "", False, ()))
     if path not in settings:
-        near = [known for known in settings if known.split(".")[-1] == str(path).split(".")[-1]]
+        near = [
+            known for known in settings if known.split(".")[-1] == re.split(r"\.|__", str(path))[-1]
+        ]
         hint = f"Did you mean {' or '.join(map(repr, near))}? " if near else ""
         raise ValueError(
             f"{type(model).__name__} has no field {path!r}. {hint}It has {list(settings)}."

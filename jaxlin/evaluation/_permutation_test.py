@@ -18,6 +18,7 @@ from jaxlin._engine.shared import Shared
 from jaxlin.evaluation._arguments import (
     check_concrete,
     check_folds,
+    check_key,
     generator,
     read_arguments,
     read_count,
@@ -101,6 +102,7 @@ def permutation_test(
         >>> float(jl.permutation_test(jax.random.key(0), jl.LDA(), X, y, n_permutations=99).p_value)
         0.01
     """
+    check_key(key)
     n_permutations = read_count("n_permutations", n_permutations)
     check_same_order(X=X, y=y, blocks=blocks, within=within)
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
@@ -125,7 +127,8 @@ def permutation_test(
     as_good = np.isnan(null) | no_worse(null - np.nan_to_num(leeway), statistic)
     p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
     warn_of(
-        explain_flags(status[0], advice)
+        shuffler.doubts()
+        + explain_flags(status[0], advice)
         + consequences(status[0], "The statistic and the p-value are NaN.")
         + explain_flags(status[1:], advice, "permutations")
         + consequences(

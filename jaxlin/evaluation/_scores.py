@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from jaxlin._data.record import Record
 from jaxlin._data.text import show
 from jaxlin._engine.model import Model
@@ -72,7 +74,7 @@ class Estimates(Metrics):
 
     def _shown(self, name: str, index: Any = ()) -> str:
         value, error = self._metric(name)[index], self.standard_error._metric(name)[index]
-        return f"{show(value)} +/- {error:.2g}"
+        return "none" if np.isnan(value) else f"{show(value)} +/- {error:.2g}"
 
     def __repr__(self) -> str:
         return ", ".join(f"{name} {self._shown(name)}" for name in self._values)

@@ -65,7 +65,39 @@ def _scan_line(evaluate: Evaluate, centre: Point, decade: np.ndarray) -> Point:
 
 def descend(evaluate: Evaluate, start: Point, steps: int, tol: float) -> tuple[list[Point], bool]:
     """The points passed, and whether the loss has stopped falling by more than `tol`."""
-    path, state = [start], None
+    path, finished = _follow_lbfgs(evaluate, [start], steps, tol)
+    while finished and (better := _cross_plateaus(evaluate, path[-1], tol)):
+        if len(path) > steps:
+            return path, False
+        path, finished = _follow_lbfgs(evaluate, [*path, better], steps, tol)
+    return path, finished
+
+
+def _cross_plateaus(evaluate: Evaluate, start: Point, tol: float) -> Point | None:
+    """Walk each entry downhill by decades, for as long as its own slope keeps its sign.
+
+    An entry that is far from its column's scale has almost no slope, and L-BFGS leaves it there.
+    """
+    downhill, best, here = -np.sign(np.nan_to_num(start.gradient)), start, start
+    place, walking = start.place, np.isfinite(start.loss) & (downhill != 0)
+    for _ in range(FARTHEST):
+        if not walking.any():
+            break
+        step = math.log(10) * downhill * walking
+        previous, here = here, evaluate(place + step)
+        passed = walking & ~(here.gradient * downhill < 0)
+        fading = np.abs(here.gradient) < np.minimum(np.abs(previous.gradient), tol / 100)
+        place, walking = place + step * ~passed, walking & ~passed & ~fading
+        best = min(best, here, key=lambda point: point.height)
+    if (place != start.place).any() and (place != here.place).any():
+        best = min(best, evaluate(place), key=lambda point: point.height)
+    return best if best.height < start.height - 10 * tol else None
+
+
+def _follow_lbfgs(
+    evaluate: Evaluate, path: list[Point], steps: int, tol: float
+) -> tuple[list[Point], bool]:
+    state = None
     while math.isfinite((here := path[-1]).loss):
         if not np.isfinite(here.gradient).all():
             return path, False

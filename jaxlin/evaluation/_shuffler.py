@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from jaxlin._data.data import Data
 from jaxlin._data.labels import encode
 from jaxlin._data.numbers import as_vector
+
+FEW_WAYS = 19.5  # to arrange the labels, below which no p-value is 0.05
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,19 @@ class Shuffler:
     labels: np.ndarray
     strata: np.ndarray
 
+    def doubts(self) -> list[str]:
+        """Why no p-value could be small, if that is so."""
+        cells, counts = np.unique([self.strata, self.labels], axis=1, return_counts=True)
+        strata = cells[0].astype(int)
+        ways = gammaln(np.bincount(strata, counts) + 1).sum() - gammaln(counts + 1).sum()
+        movable = np.sum(np.bincount(strata)[self.strata[self.blocks]] > 1)
+        weak = "so a large p-value says little."
+        if ways < np.log(FEW_WAYS):
+            return [f"The labels have only {np.exp(ways):.0f} arrangements, {weak}"]
+        if movable < len(self.rows) / 2:
+            return [f"Only {movable} of {len(self.rows)} labels can move `within` strata, {weak}"]
+        return []
+
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         sources = np.lexsort((rng.random(len(self.labels)), self.strata))
         labels, y = self.labels.copy(), self.y.copy()
@@ -41,7 +57,7 @@ def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
     if data.groups is not None and blocks is None and within is None:
         raise ValueError(
             "With groups, say how the labels may move: blocks=groups if each group has one label, "
-            "within=groups if each has several, or both blocks and within."
+            "within=groups if each has several (as from kfold), or both blocks and within."
         )
     n_rows, rows = len(data.weights), np.flatnonzero(data.weights)
     units = np.arange(n_rows) if blocks is None else _codes(blocks, "blocks", n_rows)
@@ -49,14 +65,14 @@ def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
     _, firsts, units = np.unique(units[rows], return_index=True, return_inverse=True)
     leaders = rows[firsts]
     for name, values, remedy in (
-        ("y", data.y, "A block has one label. To shuffle among its rows, pass it as `within`."),
+        ("y", data.y, "If few blocks do, drop them. If most do, pass them as `within`."),
         ("within", strata, "A block lies in one stratum. Give each block a name of its own."),
     ):
         if (differs := values[rows] != values[leaders][units]).any():
             place = np.argmax(differs)
             raise ValueError(
-                f"Rows {leaders[units[place]]} and {rows[place]} are in one of `blocks`, but "
-                f"differ in {name}. {remedy}"
+                f"The rows of {len(set(units[differs]))} of {len(leaders)} blocks differ in "
+                f"{name}, such as rows {leaders[units[place]]} and {rows[place]}. {remedy}"
             )
     if len(set(zip(strata[leaders], data.y[leaders], strict=True))) == len(set(strata[leaders])):
         raise ValueError(

@@ -7,19 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
-from jaxlin._data.record import Record, static
-from jaxlin._data.status import Status, any_flag, converged, explain_flags, warn_of
+from jaxlin._data.record import static
+from jaxlin._data.status import converged, explain_flags, warn_of
 from jaxlin._data.text import show_settings
 from jaxlin._data.tracing import compiled
-from jaxlin._engine.estimate import Estimate, nan_unless
-from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.hold_out import progress_bar
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
@@ -29,9 +28,9 @@ from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation._arguments import count_folds, settled
 from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import read_grid
-from jaxlin.evaluation._runs import Tick, run_each
-from jaxlin.evaluation._scores import SMOOTH, check_metric, metrics_of
-from jaxlin.evaluation._trial import Score, Trial, first_best
+from jaxlin.evaluation._nesting import choose, fit_chosen, fit_each_fold, nest
+from jaxlin.evaluation._scores import check_metric, metrics_of
+from jaxlin.evaluation._trial import Trial
 from jaxlin.evaluation._tuned_params import TunedParams
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
@@ -146,17 +145,26 @@ class Tuned(Wrapper):
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         trial = replace(Trial.of(self, data, solver, (self.metric,)), traced=True)
         candidates, trial = trial.frozen(self._candidates)
-        return _fit_chosen(self, data, solver, _choose(candidates.scores(trial)))
+        choice = choose(candidates.scores(trial))
+        return fit_chosen(self.grid, self._candidates, choice, data, solver)
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         _check_enough_folds(task.data, 3)
         inner = Trial.of(self, task.data, task.solver, (self.metric,))
         inner = replace(inner, plain=plain, traced=task.traced, differentiable=task.differentiable)
+        candidates = self._candidates
         if task.traced:
-            return _nested_traced(self, inner, folds, task)
-        total = folds.count * len(self._candidates.homes)
-        with progress_bar(total, "loo", progress) as bar:
-            return _nested(self, inner, folds, task, bar.update)
+            choices, outcome = _nest_traced(candidates, inner, folds)
+        else:
+            with progress_bar(folds.count * len(candidates.homes), "loo", progress) as bar:
+                choices, outcome = jax.tree.map(
+                    np.asarray, nest(candidates, inner, folds, bar.update)
+                )
+            warn_of(self._passed_over(choices.flags))
+        if not task.keep_params:
+            return outcome
+        fit = _fit_each_fold_traced if task.traced else fit_each_fold
+        return replace(outcome, params=fit(self.grid, candidates, choices, inner, folds))
 
     def _passed_over(self, flags: Any) -> list[str]:
         flags = np.asarray(flags).reshape(-1, flags.shape[-1])
@@ -200,93 +208,7 @@ class Tuned(Wrapper):
         return self._chosen(params, lambda model, inner: model._n_parameters(inner))
 
 
-@dataclass(frozen=True)
-class _Choice(Record):
-    """What a sweep of the training rows chose.
-
-    Attributes:
-        flags: Each point's status.
-        status: Not `OK` if there was nothing to choose from.
-        close: Whether another point's loss is too near for the error bounds to tell them apart.
-    """
-
-    point: Int[Array, ""]
-    flags: Int[Array, " points"]
-    status: Int[Array, ""]
-    close: Bool[Array, ""]
-
-
-@compiled
-def _choose(scores: Score) -> _Choice:
-    losses, flags = scores.values[:, 0], any_flag(scores.status, axis=0)
-    point = first_best(losses)
-    # Without any flag but a missing class, there was no row whose class could be predicted.
-    futile = jnp.where(converged(flags), flags | int(Status.SINGULAR), flags)
-    status = jnp.where(jnp.isnan(losses[point]), futile, flags & int(Status.INVALID_INPUT))
-    rivals = losses - losses[point] < scores.slack + scores.slack[point]
-    return _Choice(point, scores.status, status, rivals.at[point].set(False).any())
-
-
-@compiled
-def _fit_chosen(model: Tuned, data: Data, solver: Solver, choice: _Choice) -> Estimate:
-    candidates = model._candidates
-    found = candidates.only_at(choice.point, lambda chosen, _: chosen._estimate(data, solver))
-    fits = nan_unless(choice.status == 0, tuple(each.params for each in found))
-    status = functools.reduce(operator.or_, (each.status for each in found), choice.status)
-    return Estimate(
-        TunedParams.of(model.grid, candidates, choice.point, fits, choice.flags), status
-    )
-
-
-def _nested(
-    model: Tuned, inner: Trial, folds: Folds, task: Task, tick: Tick = lambda count: None
-) -> Outcome:
-    """Each fold's choice comes from a sweep in which its rows have weight 0."""
-    members = folds.members(np.arange(folds.count), len(task.data.weights))
-
-    def run(candidate: Model, trial: Trial) -> tuple[Score, Outcome]:
-        fixed, training = trial.frozen(candidate)
-        scores = run_each(_score_without, training, fixed, members, tick)
-        return scores, replace(trial, folds=folds).outcome(candidate)
-
-    scores, outcomes = model._candidates.each(run, inner)
-    choices, outcome = _gather(scores, outcomes, folds, model)
-    if not inner.traced:
-        choices, outcome = jax.tree.map(np.asarray, (choices, outcome))
-        warn_of(model._passed_over(choices.flags))
-    if not task.keep_params:
-        return outcome
-
-    def refit(fold: Any) -> Any:
-        choice = jax.tree.map(lambda each: each[fold], choices)
-        held_out = folds.members(fold, len(task.data.weights))
-        return _fit_chosen(model, without(task.data, held_out), task.solver, choice).params
-
-    return replace(outcome, params=inner.each(refit, np.arange(folds.count)))
-
-
-_nested_traced = compiled(_nested)
-
-
-def _score_without(trial: Trial, model: Model, members: Int[Array, " width"]) -> Score:
-    return replace(trial, data=without(trial.data, members)).score(model)
-
-
-@compiled
-def _gather(
-    scores: Score, outcomes: Outcome, folds: Folds, model: Tuned
-) -> tuple[_Choice, Outcome]:
-    """Each fold's choice, and its outcome there. The arguments have the grid's points first."""
-    choices = jax.vmap(_choose, 1)(scores)
-    owners, entries = folds.owners, jnp.arange(len(folds.rows))
-    point, failed = choices.point[owners], choices.status[owners] != 0
-    unproven = failed | choices.close[owners] & (model.metric in SMOOTH)
-    return choices, Outcome(
-        values=jax.vmap(nan_unless)(~failed, outcomes.values[point, entries]),
-        error_bound=jnp.where(unproven, jnp.inf, outcomes.error_bound[point, entries]),
-        status=outcomes.status[choices.point, jnp.arange(folds.count)] | choices.status,
-        params=None,
-    )
+_nest_traced, _fit_each_fold_traced = compiled(nest), compiled(fit_each_fold)
 
 
 def _check_enough_folds(data: Data, least: int) -> None:

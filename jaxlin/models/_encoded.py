@@ -5,13 +5,15 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.categories import Kinds
+from jaxlin._data.categories import Kinds, NewLevels
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Names, Takes, read_new_rows, refuse_entries
 from jaxlin._data.inputs import Table
+from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
 from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.folds import Folds, without
@@ -50,7 +52,7 @@ class Encoded(Preparation):
     """`model` on a frame, with indicators in place of each text or categorical column.
 
     The levels are those of all rows given, in sorted or declared order, and the first is left out.
-    At prediction, any other value counts as a gap.
+    At prediction, any other value is refused; or, where gaps are taken, counts as one and warns.
 
     Attributes:
         model: Any model. It keeps its fast rule unless gaps are filled.
@@ -69,7 +71,11 @@ class Encoded(Preparation):
     _layout: Layout | None = static(None, repr=False)
     _gaps: bool = static(True, repr=False)
 
-    _takes = Takes(missing=True, text=True)
+    @property
+    def _takes(self) -> Takes:
+        lenient = self.impute or self.model._takes.missing
+        new_levels = NewLevels.GAP_WITH_WARNING if lenient else NewLevels.REFUSED
+        return Takes(missing=True, text=True, new_levels=new_levels)
 
     @property
     def _fills(self) -> bool:
@@ -86,13 +92,17 @@ class Encoded(Preparation):
         return EncodedParams(inner=None, fill=fill, _layout=layout)
 
     def _features(self, params: EncodedParams, X: Any) -> Array:
-        """Only a `Fit` remembers which text has which code, so `X` must hold numbers."""
+        """`X` is a frame, or an array in which text has become codes."""
         if self._layout not in (None, params._layout):
             raise ValueError(
                 "The columns or levels in X are not those that params were fitted to. To score "
                 "some rows, pass all, with weight 0 for the rest."
             )
-        X = read_new_rows(X, len(params._layout.columns), takes=Takes(missing=True))
+        columns = params._layout.columns
+        if isinstance(as_narwhals(X), nw.DataFrame):
+            X = read_new_rows(X, len(columns), columns, self._takes, params._layout.given)
+        X = read_new_rows(X, len(columns), takes=Takes(missing=True))
+        self._check_gaps(X, columns)
         return _encode(params, X)
 
     def _unfilled(self, X: Any) -> Array:
@@ -118,10 +128,7 @@ class Encoded(Preparation):
 
     def _check_gaps(self, X: Any, columns: Names) -> None:
         if not (self.impute or self.model._takes.missing):
-            remedy = (
-                "That is a gap, or a level that the fit has not seen. Set impute=True to fill it."
-            )
-            refuse_entries(X, columns, np.isnan, remedy)
+            refuse_entries(X, columns, np.isnan, "Set impute=True to fill such gaps.")
 
     def _check_rows(self, X: Any, columns: Names) -> None:
         self._check_gaps(X, columns)

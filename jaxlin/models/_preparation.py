@@ -23,6 +23,8 @@ from jaxlin.optim._solver import Solver
 class Preparation(Wrapper):
     """Its `params` hold the map, which `_features` applies, and the `inner` parameters."""
 
+    _likes_pairs = True  # each fold is a refit
+
     def _learn(self, data: Data) -> Any:
         """The params, with `inner` left `None`."""
         raise NotImplementedError

@@ -13,13 +13,13 @@ X, Y = reference.sample(15, 3)
 COUNTS = np.clip(np.round(X + 0.7), 0, 3)
 
 
-def wins(predict, X, y, weights):
+def wins(predict, X, y, weights, digits=9):
     """With a row for each negative, and a column for each positive."""
 
     def win(pair):
         kept = (weights > 0) & ~np.isin(np.arange(len(y)), pair)
         odds = np.diff(predict(X[kept], y[kept], weights[kept], X[pair]))[:, 0].astype(float)
-        return (1 + np.sign(np.round(odds[1] - odds[0], 9))) / 2
+        return (1 + np.sign(np.round(odds[1] - odds[0], digits))) / 2
 
     first, second = (np.flatnonzero((y == k) & (weights > 0)) for k in (0, 1))
     return np.array([[win([i, j]) for j in second] for i in first])
@@ -90,3 +90,13 @@ def test_failed_pairs_give_nan():
 def test_what_has_no_pairs_is_refused(model, y, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jl.pair_auc(model, X, y, **options)
+
+
+@pytest.mark.parametrize(("x64", "unit"), [(True, 1e-4), (False, 0.1)])
+def test_gaps_below_the_solvers_tolerance_are_no_ties(x64, unit):
+    rows = (X * unit).astype(np.float32)
+    expected = wins(reference.logistic(2), rows.astype(float), Y, np.ones(15), 14).mean()
+    with jax.enable_x64(x64):
+        assert_allclose(jl.pair_auc(jl.Logistic(), rows, Y).auc, expected)
+        with pytest.warns(jl.FitWarning, match="hardly vary"):
+            jl.pair_auc(jl.Logistic(), rows * np.float32(1e-4), Y)

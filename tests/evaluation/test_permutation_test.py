@@ -96,6 +96,14 @@ def test_a_failed_permutation_counts_against_the_true_labels():
         assert np.isnan(jl.permutation_test(KEY, jl.LDA(), x, x, n_permutations=9).p_value)
 
 
+def test_labels_that_can_hardly_move_are_warned_of():
+    with pytest.warns(jl.FitWarning, match="only 2 arrangements"):
+        jl.permutation_test(KEY, jl.LDA(), X, BY_BLOCK, blocks=BY_BLOCK, n_permutations=9)
+    with pytest.warns(jl.FitWarning, match="Only 16 of 48 labels can move"):
+        within = np.where(RUNS == 0, 0, BLOCKS)
+        jl.permutation_test(KEY, jl.LDA(), X, BY_BLOCK, within=within, n_permutations=9)
+
+
 def test_a_long_test_shows_progress_and_stops_at_an_interrupt(capsys):
     jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=1)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -186,3 +186,12 @@ def test_sweep_can_be_jitted_vmapped_and_differentiated():
 def test_a_bad_grid_is_refused(model, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jl.sweep(model, X, Y, **options)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+def test_a_vast_column_does_not_round_the_others_away():
+    wide, y = reference.sample(12, 40)
+    vast, large = (wide * np.where(np.arange(40) == 7, unit, 1) for unit in (1e16, 1e6))
+    found = jl.sweep(jl.Logistic(), vast, y, grid={"l2": [1]})
+    expected = study.loss("log_loss", reference.refits(reference.logistic(2), large, y), y)
+    assert found.status.any() or abs(found.log_loss[0] - expected) < 1e-6

@@ -102,3 +102,11 @@ def test_a_width_and_a_smoothing_are_tuned_together():
 def test_what_cannot_be_tuned_is_refused(model, over, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jl.tune(model, X, Y, over=over)
+
+
+def test_penalties_per_feature_are_found_whatever_each_columns_unit():
+    rows = np.random.default_rng(2).normal(size=(24, 3)) + np.outer(Y, [1.3, 0.8, 0.5])
+    plain = jl.tune(jl.Logistic(l2=np.ones(3)), rows, Y, over="l2")
+    for units in ([1e-3, 1, 1e3], [0.01, 1, 100], [1, 1e4, 1]):
+        found = jl.tune(jl.Logistic(l2=np.ones(3)), rows * units, Y, over="l2")
+        assert_allclose(found.log_loss, plain.log_loss, atol=1e-4)

@@ -71,8 +71,12 @@ def test_a_stored_fit_predicts_one_new_patient_with_a_gap_or_a_new_level():
     patient = pd.DataFrame({"age": [None], "stage": ["III"], "smokes": [True], "dose": [None]})
     expected = PREDICT(filled(GAPS, GAPS), Y, np.ones(24), filled(patient, GAPS))
     assert_allclose(fitted.log_proba(patient), expected, atol=1e-6)
-    assert_allclose(fitted.log_proba(patient.assign(dose="huge")), expected, atol=1e-6)
-    assert "stage=I, dose=low" in fitted.summary().notes[1]
+    assert_allclose(
+        jl.Encoded(MODEL, impute=True).log_proba(fitted.params, patient), expected, atol=1e-6
+    )
+    with pytest.warns(jl.FitWarning, match=r"'High' at row 0, column 'dose'.*\['low', 'high'\]"):
+        assert_allclose(fitted.log_proba(patient.assign(dose="High")), expected, atol=1e-6)
+    assert "stage=I, dose=low" in fitted.summary().notes[0]
 
 
 def test_a_constant_column_stays_exactly_constant_when_filled():
@@ -105,9 +109,14 @@ def test_a_sweep_encodes_once_and_gives_the_same():
 def test_gaps_new_levels_and_identifiers_are_refused_by_column():
     with pytest.raises(ValueError, match=r"column '\w+'.*impute=True"):
         jl.loo(jl.Encoded(MODEL), GAPS, Y)
-    with pytest.raises(ValueError, match=r"column 'stage'.*not seen"):
+    with pytest.raises(ValueError, match=r"'IV' at row 0, column 'stage'.*not seen"):
         jl.fit(jl.Encoded(MODEL), FRAME, Y).predict(FRAME[:1].assign(stage="IV"))
-    with pytest.raises(ValueError, match="'age' of X has 24 levels"):
-        jl.fit(jl.Encoded(MODEL), FRAME.astype({"age": str}), Y)
+    for age, fault in (
+        ([f"id{row}" for row in range(24)], "has 24 levels"),
+        ([str(row // 2) if row else "<5" for row in range(24)], "holds numbers as text.*'<5'"),
+        (["", "old"] * 12, "holds blank text"),
+    ):
+        with pytest.raises(ValueError, match=f"'age' of X {fault}"):
+            jl.fit(jl.Encoded(MODEL), FRAME.assign(age=age), Y)
     with pytest.raises(TypeError, match=r"'stage'.*jl\.Encoded"):
         jl.fit(MODEL, FRAME, Y)

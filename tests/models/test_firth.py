@@ -74,3 +74,40 @@ def test_more_classes_or_too_many_columns_are_refused():
         jl.fit(jl.Firth(), X, np.arange(24) % 3)
     with pytest.raises(ValueError, match="fewer columns than rows"):
         jl.fit(jl.Firth(), np.eye(24), Y)
+
+
+def skewed(seed):
+    rng = np.random.default_rng(seed)
+    rows = np.column_stack([np.ones(24), rng.normal(size=24), rng.lognormal(0, 1.3, 24)])
+    return rows, (rng.logistic(size=24) < rows @ [-2, 3, 2]).astype(int)
+
+
+def maxima(rows, y, fixed=None):
+    """The penalised likelihood's values at the ends of many climbs, with one coefficient fixed."""
+
+    def loss(free):
+        coef = free if fixed is None else np.insert(free, *fixed)
+        return min(-study.firth_objective(coef, rows, y, np.ones(24)), 1e6)
+
+    size = 3 - (fixed is not None)
+    starts = np.vstack([np.zeros(size), np.random.default_rng(0).normal(0, 3, (20, size))])
+    return np.array([-optimize.minimize(loss, start).fun for start in starts])
+
+
+def test_the_fit_is_the_best_of_several_maxima():
+    misled = 0
+    for seed in range(12):
+        rows, y = skewed(seed)
+        heights, fitted = maxima(rows, y), jl.fit(jl.Firth(), rows[:, 1:], y)
+        assert jl.log_posterior(jl.Firth(), fitted.params, rows[:, 1:], y) > heights.max() - 1e-8
+        misled += np.ptp(heights[heights > heights.max() - 5]) > 0.01
+    assert misled >= 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_profile_follows_the_highest_ridge(seed):
+    rows, y = skewed(seed)
+    summary, top = jl.fit(jl.Firth(), rows[:, 1:], y).summary(), maxima(rows, y).max()
+    for place, limits in enumerate(summary.interval.values()):
+        ratios = [2 * (top - maxima(rows, y, (place, limit)).max()) for limit in limits]
+        assert_allclose(ratios, stats.chi2(1).ppf(0.95), atol=1e-5)

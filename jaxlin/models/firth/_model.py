@@ -17,6 +17,7 @@ from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
 from jaxlin.linear import Linear
+from jaxlin.models.firth._maxima import best_of_starts
 from jaxlin.models.firth._objective import Design, loss
 from jaxlin.models.firth._profile import Profile
 from jaxlin.models.logistic import Logistic
@@ -24,7 +25,6 @@ from jaxlin.models.logistic._cholesky import least_jitter
 from jaxlin.models.logistic._fit import has_unknown_effect
 from jaxlin.models.logistic._inference import checked_request, column_sd
 from jaxlin.models.logistic._problem import pose
-from jaxlin.optim._descend import descend
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
 
@@ -110,7 +110,7 @@ class Firth(Model):
         problem = pose(_PLAIN, data)
         design = Design.of(problem)
         fixed, frozen, solver = jax.lax.stop_gradient((design, problem, solver))
-        end, status = descend(lambda w: loss(w, fixed), jnp.zeros(problem.shape[0]), solver)
+        w, status = best_of_starts(fixed, solver, lambda w: (w, jnp.zeros(())))
         start = frozen.inverse_hessian(
             jnp.zeros_like(frozen.link.signs), least_jitter(problem.shape[0])
         )
@@ -118,7 +118,7 @@ class Firth(Model):
         unknown = flag(
             has_unknown_effect(_PLAIN, jax.lax.stop_gradient(data), frozen), Status.SINGULAR
         )
-        params = problem.to_linear(implicit(loss, end.params, design)[:, None])
+        params = problem.to_linear(implicit(loss, w, design)[:, None])
         status = jnp.where(
             collinear, np.int32(Status.SINGULAR), status * frozen.link.seen.all() | unknown
         )

@@ -43,8 +43,11 @@ class Design(Record):
 
 
 def loss(w: Float[Array, " size"], design: Design) -> Float[Array, ""]:
-    logits = design.matrix @ w
-    log_likelihood = design.weights @ log_sigmoid(design.signs * logits)
-    return (
-        jnp.sum(jnp.where(design.unused, w, 0) ** 2) / 2 - log_likelihood - design.log_prior(logits)
-    )
+    return smoothed_loss(w, design, None) - design.log_prior(design.matrix @ w)
+
+
+def smoothed_loss(w: Float[Array, " size"], design: Design, share: Array | None) -> Array:
+    """Without the prior; and as if each row had the other label too, at a `share` of its weight."""
+    margins = design.signs * (design.matrix @ w)
+    terms = log_sigmoid(margins) + (0 if share is None else share * log_sigmoid(-margins))
+    return jnp.sum(jnp.where(design.unused, w, 0) ** 2) / 2 - design.weights @ terms

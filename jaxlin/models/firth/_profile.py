@@ -8,12 +8,14 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array
 
+from jaxlin._data.precision import negligible
 from jaxlin._data.tracing import compiled
+from jaxlin.models.firth._maxima import best_of_starts
 from jaxlin.models.firth._objective import Design, loss
-from jaxlin.optim._descend import descend
 from jaxlin.optim._solver import Solver, read_solver
 
 MAX_STEPS = 400  # along a profile, to one limit
+BEYOND = 4  # how far past the quantile a profile is followed, in case it turns back
 
 
 @dataclass(frozen=True)
@@ -32,32 +34,35 @@ class Profile:
     error: float
 
     def limit(self, side: int, level: float) -> float:
-        """Where the likelihood ratio first passes its quantile; NaN if a fit on the way failed."""
+        """Where the likelihood ratio last passes its quantile; NaN if a fit on the way failed."""
         from scipy.optimize import brentq  # a slow import, which few programs need
 
         target, centre = scipy.special.ndtri(0.5 + level / 2) ** 2, self.direction @ self.optimum
-        inside, w = 0.0, self.optimum
+        distance, ratio, w = 0.0, 0.0, self.optimum
         for _ in range(MAX_STEPS):
-            # Short steps keep to the ridge that starts at the optimum.
-            outside = inside + side * max(self.error, abs(inside) / 4)
-            ratio, reached = self._ratio(centre + outside, w)
-            if np.isnan(ratio):
+            further = distance + side * max(self.error, abs(distance) / 4)
+            if ratio <= target:
+                bracket, near = (distance, further), w
+            distance, (ratio, w) = further, self._ratio(centre + further, w)
+            if not ratio <= target + BEYOND:
                 break
-            if ratio > target:
-                try:
-                    excess = lambda at, w=w: self._ratio(centre + at, w)[0] - target  # noqa: E731
-                    return centre + brentq(excess, inside, outside, xtol=1e-10 * self.error)
-                except ValueError:  # it met a NaN
-                    break
-            inside, w = outside, reached
-        return np.nan
+
+        def excess(at: float) -> float:
+            return self._ratio(centre + at, near)[0] - target
+
+        if not excess(bracket[1]) > 0:
+            return np.nan
+        try:
+            return centre + brentq(excess, *bracket, xtol=1e-10 * self.error)
+        except ValueError:  # it met a NaN
+            return np.nan
 
     def p_value(self) -> float:
         centre, w = self.direction @ self.optimum, self.optimum
-        count = int(np.clip(np.ceil(abs(centre) / self.error), 1, 30))
+        count = int(np.clip(np.ceil(abs(centre) / self.error), 1, 8))
         for value in np.linspace(centre, 0, count + 1)[1:]:
             ratio, w = self._ratio(value, w)
-        return scipy.special.chdtrc(1, np.maximum(ratio, 0))
+        return scipy.special.chdtrc(1, ratio)
 
     def _ratio(self, value: float, near: np.ndarray) -> tuple[float, np.ndarray]:
         """Twice the rise of the loss, and the `w` that has it."""
@@ -73,12 +78,14 @@ def _constrained(
     """The best `w` that has `start`'s value of `direction @ w`, and the rise of the loss there."""
     pivot = jnp.argmax(jnp.abs(direction))
 
-    def moved(step: Array) -> Array:
-        return start + step.at[pivot].add(-direction @ step / direction[pivot])
+    def place(step: Array) -> tuple[Array, Array]:
+        return start + step.at[pivot].add(-direction @ step / direction[pivot]), step[
+            pivot
+        ] ** 2 / 2
 
-    def objective(step: Array) -> Array:
-        return loss(moved(step), design) + step[pivot] ** 2 / 2
-
-    end, status = descend(objective, jnp.zeros_like(start), solver)
-    rise = loss(moved(end.params), design) - loss(optimum, design)
-    return jnp.where(status == 0, rise, jnp.nan), moved(end.params)
+    w, status = best_of_starts(design, solver, place)
+    least = loss(optimum, design)
+    rise = loss(w, design) - least
+    # A loss below the fit's shows that the fit is not the best maximum.
+    sound = (status == 0) & (rise > -solver.tol - 16 * negligible() * jnp.abs(least))
+    return jnp.where(sound, jnp.maximum(rise, 0), jnp.nan), w

@@ -68,6 +68,7 @@ class Logistic(Model):
     balanced: bool = static(False)
 
     _takes = Takes(sparse=True)
+    _likes_pairs = True
     _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE}
 
     def __post_init__(self) -> None:

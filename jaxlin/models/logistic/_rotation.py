@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jaxtyping import Array, Float
 
 from jaxlin._data.columns import median_of_three
@@ -19,8 +20,11 @@ def rotated(X: Float[Array, "rows features"], *, centre: bool) -> Float[np.ndarr
     # A Gram matrix squares the condition number. QR does not, but takes several times as long.
     if float(condition) < 1 / least_share():
         return np.asarray(factor)
-    upper = np.linalg.qr((np.asarray(X, np.float64) - np.asarray(origin)).T, mode="r")
-    return np.array(np.transpose(upper), X.dtype, order="C")
+    rows = np.asarray(X, np.float64) - np.asarray(origin)
+    # With pivoting, and the largest columns first, these do not round the smallest away.
+    by_size = np.argsort(-np.abs(rows).max(axis=0))
+    upper, order = scipy.linalg.qr(rows.T[by_size], mode="r", pivoting=True)
+    return np.array(upper[: len(rows), np.argsort(order)].T, X.dtype, order="C")
 
 
 @partial(jax.jit, static_argnums=1)

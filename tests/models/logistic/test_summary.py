@@ -34,7 +34,7 @@ def test_without_a_penalty_the_summary_is_statsmodels(intercept):
     assert_allclose(values(summary.p_value), peer.pvalues, rtol=1e-5)
     assert_allclose(summary.odds_ratio["age"], np.exp(peer.params["age"]))
     assert_allclose(summary.odds_ratio_interval["age"], np.exp(peer.conf_int(0.1).loc["age"]), 1e-6)
-    assert repr(summary).startswith("Penalty: none") and "90% from" in repr(summary)
+    assert "y = 1, against 0. Penalty: none" in repr(summary) and "ratio, 90%" in repr(summary)
 
 
 def test_a_penalty_is_stated_and_withholds_intervals_and_p_values():
