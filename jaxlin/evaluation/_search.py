@@ -80,15 +80,19 @@ def _cross_plateaus(evaluate: Evaluate, start: Point, tol: float) -> Point | Non
     """
     downhill, best, here = -np.sign(np.nan_to_num(start.gradient)), start, start
     place, walking = start.place, np.isfinite(start.loss) & (downhill != 0)
-    for _ in range(FARTHEST):
+    for _ in range(2 * FARTHEST):
         if not walking.any():
             break
         step = math.log(10) * downhill * walking
         previous, here = here, evaluate(place + step)
         passed = walking & ~(here.gradient * downhill < 0)
+        best = min(best, here, key=lambda point: point.height)
+        if (steep := passed & (np.abs(here.gradient) > tol)).any():
+            # These have overshot, which can turn the faint slopes of the others.
+            here, walking = previous, walking & ~steep
+            continue
         fading = np.abs(here.gradient) < np.minimum(np.abs(previous.gradient), tol / 100)
         place, walking = place + step * ~passed, walking & ~passed & ~fading
-        best = min(best, here, key=lambda point: point.height)
     if (place != start.place).any() and (place != here.place).any():
         best = min(best, evaluate(place), key=lambda point: point.height)
     return best if best.height < start.height - 10 * tol else None

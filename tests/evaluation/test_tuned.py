@@ -90,7 +90,7 @@ def test_a_fit_takes_the_best_setting_and_survives_pickling():
     expected = LDAS[np.argmin(losses)](X, Y, np.ones(16), X).astype(float)
     assert_allclose(fitted.log_proba(X), expected)
     assert_allclose(fitted.linear.scores(X), expected[:, 1] - expected[:, 0])
-    assert f"chosen shrinkage = {SHRINKAGES[np.argmin(losses)]}" in repr(fitted)
+    assert f"chosen shrinkage = {SHRINKAGES[np.argmin(losses)]:g}" in repr(fitted)
     assert pickle.loads(pickle.dumps(MODEL)) == MODEL and hash(MODEL) == hash(MODEL)
     with pytest.warns(jl.FitWarning, match="edge of the grid"):
         jl.fit(jl.Tuned(jl.LDA(), {"shrinkage": SHRINKAGES / 100}), X, Y)

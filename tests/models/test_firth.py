@@ -95,13 +95,11 @@ def maxima(rows, y, fixed=None):
 
 
 def test_the_fit_is_the_best_of_several_maxima():
-    misled = 0
-    for seed in range(12):
+    for seed in (17, 26, 32, 37, 38, 41):  # at 37, a climb from 0 ends on the lower one
         rows, y = skewed(seed)
         heights, fitted = maxima(rows, y), jl.fit(jl.Firth(), rows[:, 1:], y)
         assert jl.log_posterior(jl.Firth(), fitted.params, rows[:, 1:], y) > heights.max() - 1e-8
-        misled += np.ptp(heights[heights > heights.max() - 5]) > 0.01
-    assert misled >= 2
+        assert np.ptp(heights[heights > heights.max() - 5]) > 0.01
 
 
 @pytest.mark.parametrize("seed", range(4))
