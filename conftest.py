@@ -1,9 +1,11 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import jax
+import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
 # The tests spend their time compiling, and their arrays are small.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -20,9 +22,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def group(item):
+    """Tests that share compiled programs: those of a file, or of one model."""
+    case = getattr(getattr(item, "callspec", None), "params", {}).get("case")
+    return case if isinstance(case, str) else item.path.stem
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share compiled programs go to one worker: those of a file, or of one model."""
+    """A group runs on one worker, without a break."""
+    items.sort(key=group)
     for item in items:
-        case = getattr(getattr(item, "callspec", None), "params", {}).get("case")
-        item.add_marker(pytest.mark.xdist_group(case if isinstance(case, str) else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Each compiled kernel maps memory, and Linux ends a process that has 65,530 maps."""
+    if nextitem is not None and group(nextitem) != group(item):
+        jax.clear_caches()

@@ -8,6 +8,11 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation._compare import Comparison, compare
+from jaxlin.evaluation._compare_optimizers import (
+    OptimizerComparison,
+    OptimizerTrace,
+    compare_optimizers,
+)
 from jaxlin.evaluation._fit import Fit, fit
 from jaxlin.evaluation._held_out import HeldOut
 from jaxlin.evaluation._kfold import kfold
@@ -64,6 +69,8 @@ __all__ = [
     "Normal",
     "OneVsOne",
     "OneVsRest",
+    "OptimizerComparison",
+    "OptimizerTrace",
     "PairAUC",
     "PermutationTest",
     "Poisson",
@@ -79,6 +86,7 @@ __all__ = [
     "WithBasis",
     "basis",
     "compare",
+    "compare_optimizers",
     "fit",
     "is_separable",
     "kfold",

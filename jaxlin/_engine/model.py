@@ -123,14 +123,24 @@ class Model(Settings):
         """False where compiled code must answer `INVALID_INPUT`."""
         return is_valid(data, missing=self._takes.missing) & self._is_valid()
 
-    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
-        """A function of the parameters. What depends on `data` alone is computed once, here."""
-        return lambda params: self._weighted_sum(params, data) + self._prior(params, data)
+    def _log_posterior(self, data: Data) -> Callable[..., Float[Array, ""]]:
+        """A function of the parameters. What depends on `data` alone is computed once, here.
 
-    def _objective(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+        Unless the model is a wrapper, a minibatch may follow, whose log-likelihood then stands in
+        for that of `data`.
+        """
+        return lambda params, batch=data: (
+            self._weighted_sum(params, batch) + self._prior(params, data)
+        )
+
+    def _objective(self, data: Data) -> Callable[..., Float[Array, ""]]:
         """What a fit minimises."""
         log_posterior = self._log_posterior(data)
-        return lambda params: -log_posterior(params)
+        return lambda params, *batch: -log_posterior(params, *batch)
+
+    def _unwrapped(self, data: Data) -> tuple["Model", Data]:
+        """The model and the data that an optimizer works on."""
+        return self, data
 
     def _prior(self, params: Any, data: Data) -> Float[Array, ""]:
         return self._shaped("log_prior", self.log_prior(params, data), ())

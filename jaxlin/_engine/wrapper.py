@@ -49,5 +49,11 @@ class Wrapper(Model):
     def _workspace(self, data: Data) -> int:
         return self.model._workspace(data)
 
+    def _unwrapped(self, data: Data) -> tuple[Model, Data]:
+        raise TypeError(
+            f"{type(self).__name__} makes several fits, so it has no one objective to minimise. "
+            "Pass the model within."
+        )
+
     def _check_optimizer(self) -> None:
         self.model._check_optimizer()

@@ -55,6 +55,11 @@ class Sweep(Estimates):
         """The model with the lowest `metric`. A tie goes to the first in the grid."""
         return with_settings(self._model, self.grid._at(self._best_point()))
 
+    @property
+    def best_index(self) -> tuple[Any, ...]:
+        """Where `best` lies in the grid, as in `result.error[result.best_index]`."""
+        return tuple(self.grid._places(self._best_point()).values())
+
     def simplest(self, simpler: Mapping[str, Literal["larger", "smaller"]] | None = None) -> Any:
         """The one-standard-error choice: the simplest model that is within that of the best.
 

@@ -69,9 +69,9 @@ class ClosedForm(Model):
                 "would find another. Leave out the optimizer, or set shrinkage=0."
             )
 
-    def _objective(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+    def _objective(self, data: Data) -> Callable[..., Float[Array, ""]]:
         objective, closed = super()._objective(data), self._closed_form(data)
-        return lambda params: objective(_completed(params, closed))
+        return lambda params, *batch: objective(_completed(params, closed), *batch)
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         closed = self._closed_form(data)

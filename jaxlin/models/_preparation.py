@@ -13,6 +13,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.status import Status
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.folds import without
+from jaxlin._engine.model import Model
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.wrapper import Wrapper
@@ -54,6 +55,9 @@ class Preparation(Wrapper):
             return self.model._log_posterior(mapped)(params.inner)
 
         return log_posterior
+
+    def _unwrapped(self, data: Data) -> tuple[Model, Data]:
+        return self.model._unwrapped(self._mapped(self._learn(data), data))
 
     def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
         return self.model._scores(params.inner, self._features(params, X))

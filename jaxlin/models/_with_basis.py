@@ -84,6 +84,9 @@ class WithBasis(Wrapper):
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         return self.model._log_posterior(self._mapped(data))
 
+    def _unwrapped(self, data: Data) -> tuple[Model, Data]:
+        return self.model._unwrapped(self._mapped(data))
+
     def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
         return self.model._scores(params, self._features(X))
 

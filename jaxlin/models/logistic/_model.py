@@ -33,7 +33,7 @@ from jaxlin.models.logistic._inference import Evidence, gather, summarise
 from jaxlin.models.logistic._links import link_for, score_count
 from jaxlin.models.logistic._rotation import rotated
 from jaxlin.models.logistic._rule import LogisticRule
-from jaxlin.models.logistic._settings import left_out, penalty, row_weights
+from jaxlin.models.logistic._settings import left_out, penalty, weigher
 from jaxlin.optim._solver import Solver, read_solver
 
 MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
@@ -110,26 +110,26 @@ class Logistic(Model):
     def _is_valid(self) -> Bool[Array, ""]:
         return jnp.all(NOT_NEGATIVE.holds(self.l2))
 
-    def _log_posterior(self, data: Data) -> Callable[[Linear], Float[Array, ""]]:
-        weighted, constrain = (
-            replace(data, weights=row_weights(self, data)),
-            self._constraints(data),
-        )
+    def _log_posterior(self, data: Data) -> Callable[..., Float[Array, ""]]:
+        constrain, weigh, own = self._constraints(data), weigher(self, data), penalty(self, data)
 
-        def log_posterior(params: Linear) -> Array:
-            free = constrain(params)
+        def prior(params: Linear) -> Array:
+            return self._prior(params, data) if self._customises("log_prior") else -own(params.coef)
+
+        def log_posterior(params: Linear, batch: Data = data) -> Array:
+            free, weighted = constrain(params), replace(batch, weights=weigh(batch))
             # The parameters that must be 0 are drawn there, wherever an optimizer starts them.
             stray = jnp.sum((params.coef - free.coef) ** 2)
             if not self.intercept:
                 stray += jnp.sum(jnp.where(jnp.isinf(params.intercept), 0, params.intercept) ** 2)
-            return self._weighted_sum(free, weighted) + self._prior(free, data) - stray / 2
+            return self._weighted_sum(free, weighted) + prior(free) - stray / 2
 
         return log_posterior
 
-    def _objective(self, data: Data) -> Callable[[Linear], Float[Array, ""]]:
+    def _objective(self, data: Data) -> Callable[..., Float[Array, ""]]:
         objective, link = super()._objective(data), link_for(data)
         # The intercept of a class without rows is -inf at once, where no optimizer would arrive.
-        return lambda params: objective(link.to_linear(*link.from_linear(params)))
+        return lambda params, *batch: objective(link.to_linear(*link.from_linear(params)), *batch)
 
     def _constraints(self, data: Data) -> Callable[[Linear], Linear]:
         """Zeroes the coefficients of unused columns, and a finite intercept if there is none."""

@@ -37,10 +37,16 @@ def class_weights(totals: Float[Array, "classes ..."]) -> Float[Array, "classes 
     return everything / (len(totals) * jnp.where(totals > 0, totals, 1))
 
 
-def row_weights(model: "Logistic", data: Data) -> Float[Array, " rows"]:
+def weigher(model: "Logistic", data: Data) -> Callable[[Data], Float[Array, " rows"]]:
+    """Gives the weights that rows of `data` have in the likelihood."""
     if not model.balanced:
-        return data.weights
-    return data.weights * class_weights(class_totals(data))[data.y]
+        return lambda rows: rows.weights
+    factors = class_weights(class_totals(data))
+    return lambda rows: rows.weights * factors[rows.y]
+
+
+def row_weights(model: "Logistic", data: Data) -> Float[Array, " rows"]:
+    return weigher(model, data)(data)
 
 
 def penalty(model: "Logistic", data: Data) -> Callable[[Float[Array, "... features"]], Array]:

@@ -1,0 +1,28 @@
+"""Pictures of fits and results, on matplotlib.
+
+Each function draws on `ax`, or on a new figure, and returns those axes.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ModuleNotFoundError as error:
+    error.add_note('jaxlin.plot needs the extra `plot`: run pip install ".[plot]" in its folder.')
+    raise
+
+from jaxlin.plot._beliefs import prior_posterior
+from jaxlin.plot._calibration import calibration
+from jaxlin.plot._curves import learning_curves, optimizer_traces
+from jaxlin.plot._histograms import fisher_projection, permutation_null
+from jaxlin.plot._regions import decision_regions
+from jaxlin.plot._sweep import sweep
+
+__all__ = [
+    "calibration",
+    "decision_regions",
+    "fisher_projection",
+    "learning_curves",
+    "optimizer_traces",
+    "permutation_null",
+    "prior_posterior",
+    "sweep",
+]

@@ -1,0 +1,56 @@
+"""What all pictures share. No series is told from another by colour alone."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+MARKERS = "os^Dv<>PX*h"
+METRICS = {
+    "log_loss": "log loss",
+    "error": "error",
+    "balanced_error": "balanced error",
+    "brier": "Brier score",
+}
+
+
+def axes(ax: Axes | None, xlabel: Any, ylabel: Any) -> Axes:
+    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+    ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel))
+    return ax
+
+
+def plain(name: Any) -> str:
+    """Text that matplotlib neither reads as a formula nor leaves out of a legend."""
+    text = str(name).replace("$", r"\$")
+    return " " * text.startswith("_") + text
+
+
+def colours(count: int) -> list[Any]:
+    if count <= len(COLOURS):
+        return list(COLOURS[:count])
+    return list(plt.get_cmap("viridis")(np.linspace(0, 1, count)))
+
+
+def lines(count: int) -> list[dict[str, Any]]:
+    return [
+        {"color": colour, "linestyle": DASHES[place % len(DASHES)]}
+        for place, colour in enumerate(colours(count))
+    ]
+
+
+def points(count: int) -> list[dict[str, Any]]:
+    return [
+        {"color": colour, "marker": MARKERS[place % len(MARKERS)]}
+        for place, colour in enumerate(colours(count))
+    ]
+
+
+def legend(ax: Axes, **options: Any) -> Axes:
+    handles = options.get("handles") or ax.get_legend_handles_labels()[0]
+    ax.legend(fontsize="small", ncols=1 + len(handles) // 12, **options)
+    return ax

@@ -1,0 +1,221 @@
+"""What is drawn is read back from the axes, or from the pixels."""
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.stats
+from numpy.testing import assert_allclose
+from sklearn.calibration import calibration_curve
+from statsmodels.stats.proportion import proportion_confint
+
+import jaxlin as jl
+from jaxlin import plot
+from jaxlin.models import fisher, gaussian, poisson
+from tests import reference
+
+X, Y = reference.sample(40, 2, 2)
+KEY = jax.random.key(0)
+
+
+@pytest.fixture
+def ax():
+    """Whatever a test draws must render, with both axes labelled and in no figure of its own."""
+    figure, ax = plt.subplots()
+    yield ax
+    figure.canvas.draw()
+    others = set(plt.get_fignums()) - {figure.number}
+    plt.close("all")
+    assert ax.get_xlabel() and ax.get_ylabel() and not others
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def line(ax, start):
+    return next(each for each in ax.lines if each.get_label().startswith(start))
+
+
+def cells(ax):
+    """The middle of each cell of the regions, and its class code."""
+    mesh = ax.collections[0]
+    corners = mesh.get_coordinates().data
+    return ((corners[1:, 1:] + corners[:-1, :-1]) / 2).reshape(-1, 2), mesh.get_array().ravel()
+
+
+def test_regions_lie_on_their_own_side_of_the_boundary(ax):
+    frame, names = pd.DataFrame(X * [1, 50], columns=["cost $", "$ paid $"]), np.array(["_a", "b"])
+    fitted = jl.fit(jl.LDA(), frame, names[Y])
+    assert plot.decision_regions(fitted, frame, names[Y], ax=ax) is ax
+    middles, codes = cells(ax)
+    scores = middles @ np.asarray(fitted.linear.coef) + float(fitted.linear.intercept)
+    assert np.mean((scores > 0) != codes) < 1e-4
+    assert ax.get_xlabel() == r"cost \$" and legend(ax) == [" _a", "b"]
+    assert_allclose(ax.collections[-1].get_offsets(), frame[Y == 1])
+
+
+def test_ambiguous_regions_are_those_with_no_single_claim(ax):
+    X, y = reference.sample(60, 2, 3)
+    plot.decision_regions(jl.fit(jl.OneVsRest(jl.LDA()), X, y), X, ax=ax)
+    middles, codes = cells(ax)
+    claims = sum(jl.fit(jl.LDA(), X, y == k).predict(middles).astype(int) for k in range(3))
+    assert codes.mask.any() and np.mean(codes.mask != (claims != 1)) < 1e-4
+    assert legend(ax) == ["0", "1", "2", "ambiguous"]
+
+
+@pytest.mark.parametrize("model", [jl.MultinomialNB(), jl.CategoricalNB(), jl.OneVsOne(jl.MixedNB(parts=[(jl.CategoricalNB(), [0, 1])]))])
+def test_counts_and_categories_are_drawn_where_they_occur(model, ax):
+    counts = np.clip(np.round(X + 1), 0, 3)
+    fitted = jl.fit(model, counts, Y)
+    plot.decision_regions(fitted, counts, Y, ax=ax)
+    middles, codes = cells(ax)
+    assert np.array_equal(codes, fitted.predict(np.round(middles)))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("model", [jl.MixedNB(), jl.Encoded(jl.LDA(), impute=True)])
+def test_a_text_column_gets_a_band_for_each_level(library, model, ax):
+    kinds = [None, *np.where(X[1:, 1] > 0, "old", "new").tolist()]
+    frame = library.DataFrame({"size": [*X[:-1, 0].tolist(), None], "kind": kinds})
+    fitted = jl.fit(model, frame, Y)
+    plot.decision_regions(fitted, frame, Y, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["new", "old"]
+    middles, codes = cells(ax)
+    kinds = np.where(middles[:, 1] > 0.5, "old", "new")
+    expected = fitted.predict(library.DataFrame({"size": middles[:, 0], "kind": kinds}))
+    assert np.array_equal(codes, expected)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+def test_a_sweep_is_cut_through_its_best_setting(ax):
+    grid = {"l2": [100, 0, 1, 0.01], "standardize": [False, True]}
+    result = jl.sweep(jl.Logistic(), X * [1, 0.01], Y, grid=grid)
+    assert result.log_loss[result.best_index] == result.log_loss.min()
+    values = result.log_loss[[1, 3, 2, 0], int(result.best.standardize)]
+    errors = result.standard_error.log_loss[[1, 3, 2, 0], int(result.best.standardize)]
+    plot.sweep(result, ax=ax)
+    assert_allclose(ax.lines[0].get_data(), [[0, 0.01, 1, 100], values])
+    assert_allclose(line(ax, "best log").get_xydata(), [[result.best.l2, values.min()]])
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert set(band) == {*(values - errors), *(values + errors)} and ax.get_xscale() == "symlog"
+    ax.clear()
+    plot.sweep(result, along="standardize", metric="error", ax=ax)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["False", "True"]
+    assert_allclose(ax.lines[0].get_ydata().astype(float), result.error[result.best_index[0]])
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+def test_failures_are_shown_and_never_averaged(ax):
+    y = X[:, 0] > 0
+    plot.sweep(jl.sweep(jl.Logistic(), X, y, grid={"l2": [0, 1, 2]}), ax=ax)
+    assert line(ax, "failed").get_xdata().tolist() == [0]
+    ax.clear()
+    curve = jl.learning_curve(KEY, jl.LDA(), X, Y, sizes=[20, 2, 10], repeats=4)
+    plot.learning_curves({"LDA": curve}, ax=ax)
+    assert_allclose(ax.lines[0].get_data(), [[2, 10, 20], curve.error.mean(axis=1)[[1, 2, 0]]])
+    assert legend(ax) == ["LDA (failed at 1 of 3 sizes)"]
+    ax.clear()
+    y[np.argmax(X[:, 0])] = False
+    held = jl.loo(jl.Logistic(l2=0), X, y)
+    plot.calibration(held, y, ax=ax)
+    assert ax.get_legend().get_title().get_text() == "1 failed rows left out"
+
+
+@pytest.mark.parametrize("by", ["steps", "seconds"])
+def test_a_diverging_trace_does_not_flatten_the_others(by, ax):
+    optimizers = {"good": optax.sgd(0.05), "wild": optax.sgd(50.0)}
+    with pytest.warns(jl.FitWarning):
+        race = jl.compare_optimizers(jl.Logistic(), X, Y, optimizers=optimizers)
+    plot.optimizer_traces(race, by=by, ax=ax)
+    good, (across, gaps) = race["good"], ax.lines[0].get_data()
+    assert_allclose(gaps[-good.steps :], good.gap[1:])
+    assert across[-1] == (good.steps if by == "steps" else good.seconds[-1])
+    assert ax.get_ylim()[1] <= 1e3 * good.gap[0] and legend(ax) == ["good", "wild (diverged)"]
+
+
+@pytest.mark.parametrize("metric", ["error", "log_loss"])
+def test_the_null_counts_every_permutation_in_bins_of_like_capacity(metric, ax):
+    test = jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=99, metric=metric)
+    plot.permutation_null(test, ax=ax)
+    assert sum(bar.get_height() for bar in ax.patches) == 99
+    assert line(ax, f"true labels, p = {test.p_value}").get_xdata()[0] == test.statistic
+    assert metric != "error" or np.isclose(ax.patches[0].get_width(), 1 / 40)
+
+
+@pytest.mark.parametrize("threshold", ["midpoint", "min_error"])
+def test_the_rows_beyond_the_threshold_are_those_called_the_second_class(threshold, ax):
+    fitted = jl.fit(jl.Fisher(threshold=threshold), X + 5, Y)
+    plot.fisher_projection(fitted, X + 5, Y, ax=ax)
+    cut, projected = ax.lines[0].get_xdata()[0], (X + 5) @ np.asarray(fisher.direction(X, Y))
+    assert np.array_equal(projected > cut, fitted.predict(X + 5))
+    for code, (counts, edges, _) in enumerate(patch.get_data() for patch in ax.patches):
+        assert np.array_equal(counts, np.histogram(projected[code == Y], edges)[0])
+        assert counts.sum() == np.sum(code == Y) and np.isclose(edges, cut).any()
+
+
+@pytest.mark.parametrize(("shape", "rate"), [(2, 1), (0.5, 0), (1e-3, 1e-3)])
+def test_gamma_densities_are_the_librarys_own(shape, rate, ax):
+    prior = jl.Gamma(shape=shape, rate=rate)
+    after = poisson.posterior(prior, [3, 5, 4])
+    plot.prior_posterior(prior, after, ax=ax)
+    x, density = line(ax, "posterior").get_data()
+    assert_allclose(density, np.exp(after.log_prob(x)), atol=1e-12)
+    assert density.max() > ax.get_ylim()[1] / 3 and x.max() < 50
+    assert legend(ax)[2] == "95%: {:.4g} to {:.4g}".format(*after.quantile([0.025, 0.975]))
+    assert ("improper" in legend(ax)[0]) == (rate == 0)
+
+
+def test_one_feature_of_a_normal_is_its_marginal(ax):
+    prior = jl.Normal(mean=[0, 3], cov=[[1, 0.5], [0.5, 4]])
+    after = gaussian.mean_posterior(prior, 9.0, X)
+    with pytest.raises(ValueError, match="feature=0 to 1"):
+        plot.prior_posterior(prior, after, ax=ax)
+    x, density = line(plot.prior_posterior(prior, after, feature=1, ax=ax), "prior").get_data()
+    assert_allclose(density, scipy.stats.norm.pdf(x, 3, 2))
+
+
+def test_calibration_equals_scikit_learns_with_wilsons_intervals(ax):
+    held = jl.loo(jl.LDA(), X, Y)
+    plot.calibration(held, pd.DataFrame({"y": Y}), bins=4, ax=ax)
+    share, mean = calibration_curve(Y, held.proba[:, 1], n_bins=4, strategy="quantile")
+    points, _, (bars,) = ax.containers[0]
+    assert_allclose(points.get_xydata(), np.column_stack([mean, share]))
+    expected = np.transpose(proportion_confint(10 * share, 10, method="wilson"))
+    assert_allclose(np.array(bars.get_segments())[..., 1], expected, atol=1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        plot.calibration(held, Y[::-1], ax=ax)
+
+
+def test_calibration_counts_rows_by_their_weights(ax):
+    X, y = reference.sample(30, 2, 3)
+    weights = np.arange(30) % 4
+    held = jl.loo(jl.LDA(), X, y, weights=weights)
+    plot.calibration(held, y, weights=weights, bins=1, ax=ax)
+    for code, (points, *_) in enumerate(ax.containers):
+        expected = np.average([held.proba[:, code], y == code], axis=1, weights=weights)
+        assert_allclose(points.get_xydata()[0], expected)
+    assert len(ax.containers) == 3
+
+
+def test_without_axes_a_plot_makes_a_figure():
+    prior = jl.Gamma(shape=2, rate=1)
+    first, second = plot.prior_posterior(prior, prior), plot.prior_posterior(prior, prior)
+    plt.close("all")
+    assert first.figure is not second.figure
+
+
+def test_the_wrong_thing_is_refused_before_a_figure_is_made():
+    wide = np.column_stack([X, X[:, 0] ** 2])
+    with pytest.raises(ValueError, match="two features, and X has 3"):
+        plot.decision_regions(jl.fit(jl.LDA(), wide, Y), wide)
+    with pytest.raises(ValueError, match="y holds 2"):
+        plot.decision_regions(jl.fit(jl.LDA(), X, Y), X, Y + 1)
+    with pytest.raises(TypeError, match=r"result of jl\.fit, not a LDA"):
+        plot.decision_regions(jl.LDA(), X)
+    with pytest.raises(TypeError, match=r"jl\.sweep"):
+        plot.sweep(jl.loo(jl.LDA(), X, Y))
+    assert not plt.get_fignums()
