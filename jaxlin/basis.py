@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.features import Names, Takes, as_choice, find_columns, read_features
 from jaxlin._data.numbers import read_numbers
+from jaxlin._data.precision import narrowed
 from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
@@ -40,7 +41,7 @@ class _Basis(Settings):
 
     def __call__(self, X: Any) -> Float[Array, "rows new"]:
         X, names, _ = read_features(X, Takes())
-        return _expand(self._checked(names, X.shape[1]), X)
+        return _expand(jax.tree.map(narrowed, self._checked(names, X.shape[1])), X)
 
     def __add__(self, other: Any) -> "_Basis":
         return _Joined((*self._parts, *_as_basis(other)._parts))

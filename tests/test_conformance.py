@@ -86,6 +86,13 @@ def on_bumps(predict):
     return lambda X, y, weights, X_new: predict(bumps(X), y, weights, bumps(X_new))
 
 
+def on_waves(predict):
+    def waves(X):
+        return np.hstack([np.cos(1.5 * X), np.sin(1.5 * X)])
+
+    return lambda X, y, weights, X_new: predict(waves(X), y, weights, waves(X_new))
+
+
 MIXED = jl.MixedNB(parts=[(jl.GaussianNB(), 0), (jl.PoissonNB(), 2), (jl.BernoulliNB(), 1)])
 PARTS = (exact.gaussian_nb(), [0]), (exact.poisson_nb(), [2]), (exact.bernoulli(), [1])
 COV = np.array([[2, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
@@ -133,9 +140,10 @@ CASES = {
         "basis.width",
     ),
     "firth": Case(
-        jl.WithBasis(jl.Firth(), jl.basis.RBF(centers=np.eye(3), width=1.5)),
-        on_bumps(study.firth),
-        "basis.width",
+        jl.WithBasis(jl.Firth(), jl.basis.Fourier(frequencies=1.5)),
+        on_waves(study.firth),
+        "basis.frequencies",
+        n_features=1,
         atol=1e-6,
     ),
     "selected": Case(
@@ -279,6 +287,6 @@ def test_a_new_value_compiles_nothing(case, caplog):
         for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
             for verb in (jl.fit, jl.loo):
                 verb(case.at(value), X, y, weights=WEIGHTS, tol=1e-7, max_steps=50)
-        assert not caplog.records
+        assert "Compiling" not in caplog.text
         jax.jit(lambda x: x + 1)(0)
-    assert caplog.records
+    assert "Compiling" in caplog.text

@@ -67,7 +67,14 @@ def test_ambiguous_regions_are_those_with_no_single_claim(ax):
     assert legend(ax) == ["0", "1", "2", "ambiguous"]
 
 
-@pytest.mark.parametrize("model", [jl.MultinomialNB(), jl.CategoricalNB(), jl.OneVsOne(jl.MixedNB(parts=[(jl.CategoricalNB(), [0, 1])]))])
+@pytest.mark.parametrize(
+    "model",
+    [
+        jl.MultinomialNB(),
+        jl.CategoricalNB(),
+        jl.OneVsOne(jl.MixedNB(parts=[(jl.CategoricalNB(), [0, 1])])),
+    ],
+)
 def test_counts_and_categories_are_drawn_where_they_occur(model, ax):
     counts = np.clip(np.round(X + 1), 0, 3)
     fitted = jl.fit(model, counts, Y)

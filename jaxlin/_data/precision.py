@@ -10,6 +10,15 @@ def float_dtype() -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
+def narrowed(leaf: Any) -> Any:
+    """NumPy floats in the working precision.
+
+    JAX 0.10 does not narrow an array that a program has once captured with the x64 flag on.
+    """
+    floats = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
+    return leaf.astype(float_dtype(), copy=False) if floats else leaf
+
+
 def epsilon() -> float:
     return float(np.finfo(float_dtype()).eps)
 

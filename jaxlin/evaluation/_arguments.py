@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table, check_two_classes, read_table
-from jaxlin._data.precision import float_dtype
+from jaxlin._data.precision import narrowed
 from jaxlin._data.tracing import in_trace, is_traced
 from jaxlin._engine.model import Model
 from jaxlin.optim._solver import Solver, read_solver
@@ -109,7 +109,7 @@ def _as_setting(path: Any, leaf: Any) -> Any:
         )
     if array.ndim == 0 and _is_real(array):
         return float(array)
-    return array.astype(float_dtype(), copy=False) if array.dtype.kind == "f" else array
+    return narrowed(array)
 
 
 def _is_real(array: Any) -> bool:

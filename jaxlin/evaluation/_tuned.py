@@ -49,9 +49,10 @@ class Tuned(Wrapper):
 
     Examples:
         >>> import jaxlin as jl
-        >>> model = Tuned(jl.LDA(), grid={"class_alpha": [0, 1, 1000]})
-        >>> jl.fit(model, [0, 1, 2, 6, 3, 8, 9], [0, 0, 0, 0, 1, 1, 1]).params.chosen.keys()
-        dict_keys(['class_alpha'])
+        >>> X, y = [[3, 0], [2, 1], [2, 0], [1, 2], [0, 3], [2, 1]], [0, 0, 0, 1, 1, 1]
+        >>> model = Tuned(jl.MultinomialNB(), grid={"alpha": [0.001, 1, 1000]})
+        >>> float(jl.fit(model, X, y).params.chosen["alpha"])
+        1.0
     """
 
     grid: Any

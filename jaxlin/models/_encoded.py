@@ -141,15 +141,12 @@ class Encoded(Preparation):
         return is_valid(data, missing=True) & self.model._accepts(mapped)
 
     def _workspace(self, data: Data) -> int:
-        features = jax.eval_shape(self._unfilled, data.X)
-        return self.model._workspace(jax.eval_shape(lambda d, X: replace(d, X=X), data, features))
+        return self.model._workspace(jax.eval_shape(_unfilled_data, self, data))
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         if self._fills:
             return super()._hold_out(task, folds, plain=plain, progress=progress)
-        inner = replace(
-            task, model=self.model, data=replace(task.data, X=self._unfilled(task.data.X))
-        )
+        inner = replace(task, model=self.model, data=_unfilled_data(self, task.data))
         outcome = self.model._hold_out(inner, folds, plain=plain, progress=progress)
         if not task.keep_params:
             return outcome
@@ -195,3 +192,7 @@ def _learn_each(model: Encoded, data: Data, folds: Folds) -> EncodedParams:
 
 def _on_host(tree: Any) -> Any:
     return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def _unfilled_data(model: Encoded, data: Data) -> Data:
+    return replace(data, X=model._unfilled(data.X))

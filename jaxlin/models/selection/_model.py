@@ -87,7 +87,7 @@ class SelectFeatures(Preparation):
 
     def _narrow(self, data: Data) -> Data:
         """Data of the shape that the model within gets."""
-        return jax.eval_shape(lambda d: replace(d, X=take_columns(d.X, jnp.arange(self.k))), data)
+        return jax.eval_shape(_first_columns, self, data)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -163,6 +163,10 @@ class SelectFeatures(Preparation):
             full = square.ndim > form.coef.ndim
             return replace(form, square=widen(square.mT).mT if full else square)
         return form
+
+
+def _first_columns(model: SelectFeatures, data: Data) -> Data:
+    return replace(data, X=take_columns(data.X, jnp.arange(model.k)))
 
 
 _centre = compiled(Centred.of)
