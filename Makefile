@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark experiments
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/dev-ready
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/dev-ready
 	$(BIN)/ruff check .
@@ -20,6 +20,11 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
+
+experiments: $(VENV)/dev-ready
+	for name in optimizers ng_jordan sample_complexity text brain; do \
+		$(BIN)/python -m benchmarks.$$name $(if $(DATA),--data $(DATA)) || exit; \
+	done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -21,13 +21,18 @@ def estimator(standardize: bool, **options: Any) -> Any:
     return make_pipeline(StandardScaler(), regression) if standardize else regression
 
 
+def _without(X: Any, y: np.ndarray, row: int) -> tuple[Any, np.ndarray]:
+    kept = np.arange(len(y)) != row
+    return X[kept], y[kept]
+
+
 def refit(peer: Any, X: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
     """The rows' held-out log probabilities, and the mean seconds per fold on one thread."""
     values, seconds = [], 0.0
     with threadpool_limits(1), warnings.catch_warnings(), np.errstate(divide="ignore"):
         warnings.simplefilter("ignore", ConvergenceWarning)
         for row in rows:
-            training = np.delete(X, row, axis=0), np.delete(y, row)
+            training = _without(X, y, row)
             start = time.perf_counter()
             values.append(peer.fit(*training).predict_log_proba(X[[row]])[0])
             seconds += time.perf_counter() - start
@@ -76,7 +81,7 @@ def tight_refits(standardize: bool, X: np.ndarray, y: np.ndarray, rows: np.ndarr
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # its line search gives up at the limit of precision
         for row in rows:
-            peer.fit(np.delete(X, row, axis=0), np.delete(y, row))
+            peer.fit(*_without(X, y, row))
             # `predict_log_proba` takes the log of `1 - p`, which has lost the small values.
             scores = peer.decision_function(X[[row]])[0]
             scores = np.append(0, scores) if scores.ndim == 0 else scores

@@ -1,4 +1,4 @@
-"""The public data sets that the benchmarks use. docs/performance.md gives their formats."""
+"""The public data sets that the benchmarks use. docs/data.md gives their formats."""
 
 import argparse
 import os
@@ -47,15 +47,29 @@ def load(name: str, directory: Path | None) -> tuple[Any, np.ndarray] | None:
         print(f"{name} is skipped: it needs {file} in --data DIR. Source: {source}.")
         return None
     if file.endswith(".npz"):
-        with np.load(directory / file) as arrays:
-            if "indptr" in arrays:
-                parts = arrays["data"].astype(np.int64), arrays["indices"], arrays["indptr"]
-                return scipy.sparse.csr_matrix(parts, tuple(arrays["shape"])), arrays["y"]
-            X, y = arrays["X"], arrays["y"]
+        arrays = read_arrays(directory, file.removesuffix(".npz"))
+        X, y = arrays["X"], arrays["y"]
+        if scipy.sparse.issparse(X):
+            return X, y
     else:
-        frame = pd.read_csv(directory / file)
+        frame = read_table(directory, file.removesuffix(".csv.gz"))
         X, y = frame.drop(columns="target").to_numpy(), frame["target"].to_numpy()
     return np.ascontiguousarray(X, dtype=float), np.unique(y, return_inverse=True)[1]
+
+
+def read_table(directory: Path, name: str) -> pd.DataFrame:
+    """Only an empty cell is missing: "None" and "NA" may be a category or a message."""
+    return pd.read_csv(directory / f"{name}.csv.gz", keep_default_na=False, na_values="")
+
+
+def read_arrays(directory: Path, name: str) -> dict[str, Any]:
+    """The parts of a sparse matrix become `X`."""
+    with np.load(directory / f"{name}.npz") as stored:
+        arrays = dict(stored)
+    if "indptr" in arrays:
+        parts = arrays.pop("data").astype(np.int64), arrays.pop("indices"), arrays.pop("indptr")
+        arrays["X"] = scipy.sparse.csr_matrix(parts, tuple(arrays.pop("shape")))
+    return arrays
 
 
 def from_command_line(description: str, names: list[str]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     page.name
     for page in sorted((ROOT / "docs").glob("*.md"))
-    if page.stem not in ("exactness", "performance")
+    if page.stem not in ("data", "exactness", "experiments", "performance")
 ]
 
 
