@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+JAX ?= jax
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark experiments
+.PHONY: demo test lint benchmark experiments accelerator
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
@@ -18,6 +19,7 @@ lint: $(VENV)/dev-ready
 
 benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
 
@@ -25,6 +27,12 @@ experiments: $(VENV)/dev-ready
 	for name in optimizers ng_jordan sample_complexity text brain; do \
 		$(BIN)/python -m benchmarks.$$name $(if $(DATA),--data $(DATA)) || exit; \
 	done
+
+accelerator: $(VENV)/dev-ready
+	$(BIN)/python -m pip install -q '$(JAX)'
+	$(BIN)/python -m pytest -q
+	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA)) --float32
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
 # The tests spend their time compiling, and their arrays are small.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -12,6 +12,8 @@ import scipy.sparse
 import sklearn
 from sklearn.datasets import load_breast_cancer, load_digits
 
+from benchmarks.timing import in_new_process
+
 BUNDLED = {"breast cancer": load_breast_cancer, "digits": load_digits}
 PUBLISHED = {
     "sonar": (
@@ -27,6 +29,9 @@ PUBLISHED = {
         "Golub et al., Science 286 (1999); golub.RData in github.com/ramhiser/datamicroarray",
     ),
     "letter": ("letter.csv.gz", "Slate; the UCI repository, or LetterRecognition in R's mlbench"),
+    "magic gamma": ("magic_gamma.csv.gz", "Bock and Savicky; the UCI repository"),
+    "shuttle": ("shuttle.csv.gz", "Catlett; the UCI repository, or Shuttle in R's mlbench"),
+    "adult": ("adult.csv.gz", "Kohavi and Becker; the UCI repository"),
     "Singh": (
         "singh_prostate.npz",
         "Singh et al., Cancer Cell 1 (2002); singh.RData in github.com/ramhiser/datamicroarray",
@@ -38,14 +43,21 @@ PUBLISHED = {
 }
 
 
+def exists(name: str, directory: Path | None) -> bool:
+    """If not, it says where the set is published."""
+    file, source = PUBLISHED[name]
+    if not (found := directory is not None and (directory / file).exists()):
+        print(f"{name} is skipped: it needs {file} in --data DIR. Source: {source}.")
+    return found
+
+
 def load(name: str, directory: Path | None) -> tuple[Any, np.ndarray] | None:
-    """Rows and label codes; or `None`, after saying where the set is published."""
+    """Rows and label codes, or `None` if the set is missing."""
     if name in BUNDLED:
         return BUNDLED[name](return_X_y=True)
-    file, source = PUBLISHED[name]
-    if directory is None or not (directory / file).exists():
-        print(f"{name} is skipped: it needs {file} in --data DIR. Source: {source}.")
+    if not exists(name, directory):
         return None
+    file = PUBLISHED[name][0]
     if file.endswith(".npz"):
         arrays = read_arrays(directory, file.removesuffix(".npz"))
         X, y = arrays["X"], arrays["y"]
@@ -72,13 +84,22 @@ def read_arrays(directory: Path, name: str) -> dict[str, Any]:
     return arrays
 
 
+def parser(description: str, names: list[str]) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--data", type=Path, help="the folder that holds the larger data sets")
+    options.add_argument("--only", choices=sorted(set(names)))
+    return options
+
+
+def versions() -> str:
+    hardware = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
+    return f"{hardware}, jax {jax.__version__}, scikit-learn {sklearn.__version__}"
+
+
 def from_command_line(description: str, names: list[str]) -> dict[str, Any]:
     """What `load` gives for the sets that the options choose. Also prints the versions in use."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, help="the folder that holds the larger data sets")
-    parser.add_argument("--only", choices=sorted(set(names)))
-    options = parser.parse_args()
-    print(f"{os.cpu_count()} cores, jax {jax.__version__}, scikit-learn {sklearn.__version__}")
+    options = parser(description, names).parse_args()
+    print(in_new_process(versions))  # this one must not claim an accelerator's memory
     return {
         name: load(name, options.data)
         for name in dict.fromkeys(names)

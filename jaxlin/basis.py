@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.features import Names, Takes, as_choice, find_columns, read_features
+from jaxlin._data.memory import check_array
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import narrowed
 from jaxlin._data.ranges import POSITIVE, REAL, Range
@@ -275,4 +276,6 @@ def _as_basis(basis: Any) -> _Basis:
 
 @compiled
 def _expand(basis: _Basis, X: Float[Array, "rows features"]) -> Float[Array, "rows new"]:
-    return jax.vmap(lambda x: basis._of_row(x).ravel())(X)
+    features = jax.vmap(lambda x: basis._of_row(x).ravel())(X)
+    check_array(features.shape, "The basis's features", "Choose a smaller basis.")
+    return features

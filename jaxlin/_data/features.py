@@ -12,6 +12,7 @@ from jax.experimental.sparse import BCOO
 
 from jaxlin._data.categories import Kinds, NewLevels, encode_columns, encode_traced, split_columns
 from jaxlin._data.matrix import dense, entries
+from jaxlin._data.memory import check_array
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.tracing import is_traced
@@ -121,6 +122,7 @@ def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
     if isinstance(X, BCOO) or scipy.sparse.issparse(X):
         if not takes.text:
             return _read_sparse(X), None
+        _check_dense(X.shape)
         X = X.todense()
     if isinstance(frame := as_narwhals(X), nw.DataFrame):
         _check_shape(frame.shape)
@@ -135,8 +137,18 @@ def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
     return given, None
 
 
+def _check_dense(shape: tuple[int, ...]) -> None:
+    alternative = (
+        "Choose fewer columns, or a model that keeps X sparse: Logistic, MultinomialNB, "
+        "BernoulliNB or PoissonNB."
+    )
+    check_array(shape, "This model makes X dense. That array", alternative, copies=2)
+
+
 def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[Any, Names, Kinds]:
     if isinstance(X, Sparse):
+        if not takes.sparse:
+            _check_dense(X.shape)
         return X if takes.sparse else dense(X), names, Kinds()
     plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
     if takes.text and not plain and not is_traced(X):

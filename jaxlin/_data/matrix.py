@@ -85,8 +85,7 @@ def gram(
     """`A @ diag(weights) @ B`, dense, where `B` is the transpose of `A`."""
     if not isinstance(B, Sparse):
         return dense(A) @ (B if weights is None else weights[:, None] * B)
-    scale, size = 1 if weights is None else weights, B.shape[1]
-    return _each(B, lambda k: A @ (scale * (B @ _unit(k, size))), jnp.arange(size))
+    return B.gram(jnp.ones(B.shape[0]) if weights is None else weights)
 
 
 def quadratic_forms(X: Matrix, A: Float[Array, "d d"]) -> Float[Array, " rows"]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record, static
 
 WORKSPACE = 2**22  # numbers held at once by a product
@@ -28,7 +29,7 @@ class Sparse(Record):
     @property
     def batch(self) -> int:
         """How many vectors to multiply at once."""
-        return max(1, WORKSPACE // max(self.values.size, *self.shape))
+        return max(1, scaled(WORKSPACE) // max(self.values.size, *self.shape))
 
     def __matmul__(self, other: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
         if other.ndim > 1:
@@ -38,7 +39,7 @@ class Sparse(Record):
 
     def _times_matrix(self, other: Float[Array, "features k"]) -> Float[Array, "rows k"]:
         """A few entries at a time, each of which adds a multiple of a whole row of `other`."""
-        size = max(1, min(self.values.size, CACHED // other.shape[1]))
+        size = max(1, min(self.values.size, scaled(CACHED) // other.shape[1]))
 
         def in_pieces(array: Array, padding: int = 0) -> Array:
             return jnp.pad(array, (0, -array.size % size), constant_values=padding).reshape(
@@ -57,6 +58,30 @@ class Sparse(Record):
         )
         zeros = jnp.zeros((self.shape[0], other.shape[1]))
         return jax.lax.scan(jax.checkpoint(add), zeros, pieces)[0]
+
+    def gram(self, weights: Float[Array, " rows"]) -> Float[Array, "features features"]:
+        """`self.T @ diag(weights) @ self`. It has no reverse-mode derivative.
+
+        The fullest rows go into one dense product. The others' entries meet in pairs.
+        """
+        (n, d), stored = self.shape, self.values != 0
+        counts = jax.ops.segment_sum(stored.astype(jnp.float32), self.rows, n)
+        fullest = jax.lax.top_k(counts, count := min(n, d // 2))[1]
+        places = jnp.full(n + 1, count).at[fullest].set(jnp.arange(count))[self.rows]
+        full = Sparse(self.values, self.columns, places, (d, count)).todense()
+        rest = jnp.where(stored & (places == count), self.rows, n)
+        rows, columns, values = jax.lax.sort((rest, self.columns, self.values), is_stable=False)
+        weighted = values * jnp.take(weights, rows, mode="fill", fill_value=0)
+
+        def add_pairs(gap: Array, total: Array) -> Array:
+            later = jnp.arange(len(rows)) + gap
+            paired = (rows < n) & (jnp.take(rows, later, mode="fill", fill_value=n) == rows)
+            terms = jnp.where(gap == 0, 0.5, 1) * weighted * jnp.roll(values, -gap)
+            return total.at[jnp.where(paired, columns, d), jnp.roll(columns, -gap)].add(terms)
+
+        longest = counts.at[fullest].set(0).max().astype(jnp.int32)
+        half = jax.lax.fori_loop(0, longest, add_pairs, jnp.zeros((d, d)))
+        return (full * weights[None, fullest]) @ full.T + half + half.T
 
     def todense(self) -> Float[Array, "rows features"]:
         dense = jnp.zeros(self.shape, self.values.dtype)

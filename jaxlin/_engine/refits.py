@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data, class_totals
+from jaxlin._data.memory import scaled
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
@@ -44,7 +45,7 @@ class Refits(Rule):
 
 def most_in_block(model: "Model", data: Data) -> int:
     """How many fits to data of this shape may be vmapped together."""
-    return max(1, min(MAX_BLOCK, BLOCK_NUMBERS // model._workspace(data)))
+    return max(1, min(scaled(MAX_BLOCK), scaled(BLOCK_NUMBERS) // model._workspace(data)))
 
 
 def predictions(model: "Model", params: Any, data: Data) -> Float[Array, "rows ..."]:

@@ -11,6 +11,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.precision import default_tol, negligible
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status
+from jaxlin._engine.devices import Mesh
 from jaxlin._engine.estimate import nan_unless
 from jaxlin.optim._solver import Solver
 
@@ -27,6 +28,7 @@ class Task(Record):
         keep_params: Whether the user asked for each fold's parameters.
         traced: Whether all folds must run within one program.
         differentiable: Whether derivatives may be asked for.
+        mesh: The devices that share the folds.
     """
 
     model: "Model"
@@ -36,6 +38,7 @@ class Task(Record):
     keep_params: bool = static()
     traced: bool = static()
     differentiable: bool = static()
+    mesh: Mesh = static()
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,10 @@ class Rule(Record):
         """How hard each row is to hold out. Folds of like effort share a block."""
         return None
 
+    def screen(self, n_folds: int) -> "Rule | None":
+        """A quicker rule to try first, whose pending folds come to this one's `block`."""
+        return None
+
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         raise NotImplementedError
 
@@ -99,6 +106,6 @@ class Rule(Record):
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
         """The finished outcome, made differentiable in the task if it is not yet.
 
-        Its `pending` marks the folds that came from `single`.
+        Its `pending` marks the folds that this rule's `block` left pending.
         """
         return outcome

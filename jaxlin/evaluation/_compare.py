@@ -10,6 +10,7 @@ import optax
 from jaxlin._data.record import static
 from jaxlin._data.status import describe, explain_flags, warn_of
 from jaxlin._data.text import table
+from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._arguments import (
     check_concrete,
@@ -79,6 +80,7 @@ def compare(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> Comparison:
     """`loo` of each model, with paired differences. The other arguments are those of `loo`.
 
@@ -105,7 +107,7 @@ def compare(
             raise
         check_concrete("compare", model, rows.data, solver)
         check_folds(rows)
-        runs.append((model, Trial.of(model, rows.data, solver, metrics_of(model))))
+        runs.append((model, Trial.of(model, rows.data, solver, metrics_of(model), mesh)))
     if len({model._is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 

@@ -16,8 +16,8 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import table
 from jaxlin._data.tracing import compiled, to_device
-from jaxlin._engine.hold_out import progress_bar
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin.evaluation._arguments import (
     check_concrete,
     check_folds,

@@ -15,6 +15,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.features import Names, read_new_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
+from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.text import show_settings
@@ -192,7 +193,7 @@ def fit(
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     check_two_classes(table)
     solver = read_solver_for(model, optimizer, tol, max_steps)
-    estimate, evidence = _estimate(model, table.data, solver)
+    estimate, evidence = fit_rows(model, table.data, solver)
     if (found := if_concrete((model, estimate))) is not None:
         report(estimate.status, model._singular_advice, found[0]._doubts(found[1].params))
     # The user may go on to change an array that the model holds.
@@ -202,9 +203,10 @@ def fit(
 
 
 @compiled
-def _estimate(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
+def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
     data = opaque(data)
     estimate, valid = model._estimate(data, solver), model._accepts(data)
+    check_fits(bytes_of(estimate.params), "The parameters", "Fit fewer columns or classes.")
     if model._is_classifier:
         model._training_scores(estimate.params, data)  # only for its check of the shape
     status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))

@@ -1,7 +1,6 @@
 """How the error falls with the number of training rows."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,10 +13,11 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.status import Status, converged, describe, explain_flags, flag, warn_of
 from jaxlin._data.text import table
-from jaxlin._data.tracing import compiled, pinned, to_device
+from jaxlin._data.tracing import to_device
+from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
 from jaxlin._engine.estimate import Estimate, missing_class
-from jaxlin._engine.hold_out import progress_bar
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import most_in_block, predictions
 from jaxlin.evaluation import _metrics
 from jaxlin.evaluation._arguments import (
@@ -79,6 +79,7 @@ def learning_curve(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> LearningCurve:
     """Fit to random subsets of the rows, and score each fit on the other rows.
 
@@ -107,26 +108,27 @@ def learning_curve(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("learning_curve", key, model, rows.data, solver, sizes)
     check_two_classes(rows)
-    sampler, metrics, data = Sampler(rows.data), metrics_of(model), to_device(rows.data)
+    sampler, metrics = Sampler(rows.data), metrics_of(model)
     sizes = sampler.read_sizes(sizes)
-    values = np.zeros((len(metrics), len(sizes), repeats), data.weights.dtype)
+    mesh = read_mesh(mesh, key, model, rows.data, solver, sizes, repeats)
+    shared, devices = replicated(mesh, to_device((model, rows.data, solver))), count_devices(mesh)
+    values = np.zeros((len(metrics), len(sizes), repeats), rows.data.weights.dtype)
     status = np.zeros((len(sizes), repeats), np.int32)
     with progress_bar(status.size, "draw", progress) as bar:
         for place, size in enumerate(sizes):
             rng = generator(key, size)
             padded = min(max(sizes), max(LEAST_PADDED, 1 << (size - 1).bit_length()))
             one = jax.tree.map(lambda each: each[0], sampler.take(np.zeros((1, padded), int), size))
-            chunks = -(-repeats // most_in_block(model, one))
-            batch = -(-repeats // chunks)
+            chunks = -(-repeats // (devices * most_in_block(model, one)))
+            batch = devices * -(-repeats // (devices * chunks))
             for start in range(0, repeats, batch):
                 drawn = [sampler.draw(rng, size) for _ in range(min(batch, repeats - start))]
                 index = np.pad(drawn, ((0, batch - len(drawn)), (0, padded - size)), "edge")
-                found = _fit_each(model, sampler.take(index, size), solver)
-                scores, flags = jax.block_until_ready(
-                    _score_each(metrics, model, found, index, data)
+                scores, flags = fetch(
+                    spread(_score_each, mesh, shared, (sampler.take(index, size), index))
                 )
-                values[:, place, start : start + batch] = np.asarray(scores)[: len(drawn)].T
-                status[place, start : start + batch] = np.asarray(flags)[: len(drawn)]
+                values[:, place, start : start + batch] = scores[: len(drawn)].T
+                status[place, start : start + batch] = flags[: len(drawn)]
                 bar.update(len(drawn))
     failures = status & ~int(Status.MISSING_CLASS)
     warn_of(
@@ -137,21 +139,13 @@ def learning_curve(
     return LearningCurve(_values=by_metric, sizes=np.array(sizes), status=status)
 
 
-@compiled
-def _fit_each(model: Model, draws: Data, solver: Solver) -> Estimate:
-    return jax.vmap(lambda data: model._estimate(data, solver))(draws)
-
-
-@partial(jax.jit, static_argnums=0)
-@pinned
 def _score_each(
-    metrics: tuple[str, ...],
-    model: Model,
-    found: Estimate,
-    index: Int[Array, "draws size"],
-    data: Data,
+    shared: tuple[Model, Data, Solver], draws: tuple[Data, Int[Array, "draws size"]]
 ) -> tuple[Array, Array]:
-    """One draw at a time, since each predicts all rows."""
+    """The draws are fitted together, and scored one at a time, since each predicts all rows."""
+    (model, data, solver), (training, index) = shared, draws
+    found = jax.vmap(lambda rows: model._estimate(rows, solver))(training)
+    metrics = metrics_of(model)
 
     def score(draw: tuple[Estimate, Array]) -> tuple[Array, Array]:
         estimate, drawn = draw

@@ -6,14 +6,19 @@ import jax
 import numpy as np
 import optax
 
+from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
+from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.status import report
 from jaxlin._data.tracing import in_trace, is_traced, namespace, opaque, to_device
+from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin.evaluation._arguments import check_folds, read_arguments, read_solver_for
+from jaxlin.evaluation._fit import fit_rows
 from jaxlin.evaluation._held_out import HeldOut
+from jaxlin.optim._solver import Solver
 
 
 def loo(
@@ -31,6 +36,7 @@ def loo(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> HeldOut:
     """Predict each row from the model fitted without it.
 
@@ -44,6 +50,7 @@ def loo(
         tol: For `Logistic`'s fast rule, the limit on `error_bound`.
         progress: Whether to show a progress bar. By default a call that lasts over a second shows
             one on a terminal or in a notebook. A transformed call shows none.
+        mesh: A `jax.sharding.Mesh`, whose devices share the folds. Each holds all rows.
 
     Examples:
         >>> import jaxlin as jl
@@ -56,14 +63,29 @@ def loo(
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     check_folds(table)
     solver = read_solver_for(model, optimizer, tol, max_steps)
+    if keep_params:
+        _check_kept(model, table.data, solver)
     folds, fold_of_row = partition(table.data)
     traced = is_traced(model, table.data, solver) or in_trace()
-    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced)
+    mesh = read_mesh(mesh, model, table.data, solver)
+    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced, mesh)
     plain = method == "refit" or optimizer is not None
     outcome = model._hold_out(task, folds, plain=plain, progress=progress)
     held = _by_row(model, outcome, folds, fold_of_row, table)
     report(held.status, model._singular_advice)
     return held
+
+
+def _check_kept(model: Model, data: Data, solver: Solver) -> None:
+    each, n_rows = (
+        bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params),
+        len(data.weights),
+    )
+    check_fits(
+        2 * n_rows * each,  # they are stored by fold, and then by row
+        f"With keep_params, {n_rows:,} sets of parameters of {each / 1e6:.3g} MB each",
+        "Leave it out, and for a row of interest call jl.fit with that row's weight 0.",
+    )
 
 
 def _by_row(

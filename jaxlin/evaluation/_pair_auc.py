@@ -15,6 +15,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import FitWarning, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import show
+from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, tie_width
@@ -73,6 +74,7 @@ def pair_auc(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> PairAUC:
     """How often the fit without a row of each class ranks those two rightly. A tie counts half.
 
@@ -108,7 +110,9 @@ def pair_auc(
         numbers = np.sort(rng.choice(total, limit, replace=False))
     pairs = np.column_stack([first[numbers // len(second)], second[numbers % len(second)]])
 
-    trial = replace(Trial.of(model, table.data, solver, ()), folds=Folds.of_pairs(pairs))
+    trial = replace(
+        Trial.of(model, table.data, solver, (), read_mesh(mesh, pairs)), folds=Folds.of_pairs(pairs)
+    )
     outcome = trial.outcome(model, progress)
     gaps, widths = _settled_gaps(model, trial, outcome)
     wins = np.where(np.abs(gaps) <= widths, 0.5, (1.0 + np.sign(gaps).astype(float)) / 2)

@@ -12,8 +12,9 @@ from jaxlin._data.inputs import check_same_order
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe, explain_flags, warn_of
 from jaxlin._data.text import show
-from jaxlin._engine.hold_out import progress_bar
+from jaxlin._engine.devices import Mesh, count_devices, read_mesh
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
 from jaxlin.evaluation._arguments import (
     check_concrete,
@@ -83,6 +84,7 @@ def permutation_test(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> PermutationTest:
     """Test that the labels are independent of `X`, by `loo` on shuffled labels.
 
@@ -111,11 +113,12 @@ def permutation_test(
     shuffler, rng = read_shuffler(table.data, blocks, within), generator(key)
     check_metric(metric, model)
     check_folds(table)
-    advice, trial = model._singular_advice, Trial.of(model, table.data, solver, (metric,))
+    advice, mesh = model._singular_advice, read_mesh(mesh, key, n_permutations)
+    trial = Trial.of(model, table.data, solver, (metric,), mesh)
     model, trial = trial.simplified(model, Shared(table.data.X))
 
     draws = itertools.chain([table.data.y], (shuffler.draw(rng) for _ in range(n_permutations)))
-    parts, most = [], max(1, LABELS // len(table.data.y))
+    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(mesh)
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
         while labels := list(itertools.islice(draws, most)):
             parts.append(run_each(_score_labels, trial, model, np.stack(labels), bar.update))

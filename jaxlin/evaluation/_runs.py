@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
-from jaxlin._data.tracing import is_traced, namespace, pinned, to_device
+from jaxlin._data.record import Record, static
+from jaxlin._data.tracing import is_traced, namespace, to_device
+from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._trial import Score, Trial
 
@@ -22,6 +25,13 @@ Run: TypeAlias = Callable[[Trial, Model, Any], Score]
 Tick: TypeAlias = Callable[[int], Any]
 
 
+@dataclass(frozen=True)
+class _Job(Record):
+    trial: Trial
+    model: Model
+    run: Run = static()
+
+
 def run_each(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Score:
     """`run(trial, model, item)` along the first axis of the pytree `items`, stacked.
 
@@ -29,27 +39,42 @@ def run_each(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Sc
         run: A module's own function, so that its compiled program is found again.
         tick: Told of the runs that have ended, unless `trial` is traced.
     """
+    count, mesh = len(jax.tree.leaves(items)[0]), trial.mesh
+    if count < count_devices(mesh):  # then the devices share each run's folds
+        return _in_turn(run, trial, model, items, tick)
+    devices, job = count_devices(mesh), _Job(replace(trial, mesh=None), model, run)
     if trial.traced:
-        return jax.lax.map(jax.checkpoint(partial(run, trial, model)), items)
-    count, parts = len(jax.tree.leaves(items)[0]), []
-    if model._workspace(trial.data) * trial.folds.count > SMALL:
-        for place in range(count):
-            score = run(trial, model, _picked(items, place))
-            parts.append(jax.tree.map(lambda each: np.asarray(each)[None], score))
-            tick(1)
-        return join(parts)
+        padded = _picked(items, np.minimum(np.arange(count + -count % devices), count - 1))
+        return _picked(spread(_run_all, mesh, job, padded), np.arange(count))
+    small = model._workspace(trial.data) * trial.folds.count <= SMALL
+    if not small and mesh is None:
+        return _in_turn(run, trial, model, items, tick)
 
     # Going back to Python after each small run would take as long as the run.
-    staged = to_device((replace(trial, traced=True, differentiable=False), model))
-    done, size = 0, 1
+    job = replace(job, trial=replace(job.trial, traced=True, differentiable=False))
+    job, slots = replicated(mesh, to_device(job)), BATCH if small else 1
+    turns = np.arange(slots * devices).reshape(slots, devices).T.ravel()
+    parts, done, size = [], 0, 1
     while done < count:
-        size, start = min(size, count - done), time.perf_counter()
-        batch = _picked(items, np.minimum(done + np.arange(BATCH), count - 1))
-        scores = jax.block_until_ready(_run_batch(run, *staged, batch, size))
-        parts.append(_picked(scores, np.arange(size)))
-        tick(size)
-        done += size
-        size = int(np.clip(size * SECONDS / (time.perf_counter() - start), 1, BATCH))
+        taken, start = min(size * devices, count - done), time.perf_counter()
+        batch = _picked(items, np.minimum(done + turns, count - 1)), turns < taken
+        parts.append(
+            _picked(fetch(spread(_run_first, mesh, job, batch)), np.argsort(turns)[:taken])
+        )
+        tick(taken)
+        done += taken
+        size = int(agreed(mesh, np.clip(size * SECONDS // (time.perf_counter() - start), 1, slots)))
+    return join(parts)
+
+
+def _in_turn(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Score:
+    if trial.traced:
+        return _run_all(_Job(trial, model, run), items)
+    parts = []
+    for place in range(len(jax.tree.leaves(items)[0])):
+        score = run(trial, model, _picked(items, place))
+        parts.append(jax.tree.map(lambda each: np.asarray(each)[None], score))
+        tick(1)
     return join(parts)
 
 
@@ -69,15 +94,21 @@ def _picked(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda each: pick(each, index), tree)
 
 
-@partial(jax.jit, static_argnums=0)
-@pinned
-def _run_batch(run: Run, trial: Trial, model: Model, items: Any, count: int) -> Score:
-    """Only the first `count` are run, and the rest are zeros."""
-    one = jax.jit(lambda place: run(trial, model, _picked(items, place)))
-    shapes = jax.eval_shape(one, count)
+def _run_all(job: _Job, items: Any) -> Score:
+    return jax.lax.map(jax.checkpoint(partial(job.run, job.trial, job.model)), items)
+
+
+def _run_first(job: _Job, batch: tuple[Any, Bool[Array, " slots"]]) -> Score:
+    """Only those marked are run, which come first. The rest are zeros."""
+    items, marked = batch
+    one, count = (
+        jax.jit(lambda place: job.run(job.trial, job.model, _picked(items, place))),
+        marked.sum(),
+    )
 
     def store(place: Any, scores: Score) -> Score:
         return jax.tree.map(lambda every, new: every.at[place].set(new), scores, one(place))
 
-    blank = jax.tree.map(lambda each: jnp.zeros((BATCH, *each.shape), each.dtype), shapes)
+    shapes = jax.eval_shape(one, count)
+    blank = jax.tree.map(lambda each: jnp.zeros((len(marked), *each.shape), each.dtype), shapes)
     return jax.lax.fori_loop(0, count, store, blank)

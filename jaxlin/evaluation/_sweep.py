@@ -13,8 +13,9 @@ from jaxlin._data.record import static
 from jaxlin._data.status import converged, describe, explain_flags, warn_of
 from jaxlin._data.text import show_settings
 from jaxlin._data.tracing import compiled, if_concrete, is_traced
-from jaxlin._engine.hold_out import progress_bar
+from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin.evaluation._arguments import (
     check_concrete,
     check_folds,
@@ -142,6 +143,7 @@ def sweep(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> Sweep:
     """`loo` at every combination of the grid's values.
 
@@ -164,7 +166,7 @@ def sweep(
     tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
-    trial = Trial.of(tuned, table.data, solver, metrics_of(tuned))
+    trial = Trial.of(tuned, table.data, solver, metrics_of(tuned), mesh)
     if trial.traced:
         scores = _run_traced(tuned._candidates, trial)
     else:

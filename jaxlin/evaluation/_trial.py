@@ -14,6 +14,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, flag
 from jaxlin._data.tracing import compiled, in_trace, is_traced, namespace
+from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
@@ -58,13 +59,16 @@ class Trial(Record):
     plain: bool = static()
     traced: bool = static()
     differentiable: bool = static()
+    mesh: Mesh = static()
 
     @classmethod
-    def of(cls, model: Model, data: Data, solver: Solver, metrics: tuple[str, ...]) -> "Trial":
+    def of(
+        cls, model: Model, data: Data, solver: Solver, metrics: tuple[str, ...], mesh: Any = None
+    ) -> "Trial":
         """Leaving out each row or group."""
         traced = is_traced(model, data, solver) or in_trace()
-        plain = solver.optimizer is not None
-        return cls(data, partition(data)[0], solver, metrics, plain, traced, traced)
+        plain, mesh = solver.optimizer is not None, read_mesh(mesh, model, data, solver)
+        return cls(data, partition(data)[0], solver, metrics, plain, traced, traced, mesh)
 
     def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Trial"]:
         """An optimizer is left the problem as the user posed it."""
@@ -80,9 +84,8 @@ class Trial(Record):
         return jax.lax.stop_gradient(pair) if self.traced else pair
 
     def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
-        task = Task(
-            model, self.data, self.solver, self.folds.width, False, self.traced, self.differentiable
-        )
+        switches = False, self.traced, self.differentiable, self.mesh
+        task = Task(model, self.data, self.solver, self.folds.width, *switches)
         return model._hold_out(task, self.folds, plain=self.plain, progress=progress)
 
     def score(self, model: Model) -> Score:

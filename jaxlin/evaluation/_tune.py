@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,8 +15,9 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, describe, explain_flags, warn_of
 from jaxlin._data.text import show, show_settings
 from jaxlin._data.tracing import compiled, to_device
-from jaxlin._engine.hold_out import progress_bar
+from jaxlin._engine.devices import Mesh, agreed, fetch
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
 from jaxlin.evaluation._arguments import (
     check_concrete,
@@ -76,6 +78,7 @@ def tune(
     tol: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh = None,
 ) -> Tuning:
     """Scan the settings coarsely, then descend the exact gradient of `loo`'s log loss by L-BFGS.
 
@@ -104,7 +107,7 @@ def tune(
     if "log_loss" not in metrics_of(model):
         raise TypeError("This model predicts labels only, so it has no log loss. Use sweep.")
     dials, start = read_dials(given, over)
-    trial = Trial.of(model, table.data, solver, ("log_loss",))
+    trial = Trial.of(model, table.data, solver, ("log_loss",), mesh)
     simple, cheaper = trial.simplified(model, Shared(table.data.X))
     if layout(simple) == layout(model):  # no setting went into the rows
         trial = cheaper
@@ -113,7 +116,9 @@ def tune(
     with progress_bar(None, "loo", progress) as bar:
 
         def evaluate(place: np.ndarray) -> Point:
-            (loss, status), gradient = jax.block_until_ready(_evaluate(place, job))
+            (loss, status), gradient = jax.tree.map(
+                partial(agreed, trial.mesh), fetch(_evaluate(place, job))
+            )
             bar.update()
             return Point(place, float(loss), np.asarray(gradient), int(status))
 

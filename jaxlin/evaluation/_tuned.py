@@ -19,8 +19,8 @@ from jaxlin._data.text import show_settings
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
-from jaxlin._engine.hold_out import progress_bar
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.wrapper import Wrapper
@@ -152,7 +152,13 @@ class Tuned(Wrapper):
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         _check_enough_folds(task.data, 3)
         inner = Trial.of(self, task.data, task.solver, (self.metric,))
-        inner = replace(inner, plain=plain, traced=task.traced, differentiable=task.differentiable)
+        inner = replace(
+            inner,
+            plain=plain,
+            traced=task.traced,
+            differentiable=task.differentiable,
+            mesh=task.mesh,
+        )
         candidates = self._candidates
         if task.traced:
             choices, outcome = _nest_traced(candidates, inner, folds)

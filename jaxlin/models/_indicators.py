@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.categories import Kinds, Levels
 from jaxlin._data.features import Names
+from jaxlin._data.memory import check_array
 from jaxlin._data.precision import negligible
 from jaxlin._engine.summary import column_names
 
@@ -53,6 +54,8 @@ class Layout:
     def indicators(self, X: Float[Array, "rows columns"]) -> Float[Array, "rows features"]:
         """A gap stays NaN, in each of its features."""
         columns, codes = np.array(self._sources).T
+        alternative = "Merge or drop rare levels, or use CategoricalNB, which needs no indicators."
+        check_array((len(X), len(columns)), "The indicators", alternative, copies=2)
         values, codes = X[:, columns], codes[None].astype(X.dtype)
         return jnp.where((codes < 0) | ~jnp.isfinite(values), values, values == codes)
 

@@ -18,7 +18,7 @@ from jaxlin._data.status import Status, any_flag, flag
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
-from jaxlin._engine.hold_out import progress_bar
+from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import Outcome, Task, tie_width
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.wrapper import Wrapper

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, class_totals
+from jaxlin._data.memory import scaled
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED, Sparse
@@ -102,7 +103,7 @@ class Shortcut(Rule):
 
     def sizes(self) -> tuple[int, int]:
         numbers = self.downdate.numbers(self.task.width, quickly=True)
-        return max(1, CACHED // numbers), max(1, CHUNK_NUMBERS // numbers)
+        return max(1, scaled(CACHED) // numbers), max(1, scaled(CHUNK_NUMBERS) // numbers)
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         fixed = jax.lax.stop_gradient(self)
@@ -164,7 +165,7 @@ def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
 
     # One fold's NaN would spread to all derivatives. So pending and singular ones take nothing out.
     harmless = jnp.where(spared[:, None], len(rule.task.data.weights), members)
-    most = CACHED // rule.downdate.numbers(rule.task.width, quickly=False)
+    most = scaled(CACHED) // rule.downdate.numbers(rule.task.width, quickly=False)
     values = jax.lax.map(subtracted, harmless, batch_size=even_batch(len(members), most))
 
     @jax.checkpoint

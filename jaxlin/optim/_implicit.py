@@ -14,6 +14,7 @@ from jaxlin._data.tracing import pinned
 from jaxlin.optim._curvature import curvature, flatten
 
 Objective: TypeAlias = Callable[[Any, Any], Array]
+Gradient: TypeAlias = Callable[[Any, Any], Any]
 Solve: TypeAlias = Callable[[Any, Any, Any], Any]
 
 
@@ -29,28 +30,31 @@ def implicit(objective: Objective, params: Any, args: Any, solve: Solve | None =
         solve: `solve(params, args, b)` is the inverse Hessian applied to `b`, a tree like `params`.
     """
     solve = solve or partial(_solve_by_autodiff, objective)
-    return _optimum(objective, solve, jax.lax.stop_gradient(params), args)
+    return implicit_root(jax.grad(objective), params, args, solve)
+
+
+def implicit_root(gradient: Gradient, params: Any, args: Any, solve: Solve) -> Any:
+    """The same, for an objective of which only the gradient is at hand."""
+    return _optimum(gradient, solve, jax.lax.stop_gradient(params), args)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _optimum(objective: Objective, solve: Solve, params: Any, args: Any) -> Any:
+def _optimum(gradient: Gradient, solve: Solve, params: Any, args: Any) -> Any:
     return params
 
 
 @partial(_optimum.defjvp, symbolic_zeros=True)
 @pinned  # the rule is traced after the caller's own pinning has ended
-def _optimum_jvp(
-    objective: Objective, solve: Solve, primals: Any, tangents: Any
-) -> tuple[Any, Any]:
+def _optimum_jvp(gradient: Gradient, solve: Solve, primals: Any, tangents: Any) -> tuple[Any, Any]:
     # Going through `_optimum` again makes higher derivatives right too.
-    params, args = _optimum(objective, solve, *primals), primals[1]
-    push = _tangent(lambda args: jax.grad(objective)(params, args), args, tangents[1])
+    params, args = _optimum(gradient, solve, *primals), primals[1]
+    push = _tangent(lambda args: gradient(params, args), args, tangents[1])
     # As one vector: `custom_linear_solve` cannot transpose a tree with a leaf that is known zero.
     push, unravel = ravel_pytree(push)
     fixed = jax.lax.stop_gradient((params, args))
 
     def hessian_times(vector: Array) -> Array:
-        _, image = jax.jvp(lambda at: jax.grad(objective)(at, args), (params,), (unravel(vector),))
+        _, image = jax.jvp(lambda at: gradient(at, args), (params,), (unravel(vector),))
         return ravel_pytree(image)[0]
 
     def inverse_times(_: Any, vector: Array) -> Array:

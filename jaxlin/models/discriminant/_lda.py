@@ -12,7 +12,12 @@ from jaxlin._engine.rule import Task
 from jaxlin.linear import Linear
 from jaxlin.models._means import class_means, from_mean, gaps, tied_linear
 from jaxlin.models.discriminant._shared import Discriminant, GaussianClasses, common_start
-from jaxlin.models.gaussian._covariance import log_density, matrices, pooled_covariance
+from jaxlin.models.gaussian._covariance import (
+    check_matrices,
+    log_density,
+    matrices,
+    pooled_covariance,
+)
 from jaxlin.models.gaussian._downdates import Pooled
 
 
@@ -23,6 +28,7 @@ class LDAParams(GaussianClasses):
     @property
     def cov(self) -> Float[Array, "features features"]:
         """The pooled, shrunk covariance, which is formed on request."""
+        check_matrices(self.mean[..., 0, :], "cov")
         return matrices(self._covariance, np.ndim(self.mean) - 2)
 
     @property

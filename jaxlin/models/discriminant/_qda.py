@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, class_count
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
@@ -15,6 +15,8 @@ from jaxlin.models._means import class_means, from_mean
 from jaxlin.models.discriminant._shared import Discriminant, GaussianClasses, common_start
 from jaxlin.models.gaussian._covariance import (
     Covariance,
+    check_matrices,
+    check_separate,
     estimate_covariance,
     log_density,
     matrices,
@@ -29,6 +31,7 @@ class QDAParams(GaussianClasses):
     @property
     def cov(self) -> Float[Array, "classes features features"]:
         """Each class's shrunk covariance, which is formed on request."""
+        check_matrices(self.mean, "cov")
         return matrices(self._covariance, np.ndim(self.mean) - 1)
 
     @property
@@ -57,6 +60,7 @@ class QDAParams(GaussianClasses):
                 intercept=log_density(covariance, mean[None])[0],
             )
 
+        check_matrices(self.mean, "The quadratic form")
         return jax.vmap(of_class)(self._covariance, self.mean)
 
 
@@ -77,6 +81,7 @@ class QDA(Discriminant):
         return QDAParams(mean=mean, _covariance=jax.vmap(lambda _: covariance)(mean))
 
     def _densities(self, data: Data) -> QDAParams:
+        check_separate(class_count(data), min(data.X.shape), data.X.shape[1], copies=1)
         means = class_means(data)
         residuals = means.residuals(data.X, data.y)
 
@@ -88,4 +93,6 @@ class QDA(Discriminant):
         return QDAParams(mean=means.mean, _remainder=means.remainder, _covariance=covariances)
 
     def _downdate(self, task: Task) -> Separate:
+        size = min(task.data.X.shape)
+        check_separate(class_count(task.data), size, size, copies=3)
         return Separate.of(task.data, self.shrinkage)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxlin._data.data import Data, class_count, is_valid
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import check_two_classes, read_table
+from jaxlin._data.memory import check_array
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import FRACTION
@@ -141,6 +142,7 @@ def _between(means: Means) -> tuple[Float[Array, "count features"], Float[Array,
 
 @compiled
 def _scatter(data: Data) -> Scatters:
+    check_array((2, *data.X.shape[1:] * 2), "The scatters", "`criterion` does without them.")
     means = class_means(data)
     parts = (means.residuals(data.X, data.y), data.weights), _between(means)
     found = Scatters(*((vectors.T * weights[None]) @ vectors for vectors, weights in parts))

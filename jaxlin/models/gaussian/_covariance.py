@@ -10,6 +10,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
+from jaxlin._data.memory import check_array
 from jaxlin._data.record import Record
 from jaxlin._engine.estimate import nan_unless
 from jaxlin.models._means import Means, nonzero
@@ -144,3 +145,15 @@ def matrices(covariance: Covariance, leading_axes: int) -> Array:
     if leading_axes == 0:
         return covariance.matrix()
     return jax.vmap(lambda one: matrices(one, leading_axes - 1))(covariance)
+
+
+def check_matrices(mean: Float[Array, "*stack features"], name: str) -> None:
+    """Before a covariance for each of a stack of means is written out."""
+    shape = (*np.shape(mean), np.shape(mean)[-1])
+    check_array(shape, name, "Predicting and scoring do without it. To see it, fit fewer columns.")
+
+
+def check_separate(n_classes: int, *shape: int, copies: int) -> None:
+    """Before each class's covariance is factored."""
+    alternative = "Use LDA or GaussianNB, or fewer columns through SelectFeatures."
+    check_array((n_classes, *shape), "QDA's factored covariances", alternative, copies)

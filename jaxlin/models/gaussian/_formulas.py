@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Takes, read_new_rows
 from jaxlin._data.inputs import read_table
+from jaxlin._data.memory import check_array
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import REAL, Range
@@ -98,6 +99,7 @@ def pull_to_prior(prior: Normal, cov: Array, mean: Array, total: Array) -> Array
 def read_cov(cov: Any, d: int, name: str) -> Any:
     cov = read_numbers(cov, name)
     if cov.ndim == 0:
+        check_array((d, d), f"As a matrix, {name}", "Fit fewer columns.")
         return cov * namespace(cov).eye(d, dtype=cov.dtype)
     if cov.shape != (d, d):
         raise ValueError(
@@ -150,6 +152,8 @@ def _log_prob(normal: Normal, X: Array) -> Array:
 
 @compiled
 def _mle(data: Data) -> Normal:
+    alternative = "jl.fit(jl.Gaussian(shrinkage=0.1), X) does without it."
+    check_array(data.X.shape[1:] * 2, "The covariance", alternative)
     data = labelled(data)
     means = class_means(data)
     residuals = means.residuals(data.X, data.y)

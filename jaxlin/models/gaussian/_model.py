@@ -36,6 +36,7 @@ class GaussianParams(Record):
     @property
     def cov(self) -> Float[Array, "features features"]:
         """The covariance matrix, which is formed on request."""
+        _covariance.check_matrices(self.mean, "cov")
         return _covariance.matrices(self._covariance, np.ndim(self.mean) - 1)
 
     def _log_prob(self, X: Array) -> Float[Array, " rows"]:

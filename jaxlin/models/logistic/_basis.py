@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from jaxlin.models.logistic._model import Logistic
 
 SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
+NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,11 @@ def basis_size(model: "Logistic", data: Data) -> int:
 
 def working_rows(X: Matrix) -> Matrix:
     """`X`, made dense if that takes little more memory."""
-    if isinstance(X, Sparse) and X.shape[0] * X.shape[1] > max(SMALL, 4 * X.values.size):
+    if not isinstance(X, Sparse):
         return X
-    return dense(X)
+    n, d = X.shape
+    narrow = d < MAX_NARROW and n >= 100 * d and n * d <= NARROW
+    return dense(X) if narrow or n * d <= max(SMALL, 4 * X.values.size) else X
 
 
 def choose_basis(model: "Logistic", data: Data) -> Basis:

@@ -1,5 +1,6 @@
 """Derivatives of a block of single-row folds, by conjugate gradients around one Hessian."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -82,7 +83,13 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
 
     optima = jax.vmap(basis.restrict, out_axes=2)(*params)
     (pulled,) = jax.linear_transpose(expand, optima)(b)
-    w, solved = _conjugate_gradients(block, optima, pulled, fits)
+    curvature = link.curvature(block.problem.logits(optima), block.weights())
+
+    def hessian_times(v: Array) -> Array:
+        image = block.problem.pull_back(curvature(block.problem.logits(v)))
+        return image + block.penalty() * link.centred(v)
+
+    w, solved = conjugate_gradients(block, hessian_times, pulled, fits.tol, fits.apart)
     if (constant := block.changes.constant) is not None:
         solved &= jnp.all(constant == basis.scaling.columns.constant[:, None], axis=0)
 
@@ -105,11 +112,14 @@ class _State(Record):
     steps: Array
 
 
-def _conjugate_gradients(
-    block: Block, optima: Array, b: Float[Array, "size scores folds"], fits: BlockFits
+def conjugate_gradients(
+    block: Block,
+    hessian_times: Callable[[Array], Array],
+    b: Float[Array, "size scores folds"],
+    tol: Array,
+    skipped: Bool[Array, " folds"],
 ) -> tuple[Array, Bool[Array, " folds"]]:
-    problem, link = block.problem, block.problem.link
-    curvature = link.curvature(problem.logits(optima), block.changes.weights)
+    """Each fold's solution, and whether it was found."""
     # With a largest entry of 1, no square underflows, however small the derivative.
     unit = jnp.max(jnp.abs(b), axis=(0, 1), keepdims=True)
     b = b / jnp.where(unit > 0, unit, 1)
@@ -122,16 +132,16 @@ def _conjugate_gradients(
 
     zero = jnp.zeros_like(b)
     start = advance(_State(zero, b, zero, jnp.zeros(b.shape[2]), jnp.zeros((), jnp.int32)), b)
-    goal = jnp.maximum(fits.tol / 10, negligible()) ** 2 * start.size
+    goal = jnp.maximum(tol / 10, negligible()) ** 2 * start.size
 
     def moving(state: _State) -> Array:
-        return (state.size > goal) & ~fits.apart
+        return (state.size > goal) & ~skipped
 
     def iterate(state: _State) -> _State:
         v = state.direction
-        image = problem.pull_back(curvature(problem.logits(v))) + block.penalty() * link.centred(v)
+        image = hessian_times(v)
         length = jnp.where(moving(state), state.size / totals(v * image), 0)[None, None]
         return advance(replace(state, x=state.x + length * v), state.residual - length * image)
 
     end = jax.lax.while_loop(lambda s: moving(s).any() & (s.steps <= MAX_SWEEPS), iterate, start)
-    return unit * end.x, (end.size <= goal) & ~fits.apart
+    return unit * end.x, (end.size <= goal) & ~skipped

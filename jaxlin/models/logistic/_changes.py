@@ -11,12 +11,14 @@ from jaxlin._data.data import Data, class_count
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
 from jaxlin.models.logistic._problem import Problem
-from jaxlin.models.logistic._settings import Scaling, class_weights
+from jaxlin.models.logistic._settings import class_weights
 
 if TYPE_CHECKING:
     from jaxlin.models.logistic._model import Logistic
 
-LEAST_SHARE = 1e-3  # of a sum of squares that a fold must keep, for subtraction to be accurate
+LEAST_SHARE = (
+    1e-3  # of a class's weight or a sum of squares that a fold must keep, to subtract well
+)
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,14 @@ class Changes(Record):
     """A block's own weights and scaling.
 
     Attributes:
+        factors: With `balanced`, each class's weight over that in all rows.
         variance: With `standardize`, each column's variance over that in all rows.
         constant: With `standardize`, the columns that are constant in the fold.
         drift: The largest log ratio of any weight or penalty; `inf` for a fold that needs a fit of
             its own.
     """
 
-    weights: Float[Array, "rows folds"]
+    factors: Float[Array, "classes folds"] | None
     variance: Float[Array, "features folds"] | None
     constant: Bool[Array, "features folds"] | None
     drift: Float[Array, " folds"]
@@ -39,28 +42,28 @@ class Changes(Record):
 def find_changes(
     model: "Logistic", data: Data, problem: Problem, members: Int[Array, "folds width"]
 ) -> Changes:
-    held_out = jnp.any(jnp.arange(len(data.weights))[:, None, None] == members[None], axis=2)
-    weights = jnp.where(held_out, 0, data.weights[:, None])
-    classes = jax.nn.one_hot(data.y, class_count(data), axis=0)
-    totals, seen = classes @ weights, problem.link.seen[:, None]
-    drift = jnp.where(jnp.any(seen & (totals == 0), axis=0), jnp.inf, 0)
-    variance = constant = None
+    weights = jnp.take(data.weights, members, mode="fill", fill_value=0)
+    classes = jax.nn.one_hot(data.y.at[members].get(mode="clip"), class_count(data), axis=0)
+    shared, seen = problem.totals[:, None], problem.link.seen[:, None]
+    totals = shared - jnp.sum(classes * weights[None], axis=2)
+    drift = jnp.where(jnp.any(seen & ~(totals > LEAST_SHARE * shared), axis=0), jnp.inf, 0)
+    factors = variance = constant = None
     if model.standardize:
-        variance, constant = _variance(data, problem.basis.scaling, members, totals.sum(axis=0))
+        variance, constant = _variance(data, problem, members, totals.sum(axis=0))
         drift += _largest_log(variance)
     if model.balanced:
-        factors, shared = class_weights(totals), class_weights(classes @ data.weights)
-        drift += _largest_log(jnp.where(seen, factors / shared[:, None], 1))
-        weights *= factors[data.y]
-    return Changes(weights, variance, constant, drift)
+        factors = jnp.where(seen, class_weights(totals) / class_weights(shared), 1)
+        drift += _largest_log(factors)
+    return Changes(factors, variance, constant, drift)
 
 
-def _variance(data: Data, scaling: Scaling, members: Array, left: Array) -> tuple[Array, Array]:
+def _variance(data: Data, problem: Problem, members: Array, left: Array) -> tuple[Array, Array]:
     """Ratios of variances, NaN where subtraction would cancel; and the constant columns.
 
     Args:
         left: Each fold's total weight.
     """
+    scaling = problem.basis.scaling
     columns, moments = scaling.columns, scaling.moments
     assert moments is not None
     rows = take_rows(data.X, members).transpose(2, 0, 1)
@@ -69,8 +72,8 @@ def _variance(data: Data, scaling: Scaling, members: Array, left: Array) -> tupl
     deviations = (rows - centre) / unit - moments.mean[:, None, None]
     first = jnp.sum(weights * deviations, axis=2)
     second = jnp.sum(weights * deviations * deviations, axis=2)
-    total = jnp.sum(data.weights)
-    share = 1 - (second + first**2 / left[None]) / (total * moments.variance[:, None])
+    total, shared = jnp.sum(problem.totals), jnp.where(columns.constant, 1, moments.variance)
+    share = 1 - (second + first**2 / left[None]) / (total * shared[:, None])
     ratio = jnp.where(share > LEAST_SHARE, share * total / left[None], jnp.nan)
     # Where the design's column is zero in the training rows, any penalty gives coefficient 0.
     removed = jnp.sum((weights > 0) & (rows != centre), axis=2, dtype=float)

@@ -32,7 +32,7 @@ from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
 from jaxlin.models.logistic._inference import Evidence, gather, summarise
 from jaxlin.models.logistic._links import link_for, score_count
 from jaxlin.models.logistic._rotation import rotated
-from jaxlin.models.logistic._rule import LogisticRule
+from jaxlin.models.logistic._rule import choose_rule
 from jaxlin.models.logistic._settings import left_out, penalty, weigher
 from jaxlin.optim._solver import Solver, read_solver
 
@@ -176,7 +176,7 @@ class Logistic(Model):
 
     def _fast_rule(self, task: Task) -> Rule:
         if self._has_own_solver(task.data) and not self._customises("fit"):
-            return LogisticRule.prepare(task)
+            return choose_rule(self, task)
         return super()._fast_rule(task)
 
     def _simplified(self, rows: Shared) -> tuple[Self, Shared]:

@@ -13,6 +13,7 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack, row_bounds
 from jaxlin.models.logistic._cholesky import least_jitter
+from jaxlin.models.logistic._links import Link
 from jaxlin.models.logistic._problem import Inverse, Problem
 from jaxlin.optim._solver import Solver
 
@@ -150,19 +151,31 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
 
 
 def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
-    """Near the minimum along the step, by slopes: rounding hides the values' changes sooner."""
-    # The curvature grows by at most exp(length * moving), so the slope is still negative here.
-    safe = jnp.where(point.moving > 0, jnp.log1p(point.moving) / point.moving, 1)
-    lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
-    residuals = problem.link.residual(
-        point.logits[..., None] - lengths[None, None] * point.change[..., None]
-    )
     pulled = problem.basis.penalty[:, None] * point.step
-    slopes = (
-        lengths * jnp.vdot(pulled, point.step)
-        - jnp.vdot(pulled, point.w)
-        - jnp.tensordot(problem.weights[:, None] * point.change, residuals, axes=2)
+    penalty = jnp.vdot(pulled, point.step), jnp.vdot(pulled, point.w)
+    return step_length(
+        problem.link, problem.weights, point.logits, point.change, point.moving, *penalty
     )
+
+
+def step_length(
+    link: Link,
+    weights: Array,
+    logits: Array,
+    change: Array,
+    moving: Array,
+    bend: Array,
+    pull: Array,
+) -> Float[Array, ""]:
+    """Near the minimum along a step, by slopes: rounding hides the values' changes sooner.
+
+    The penalty's slope along it is `length * bend - pull`. The rest is as in `Point`.
+    """
+    # The curvature grows by at most exp(length * moving), so the slope is still negative here.
+    safe = jnp.where(moving > 0, jnp.log1p(moving) / moving, 1)
+    lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
+    residuals = link.residual(logits[..., None] - lengths[None, None] * change[..., None])
+    slopes = lengths * bend - pull - jnp.tensordot(weights[:, None] * change, residuals, axes=2)
     short, fall, rise = lengths[:-1], -slopes[:-1], jnp.maximum(slopes[1:], 0)
     # A secant that at most doubles a descending length cannot give back what that length gained.
     guesses = short + jnp.minimum(lengths[1:] - short, short) * fall / (fall + rise)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import dot, gram, quadratic_forms
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
@@ -41,9 +41,12 @@ class Inverse(Record):
 
 @dataclass(frozen=True)
 class Problem(Record):
+    """`totals` are the classes' weights before any balancing."""
+
     basis: Basis
     link: Link
     weights: Float[Array, " rows"]
+    totals: Float[Array, " classes"]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,7 +66,7 @@ class Problem(Record):
         p, rest = self.link.odds(z)
         movable = jnp.tile(self.link.movable(self.weights @ (p * rest)), size)
         both = movable[:, None] & movable[None, :]
-        hessian = self._hessian(p, rest).reshape(size * scores, size * scores)
+        hessian = self.hessian(p, rest)
         factor = cholesky(jnp.where(both, hessian, identity(size * scores)), jitter)
         # LAPACK's columns are these rows, so nothing is copied unless XLA merges the transposes.
         root = jax.lax.optimization_barrier(factor.unit_inverse().T)
@@ -89,7 +92,8 @@ class Problem(Record):
     def to_linear(self, w: Float[Array, "size scores"]) -> Linear:
         return self.link.to_linear(*self.basis.expand(self.link.centred(w)))
 
-    def _hessian(self, p: Array, rest: Array) -> Float[Array, "size scores size scores"]:
+    def hessian(self, p: Array, rest: Array) -> Float[Array, "size*scores size*scores"]:
+        """From the link's `odds`."""
         size, scores = self.shape
         first, second = np.triu_indices(scores)
         penalty = self.link.penalty_shape()
@@ -101,11 +105,13 @@ class Problem(Record):
             return gram(self.basis.transposed, self.basis.design, curvature) + prior
 
         if scores == 1:
-            return block((first[0], second[0]))[:, None, :, None]
+            return block((first[0], second[0]))
         place = np.zeros((scores, scores), int)
         place[first, second] = place[second, first] = np.arange(len(first))
-        return jax.lax.map(block, (first, second))[place].transpose(2, 0, 3, 1)
+        blocks = jax.lax.map(jax.checkpoint(block), (first, second))[place]
+        return blocks.transpose(2, 0, 3, 1).reshape(size * scores, size * scores)
 
 
 def pose(model: "Logistic", data: Data, basis: Basis | None = None) -> Problem:
-    return Problem(basis or choose_basis(model, data), link_for(data), row_weights(model, data))
+    basis = basis or choose_basis(model, data)
+    return Problem(basis, link_for(data), row_weights(model, data), class_totals(data))

@@ -4,19 +4,21 @@ A sweep costs two matrix products with the design, and one sigmoid per row and f
 """
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.matrix import take_rows
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record
 from jaxlin.linear import Linear
 from jaxlin.models.logistic._bound import distance_after_step
 from jaxlin.models.logistic._changes import Changes
 from jaxlin.models.logistic._downdate import Downdate
 from jaxlin.models.logistic._newton import Point
 from jaxlin.models.logistic._problem import Problem
+from jaxlin.models.logistic._rows import Rows
 
 MAX_SWEEPS = 30  # by then a fold's own Newton steps are cheaper
 
@@ -41,6 +43,20 @@ class Iterate(Record):
 
 
 @dataclass(frozen=True)
+class Pass(Record):
+    """The gradient of each fold's loss.
+
+    Attributes:
+        moved: At least the most that a training row's logits have moved from the full fit.
+        error: A bound on that of `gradient`, in the norm of the full fit's inverse Hessian.
+    """
+
+    gradient: Float[Array, "size scores folds"]
+    moved: Float[Array, " folds"]
+    error: Float[Array, " folds"]
+
+
+@dataclass(frozen=True)
 class Block(Record):
     """A block of folds, and the fit to all rows that they start from."""
 
@@ -49,7 +65,9 @@ class Block(Record):
     members: Int[Array, "folds width"]
     changes: Changes
     downdate: Downdate
-    balanced: bool = static()
+    y: Int[Array, " rows"]
+
+    max_sweeps: ClassVar[int] = MAX_SWEEPS
 
     @property
     def stretch(self) -> Float[Array, " folds"]:
@@ -66,7 +84,7 @@ class Block(Record):
 
         def unfinished(state: tuple[Iterate, Array, Array]) -> Array:
             latest, _, sweeps = state
-            return ~jnp.all(latest.settled) & (sweeps <= jnp.minimum(MAX_SWEEPS, max_steps))
+            return ~jnp.all(latest.settled) & (sweeps <= jnp.minimum(self.max_sweeps, max_steps))
 
         def sweep(state: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
             previous, v, sweeps = state
@@ -122,49 +140,59 @@ class Block(Record):
             penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
         return penalty[:, None]
 
+    def weights(self, index: Any = slice(None)) -> Float[Array, "rows folds"]:
+        """Each fold's own, for the rows `[index]`."""
+        numbers, factors = jnp.arange(len(self.y))[index], self.changes.factors
+        held_out = jnp.any(numbers[:, None, None] == self.members[None], axis=2)
+        weights = jnp.where(held_out, 0, self.problem.weights[index][:, None])
+        return weights if factors is None else weights * factors[self.y[index]]
+
     def _inspect(self, v: Array, allowed: Array, at_start: Array) -> Iterate:
         full, w = self.full, self._point(v)
-        if self.balanced or self._bends:
-            gradient, moved = self._pass(w)
+        if self.changes.factors is not None or self._bends:
+            found = self._pass(w)
         else:
-            gradient, moved = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
-        gradient += self.penalty() * self.problem.link.centred(v)
+            found = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
+        gradient = found.gradient + self.penalty() * self.problem.link.centred(v)
         step = self.downdate.solve(full.inverse, gradient)
         decrement = jnp.sqrt(jnp.abs(totals(gradient * step)))
-        drift, noise = moved + self.changes.drift + self.downdate.drift, self.stretch * full.noise
+        drift = found.moved + self.changes.drift + self.downdate.drift
+        noise = self.stretch * (full.noise + found.error)
         distance = distance_after_step(decrement, noise, drift, self.stretch * full.farthest)
         hopeless = ~(jnp.exp(drift) * noise <= allowed)
         return Iterate(v, w, gradient, step, distance, (distance <= allowed) | hopeless)
 
-    def _pass(self, w: Array) -> tuple[Array, Array]:
-        """The loss's gradient, and the most that a training row's logits have moved."""
-        problem, link = self.problem, self.problem.link
-        change = problem.logits(w - self.full.w[..., None])
-        residual = link.residual(self.full.logits[..., None], change)
-        gradient = problem.pull_back(self.changes.weights[:, None] * residual)
-        return gradient, jnp.max(
-            jnp.where(self.changes.weights > 0, link.spread(change), 0), axis=0
-        )
+    def _pass(self, w: Array) -> Pass:
+        rows = Rows.of(self.problem, self.full.logits)
+        gradient, moved = rows.gradient_by_tiles(w - self.full.w[..., None], self.weights)
+        return Pass(gradient, moved, jnp.zeros_like(moved))
 
-    def _first_pass(self) -> tuple[Array, Array]:
+    def _first_pass(self) -> Pass:
         """`_pass` at the full fit, where only the held-out rows need be touched."""
-        full = self.full
+        full, zeros = self.full, jnp.zeros(len(self.members))
         every_row = full.gradient - self.problem.basis.penalty[:, None] * full.w
         held_out = self.downdate.pull_back(
             take_rows(full.residual, self.members).transpose(1, 2, 0)
         )
-        return every_row[..., None] - held_out, jnp.zeros(len(self.members))
+        return Pass(every_row[..., None] - held_out, zeros, zeros)
 
 
 def _secant_step(previous: Iterate, latest: Iterate) -> Array:
-    """The step under P with one BFGS update. A fold's curvature changes mostly along its path."""
-    moved, turned = latest.v - previous.v, latest.gradient - previous.gradient
-    swerve = latest.step - previous.step
-    pairs = (moved * turned, moved * latest.gradient, turned * latest.step, turned * swerve)
+    moved, swerve = latest.v - previous.v, latest.step - previous.step
+    a, b = secant(moved, latest.gradient - previous.gradient, swerve, latest.gradient, latest.step)
+    return latest.step + a * moved + b * swerve
+
+
+def secant(moved: Array, turned: Array, swerve: Array, gradient: Array, step: Array) -> Array:
+    """What one BFGS update of P adds to `step`, as multiples of `moved` and `swerve`.
+
+    A fold's curvature changes mostly along its path. The first three arguments are the latest
+    changes in the point, the gradient and the step.
+    """
+    pairs = (moved * turned, moved * gradient, turned * step, turned * swerve)
     bend, slope, push, twist = totals(jnp.stack(pairs, axis=2))[:, None, None]
     along = slope / bend
-    update = (along - (push - along * twist) / bend) * moved - along * swerve
-    return latest.step + jnp.where(bend > 0, update, 0)
+    return jnp.where(bend[None] > 0, jnp.stack([along - (push - along * twist) / bend, -along]), 0)
 
 
 def totals(terms: Float[Array, "size scores ..."]) -> Array:

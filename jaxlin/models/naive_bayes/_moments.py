@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.memory import scaled
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED
@@ -62,7 +63,7 @@ class Summary(Record):
     def of(cls, data: Data) -> "Summary":
         """Wide data is taken a few columns at a time, which stay in the cache for all passes."""
         n, d = data.X.shape
-        size = max(CACHED // n, 256)
+        size = max(scaled(CACHED) // n, 256)
         if d <= size:
             return cls._of_block(data)
 

@@ -14,6 +14,7 @@ from jaxlin._data.data import Data, class_count, is_valid
 from jaxlin._data.features import Names, Takes, read_new_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
+from jaxlin._data.memory import scaled
 from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
@@ -180,7 +181,7 @@ class _Selecting(InTurn):
 
     def sizes(self) -> tuple[int, int]:
         model, data = self._model, self.task.data
-        ranked = BLOCK_NUMBERS // (16 * class_count(data) * max(data.X.shape))
+        ranked = scaled(BLOCK_NUMBERS) // (16 * class_count(data) * max(data.X.shape))
         block = max(1, min(ranked, most_in_block(model.model, model._narrow(data))))
         return block, max(block, MAX_BLOCK * (block == ranked))
 

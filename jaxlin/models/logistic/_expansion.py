@@ -1,0 +1,111 @@
+"""The loss's gradient near the fit to all rows, at a cost that does not grow with the rows.
+
+The rows that a step can move farthest are kept as they are. The others become a Taylor polynomial,
+with a bound on its remainder that docs/exactness.md derives.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlin._data.precision import epsilon
+from jaxlin._data.record import Record
+from jaxlin.models.logistic._cubic import Cubic
+from jaxlin.models.logistic._newton import Point
+from jaxlin.models.logistic._problem import Problem
+from jaxlin.models.logistic._rows import Rows
+
+MAX_CUBIC = 256  # unknowns. The third derivative then takes 67 MB
+
+Steps: TypeAlias = Float[Array, "size scores folds"]
+Square: TypeAlias = Float[Array, "unknowns unknowns"]
+
+
+@dataclass(frozen=True)
+class Expansion(Record):
+    """`slope`, `hessian` and `cubic` are those of the near rows' loss.
+
+    Attributes:
+        tail: Their Hessian, each row weighted by its reach to twice the polynomial's degree.
+        reach: The largest among them.
+        metric: The whole objective's Hessian, in whose norm steps are measured.
+        slack: That of the Hessian's inverse.
+        condition: Likewise.
+    """
+
+    far: Rows
+    far_weights: Float[Array, " far"]
+    slope: Float[Array, "size scores"]
+    hessian: Square
+    cubic: Cubic | None
+    tail: Square
+    reach: Float[Array, ""]
+    metric: Square
+    slack: Float[Array, ""]
+    condition: Float[Array, ""]
+
+    @classmethod
+    def of(cls, problem: Problem, full: Point) -> "Expansion":
+        """Differentiable in `problem` and `full.logits`."""
+        (size, scores), rows = problem.shape, Rows.of(problem, full.logits)
+        unknowns, n = size * scores, len(full.logits)
+        cubic = unknowns <= MAX_CUBIC and unknowns**2 <= n
+        reach = jnp.where(problem.weights > 0, full.reach, 0)
+        count = min(n // 16, max(128, unknowns**2 // 8 if cubic else 4 * unknowns))
+        chosen = jax.lax.top_k(reach.astype(jnp.float32), count)[1]
+        near, reach = problem.weights.at[chosen].set(0), reach.at[chosen].set(0)
+        far, far_weights = rows.at(chosen), problem.weights[chosen]
+
+        def curvature(rows: Rows, weights: Array, penalty: Array) -> Square:
+            basis = replace(
+                problem.basis, design=rows.design, transposed=rows.transposed, penalty=penalty
+            )
+            posed = replace(problem, basis=basis, link=rows.link, weights=weights)
+            return posed.hessian(*rows.link.odds(rows.logits))
+
+        hessian = curvature(rows, near, jnp.zeros(size))
+        return cls(
+            far=far,
+            far_weights=far_weights,
+            slope=problem.pull_back(near[:, None] * problem.link.residual(full.logits)),
+            hessian=hessian,
+            cubic=Cubic.of(rows, near) if cubic else None,
+            tail=curvature(rows, near * reach ** (4 if cubic else 2), jnp.zeros(size)),
+            reach=jnp.max(reach),
+            metric=hessian + curvature(far, far_weights, problem.basis.penalty),
+            slack=full.inverse.slack,
+            condition=full.inverse.condition,
+        )
+
+    @property
+    def numbers(self) -> int:
+        """In the largest array that one fold needs."""
+        return max(self.far.logits.size, 0 if self.cubic is None else self.cubic.packed.shape[1])
+
+    def gradient(self, step: Steps) -> tuple[Steps, Float[Array, " folds"]]:
+        """Of all rows' loss, and the most that any row's logits can have moved."""
+        exact, moved = self.far.gradient(step, self.far_weights[:, None])
+        flat = step.reshape(len(self.hessian), -1)
+        change = self.hessian @ flat + (0 if self.cubic is None else self.cubic.gradient(flat))
+        gradient = exact + self.slope[..., None] + change.reshape(step.shape)
+        return gradient, jnp.maximum(moved, self.reach * self.length(step))
+
+    def remainder(self, step: Steps) -> Float[Array, " folds"]:
+        """A bound on the error of `gradient`, in the norm of the inverse Hessian."""
+        length = self.length(step)
+        power = length / 2 if self.cubic is None else length**2 / 6
+        # Where columns are nearly collinear, the terms of the sums cancel.
+        rounding = (self.slack + epsilon() * self.condition**1.5 * self.reach * length) * length
+        return jnp.exp(self.reach * length) * power * _norm(self.tail, step) + rounding
+
+    def length(self, step: Steps) -> Float[Array, " folds"]:
+        """At least that in the jittered Hessian's norm, which the rows' reach refers to."""
+        return _norm(self.metric, step) * jax.lax.rsqrt(1 - self.slack)
+
+
+def _norm(matrix: Square, step: Steps) -> Float[Array, " folds"]:
+    flat = step.reshape(len(matrix), -1)
+    return jnp.sqrt(jnp.abs(jnp.ones(len(flat)) @ (flat * (matrix @ flat))))

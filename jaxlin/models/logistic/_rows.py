@@ -1,0 +1,64 @@
+"""Some of a problem's rows, at the fit to all rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.matrix import Matrix, dot
+from jaxlin._data.memory import scaled
+from jaxlin._data.record import Record
+from jaxlin._data.sparse import Sparse
+from jaxlin.models.logistic._links import Link
+from jaxlin.models.logistic._problem import Problem
+
+TILE = 2**19  # logits of a block that are worked on at once, within the processor's cache
+
+
+@dataclass(frozen=True)
+class Rows(Record):
+    design: Matrix
+    transposed: Matrix
+    link: Link
+    logits: Float[Array, "rows scores"]
+
+    @classmethod
+    def of(cls, problem: Problem, logits: Float[Array, "rows scores"]) -> "Rows":
+        return cls(problem.basis.design, problem.basis.transposed, problem.link, logits)
+
+    def at(self, index: Any) -> "Rows":
+        """Of dense rows, by their numbers or by `jax.ds`."""
+        design, link = jnp.asarray(self.design)[index], self.link
+        transposed = jax.lax.optimization_barrier(design.T)
+        return Rows(design, transposed, replace(link, signs=link.signs[index]), self.logits[index])
+
+    def gradient(
+        self, step: Float[Array, "size scores folds"], weights: Float[Array, "rows folds"]
+    ) -> tuple[Float[Array, "size scores folds"], Float[Array, " folds"]]:
+        """The loss's gradient after `step`, and the most that a weighted row's logits move."""
+        change = dot(self.design, step)
+        residual = self.link.residual(self.logits[..., None], change)
+        moved = jnp.where(weights > 0, self.link.spread(change), 0)
+        return dot(self.transposed, weights[:, None] * residual), jnp.max(moved, axis=0)
+
+    def gradient_by_tiles(self, step: Array, weigh: Any) -> tuple[Array, Array]:
+        """The same, where `weigh(index)` gives the weights of the rows `[index]`."""
+        n, size = len(self.logits), self.tile(step[0].size)
+        if size == n:
+            return self.gradient(step, weigh(slice(None)))
+
+        def add(number: Int[Array, ""], sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            start = jnp.minimum(number * size, n - size)  # the last overlaps the one before
+            fresh, index = start + jnp.arange(size) >= number * size, jax.ds(start, size)
+            gradient, moved = self.at(index).gradient(step, fresh[:, None] * weigh(index))
+            return sums[0] + gradient, jnp.maximum(sums[1], moved)
+
+        zeros = jnp.zeros_like(step), jnp.zeros(step.shape[2])
+        return jax.lax.fori_loop(0, -(-n // size), add, zeros)
+
+    def tile(self, logits_per_row: int) -> int:
+        """How many rows to take at once."""
+        n, most = len(self.logits), max(self.design.shape[1], 64, scaled(TILE) // logits_per_row)
+        return n if isinstance(self.design, Sparse) or n <= 2 * most else -(-n // -(-n // most))

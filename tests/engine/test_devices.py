@@ -1,0 +1,145 @@
+"""A mesh gives the results of one device: on four virtual ones, and across two processes."""
+
+import json
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxlin as jl
+from jaxlin._data import memory
+from jaxlin.evaluation import _runs
+from tests import reference, two_hosts, user_models
+
+X, Y = reference.sample(23, 3)
+KEY = jax.random.key(0)
+
+
+@pytest.fixture
+def mesh():
+    return jax.make_mesh((2, 2), ("hosts", "cards"), devices=jax.devices("cpu"))
+
+
+@dataclass(frozen=True)
+class Watched(user_models.Normal):
+    """Notes which device fits without which row."""
+
+    seen = []  # noqa: RUF012
+
+    def fit(self, data):
+        facts = jax.lax.axis_index(("hosts", "cards")), data.weights.argmin(), data.weights.min()
+        jax.debug.callback(lambda *each: self.seen.append(tuple(map(int, each))), *facts)
+        return super().fit(data)
+
+
+def same(found, expected, atol=1e-9):
+    for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        assert_allclose(np.asarray(ours, float), np.asarray(theirs, float), rtol=0, atol=atol)
+
+
+def test_each_device_fits_its_own_share_of_the_folds(mesh):
+    held = jl.loo(Watched(), X, mesh=mesh)
+    jax.effects_barrier()
+    devices, rows = np.array([each[:2] for each in Watched.seen if each[2] == 0]).T
+    assert sorted(rows) == list(range(23)) and sorted(np.bincount(devices)) == [5, 6, 6, 6]
+    assert_allclose(held.log_score, reference.refits(reference.unit_normal, X, None))
+
+
+def test_loo_keeps_its_params_and_finishes_pending_folds(mesh):
+    lopsided = X * np.where(np.arange(23)[:, None] == np.arange(3), 1e4, 1)
+    options = {"groups": np.arange(23) % 14, "keep_params": True}
+    model = jl.Logistic(standardize=True)
+    same(jl.loo(model, lopsided, Y, mesh=mesh, **options), jl.loo(model, lopsided, Y, **options))
+
+
+def test_fewer_folds_than_devices_and_a_mesh_that_is_also_set_as_the_context(mesh):
+    expected = jl.loo(jl.LDA(), X, Y, groups=np.arange(23) % 3)
+    with jax.set_mesh(mesh):
+        found = jl.loo(jl.LDA(), X, Y, groups=np.arange(23) % 3, mesh=mesh)
+    same(found, expected)
+
+
+def test_many_rows_are_screened_and_swept_on_all_devices(mesh):
+    tall, y = reference.sample(4099, 2)
+    tall[:50] *= 20
+    same(jl.loo(jl.Logistic(), tall, y, mesh=mesh), jl.loo(jl.Logistic(), tall, y), atol=2e-6)
+
+
+def test_gradients_are_those_of_finite_differences(mesh):
+    def of_loo(shrinkage, mesh=None):
+        return jl.loo(jl.LDA(shrinkage=shrinkage), X, Y, mesh=mesh).log_loss
+
+    def of_sweep(shrinkage, mesh=None):
+        grid = {"class_alpha": np.arange(5.0)}
+        return jl.sweep(jl.LDA(shrinkage=shrinkage), X, Y, grid=grid, mesh=mesh).log_loss.sum()
+
+    for loss in (of_loo, of_sweep):
+        value, slope = jax.jit(jax.value_and_grad(loss), static_argnums=1)(0.3, mesh)
+        with pytest.warns(jl.FitWarning) if loss is of_sweep else np.errstate():
+            assert_allclose([value, slope], [loss(0.3), reference.slope(loss, 0.3, 1.0)], 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:.*edge:jaxlin.FitWarning")
+@pytest.mark.parametrize(("count", "small"), [(2, True), (7, True), (7, False), (150, True)])
+def test_a_sweep_of_any_length(count, small, mesh, monkeypatch):
+    monkeypatch.setattr(_runs, "SMALL", _runs.SMALL * small)
+    grid = {"shrinkage": np.linspace(0, 1, count)}
+    same(jl.sweep(jl.LDA(), X, Y, grid=grid, mesh=mesh), jl.sweep(jl.LDA(), X, Y, grid=grid))
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda **mesh: jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=42, **mesh),
+        lambda **mesh: jl.learning_curve(KEY, jl.LDA(), X, Y, sizes=[9, 15], repeats=7, **mesh),
+        lambda **mesh: jl.pair_auc(jl.LDA(), X, Y, **mesh),
+        lambda **mesh: jl.compare({"lda": jl.LDA()}, X, Y, **mesh),
+        lambda **mesh: jl.loo(jl.Tuned(jl.LDA(), grid={"shrinkage": [0, 0.9]}), X, Y, **mesh),
+        lambda **mesh: jl.tune(jl.GaussianNB(), X, Y, over="var_smoothing", **mesh).log_loss,
+    ],
+    ids=["permutations", "draws", "pairs", "compare", "nested", "tune"],
+)
+def test_the_other_verbs(verb, mesh):
+    same(verb(mesh=mesh), verb())
+
+
+def test_what_is_no_mesh_is_refused():
+    with pytest.raises(TypeError, match=r"mesh must be.*make_mesh"):
+        jl.loo(jl.LDA(), X, Y, mesh=jax.devices())
+
+
+def test_an_accelerators_larger_blocks_change_no_result(monkeypatch):
+    tall, y = reference.sample(4200, 3)
+    calls = [(model, tall, y) for model in (jl.Logistic(), jl.GaussianNB())]
+    expected = [jl.loo(*call) for call in calls]
+    monkeypatch.setattr(memory, "_device_bytes", lambda: 60 * 2**30)
+    jax.clear_caches()
+    assert memory.scaled(32) == 960
+    same([jl.loo(*call) for call in calls], expected, atol=2e-6)
+    jax.clear_caches()
+
+
+def test_two_processes_each_do_their_share_and_both_get_all_results():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [sys.executable, "-m", "tests.two_hosts", address]
+    options = {"cwd": Path(__file__).parents[2], "stdout": subprocess.PIPE, "text": True}
+    hosts = [subprocess.Popen([*command, str(number)], **options) for number in range(2)]
+    try:
+        found = [json.loads(host.communicate(timeout=600)[0].splitlines()[-1]) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert sorted(found[0]["rows"] + found[1]["rows"]) == list(range(23))
+    assert_array_equal([len(each["rows"]) for each in found], [12, 11])
+    expected = two_hosts.results(None)
+    for each in found:
+        assert "different arguments" in each["refusal"]
+        for name, values in expected.items():
+            assert_allclose(each[name], values, rtol=0, atol=2e-6)

@@ -1,0 +1,80 @@
+"""Wide sparse rows of two classes, which are held out through their inner products."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from jaxlin._data.sparse import Sparse
+from jaxlin.models.logistic import _basis, _dual_rule
+from tests import reference
+
+N, D = 24, 80
+
+
+@pytest.fixture(autouse=True)
+def keep_small_matrices_sparse(monkeypatch):
+    monkeypatch.setattr(_basis, "SMALL", 0)
+
+
+def posts():
+    """Common words and rare ones, in posts of very unequal length. Two differ only in label."""
+    rng = np.random.default_rng(0)
+    X = (rng.random((N, D)) < 1 / np.arange(1, D + 1) ** 0.7) * rng.integers(1, 4, (N, D))
+    X = X * np.append([40, 10], np.ones(N - 2))[:, None]
+    X[5], X[6] = X[4], 0
+    return X, np.arange(N) % 2, rng.integers(0, 4, N) / 2
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("l2", [1e-6, 1e-5, 1e-4, 1e-2, 1.0, 1e4])
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+def test_each_row_is_within_its_bound_of_a_refit(l2, intercept, tol):
+    X, y, weights = posts()
+    model = jl.Logistic(l2=l2, intercept=intercept)
+    held = jl.loo(model, scipy.sparse.csr_array(X), y, weights=weights, tol=tol)
+    expected = reference.refits(reference.logistic(2, l2, intercept=intercept), X, y, weights)
+    assert not held.status.any() and held.error_bound.max() <= tol
+    rounding = 1e-9 * (1 + np.abs(expected))
+    assert np.all(np.abs(held.log_proba - expected) <= held.error_bound[:, None] + rounding)
+
+
+def test_kept_params_are_the_refits_and_need_no_newton_steps(monkeypatch):
+    monkeypatch.setattr(_dual_rule.DualRule, "single", None)
+    X, y, weights = posts()
+    X[:2] /= 10
+    held = jl.loo(jl.Logistic(), scipy.sparse.csr_array(X), y, weights=weights, keep_params=True)
+    for row in (0, 4, 6, N - 1):
+        kept = (np.arange(N) != row) & (weights > 0)
+        expected = reference.logistic(2)(X[kept], y[kept], weights[kept], X) @ [-1, 1]
+        assert_allclose(X @ held.params.coef[row] + held.params.intercept[row], expected, atol=2e-6)
+
+
+def test_a_missing_class_and_a_missing_penalty_are_flagged():
+    X, y, _ = posts()
+    with pytest.warns(jl.FitWarning, match=r"MISSING_CLASS in 1 of 24 rows \(3\)"):
+        jl.loo(jl.Logistic(intercept=False), scipy.sparse.csr_array(X), np.arange(N) == 3)
+    with pytest.warns(jl.FitWarning):
+        held = jl.loo(jl.Logistic(l2=0.0), scipy.sparse.csr_array(X), y)
+    assert held.status.all() and np.isinf(held.error_bound).all()
+
+
+def test_float32_is_right_to_its_own_tolerance():
+    X, y, _ = posts()
+    X[:2] /= 10
+    with jax.enable_x64(False):
+        held = jl.loo(jl.Logistic(), scipy.sparse.csr_array(X.astype(np.float32)), y)
+    expected = reference.refits(reference.logistic(2), X, y)
+    assert not held.status.any()
+    assert_allclose(np.asarray(held.log_proba), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(30, 7), (7, 30), (5, 1), (1, 5)])
+def test_a_sparse_gram_matrix_is_the_dense_one(shape):
+    rng = np.random.default_rng(0)
+    X, weights = scipy.sparse.random_array(shape, density=0.5, rng=rng), rng.normal(size=shape[0])
+    padded = (np.append(*each) for each in ((X.data, 0), (X.row, shape[0]), (X.col, shape[1])))
+    gram = jax.jit(Sparse.gram)(Sparse(*padded, shape), weights)
+    assert_allclose(gram, X.toarray().T * weights @ X.toarray(), atol=1e-14)

@@ -1,0 +1,55 @@
+"""One of two processes on loopback: `python -m tests.two_hosts ADDRESS NUMBER`."""
+
+import json
+import sys
+import warnings
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+import jaxlin as jl
+from tests import reference, user_models
+
+X, Y = reference.sample(23, 3)
+FITTED_WITHOUT = []
+
+
+@dataclass(frozen=True)
+class Watched(user_models.Normal):
+    def fit(self, data):
+        jax.debug.callback(lambda w: FITTED_WITHOUT.extend(np.flatnonzero(w == 0)), data.weights)
+        return super().fit(data)
+
+
+def results(mesh):
+    key, model, grid = jax.random.key(0), jl.LDA(), {"shrinkage": np.linspace(0, 1, 5)}
+    with warnings.catch_warnings(action="ignore", category=jl.FitWarning):
+        sweep = jl.sweep(model, X, Y, grid=grid, mesh=mesh)
+    return {
+        "loo": jl.loo(jl.Logistic(), X, Y, mesh=mesh).log_loss,
+        "traced": jax.jit(lambda X: jl.loo(model, X, Y, mesh=mesh).log_proba)(X),
+        "sweep": sweep.log_loss,
+        "null": jl.permutation_test(key, model, X, Y, n_permutations=40, mesh=mesh).null,
+        "curve": jl.learning_curve(key, model, X, Y, sizes=[12], repeats=5, mesh=mesh).error,
+    }
+
+
+def main(address, number):
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_disable_most_optimizations", True)
+    jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
+    mesh = jax.make_mesh((jax.device_count(),), ("devices",))
+    found = results(mesh)
+    jl.loo(Watched(), X, mesh=mesh)
+    jax.effects_barrier()
+    try:
+        jl.loo(jl.LDA(), X + number, Y, mesh=mesh)
+    except ValueError as error:
+        found["refusal"] = str(error)
+    print(json.dumps(found | {"rows": FITTED_WITHOUT}, default=lambda a: np.asarray(a).tolist()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
