@@ -53,8 +53,13 @@ def random_plane(
         )
         adapting = number < legs // 2
         suited = (duration - end.time_left) * 0.7 * bounces / end.bounces
+        # A path that was cut short ends on a wall, where a chain of rejections would leave it.
+        halfway = (plane + end.position[count:]) / 2
+        halfway *= jnp.linalg.norm(end.position[count:]) / jnp.linalg.norm(halfway)
         return (
-            jnp.where(adapting | (end.time_left <= 0), end.position[count:], plane),
+            jnp.where(
+                end.time_left <= 0, end.position[count:], jnp.where(adapting, halfway, plane)
+            ),
             jnp.where(adapting, jnp.minimum(suited, 1.5), duration),
         )
 

@@ -73,7 +73,7 @@ def test_the_training_sets_taken_as_separable_are_so_by_a_linear_program():
     expected = np.array([jl.is_separable(X[each], y[each]) for each in rows])
     scores = np.einsum("smd,sd->sm", X[rows], planes.coef) + planes.intercept[:, None]
     found = np.all((scores > 0) == y[rows], axis=1)
-    assert expected[found].all() and found[expected].mean() > 0.95  # the narrowest gaps are missed
+    assert_array_equal(found, expected)
     assert 0 < facts["separable"] == found.mean() < 1
 
 

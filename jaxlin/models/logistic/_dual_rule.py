@@ -70,7 +70,8 @@ class DualRule(OwnNewton):
 
     def block(self, members: Int[Array, "folds 1"]) -> Outcome:
         dual, (_, data, solver) = self.dual, fixed(self.task)
-        rows = jnp.minimum(members[:, 0], len(data.weights) - 1)
+        padding = members[:, 0] == len(data.weights)
+        rows = jnp.where(padding, jnp.argmin(self.influence), members[:, 0])
         block = _Block.of(dual, data.weights, rows)
         reach = block.stretch * jnp.sqrt(dual.hat[rows, rows])
         blur = block.noise * dual.lengths[rows]
