@@ -4,6 +4,7 @@ python -m benchmarks.tall_loo [--data DIR] [--only NAME] [--float32]
 """
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,18 @@ def beside_one_fit(n_rows: int, dtype: str) -> list[str]:
     held, costs = first_call(X := X.astype(dtype, copy=False), y)
     calls = (lambda: jl.loo(MODEL, X, y)), (lambda: jl.fit(MODEL, X, y))
     calls[1]()
-    rounds = np.array([[median_time(call, 2) for call in calls] for _ in range(ROUNDS)])
+    rounds = np.array([[median_time(call, 2) for call in calls] for _ in range(2 * ROUNDS)])
     ratio = f"**{np.median(np.divide(*rounds.T)):.1f}**"
     times = map(show, np.median(rounds, axis=0))
     return [f"{n_rows:,} x 20", *times, ratio, str(FITS[n_rows]), *accuracy(held, X, y), *costs]
+
+
+def growth(dtype: str) -> float:
+    """The time for the larger simulated set over that for the smaller. The two take turns."""
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    calls = [partial(jl.loo, MODEL, X.astype(dtype), y) for X, y in map(simulated, FITS)]
+    rounds = [[median_time(call, 2) for call in calls] for _ in range(1 + 2 * ROUNDS)]
+    return float(np.median([large / small for small, large in rounds[1:]]))
 
 
 def beside_refits(name: str, directory: Path, dtype: str) -> list[str]:
@@ -98,9 +107,12 @@ def main() -> None:
     if options.only in (None, "simulated"):
         rows = [in_new_process(beside_one_fit, n_rows, options.float32) for n_rows in FITS]
         print_table(f"simulated|all folds, warm|one fit|{rest}", rows)
+        factor = in_new_process(growth, options.float32)
+        print(f"\nTen times the rows cost {factor:.1f} times as much; the target is at most 12.")
     names = [n for n in RATIOS if options.only in (None, n) and datasets.exists(n, options.data)]
     rows = [in_new_process(beside_refits, name, options.data, options.float32) for name in names]
-    print_table(f"data|jaxlin, warm|baseline, extrapolated|{rest}", rows)
+    if rows:
+        print_table(f"data|jaxlin, warm|baseline, extrapolated|{rest}", rows)
 
 
 if __name__ == "__main__":

@@ -41,17 +41,18 @@ class Folds(Record):
     def entries(self, numbers: Int[Array | np.ndarray, "..."]) -> Int[Array, "... width"]:
         """The entries of the numbered folds. Padding, among folds too, is one past the end."""
         xp = namespace(self, numbers)
-        starts = xp.append(self.starts, self.starts[-1])
+        starts, ends = (xp.take(self.starts, numbers + next_, mode="clip") for next_ in (0, 1))
         slots = xp.arange(self.width).reshape((1,) * numbers.ndim + (-1,))
-        entries = starts[numbers][..., None] + slots
-        return xp.where(entries < starts[numbers + 1][..., None], entries, len(self.rows))
+        entries = starts[..., None] + slots
+        return xp.where(entries < ends[..., None], entries, len(self.rows))
 
     def members(
         self, numbers: Int[Array | np.ndarray, "..."], n_rows: int
     ) -> Int[Array, "... width"]:
         """The rows of the numbered folds, padded with `n_rows`."""
-        xp = namespace(self, numbers)
-        return xp.append(self.rows, n_rows).astype(np.int32)[self.entries(numbers)]
+        xp, entries = namespace(self, numbers), self.entries(numbers)
+        rows = xp.take(self.rows, entries, mode="clip")
+        return xp.where(entries < len(self.rows), rows, n_rows).astype(np.int32)
 
 
 def partition(data: Data) -> tuple[Folds, Any]:

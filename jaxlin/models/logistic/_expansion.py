@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
@@ -29,6 +29,7 @@ class Expansion(Record):
     """`slope`, `hessian` and `cubic` are those of the near rows' loss.
 
     Attributes:
+        curved: Whether the polynomial is of degree 2. If not, `cubic` is zero or `None`.
         tail: Their Hessian, each row weighted by its reach to twice the polynomial's degree.
         reach: The largest among them.
         metric: The whole objective's Hessian, in whose norm steps are measured.
@@ -41,6 +42,7 @@ class Expansion(Record):
     slope: Float[Array, "size scores"]
     hessian: Square
     cubic: Cubic | None
+    curved: Bool[Array, ""]
     tail: Square
     reach: Float[Array, ""]
     metric: Square
@@ -48,8 +50,8 @@ class Expansion(Record):
     condition: Float[Array, ""]
 
     @classmethod
-    def of(cls, problem: Problem, full: Point) -> "Expansion":
-        """Differentiable in `problem` and `full.logits`."""
+    def of(cls, problem: Problem, full: Point, wanted: Array | bool = True) -> "Expansion":
+        """Differentiable in `problem` and `full.logits`. Degree 2 is tried only if `wanted`."""
         (size, scores), rows = problem.shape, Rows.of(problem, full.logits)
         unknowns, n = size * scores, len(full.logits)
         cubic = unknowns <= MAX_CUBIC and unknowns**2 <= n
@@ -66,14 +68,15 @@ class Expansion(Record):
             posed = replace(problem, basis=basis, link=rows.link, weights=weights)
             return posed.hessian(*rows.link.odds(rows.logits))
 
-        hessian = curvature(rows, near, jnp.zeros(size))
+        hessian, curved = curvature(rows, near, jnp.zeros(size)), jnp.logical_and(cubic, wanted)
         return cls(
             far=far,
             far_weights=far_weights,
             slope=problem.pull_back(near[:, None] * problem.link.residual(full.logits)),
             hessian=hessian,
-            cubic=Cubic.of(rows, near) if cubic else None,
-            tail=curvature(rows, near * reach ** (4 if cubic else 2), jnp.zeros(size)),
+            cubic=_cubic_if(wanted, rows, near) if cubic else None,
+            curved=curved,
+            tail=curvature(rows, near * jnp.where(curved, reach**4, reach**2), jnp.zeros(size)),
             reach=jnp.max(reach),
             metric=hessian + curvature(far, far_weights, problem.basis.penalty),
             slack=full.inverse.slack,
@@ -96,7 +99,7 @@ class Expansion(Record):
     def remainder(self, step: Steps) -> Float[Array, " folds"]:
         """A bound on the error of `gradient`, in the norm of the inverse Hessian."""
         length = self.length(step)
-        power = length / 2 if self.cubic is None else length**2 / 6
+        power = jnp.where(self.curved, length**2 / 6, length / 2)
         # Where columns are nearly collinear, the terms of the sums cancel.
         rounding = (self.slack + epsilon() * self.condition**1.5 * self.reach * length) * length
         return jnp.exp(self.reach * length) * power * _norm(self.tail, step) + rounding
@@ -104,6 +107,13 @@ class Expansion(Record):
     def length(self, step: Steps) -> Float[Array, " folds"]:
         """At least that in the jittered Hessian's norm, which the rows' reach refers to."""
         return _norm(self.metric, step) * jax.lax.rsqrt(1 - self.slack)
+
+
+def _cubic_if(wanted: Array | bool, rows: Rows, weights: Array) -> Cubic:
+    if wanted is True:
+        return Cubic.of(rows, weights)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(Cubic.of, rows, weights))
+    return jax.lax.cond(wanted, lambda: Cubic.of(rows, weights), lambda: zeros)
 
 
 def _norm(matrix: Square, step: Steps) -> Float[Array, " folds"]:

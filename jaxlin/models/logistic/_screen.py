@@ -136,6 +136,11 @@ class Screen(Rule):
 @compiled
 def _find_origin(rule: "LogisticRule") -> Origin:
     model, data, problem, full = rule.model, rule.task.data, rule.problem, rule.full
+    # With enough rows, one Newton step is within about this of every fold's optimum.
+    worst = (
+        jnp.max(rule.influence**2 / jnp.where(full.reach > 0, full.reach, 1)) * full.farthest / 2
+    )
+    wanted = rule.task.differentiable or ~(worst < rule.task.solver.tol / 2)
     if rule.task.differentiable:
         problem, full = _with_derivatives(model, data, problem, full)
     by_class = None
@@ -143,7 +148,7 @@ def _find_origin(rule: "LogisticRule") -> Origin:
         residual = problem.weights[:, None] * problem.link.residual(full.logits)
         classes = jax.nn.one_hot(data.y, class_count(data))
         by_class = problem.pull_back(residual[:, :, None] * classes[:, None, :])
-    return Origin(problem, full.w, Expansion.of(problem, full), by_class)
+    return Origin(problem, full.w, Expansion.of(problem, full, wanted), by_class)
 
 
 def _with_derivatives(

@@ -97,6 +97,10 @@ def test_nearly_collinear_columns_keep_their_bound(gap, screened):
     check(jl.Logistic(l2=0.0), X, y, weights, screened)
 
 
+def test_folds_that_need_no_third_derivative_keep_their_bound(screened):
+    assert check(jl.Logistic(), *rows(2, gaussian), screened, tol=1e-2) == 1
+
+
 @pytest.mark.parametrize("tol", [1e-3, 1e-9])
 def test_balanced_classes_keep_their_bound_at_any_tolerance(tol, screened):
     X, y, weights = rows(2, heavy_tails)
