@@ -70,6 +70,7 @@ def run_table(
             name: vars(trace) | {"rate": rates.get(name)} for name, trace in traces.items()
         }
         results[f"_{job}"] = traces
+    jl.loo(MODEL, X, y)  # compiles
     results["loo_seconds"] = median_time(lambda: jl.loo(MODEL, X, y), seconds)
     return results
 

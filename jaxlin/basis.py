@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._data.features import Names, Takes, as_choice, find_columns, read_features
+from jaxlin._data.choices import as_choice, find_columns
+from jaxlin._data.features import Names, Takes, read_features
 from jaxlin._data.memory import check_array
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import narrowed

@@ -14,7 +14,7 @@ from jaxlin._data.sparse import Sparse
 
 
 @dataclass(frozen=True)
-class Columns(Record):
+class ColumnUnits(Record):
     """A place and a unit to measure each column from. They have no derivatives.
 
     Attributes:
@@ -43,14 +43,14 @@ class Moments(Record):
     off_centre: Float[Array, " features"]
 
 
-def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> Columns:
+def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> ColumnUnits:
     X, weights = jax.lax.stop_gradient((X, weights))
     # Heavy rows, from the start, the middle and the end where weights are alike.
     places = jnp.arange(len(weights), dtype=float)[None] / len(weights)
     preference = 8 - jnp.abs(places - np.array([[1 / 6], [1 / 2], [5 / 6]]))
     centre = median_of_three(*take_rows(X, jnp.argmax(preference * weights[None], axis=1)))
     distance = mean_distance(X, weights, centre)
-    return Columns(centre, jnp.where(distance == 0, 1, distance), distance == 0)
+    return ColumnUnits(centre, jnp.where(distance == 0, 1, distance), distance == 0)
 
 
 def median_of_three(a: Array, b: Array, c: Array) -> Array:
@@ -61,7 +61,7 @@ def mean_distance(X: Matrix, weights: Array, centre: Array) -> Float[Array, " fe
     return _mean(X, weights, lambda x, centre: jnp.abs(x - centre), centre)
 
 
-def find_moments(X: Matrix, weights: Float[Array, " rows"], columns: Columns) -> Moments:
+def find_moments(X: Matrix, weights: Float[Array, " rows"], columns: ColumnUnits) -> Moments:
     centre, scale = columns.centre, 1 / columns.unit
     mean = _mean(X, weights, lambda x, centre, scale: (x - centre) * scale, centre, scale)
 

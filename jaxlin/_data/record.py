@@ -51,7 +51,11 @@ class Record:
 
 def _to_numpy(leaf: Any) -> Any:
     concrete = isinstance(leaf, jax.Array) and not is_traced(leaf)
-    return np.asarray(leaf) if concrete and jnp.issubdtype(leaf.dtype, np.number) else leaf
+    return (
+        np.asarray(leaf)
+        if concrete and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        else leaf
+    )
 
 
 @cache

@@ -102,6 +102,16 @@ def explain_flags(status: Any, singular: str | None, unit: str = "rows") -> list
     ]
 
 
+def consequences(status: Any, of_failure: str) -> list[str]:
+    """What a warning says was done about flagged folds."""
+    status, lines = np.asarray(status), []
+    if not converged(status).all():
+        lines.append(of_failure)
+    if (status & int(Status.MISSING_CLASS)).any():
+        lines.append("A log loss leaves out the rows whose own class their fold lacks.")
+    return lines
+
+
 def warn_of(doubts: list[str]) -> None:
     if doubts:
         warn("\n".join(doubts), FitWarning)

@@ -19,7 +19,7 @@ def show_settings(values: dict[str, Any]) -> str:
     return ", ".join(f"{name} = {show(value)}" for name, value in values.items())
 
 
-def table(columns: dict[str, Any]) -> list[str]:
+def tabulate(columns: dict[str, Any]) -> list[str]:
     """Indented lines, the first column flush left and the others flush right."""
     cells = [[title, *map(show, values[:MAX_LINES])] for title, values in columns.items()]
     widths = [max(map(len, column)) for column in cells]

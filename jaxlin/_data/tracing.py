@@ -34,10 +34,11 @@ def in_trace() -> bool:
 _negate = jax.jit(jax.lax.bitwise_not)
 
 
-@jax.jit
-def to_device(tree: T) -> T:
-    """`jax.device_put`, by the compiled path: that spends less time in Python."""
+def unchanged(tree: T) -> T:
     return tree
+
+
+to_device = jax.jit(unchanged)  # as `jax.device_put`, which spends more time in Python
 
 
 def opaque(tree: T) -> T:

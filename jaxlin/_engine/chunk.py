@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from jaxlin._engine.folds import leaves_rows
-from jaxlin._engine.rule import Outcome, Rule
+from jaxlin._engine.rule import Outcome, Rule, join_blocks
 from jaxlin.optim._implicit import with_derivatives_of
 
 FAN = 16  # parts that a search for flagged blocks splits its folds into
 
 
 def run_blocks(rule: Rule, members: Int[Array, "blocks folds width"]) -> Outcome:
-    return _flat(jax.lax.map(rule.block, members))
+    return join_blocks(jax.lax.map(rule.block, members))
 
 
 def run_single(rule: Rule, members: Int[Array, "1 width"]) -> Outcome:
@@ -29,7 +29,7 @@ def run_whole(
 ) -> Outcome:
     """Every stage, with derivatives, for a caller that cannot look at what is pending."""
     (screen, rule), task = rules, rules[1].task
-    outcome, members = run_blocks(screen or rule, members), _flat(members)
+    outcome, members = run_blocks(screen or rule, members), join_blocks(members)
     unproven = outcome.pending
     if screen is not None:
         outcome = _redo_in_blocks(rule, members, outcome)
@@ -105,7 +105,3 @@ def _where_flagged(
         return jax.lax.map(each, (flags, members, outcome, other))
 
     return jax.lax.cond(flags.any(), attach, lambda: other)
-
-
-def _flat(blocks: Any) -> Any:
-    return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), blocks)

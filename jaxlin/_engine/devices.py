@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxlin._data.tracing import in_trace, is_traced, pinned
+from jaxlin._data.tracing import in_trace, is_traced, pinned, unchanged
 
 Mesh: TypeAlias = jax.sharding.Mesh | None
 T = TypeVar("T")
@@ -67,7 +67,7 @@ def replicated(mesh: Mesh, tree: T) -> T:
     """Concrete arrays on every device, so that no call sends them again."""
     if mesh is None:
         return tree
-    return jax.jit(_same, out_shardings=NamedSharding(mesh, PartitionSpec()))(tree)
+    return jax.jit(unchanged, out_shardings=NamedSharding(mesh, PartitionSpec()))(tree)
 
 
 def agreed(mesh: Mesh, values: Any) -> Any:
@@ -109,7 +109,3 @@ def _checksum(tree: Any) -> np.uint32:
 
 def _own_copy(shared: Any, _: Any) -> Any:
     return shared[None]
-
-
-def _same(tree: T) -> T:
-    return tree

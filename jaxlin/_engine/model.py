@@ -26,6 +26,8 @@ from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver, read_solver
 
+BUILT_IN = "jaxlin._engine.", "jaxlin.models.", "jaxlin.evaluation."  # the extras are users
+
 
 @dataclass(frozen=True)
 class Model(Settings):
@@ -73,7 +75,7 @@ class Model(Settings):
     def _customises(self, *methods: str) -> bool:
         """Whether a user's subclass defines any of these methods."""
         homes = [getattr(getattr(type(self), method), "__module__", "") for method in methods]
-        return not all(home.startswith("jaxlin.") for home in homes)
+        return not all(home.startswith(BUILT_IN) for home in homes)
 
     @property
     def _takes(self) -> Takes:

@@ -1,8 +1,10 @@
 """What the engine asks of a way to hold rows out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -68,6 +70,17 @@ class Outcome(Record):
 def even_batch(count: int, most: int) -> int:
     """The largest batch up to `most` that leaves no remainder, which would compile separately."""
     return max(size for size in range(1, max(1, min(most, count)) + 1) if count % size == 0)
+
+
+def map_in_blocks(fn: Callable[[Any], Any], folds: Any, most: int) -> Any:
+    """`fn` of equal blocks along the first axis of the pytree `folds`, joined again."""
+    size = even_batch(len(jax.tree.leaves(folds)[0]), most)
+    blocks = jax.tree.map(lambda each: each.reshape(-1, size, *each.shape[1:]), folds)
+    return join_blocks(jax.lax.map(fn, blocks))
+
+
+def join_blocks(blocks: Any) -> Any:
+    return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), blocks)
 
 
 def tie_width(error_bound: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlin._data.features import Names
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import table
+from jaxlin._data.text import tabulate
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
@@ -98,7 +98,7 @@ class Summary(Record):
             "The event is y = {1!r}, against {0!r}. ".format(*self.classes)
             + f"Penalty: {self.penalty}. Status {describe(self.status)}."
         ]
-        lines += table({"": self._names, **shown})
+        lines += tabulate({"": self._names, **shown})
         return "\n".join([*lines, *textwrap.wrap(" ".join(self.notes), 100)])
 
 

@@ -21,7 +21,7 @@ from jaxlin.evaluation._trial import Score, Trial, stack
 
 
 @dataclass(frozen=True)
-class Family(Record):
+class Cohort(Record):
     """Models that one compiled program serves.
 
     Attributes:
@@ -34,7 +34,7 @@ class Family(Record):
     points: tuple[int, ...] = static()
 
     @classmethod
-    def of(cls, members: dict[int, Model]) -> "Family":
+    def of(cls, members: dict[int, Model]) -> "Cohort":
         columns = enumerate(zip(*map(jax.tree.leaves, members.values()), strict=True))
         varying = {
             number: namespace(leaves).stack(leaves)
@@ -61,39 +61,39 @@ class Family(Record):
 
 @dataclass(frozen=True)
 class Candidates(Record):
-    families: tuple[Family, ...]
+    cohorts: tuple[Cohort, ...]
 
     @classmethod
     def of(cls, model: Model, grid: Grid, settle: Callable[[Model], Model]) -> "Candidates":
         alike: dict[Any, dict[int, Model]] = {}
         for point in range(math.prod(grid._shape)):
             candidate = settle(with_settings(model, grid._at(point)))
-            alike.setdefault(layout(candidate), {})[point] = candidate
-        return cls(tuple(map(Family.of, alike.values())))
+            alike.setdefault(stacking_key(candidate), {})[point] = candidate
+        return cls(tuple(map(Cohort.of, alike.values())))
 
     @property
     def homes(self) -> tuple[tuple[int, int], ...]:
-        """Each point's family, and its place there."""
+        """Each point's cohort, and its place there."""
         homes = {
             point: (number, place)
-            for number, family in enumerate(self.families)
-            for place, point in enumerate(family.points)
+            for number, cohort in enumerate(self.cohorts)
+            for place, point in enumerate(cohort.points)
         }
         return tuple(homes[point] for point in range(len(homes)))
 
     def at(self, point: Any) -> Model:
         """The model at a concrete point."""
         number, place = self.homes[int(point)]
-        return self.families[number].member(place)
+        return self.cohorts[number].member(place)
 
     def scores(self, trial: Trial, tick: Tick = lambda count: None) -> Score:
         """At every point, stacked."""
         if trial.traced:
-            return self._in_order([family.scores(trial, tick) for family in self.families])
+            return self._in_order([cohort.scores(trial, tick) for cohort in self.cohorts])
         parts = []
         for _, alike in itertools.groupby(self._simplified(trial), _sharing):
             models, trials = zip(*alike, strict=True)
-            parts.append(Family.of(dict(enumerate(models))).scores(trials[0], tick))
+            parts.append(Cohort.of(dict(enumerate(models))).scores(trials[0], tick))
         return self._in_order(parts)
 
     def each(self, fn: Callable[[Model, Trial], Any], trial: Trial) -> Any:
@@ -101,35 +101,35 @@ class Candidates(Record):
         if not trial.traced:
             return self._in_order([stack([fn(*pair) for pair in self._simplified(trial)])])
 
-        def within(family: Family) -> Any:
-            places = np.arange(len(family.points))
-            return trial.each(lambda place: fn(family.member(place), trial), places)
+        def within(cohort: Cohort) -> Any:
+            places = np.arange(len(cohort.points))
+            return trial.each(lambda place: fn(cohort.member(place), trial), places)
 
-        return self._in_order(list(map(within, self.families)))
+        return self._in_order(list(map(within, self.cohorts)))
 
     def _simplified(self, trial: Trial) -> Iterator[tuple[Model, Trial]]:
         rows = Shared(trial.data.X)
-        return (trial.simplified(m, rows) for family in self.families for m in family.members())
+        return (trial.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
 
     def _in_order(self, parts: list[Any]) -> Any:
-        order = np.argsort(np.concatenate([family.points for family in self.families]))
+        order = np.argsort(np.concatenate([cohort.points for cohort in self.cohorts]))
         return jax.tree.map(lambda each: each[order], join(parts))
 
     def only_at(self, point: Any, fn: Callable[[Model, int], Any]) -> tuple[Any, ...]:
-        """`fn(the point's model, its family's number)` for that family, and zeros for others."""
+        """`fn(the point's model, its cohort's number)` for that cohort, and zeros for others."""
         home, place = jnp.asarray(self.homes)[point]
 
-        def within(number: int, family: Family) -> Any:
-            call = jax.jit(lambda place: fn(family.member(place), number))
-            if len(self.families) == 1:
+        def within(number: int, cohort: Cohort) -> Any:
+            call = jax.jit(lambda place: fn(cohort.member(place), number))
+            if len(self.cohorts) == 1:
                 return call(place)
             blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(call, place))
             return jax.lax.cond(home == number, call, lambda _: blank, place)
 
-        return tuple(within(*each) for each in enumerate(self.families))
+        return tuple(within(*each) for each in enumerate(self.cohorts))
 
     def call(self, point: Any, fn: Callable[[Model, int], Any]) -> Any:
-        """The same, of a result that has one shape in all families."""
+        """The same, of a result that has one shape in all cohorts."""
         if not is_traced(point):
             return fn(self.at(point), self.homes[int(point)][0])
         return jax.tree.map(lambda *each: sum(each[1:], each[0]), *self.only_at(point, fn))
@@ -145,10 +145,10 @@ def _score_member(trial: Trial, first: Model, item: tuple[Any, dict[int, Any]]) 
 
 
 def _sharing(pair: tuple[Model, Trial]) -> Any:
-    return id(pair[1].data.X), layout(pair[0])
+    return id(pair[1].data.X), stacking_key(pair[0])
 
 
-def layout(tree: Any) -> Any:
+def stacking_key(tree: Any) -> Any:
     """What trees must share to be stacked."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, *((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)

@@ -8,8 +8,8 @@ import numpy as np
 import optax
 
 from jaxlin._data.record import static
-from jaxlin._data.status import describe, explain_flags, warn_of
-from jaxlin._data.text import table
+from jaxlin._data.status import consequences, describe, explain_flags, warn_of
+from jaxlin._data.text import tabulate
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._arguments import (
@@ -18,8 +18,9 @@ from jaxlin.evaluation._arguments import (
     read_arguments,
     read_solver_for,
 )
+from jaxlin.evaluation._metrics import standard_error
 from jaxlin.evaluation._scores import METRICS, Estimates, Metrics, metrics_of
-from jaxlin.evaluation._trial import Trial, consequences, standard_error
+from jaxlin.evaluation._trial import Trial
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,7 +65,7 @@ class Comparison(Estimates):
             columns[metric] = [self._shown(metric, place) for place in range(len(self.names))]
             columns[f"{metric} - first's"] = ["", *paired[1:]]
         columns["status"] = [describe(status) for status in self.status]
-        return "\n".join(["Comparison on the same folds, with standard errors", *table(columns)])
+        return "\n".join(["Comparison on the same folds, with standard errors", *tabulate(columns)])
 
 
 def compare(
@@ -100,14 +101,14 @@ def compare(
     runs = []
     for name, model in models.items():  # all are checked before the first long run
         try:
-            model, rows = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+            model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
             solver = read_solver_for(model, optimizer, tol, max_steps)
         except (TypeError, ValueError) as error:
             error.add_note(f"That concerns the model {name!r}.")
             raise
-        check_concrete("compare", model, rows.data, solver)
-        check_folds(rows)
-        runs.append((model, Trial.of(model, rows.data, solver, metrics_of(model), mesh)))
+        check_concrete("compare", model, table.data, solver)
+        check_folds(table)
+        runs.append((model, Trial.of(model, table.data, solver, metrics_of(model), mesh)))
     if len({model._is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 

@@ -14,7 +14,7 @@ from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.precision import default_tol, epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, describe, explain_flags, warn_of
-from jaxlin._data.text import table
+from jaxlin._data.text import tabulate
 from jaxlin._data.tracing import compiled, to_device
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
@@ -87,7 +87,7 @@ class OptimizerComparison(Record):
             "compiling": [f"{trace.compile_seconds:.2g}" for trace in self._traces],
             "status": [describe(status) for status in self.status],
         }
-        return "\n".join(["OptimizerComparison from one start", *table(columns)])
+        return "\n".join(["OptimizerComparison from one start", *tabulate(columns)])
 
 
 def compare_optimizers(
@@ -130,12 +130,12 @@ def compare_optimizers(
         (2, [0, 0])
     """
     solvers = _read_solvers(optimizers, tol, STEPS if max_steps is None else max_steps)
-    model, rows = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
-    check_concrete("compare_optimizers", model, rows.data, solvers, key)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    check_concrete("compare_optimizers", model, table.data, solvers, key)
     model._check_optimizer()
-    (check_folds if leave_one_out else check_two_classes)(rows)
-    batches = _read_batches(rows.data, batch_size, key)
-    inner, data = _unwrapped(model, rows.data)
+    (check_folds if leave_one_out else check_two_classes)(table)
+    batches = _read_batches(table.data, batch_size, key)
+    inner, data = _unwrapped(model, table.data)
     if batches is not None and not _rows_stand_alone(inner, data, batches):
         raise ValueError(
             f"In {type(inner).__name__}.log_likelihood, a row's value depends on other rows or "
@@ -143,7 +143,7 @@ def compare_optimizers(
         )
     course = Course(inner, data, None, batches)
     if leave_one_out:
-        course = Course(model, rows.data, None, batches).on_all_folds()
+        course = Course(model, table.data, None, batches).on_all_folds()
     course = to_device(course)
     optima, status = find_optima(course)
     if not converged(status := any_flag(status.ravel(), axis=0)):

@@ -86,7 +86,7 @@ class Fit(Record):
 
     def predict(self, X: Any) -> Any:
         """The most probable label of each new row. A tie goes to the first class."""
-        codes = _metrics.choose(self._apply(_scores, X), jnp.zeros(()))
+        codes = _metrics.most_probable(self._apply(_scores, X), jnp.zeros(()))
         assert self._labels is not None
         return self._labels.decode(codes)
 

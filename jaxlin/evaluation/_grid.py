@@ -77,7 +77,7 @@ class Grid(Settings, Mapping[str, Any]):
         values |= {path: self._options.pick(path, places[path]) for path in self._options.values}
         return {path: values[path] for path in self}
 
-    def _kinds(self, model: Any) -> list[Any]:
+    def _variants(self, model: Any) -> list[Any]:
         """`model` with each combination of the options."""
         options = self._options.values
         return [

@@ -64,7 +64,7 @@ class HeldOut(Record):
     def predictions(self) -> Any:
         """The most probable labels. A tie, to within `error_bound`, goes to the first class."""
         scores, _, labels = self._classified()
-        return labels.decode(_metrics.choose(scores, self.error_bound))
+        return labels.decode(_metrics.most_probable(scores, self.error_bound))
 
     @property
     def ambiguous(self) -> Bool[Array, " rows"]:

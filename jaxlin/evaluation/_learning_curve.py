@@ -11,8 +11,16 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import check_two_classes
-from jaxlin._data.status import Status, converged, describe, explain_flags, flag, warn_of
-from jaxlin._data.text import table
+from jaxlin._data.status import (
+    Status,
+    consequences,
+    converged,
+    describe,
+    explain_flags,
+    flag,
+    warn_of,
+)
+from jaxlin._data.text import tabulate
 from jaxlin._data.tracing import to_device
 from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
 from jaxlin._engine.estimate import Estimate, missing_class
@@ -30,7 +38,6 @@ from jaxlin.evaluation._arguments import (
 )
 from jaxlin.evaluation._draws import Sampler
 from jaxlin.evaluation._scores import Metrics, metrics_of
-from jaxlin.evaluation._trial import consequences
 from jaxlin.optim._solver import Solver
 
 LEAST_PADDED = 32  # rows. Sizes are padded to a power of two, so that they share programs
@@ -57,7 +64,7 @@ class LearningCurve(Metrics):
         return "\n".join(
             [
                 f"LearningCurve, {values.shape[1]} draws of each size",
-                *table(columns),
+                *tabulate(columns),
                 f"  status {describe(self.status, 'draws')}",
             ]
         )
@@ -104,15 +111,15 @@ def learning_curve(
         )
     check_key(key)
     repeats = read_count("repeats", repeats)
-    model, rows = read_arguments(model, X, y, weights, None, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups)
     solver = read_solver_for(model, optimizer, tol, max_steps)
-    check_concrete("learning_curve", key, model, rows.data, solver, sizes)
-    check_two_classes(rows)
-    sampler, metrics = Sampler(rows.data), metrics_of(model)
+    check_concrete("learning_curve", key, model, table.data, solver, sizes)
+    check_two_classes(table)
+    sampler, metrics = Sampler(table.data), metrics_of(model)
     sizes = sampler.read_sizes(sizes)
-    mesh = read_mesh(mesh, key, model, rows.data, solver, sizes, repeats)
-    shared, devices = replicated(mesh, to_device((model, rows.data, solver))), count_devices(mesh)
-    values = np.zeros((len(metrics), len(sizes), repeats), rows.data.weights.dtype)
+    mesh = read_mesh(mesh, key, model, table.data, solver, sizes, repeats)
+    shared, devices = replicated(mesh, to_device((model, table.data, solver))), count_devices(mesh)
+    values = np.zeros((len(metrics), len(sizes), repeats), table.data.weights.dtype)
     status = np.zeros((len(sizes), repeats), np.int32)
     with progress_bar(status.size, "draw", progress) as bar:
         for place, size in enumerate(sizes):

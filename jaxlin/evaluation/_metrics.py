@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.tracing import compiled, pinned
+from jaxlin._data.tracing import compiled, namespace, pinned
 from jaxlin._engine.rule import tie_width
 
 
 @compiled
-def choose(log_proba: Float[Array, "*rows classes"], error_bound: Float[Array, "*rows"]) -> Array:
+def most_probable(
+    log_proba: Float[Array, "*rows classes"], error_bound: Float[Array, "*rows"]
+) -> Array:
     """The first class that may be the most probable: a solver's last digits must not break ties."""
     best = jnp.max(log_proba, axis=-1) - tie_width(error_bound)
     return jnp.argmax(log_proba >= best[..., None], axis=-1)
@@ -30,7 +32,7 @@ def confusion(
     weights = jnp.where(jnp.isnan(log_proba).any(axis=-1) & (weights != 0), jnp.nan, weights)
     true, predicted = (
         jax.nn.one_hot(y, n_classes),
-        jax.nn.one_hot(choose(log_proba, error_bound), n_classes),
+        jax.nn.one_hot(most_probable(log_proba, error_bound), n_classes),
     )
     return jnp.einsum("...it,...ip->...tp", weights[..., None] * true, predicted)
 
@@ -53,6 +55,14 @@ def with_influence(
     return mean, shares * (losses - centre)
 
 
+def standard_error(influences: Any, count: Any) -> Any:
+    """Of a sum of `count` independent terms, each less their mean, along the last axis."""
+    xp = namespace(influences, count)
+    squares = xp.sum(influences**2, axis=-1) * count / xp.maximum(count - 1, 1)
+    # The root's infinite slope at 0 would spoil the derivatives of the metrics themselves.
+    return xp.where(squares == 0, 0, xp.sqrt(xp.where(squares == 0, 1, squares)))
+
+
 def _terms(metric: str, values: Array, bound: Array, y: Any, weights: Array) -> tuple[Array, ...]:
     """The mean, and each row's loss and share in it."""
     losses = _losses(metric, values, bound, y)
@@ -71,7 +81,7 @@ def _losses(metric: str, values: Array, bound: Array, y: Any) -> Float[Array, "*
         return -jnp.take_along_axis(values, y[..., None], axis=-1)[..., 0]
     if metric == "brier":
         return jnp.sum((jnp.exp(values) - jax.nn.one_hot(y, values.shape[-1])) ** 2, axis=-1)
-    return jnp.where(jnp.isnan(values).any(axis=-1), jnp.nan, choose(values, bound) != y)
+    return jnp.where(jnp.isnan(values).any(axis=-1), jnp.nan, most_probable(values, bound) != y)
 
 
 def _classes(terms: Array, y: Array, values: Array) -> Float[Array, "... classes"]:

@@ -20,9 +20,10 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome
 from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import Grid
+from jaxlin.evaluation._ranking import first_best
 from jaxlin.evaluation._runs import Tick, run_each
 from jaxlin.evaluation._scores import SMOOTH
-from jaxlin.evaluation._trial import Score, Trial, first_best
+from jaxlin.evaluation._trial import Score, Trial
 from jaxlin.evaluation._tuned_params import TunedParams
 from jaxlin.optim._solver import Solver
 
@@ -63,7 +64,7 @@ def fit_chosen(
     found = candidates.only_at(choice.point, lambda chosen, _: chosen._estimate(data, solver))
     fits = nan_unless(choice.status == 0, tuple(each.params for each in found))
     status = functools.reduce(operator.or_, (each.status for each in found), choice.status)
-    return Estimate(TunedParams.of(grid, candidates, choice.point, fits, choice.flags), status)
+    return Estimate(TunedParams._of(grid, candidates, choice.point, fits, choice.flags), status)
 
 
 def nest(

@@ -13,9 +13,16 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.status import FitWarning, converged, describe, explain_flags, warn_of
+from jaxlin._data.status import (
+    FitWarning,
+    consequences,
+    converged,
+    describe,
+    explain_flags,
+    warn_of,
+)
 from jaxlin._data.text import show
-from jaxlin._engine.devices import Mesh, read_mesh
+from jaxlin._engine.devices import Mesh
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, tie_width
@@ -26,7 +33,8 @@ from jaxlin.evaluation._arguments import (
     read_count,
     read_solver_for,
 )
-from jaxlin.evaluation._trial import Trial, consequences, standard_error
+from jaxlin.evaluation._metrics import standard_error
+from jaxlin.evaluation._trial import Trial
 
 MAX_PAIRS = 100_000
 
@@ -111,7 +119,7 @@ def pair_auc(
     pairs = np.column_stack([first[numbers // len(second)], second[numbers % len(second)]])
 
     trial = replace(
-        Trial.of(model, table.data, solver, (), read_mesh(mesh, pairs)), folds=Folds.of_pairs(pairs)
+        Trial.of(model, table.data, solver, (), mesh, pairs), folds=Folds.of_pairs(pairs)
     )
     outcome = trial.outcome(model, progress)
     gaps, widths = _settled_gaps(model, trial, outcome)

@@ -10,9 +10,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxlin._data.inputs import check_same_order
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import describe, explain_flags, warn_of
+from jaxlin._data.status import consequences, describe, explain_flags, warn_of
 from jaxlin._data.text import show
-from jaxlin._engine.devices import Mesh, count_devices, read_mesh
+from jaxlin._engine.devices import Mesh, count_devices
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
@@ -25,10 +25,11 @@ from jaxlin.evaluation._arguments import (
     read_count,
     read_solver_for,
 )
+from jaxlin.evaluation._ranking import no_worse
 from jaxlin.evaluation._runs import join, run_each
 from jaxlin.evaluation._scores import SMOOTH, check_metric
 from jaxlin.evaluation._shuffler import read_shuffler
-from jaxlin.evaluation._trial import Score, Trial, consequences, no_worse
+from jaxlin.evaluation._trial import Score, Trial
 
 LABELS = 2**20  # that are drawn ahead
 
@@ -113,12 +114,15 @@ def permutation_test(
     shuffler, rng = read_shuffler(table.data, blocks, within), generator(key)
     check_metric(metric, model)
     check_folds(table)
-    advice, mesh = model._singular_advice, read_mesh(mesh, key, n_permutations)
-    trial = Trial.of(model, table.data, solver, (metric,), mesh)
+    advice, shuffles = (
+        model._singular_advice,
+        (key, n_permutations, shuffler.blocks, shuffler.strata),
+    )
+    trial = Trial.of(model, table.data, solver, (metric,), mesh, shuffles)
     model, trial = trial.simplified(model, Shared(table.data.X))
 
     draws = itertools.chain([table.data.y], (shuffler.draw(rng) for _ in range(n_permutations)))
-    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(mesh)
+    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(trial.mesh)
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
         while labels := list(itertools.islice(draws, most)):
             parts.append(run_each(_score_labels, trial, model, np.stack(labels), bar.update))

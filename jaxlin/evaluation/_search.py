@@ -26,7 +26,7 @@ _direction = compiled(_LBFGS.update)
 
 
 @dataclass(frozen=True)
-class Point:
+class Probe:
     place: np.ndarray
     loss: float
     gradient: np.ndarray
@@ -37,10 +37,10 @@ class Point:
         return math.inf if math.isnan(self.loss) else self.loss
 
 
-Evaluate: TypeAlias = Callable[[np.ndarray], Point]
+Evaluate: TypeAlias = Callable[[np.ndarray], Probe]
 
 
-def scan(evaluate: Evaluate, start: np.ndarray, directions: list[np.ndarray]) -> Point:
+def scan(evaluate: Evaluate, start: np.ndarray, directions: list[np.ndarray]) -> Probe:
     """The best point along each direction in turn; then again, as each may have moved the rest."""
     best = evaluate(start)
     for direction in directions + directions[:-1]:
@@ -48,7 +48,7 @@ def scan(evaluate: Evaluate, start: np.ndarray, directions: list[np.ndarray]) ->
     return best
 
 
-def _scan_line(evaluate: Evaluate, centre: Point, decade: np.ndarray) -> Point:
+def _scan_line(evaluate: Evaluate, centre: Probe, decade: np.ndarray) -> Probe:
     shifts = [sign * size for size in DECADES for sign in (1, -1)]
     points = {0.0: centre} | {shift: evaluate(centre.place + shift * decade) for shift in shifts}
     for sign in (1, -1):
@@ -63,7 +63,9 @@ def _scan_line(evaluate: Evaluate, centre: Point, decade: np.ndarray) -> Point:
     return points[min(near, key=abs)]
 
 
-def descend(evaluate: Evaluate, start: Point, steps: int, tol: float) -> tuple[list[Point], bool]:
+def follow_gradient(
+    evaluate: Evaluate, start: Probe, steps: int, tol: float
+) -> tuple[list[Probe], bool]:
     """The points passed, and whether the loss has stopped falling by more than `tol`."""
     path, finished = _follow_lbfgs(evaluate, [start], steps, tol)
     while finished and (better := _cross_plateaus(evaluate, path[-1], tol)):
@@ -73,7 +75,7 @@ def descend(evaluate: Evaluate, start: Point, steps: int, tol: float) -> tuple[l
     return path, finished
 
 
-def _cross_plateaus(evaluate: Evaluate, start: Point, tol: float) -> Point | None:
+def _cross_plateaus(evaluate: Evaluate, start: Probe, tol: float) -> Probe | None:
     """Walk each entry downhill by decades, for as long as its own slope keeps its sign.
 
     An entry that is far from its column's scale has almost no slope, and L-BFGS leaves it there.
@@ -99,8 +101,8 @@ def _cross_plateaus(evaluate: Evaluate, start: Point, tol: float) -> Point | Non
 
 
 def _follow_lbfgs(
-    evaluate: Evaluate, path: list[Point], steps: int, tol: float
-) -> tuple[list[Point], bool]:
+    evaluate: Evaluate, path: list[Probe], steps: int, tol: float
+) -> tuple[list[Probe], bool]:
     state = None
     while math.isfinite((here := path[-1]).loss):
         if not np.isfinite(here.gradient).all():
@@ -123,7 +125,7 @@ def _follow_lbfgs(
     return path, True
 
 
-def _line_search(evaluate: Evaluate, here: Point, direction: np.ndarray) -> Point | None:
+def _line_search(evaluate: Evaluate, here: Probe, direction: np.ndarray) -> Probe | None:
     """A point that meets Wolfe's weak conditions, or else any that is clearly lower."""
     slope, found = here.gradient @ direction, None
     if not slope < 0:

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Int
 
 from jaxlin._data.record import static
-from jaxlin._data.status import converged, describe, explain_flags, warn_of
+from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import show_settings
 from jaxlin._data.tracing import compiled, if_concrete, is_traced
 from jaxlin._engine.devices import Mesh
@@ -26,8 +26,9 @@ from jaxlin.evaluation._arguments import (
 from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import Grid
 from jaxlin.evaluation._paths import find_setting, with_settings
+from jaxlin.evaluation._ranking import first_best, no_worse
 from jaxlin.evaluation._scores import Estimates, Metrics, metrics_of
-from jaxlin.evaluation._trial import Trial, consequences, first_best, no_worse
+from jaxlin.evaluation._trial import Trial
 from jaxlin.evaluation._tuned import Tuned
 
 

@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
-from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, flag
 from jaxlin._data.tracing import compiled, in_trace, is_traced, namespace
@@ -63,11 +62,17 @@ class Trial(Record):
 
     @classmethod
     def of(
-        cls, model: Model, data: Data, solver: Solver, metrics: tuple[str, ...], mesh: Any = None
+        cls,
+        model: Model,
+        data: Data,
+        solver: Solver,
+        metrics: tuple[str, ...],
+        mesh: Any = None,
+        others: Any = None,
     ) -> "Trial":
-        """Leaving out each row or group."""
+        """Leaving out each row or group. All hosts must also agree on `others`."""
         traced = is_traced(model, data, solver) or in_trace()
-        plain, mesh = solver.optimizer is not None, read_mesh(mesh, model, data, solver)
+        plain, mesh = solver.optimizer is not None, read_mesh(mesh, model, data, solver, others)
         return cls(data, partition(data)[0], solver, metrics, plain, traced, traced, mesh)
 
     def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Trial"]:
@@ -108,38 +113,8 @@ class Trial(Record):
         return _Truth(y, xp.asarray(data.weights)[rows], self.folds.owners, self.metrics)
 
 
-def consequences(status: Any, of_failure: str) -> list[str]:
-    """What a warning says was done about flagged folds."""
-    status, lines = np.asarray(status), []
-    if not converged(status).all():
-        lines.append(of_failure)
-    if (status & int(Status.MISSING_CLASS)).any():
-        lines.append("A log loss leaves out the rows whose own class their fold lacks.")
-    return lines
-
-
 def stack(trees: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
-
-
-def standard_error(influences: Any, count: Any) -> Any:
-    """Of a sum of `count` independent terms, each less their mean, along the last axis."""
-    xp = namespace(influences, count)
-    squares = xp.sum(influences**2, axis=-1) * count / xp.maximum(count - 1, 1)
-    # The root's infinite slope at 0 would spoil the derivatives of the metrics themselves.
-    return xp.where(squares == 0, 0, xp.sqrt(xp.where(squares == 0, 1, squares)))
-
-
-def no_worse(values: Any, best: Any) -> Bool[Array, "..."]:
-    """Whether `values` are at most `best`, rounding aside. False for NaN."""
-    return values <= best + negligible() * abs(best)
-
-
-def first_best(values: Any) -> Any:
-    """The first of the lowest values along the first axis. One that is NaN comes last."""
-    xp = namespace(values)
-    lowest = xp.min(xp.where(xp.isnan(values), xp.inf, values), axis=0, keepdims=True)
-    return xp.argmax(no_worse(values, xp.maximum(lowest, xp.finfo(values.dtype).min / 2)), axis=0)
 
 
 @compiled
@@ -173,7 +148,7 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
     spoil = jnp.where(converged(status), 0, jnp.nan)
     parts, count = jnp.stack(influences) + spoil, jnp.stack(counts)
     return (
-        Score(jnp.stack(means) + spoil, standard_error(parts, count), status, slack),
+        Score(jnp.stack(means) + spoil, _metrics.standard_error(parts, count), status, slack),
         parts,
         count,
     )

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import Status, describe, explain_flags, warn_of
+from jaxlin._data.status import Status, consequences, describe, explain_flags, warn_of
 from jaxlin._data.text import show, show_settings
 from jaxlin._data.tracing import compiled, to_device
 from jaxlin._engine.devices import Mesh, agreed, fetch
@@ -27,12 +27,12 @@ from jaxlin.evaluation._arguments import (
     read_count,
     read_solver_for,
 )
-from jaxlin.evaluation._candidates import layout
+from jaxlin.evaluation._candidates import stacking_key
 from jaxlin.evaluation._dials import Dials, read_dials
 from jaxlin.evaluation._paths import find_setting, with_settings
 from jaxlin.evaluation._scores import metrics_of
-from jaxlin.evaluation._search import Point, descend, scan
-from jaxlin.evaluation._trial import Trial, consequences
+from jaxlin.evaluation._search import Probe, follow_gradient, scan
+from jaxlin.evaluation._trial import Trial
 from jaxlin.optim._descend import Trace
 
 
@@ -109,20 +109,22 @@ def tune(
     dials, start = read_dials(given, over)
     trial = Trial.of(model, table.data, solver, ("log_loss",), mesh)
     simple, cheaper = trial.simplified(model, Shared(table.data.X))
-    if layout(simple) == layout(model):  # no setting went into the rows
+    if stacking_key(simple) == stacking_key(model):  # no setting went into the rows
         trial = cheaper
     job = to_device(_Job(model, replace(trial, traced=True, differentiable=True), dials))
 
     with progress_bar(None, "loo", progress) as bar:
 
-        def evaluate(place: np.ndarray) -> Point:
+        def evaluate(place: np.ndarray) -> Probe:
             (loss, status), gradient = jax.tree.map(
                 partial(agreed, trial.mesh), fetch(_evaluate(place, job))
             )
             bar.update()
-            return Point(place, float(loss), np.asarray(gradient), int(status))
+            return Probe(place, float(loss), np.asarray(gradient), int(status))
 
-        path, finished = descend(evaluate, scan(evaluate, start, dials.scans()), steps, solver.tol)
+        path, finished = follow_gradient(
+            evaluate, scan(evaluate, start, dials.scans()), steps, solver.tol
+        )
     end = path[-1]
     if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
         raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")

@@ -62,16 +62,16 @@ class Tuned(Wrapper):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "grid", read_grid(self.model, self.grid))
-        kinds = self.grid._kinds(self.model)
-        if len(set(map(metrics_of, kinds))) > 1:
+        variants = self.grid._variants(self.model)
+        if len(set(map(metrics_of, variants))) > 1:
             raise ValueError("The grid's models do not all have the same metrics.")
-        check_metric(self.metric, kinds[0])
+        check_metric(self.metric, variants[0])
 
     def init(self, data: Data) -> TunedParams:
         candidates = self._candidates
-        fits = tuple(family.first.init(data) for family in candidates.families)
+        fits = tuple(cohort.first.init(data) for cohort in candidates.cohorts)
         flags = np.zeros(len(candidates.homes), np.int32)
-        return TunedParams.of(self.grid, candidates, np.int32(0), fits, flags)
+        return TunedParams._of(self.grid, candidates, np.int32(0), fits, flags)
 
     def log_likelihood(self, params: TunedParams, data: Data) -> Float[Array, " rows"]:
         return self._chosen(params, lambda model, inner: model.log_likelihood(inner, data))
@@ -90,26 +90,26 @@ class Tuned(Wrapper):
         return self._settled or Candidates.of(self.model, self.grid, lambda model: model)
 
     @property
-    def _kinds(self) -> list[Model]:
+    def _variants(self) -> list[Model]:
         """Models that between them have all the static settings."""
         if self._settled is None:
-            return self.grid._kinds(self.model)
-        return [family.first for family in self._settled.families]
+            return self.grid._variants(self.model)
+        return [cohort.first for cohort in self._settled.cohorts]
 
     @property
     def _takes(self) -> Takes:
-        return functools.reduce(operator.and_, (model._takes for model in self._kinds))
+        return functools.reduce(operator.and_, (model._takes for model in self._variants))
 
     @property
     def _is_classifier(self) -> bool:
-        return self._kinds[0]._is_classifier
+        return self._variants[0]._is_classifier
 
     @property
     def _is_closed_form(self) -> bool:
-        return all(model._is_closed_form for model in self._kinds)
+        return all(model._is_closed_form for model in self._variants)
 
     def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
-        return self._kinds[0]._ambiguous(scores)
+        return self._variants[0]._ambiguous(scores)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -120,19 +120,19 @@ class Tuned(Wrapper):
         return checked
 
     def _check_rows(self, X: Any, columns: Names) -> None:
-        for model in self._kinds:
+        for model in self._variants:
             model._check_rows(X, columns)
 
     def _check_optimizer(self) -> None:
-        for family in self._candidates.families:
-            for model in family.members():
+        for cohort in self._candidates.cohorts:
+            for model in cohort.members():
                 model._check_optimizer()
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         return is_valid(data, missing=self._takes.missing)
 
     def _workspace(self, data: Data) -> int:
-        return max(model._workspace(data) for model in self._kinds) * len(data.weights)
+        return max(model._workspace(data) for model in self._variants) * len(data.weights)
 
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         return lambda params: self._chosen(params, lambda m, inner: m._log_posterior(data)(inner))
@@ -191,14 +191,14 @@ class Tuned(Wrapper):
 
     def _evidence(self, params: TunedParams, data: Data) -> Any:
         return self._candidates.only_at(
-            params._point, lambda model, family: model._evidence(params._fits[family], data)
+            params._point, lambda model, cohort: model._evidence(params._fits[cohort], data)
         )
 
     def _summary(self, params: TunedParams, evidence: Any, request: Request) -> Summary:
         request = request.noting(f"Chosen on these rows: {show_settings(params.chosen)}.")
         request = request.objecting("they would ignore that choice")
         model = self._candidates.at(params._point)
-        return model._summary(params.inner, evidence[int(params._family)], request)
+        return model._summary(params.inner, evidence[int(params._cohort)], request)
 
     def _concretely(self, params: TunedParams, fn: Callable[[Model, Any], Any]) -> Any:
         if np.ndim(params._point):

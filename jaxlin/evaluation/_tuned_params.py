@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from jaxlin._data.record import Record, static
 from jaxlin._data.text import show_settings
 from jaxlin._data.tracing import is_traced, namespace
-from jaxlin.evaluation._candidates import Candidates, layout
+from jaxlin.evaluation._candidates import Candidates, stacking_key
 from jaxlin.evaluation._grid import Grid, Options
 
 
@@ -20,7 +20,7 @@ class TunedParams(Record):
     """The chosen settings, and the parameters fitted with them."""
 
     _point: Int[Array, ""]
-    _family: Int[Array, ""]
+    _cohort: Int[Array, ""]
     _numbers: dict[str, Any]
     _places: dict[str, Int[Array, ""]]
     _fits: tuple[Any, ...]
@@ -28,13 +28,13 @@ class TunedParams(Record):
     _options: Options = static()
 
     @classmethod
-    def of(
+    def _of(
         cls, grid: Grid, candidates: Candidates, point: Any, fits: tuple[Any, ...], flags: Any
     ) -> "TunedParams":
         places = grid._places(point)
         return cls(
             _point=point,
-            _family=namespace(point).asarray(candidates.homes)[point, 0],
+            _cohort=namespace(point).asarray(candidates.homes)[point, 0],
             _numbers=grid._numbers_at(point),
             _places={path: places[path] for path in grid._options.values},
             _fits=fits,
@@ -51,9 +51,9 @@ class TunedParams(Record):
     @property
     def inner(self) -> Any:
         """The parameters of the model within. Stacked ones are `None` where their shapes differ."""
-        if not is_traced(self._family) and np.ndim(self._family) == 0:
-            return self._fits[int(self._family)]
-        return _common(self._fits, self._family)
+        if not is_traced(self._cohort) and np.ndim(self._cohort) == 0:
+            return self._fits[int(self._cohort)]
+        return _common(self._fits, self._cohort)
 
     def __repr__(self) -> str:
         if is_traced(self) or getattr(self._point, "shape", None) != ():
@@ -61,20 +61,20 @@ class TunedParams(Record):
         return f"TunedParams({show_settings(self.chosen)}; inner={self.inner})"
 
 
-def _common(fits: Any, family: Any) -> Any:
-    """Each place's own family's parameters, as far as they can be stacked."""
-    xp = namespace(fits, family)
+def _common(fits: Any, cohort: Any) -> Any:
+    """Each place's own cohort's parameters, as far as they can be stacked."""
+    xp = namespace(fits, cohort)
 
     def own(*leaves: Any) -> Any:
-        index = xp.reshape(family, (1, *family.shape) + (1,) * (leaves[0].ndim - family.ndim))
+        index = xp.reshape(cohort, (1, *cohort.shape) + (1,) * (leaves[0].ndim - cohort.ndim))
         return xp.take_along_axis(xp.stack(leaves), index, axis=0)[0]
 
-    if len(set(map(layout, fits))) == 1:
+    if len(set(map(stacking_key, fits))) == 1:
         return jax.tree.map(own, *fits)
     # A wrapper's own parameters, such as its selection, may stack where those within do not.
     fields = dataclasses.fields(fits[0]) if dataclasses.is_dataclass(fits[0]) else ()
     names = [field.name for field in fields if not field.metadata.get("static")]
     if len(set(map(type, fits))) > 1 or "inner" not in names:
         return None
-    parts = {name: _common([getattr(fit, name) for fit in fits], family) for name in names}
+    parts = {name: _common([getattr(fit, name) for fit in fits], cohort) for name in names}
     return replace(fits[0], **parts)

@@ -33,7 +33,7 @@ Densities: TypeAlias = tuple[Float[Array, "width classes"], Bool[Array, ""]]
 
 
 @dataclass(frozen=True)
-class Rows(Record):
+class HeldRows(Record):
     """A fold's held-out rows. Padding repeats the first, with weight 0.
 
     Attributes:
@@ -56,18 +56,18 @@ class Downdate(Record):
         """The size of the largest array that one fold needs."""
         raise NotImplementedError
 
-    def log_densities(self, rows: Rows) -> Densities:
+    def log_densities(self, rows: HeldRows) -> Densities:
         """The rows' log densities under their fold's fit, and whether too many digits were lost.
 
         NaN marks a singular fit. A classifier's may be off by a constant in each row.
         """
         raise NotImplementedError
 
-    def quickly(self, rows: Rows) -> Densities:
+    def quickly(self, rows: HeldRows) -> Densities:
         """The same, by a route that need not be differentiable."""
         return self.log_densities(rows)
 
-    def repaired(self, rows: Rows, training: Data) -> Float[Array, "width classes"] | None:
+    def repaired(self, rows: HeldRows, training: Data) -> Float[Array, "width classes"] | None:
         """The log densities of a fold that lost digits, if they cost less than a refit."""
         return None
 
@@ -81,7 +81,7 @@ class Lookup(Downdate):
     def numbers(self, width: int, *, quickly: bool) -> int:
         return width * self.values.shape[1]
 
-    def log_densities(self, rows: Rows) -> Densities:
+    def log_densities(self, rows: HeldRows) -> Densities:
         return self.values[rows.numbers], jnp.array(False)
 
 
@@ -118,7 +118,7 @@ class Shortcut(Rule):
         arguments = self, members, outcome.pending | singular, outcome.pending & ~singular
         return replace(outcome, values=with_derivatives_of(_values, outcome.values, arguments))
 
-    def _subtracted(self, members: Array, densities: Callable[[Rows], Densities]) -> Outcome:
+    def _subtracted(self, members: Array, densities: Callable[[HeldRows], Densities]) -> Outcome:
         rows = self._rows(members)
         log_densities, lost = densities(rows)
         emptied = jnp.any(rows.totals < least_share() * self.totals)
@@ -132,14 +132,14 @@ class Shortcut(Rule):
             return Refits(self.task).single(members)
         return self._outcome(repaired, rows.totals)
 
-    def _rows(self, members: Int[Array, " width"]) -> Rows:
+    def _rows(self, members: Int[Array, " width"]) -> HeldRows:
         data = labelled(self.task.data)
         real = members < len(data.weights)
         numbers = jnp.where(real, members, jnp.where(real[0], members[0], 0))
         y, weights = data.y[numbers], jnp.where(real, data.weights[numbers], 0)
         totals = self.totals - jax.nn.one_hot(y, len(self.totals), axis=0) @ weights
         X = None if isinstance(data.X, Sparse) else data.X[numbers]
-        return Rows(numbers, cast(Array, X), y, weights, totals)
+        return HeldRows(numbers, cast(Array, X), y, weights, totals)
 
     def _outcome(self, log_densities: Array, totals: Array) -> Outcome:
         values = _model(self.task)._held_out(log_densities, totals)
@@ -155,7 +155,7 @@ def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
     """The values of a chunk's folds, by routes that can be differentiated."""
     rule, members, spared, pending = arguments
 
-    def densities(rows: Rows) -> Densities:
+    def densities(rows: HeldRows) -> Densities:
         values, lost = rule.downdate.log_densities(rows)
         return jnp.where(jnp.isnan(values), 0, values), lost
 

@@ -13,7 +13,7 @@ from jaxlin._data.precision import epsilon, negligible
 from jaxlin._data.record import static
 from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
-from jaxlin.models.discriminant import LDA
+from jaxlin.models._discriminant import LDA
 
 THRESHOLDS = ("gaussian", "midpoint", "min_error")
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon
 from jaxlin.models._means import Means, class_means, from_mean, gaps, nonzero, weights_by_class
-from jaxlin.models._shortcut import Densities, Downdate, Rows
+from jaxlin.models._shortcut import Densities, Downdate, HeldRows
 from jaxlin.models.gaussian._covariance import log_normal
 from jaxlin.models.gaussian._factor import shrink
 from jaxlin.models.gaussian._folds import Scatter
@@ -43,7 +43,7 @@ class _Gaussians(Downdate):
     def _scatters(scatter: Any, data: Data, means: Means) -> Scatter:
         raise NotImplementedError
 
-    def _from_own_mean(self, rows: Rows) -> Float[Array, "width size"]:
+    def _from_own_mean(self, rows: HeldRows) -> Float[Array, "width size"]:
         if self.residuals is None:
             return self.means.residuals(rows.X, rows.y)
         return self.residuals[rows.numbers]
@@ -61,7 +61,7 @@ class Pooled(_Gaussians):
         n_classes, size = self.means.mean.shape
         return size * (n_classes if quickly and width == 1 else max(size, width * n_classes))
 
-    def log_densities(self, rows: Rows) -> Densities:
+    def log_densities(self, rows: HeldRows) -> Densities:
         residuals = self._from_own_mean(rows)
         pulls = weights_by_class(rows.y, rows.weights, len(rows.totals)) @ residuals
         shifts = pulls / nonzero(rows.totals)[:, None]
@@ -78,7 +78,7 @@ class Pooled(_Gaussians):
         sizes = lengths + jnp.sqrt(lengths * jnp.sum(z**2, axis=1, keepdims=True))
         return contrasts, fold.lost | _is_blurred(contrasts, fold.blur * sizes)
 
-    def quickly(self, rows: Rows) -> Densities:
+    def quickly(self, rows: HeldRows) -> Densities:
         if len(rows.y) > 1:
             return self.log_densities(rows)
         y, weight, residual = rows.y[0], rows.weights[0], self._from_own_mean(rows)[0]
@@ -127,7 +127,7 @@ class Separate(_Gaussians):
         changed = 0 if quickly and width == 1 else min(width, n_classes)
         return size * max(size * changed, width * n_classes)
 
-    def log_densities(self, rows: Rows) -> Densities:
+    def log_densities(self, rows: HeldRows) -> Densities:
         residuals, n_classes = self._from_each_mean(rows), len(rows.totals)
 
         def changed(k: Int[Array, ""]) -> tuple[Array, Array, Array]:
@@ -147,7 +147,7 @@ class Separate(_Gaussians):
             errors = jnp.zeros_like(values).at[classes].set(errors)
         return values.T, lost.any() | _has_blurred_gap(values.T, errors.T)
 
-    def quickly(self, rows: Rows) -> Densities:
+    def quickly(self, rows: HeldRows) -> Densities:
         if len(rows.y) > 1:
             return self.log_densities(rows)
         y, weight, residuals = rows.y[0], rows.weights[0], self._from_each_mean(rows)
@@ -162,7 +162,7 @@ class Separate(_Gaussians):
         values = jnp.where(is_own, own, self._unchanged(white).T)
         return values, fold.lost | _has_blurred_gap(values, jnp.where(is_own, fold.blur * form, 0))
 
-    def _from_each_mean(self, rows: Rows) -> Float[Array, "classes width size"]:
+    def _from_each_mean(self, rows: HeldRows) -> Float[Array, "classes width size"]:
         mean, remainder = self.means.mean[:, None], self.means.remainder[:, None]
         if self.residuals is None:
             return from_mean(rows.X, mean, remainder)

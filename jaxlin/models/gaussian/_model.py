@@ -18,7 +18,7 @@ from jaxlin._engine.rule import Task
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._means import Means, class_means, from_mean
-from jaxlin.models._shortcut import Densities, Downdate, Rows, labelled
+from jaxlin.models._shortcut import Densities, Downdate, HeldRows, labelled
 from jaxlin.models.gaussian import _covariance, _formulas
 from jaxlin.models.gaussian._covariance import Triangular, log_density
 from jaxlin.models.gaussian._downdates import Separate
@@ -152,7 +152,7 @@ class _KnownCovariance(Downdate):
         d = self.means.mean.shape[1]
         return d * max(width, d * (self.model.mean_prior is not None))
 
-    def log_densities(self, rows: Rows) -> Densities:
+    def log_densities(self, rows: HeldRows) -> Densities:
         total = rows.totals[0]
         shift = rows.weights @ self.means.residuals(rows.X, rows.y) / total
         fold = self.model._with_known_cov(

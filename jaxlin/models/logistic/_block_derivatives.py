@@ -1,23 +1,22 @@
-"""Derivatives of a block of single-row folds, by conjugate gradients around one Hessian."""
+"""Derivatives of a block of single-row folds, around one Hessian."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.columns import Columns, median_of_three
+from jaxlin._data.columns import ColumnUnits, median_of_three
 from jaxlin._data.data import Data
-from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record
 from jaxlin._engine.folds import without
 from jaxlin.linear import Linear
+from jaxlin.models.logistic._block_solve import conjugate_gradients
 from jaxlin.models.logistic._derivatives import solve_with_own_hessian
 from jaxlin.models.logistic._links import link_for
 from jaxlin.models.logistic._settings import left_out, row_weights
-from jaxlin.models.logistic._sweeps import MAX_SWEEPS, Block, totals
+from jaxlin.models.logistic._shared_steps import Block
 from jaxlin.optim._implicit import implicit
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ class BlockFits(Record):
 
 def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
     """The sum of the folds' objectives, with their variances taken by matrix products."""
-    model, data, unit = fits.model, fits.data, fits.block.problem.basis.scaling.columns.unit
+    model, data, unit = fits.model, fits.data, fits.block.problem.space.scaling.columns.unit
     # This centre lies among the training rows' values, whichever one row is held out.
     kept = jnp.nonzero(data.weights > 0, size=3)[0]
     centre = median_of_three(*jax.lax.stop_gradient(data.X[kept]))
@@ -58,7 +57,7 @@ def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
     def one(coef: Array, intercept: Array, rows: Array) -> Array:
         fold = without(data, rows)
         constant = (fold.weights > 0).astype(float) @ (deviations != 0).astype(float) == 0
-        coef = jnp.where(left_out(model, Columns(centre, unit, constant))[:, None], 0, coef)
+        coef = jnp.where(left_out(model, ColumnUnits(centre, unit, constant))[:, None], 0, coef)
         link, size = link_for(fold), coef**2
         log_proba = link.log_proba(data.X @ coef + model.intercept * intercept[None])
         own = (data.y[:, None] == jnp.arange(len(link.seen))[None]) & link.seen[None]
@@ -75,13 +74,13 @@ def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
 def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
     """Each fold's inverse Hessian, in the units of `X`."""
     block = fits.block
-    basis, link = block.problem.basis, block.problem.link
+    space, link = block.problem.space, block.problem.link
 
     def expand(w: Array) -> Stacked:
-        coef, intercept = jax.vmap(basis.expand, 2)(link.centred(w))
+        coef, intercept = jax.vmap(space.expand, 2)(link.centred(w))
         return coef, fits.model.intercept * intercept
 
-    optima = jax.vmap(basis.restrict, out_axes=2)(*params)
+    optima = jax.vmap(space.restrict, out_axes=2)(*params)
     (pulled,) = jax.linear_transpose(expand, optima)(b)
     curvature = link.curvature(block.problem.logits(optima), block.weights())
 
@@ -91,7 +90,7 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
 
     w, solved = conjugate_gradients(block, hessian_times, pulled, fits.tol, fits.apart)
     if (constant := block.changes.constant) is not None:
-        solved &= jnp.all(constant == basis.scaling.columns.constant[:, None], axis=0)
+        solved &= jnp.all(constant == space.scaling.columns.constant[:, None], axis=0)
 
     def redo(state: tuple[Stacked, Array]) -> tuple[Stacked, Array]:
         fold = jnp.argmin(state[1])
@@ -101,47 +100,3 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
         return jax.tree.map(lambda every, one: every.at[fold].set(one), state, (x, True))
 
     return jax.lax.while_loop(lambda state: ~state[1].all(), redo, (expand(w), solved))[0]
-
-
-@dataclass(frozen=True)
-class _State(Record):
-    x: Array
-    residual: Array
-    direction: Array
-    size: Float[Array, " folds"]
-    steps: Array
-
-
-def conjugate_gradients(
-    block: Block,
-    hessian_times: Callable[[Array], Array],
-    b: Float[Array, "size scores folds"],
-    tol: Array,
-    skipped: Bool[Array, " folds"],
-) -> tuple[Array, Bool[Array, " folds"]]:
-    """Each fold's solution, and whether it was found."""
-    # With a largest entry of 1, no square underflows, however small the derivative.
-    unit = jnp.max(jnp.abs(b), axis=(0, 1), keepdims=True)
-    b = b / jnp.where(unit > 0, unit, 1)
-
-    def advance(state: _State, residual: Array) -> _State:
-        step = block.downdate.solve(block.full.inverse, residual)
-        size = totals(residual * step)
-        carried = jnp.where(state.size > 0, size / state.size, 0)[None, None]
-        return _State(state.x, residual, step + carried * state.direction, size, state.steps + 1)
-
-    zero = jnp.zeros_like(b)
-    start = advance(_State(zero, b, zero, jnp.zeros(b.shape[2]), jnp.zeros((), jnp.int32)), b)
-    goal = jnp.maximum(tol / 10, negligible()) ** 2 * start.size
-
-    def moving(state: _State) -> Array:
-        return (state.size > goal) & ~skipped
-
-    def iterate(state: _State) -> _State:
-        v = state.direction
-        image = hessian_times(v)
-        length = jnp.where(moving(state), state.size / totals(v * image), 0)[None, None]
-        return advance(replace(state, x=state.x + length * v), state.residual - length * image)
-
-    end = jax.lax.while_loop(lambda s: moving(s).any() & (s.steps <= MAX_SWEEPS), iterate, start)
-    return unit * end.x, (end.size <= goal) & ~skipped

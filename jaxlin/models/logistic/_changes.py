@@ -63,7 +63,7 @@ def _variance(data: Data, problem: Problem, members: Array, left: Array) -> tupl
     Args:
         left: Each fold's total weight.
     """
-    scaling = problem.basis.scaling
+    scaling = problem.space.scaling
     columns, moments = scaling.columns, scaling.moments
     assert moments is not None
     rows = take_rows(data.X, members).transpose(2, 0, 1)

@@ -10,10 +10,10 @@ from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
 from jaxlin._engine.estimate import loss
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._basis import Basis
 from jaxlin.models.logistic._cholesky import least_jitter
 from jaxlin.models.logistic._links import link_for
 from jaxlin.models.logistic._problem import pose
+from jaxlin.models.logistic._space import Space
 from jaxlin.optim._implicit import implicit
 
 if TYPE_CHECKING:
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 
 def differentiable(
-    model: "Logistic", data: Data, params: Linear, basis: Basis | None = None
+    model: "Logistic", data: Data, params: Linear, space: Space | None = None
 ) -> Linear:
-    """The optimum `params`, with implicit derivatives. `basis` saves choosing one again."""
+    """The optimum `params`, with implicit derivatives. `space` saves choosing one again."""
     link = link_for(data)
     finite = link.from_linear(params)
-    return link.to_linear(*implicit(_loss, finite, (model, data, basis), solve_with_own_hessian))
+    return link.to_linear(*implicit(_loss, finite, (model, data, space), solve_with_own_hessian))
 
 
 def log_proba_tangent(
@@ -52,22 +52,22 @@ def _loss(params: tuple[Array, Array], args: Any) -> Array:
 def solve_with_own_hessian(
     params: tuple[Array, Array], args: Any, b: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """The inverse Hessian in the units of `X`, by way of the basis."""
-    model, data, basis = args
-    problem = pose(model, data, basis)
-    basis, link = problem.basis, problem.link
+    """The inverse Hessian in the units of `X`, by way of the space."""
+    model, data, space = args
+    problem = pose(model, data, space)
+    space, link = problem.space, problem.link
     logits = data.X @ params[0] + params[1][None]
     inverse = problem.inverse_hessian(logits, least_jitter(problem.shape[0] * problem.shape[1]))
 
     def expand(w: Array) -> tuple[Array, Array]:
-        return basis.expand(link.centred(w))
+        return space.expand(link.centred(w))
 
     (pulled,) = jax.linear_transpose(expand, jnp.zeros(problem.shape))(b)
     coef, intercept = expand(inverse(pulled))
-    if basis.span is not None:
+    if space.span is not None:
         # Outside the rows' span the only curvature is the penalty's, which is 1 in these units.
-        scale = basis.scale.at[basis.span.apart].set(0)[:, None]
-        scaled = scale * link.centred(b[0] - basis.scaling.shift[:, None] * b[1][None])
-        outside = scale * (scaled - basis.span.expand(basis.span.project(scaled)))
-        coef, intercept = coef + outside, intercept - basis.scaling.shift @ outside
+        scale = space.scale.at[space.span.apart].set(0)[:, None]
+        scaled = scale * link.centred(b[0] - space.scaling.shift[:, None] * b[1][None])
+        outside = scale * (scaled - space.span.expand(space.span.project(scaled)))
+        coef, intercept = coef + outside, intercept - space.scaling.shift @ outside
     return coef, intercept if model.intercept else jnp.zeros_like(intercept)

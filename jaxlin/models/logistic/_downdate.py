@@ -46,7 +46,7 @@ class Downdate(Record):
 
 def find_downdate(problem: Problem, full: Point, members: Int[Array, "folds width"]) -> Downdate:
     folds, rank = len(members), members.shape[1] * problem.shape[1]
-    rows = take_rows(problem.basis.design, members)
+    rows = take_rows(problem.space.design, members)
     spokes = jnp.einsum("fwq,qkpc->fwkpc", rows, full.inverse.matrix.reshape(2 * problem.shape))
     leverage = jnp.einsum("fvp,fwkpc->fvcwk", rows, spokes)
     curvature = _curvature(problem, full, members)

@@ -16,10 +16,10 @@ from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import Matrix, dot, gram
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
-from jaxlin.models.logistic._basis import rescale
 from jaxlin.models.logistic._links import Link, link_for
 from jaxlin.models.logistic._newton import step_length
 from jaxlin.models.logistic._settings import choose_scaling
+from jaxlin.models.logistic._space import rescale
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:

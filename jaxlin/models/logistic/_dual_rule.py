@@ -1,8 +1,8 @@
-"""The sweeps for wide sparse rows, at one product with the hat matrix each."""
+"""The shared steps for wide sparse rows, at one product with the hat matrix each."""
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -22,15 +22,12 @@ from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack,
 from jaxlin.models.logistic._changes import LEAST_SHARE
 from jaxlin.models.logistic._dual import Dual, fit_dual
 from jaxlin.models.logistic._own_newton import OwnNewton, fixed
-from jaxlin.models.logistic._sweeps import secant, totals
+from jaxlin.models.logistic._shared_steps import secant, totals, until_settled
 
 if TYPE_CHECKING:
     from jaxlin.models.logistic._model import Logistic
 
-MAX_SWEEPS = 100  # by then a fold's own Newton steps are cheaper
-
-
-_State: TypeAlias = tuple["_Iterate", tuple[Array, Array, Array], Array]
+MAX_SHARED_STEPS = 100  # by then a fold's own Newton steps are cheaper
 
 
 def suits_dual(model: "Logistic", task: Task) -> bool:
@@ -80,7 +77,7 @@ class DualRule(OwnNewton):
             block.stretch * jnp.sqrt(jnp.diag(dual.hat).max()) if self.task.keep_params else reach
         )
         allowed = jnp.minimum(0.999 * (solver.tol - blur) / farthest, 1)
-        end = block.run(allowed, jnp.minimum(MAX_SWEEPS, solver.max_steps))
+        end = block.run(allowed, jnp.minimum(MAX_SHARED_STEPS, solver.max_steps))
         alpha, logits, intercept = jax.tree.map(lambda v, step: (v - step)[:, 0], end.v, end.step)
         params = None
         if self._needs_params:
@@ -131,13 +128,9 @@ class _Block(Record):
         noise = 2 * epsilon() * (jnp.linalg.norm(sizes) + gain * sizes[rows])
         return cls(dual, weights, rows, dual.hat[rows].T[:, None], jnp.sqrt(gain), noise)
 
-    def run(self, allowed: Float[Array, " folds"], max_sweeps: Array) -> _Iterate:
-        def unfinished(state: _State) -> Array:
-            return ~jnp.all(state[0].settled) & (state[2] <= max_sweeps)
-
-        def sweep(state: _State) -> _State:
-            old, v, sweeps = state
-            new = self._inspect(v, allowed, sweeps == 0)
+    def run(self, allowed: Float[Array, " folds"], most_steps: Array) -> _Iterate:
+        def advance(old: _Iterate, v: Any, first: Array) -> tuple[_Iterate, Any]:
+            new = self._inspect(v, allowed, first)
             moved, swerve = jax.tree.map(jnp.subtract, (v, new.step), (old.v, old.step))
             # A gradient's product with a step is that of `g` with the change in the logits.
             a, b = secant(
@@ -147,12 +140,12 @@ class _Block(Record):
             def advanced(v: Array, step: Array, moved: Array, swerve: Array) -> Array:
                 return v - jnp.where(new.settled[None, None], 0, step + a * moved + b * swerve)
 
-            return new, jax.tree.map(advanced, v, new.step, moved, swerve), sweeps + 1
+            return new, jax.tree.map(advanced, v, new.step, moved, swerve)
 
         zeros = jnp.zeros_like(self.columns)
         start = zeros, zeros, zeros[:1]
         blank = _Iterate(start, zeros, start, zeros[0, 0], zeros[0, 0] > 0)
-        return jax.lax.while_loop(unfinished, sweep, (blank, start, jnp.zeros((), jnp.int32)))[0]
+        return until_settled(advance, blank, most_steps)
 
     def _inspect(self, v: tuple[Array, Array, Array], allowed: Array, at_start: Array) -> _Iterate:
         dual, rows, folds, (alpha, change, _) = self.dual, self.rows, jnp.arange(len(self.rows)), v

@@ -62,10 +62,10 @@ class Expansion(Record):
         far, far_weights = rows.at(chosen), problem.weights[chosen]
 
         def curvature(rows: Rows, weights: Array, penalty: Array) -> Square:
-            basis = replace(
-                problem.basis, design=rows.design, transposed=rows.transposed, penalty=penalty
+            space = replace(
+                problem.space, design=rows.design, transposed=rows.transposed, penalty=penalty
             )
-            posed = replace(problem, basis=basis, link=rows.link, weights=weights)
+            posed = replace(problem, space=space, link=rows.link, weights=weights)
             return posed.hessian(*rows.link.odds(rows.logits))
 
         hessian, curved = curvature(rows, near, jnp.zeros(size)), jnp.logical_and(cubic, wanted)
@@ -78,7 +78,7 @@ class Expansion(Record):
             curved=curved,
             tail=curvature(rows, near * jnp.where(curved, reach**4, reach**2), jnp.zeros(size)),
             reach=jnp.max(reach),
-            metric=hessian + curvature(far, far_weights, problem.basis.penalty),
+            metric=hessian + curvature(far, far_weights, problem.space.penalty),
             slack=full.inverse.slack,
             condition=full.inverse.condition,
         )

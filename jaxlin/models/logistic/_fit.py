@@ -32,13 +32,13 @@ def fit_by_newton(model: "Logistic", data: Data, solver: Solver) -> Estimate:
 
 def may_have_unknown_effect(model: "Logistic", problem: Problem) -> Bool[Array, ""]:
     """Whether an unpenalised column is constant in the training rows, and there are other rows."""
-    unused = problem.basis.scaling.scale == 0
+    unused = problem.space.scaling.scale == 0
     return jnp.array(False) if model.standardize else unused.any() & (problem.weights == 0).any()
 
 
 def has_unknown_effect(model: "Logistic", data: Data, problem: Problem) -> Bool[Array, ""]:
     """Whether such a column differs in one of those rows, whose prediction is then arbitrary."""
-    scaling = problem.basis.scaling
+    scaling = problem.space.scaling
 
     def differs() -> Array:
         away = mean_distance(data.X, jnp.ones_like(data.weights), scaling.columns.centre)

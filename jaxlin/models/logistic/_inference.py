@@ -15,9 +15,9 @@ from jaxlin._data.status import Status
 from jaxlin._data.text import show
 from jaxlin._engine.summary import Request, Summary
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._basis import basis_size
 from jaxlin.models.logistic._cholesky import least_jitter
 from jaxlin.models.logistic._problem import pose
+from jaxlin.models.logistic._space import space_size
 
 if TYPE_CHECKING:
     from jaxlin.models.logistic._model import Logistic
@@ -37,15 +37,15 @@ def column_sd(data: Data) -> Float[Array, " features"]:
 
 
 def gather(model: "Logistic", params: Linear, data: Data) -> Evidence:
-    if basis_size(model, data) <= data.X.shape[1] or not model._has_own_solver(data):
+    if space_size(model, data) <= data.X.shape[1] or not model._has_own_solver(data):
         return Evidence(column_sd(data), None)
     problem = pose(model, data)
-    basis = problem.basis
-    logits = problem.logits(basis.restrict(*problem.link.from_linear(params)))
+    space = problem.space
+    logits = problem.logits(space.restrict(*problem.link.from_linear(params)))
     covariance = problem.inverse_hessian(logits, least_jitter(problem.shape[0])).matrix
-    to_intercept = jnp.append(1, -basis.scaling.shift * basis.scale)
+    to_intercept = jnp.append(1, -space.scaling.shift * space.scale)
     variances = jnp.diag(covariance).at[0].set(to_intercept @ covariance @ to_intercept)
-    scale = jnp.append(1, jnp.where(basis.scale > 0, basis.scale, jnp.nan))
+    scale = jnp.append(1, jnp.where(space.scale > 0, space.scale, jnp.nan))
     return Evidence(column_sd(data), scale * jnp.sqrt(variances))
 
 

@@ -21,7 +21,7 @@ from jaxlin.models.logistic._formulas import log_proba, log_softmax
 
 @dataclass(frozen=True)
 class Link(Record):
-    """The link for two classes, whose methods `Softmax` overrides.
+    """From logits to probabilities.
 
     Attributes:
         signs: 1 where a score is that of the row's own class, and -1 elsewhere.
@@ -36,33 +36,70 @@ class Link(Record):
 
         `change` must be small enough for `exp`.
         """
+        raise NotImplementedError
+
+    def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
+        """`p` and `1 - p`, each to full relative precision."""
+        raise NotImplementedError
+
+    def curvature(self, z: Array, weights: Float[Array, "rows ..."]) -> Callable[[Array], Array]:
+        """Multiplies a change of logits by the weighted loss's Hessian at `z`."""
+        raise NotImplementedError
+
+    def spread(self, change: Array) -> Float[Array, "rows ..."]:
+        """The most that a change of logits can alter a log probability, or the log curvature."""
+        raise NotImplementedError
+
+    def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
+        """The scores that a Newton step solves for, given their total curvature."""
+        raise NotImplementedError
+
+    def centred(self, w: Array) -> Array:
+        """The one way to write `w` that the penalty prefers."""
+        raise NotImplementedError
+
+    def penalty_shape(self) -> Float[Array, "scores scores"]:
+        """`centred`, as a matrix."""
+        raise NotImplementedError
+
+    def log_proba(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows classes"]:
+        raise NotImplementedError
+
+    def to_linear(
+        self, coef: Float[Array, "features scores"], intercept: Float[Array, " scores"]
+    ) -> Linear:
+        raise NotImplementedError
+
+    def from_linear(self, linear: Linear) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Sigmoid(Link):
+    """Two classes, with one score."""
+
+    def residual(self, z: Array, change: Array | float = 0.0) -> Array:
         sign = _like(self.signs, z)
         return sign / (-1 - jnp.exp(sign * (z + change)))
 
     def odds(self, z: Float[Array, "rows scores"]) -> tuple[Array, Array]:
-        """`p` and `1 - p`, each to full relative precision."""
         return 1 / (1 + jnp.exp(-z)), 1 / (1 + jnp.exp(z))
 
     def curvature(self, z: Array, weights: Float[Array, "rows ..."]) -> Callable[[Array], Array]:
-        """Multiplies a change of logits by the weighted loss's Hessian at `z`."""
         small = jnp.exp(-jnp.abs(z))
         factor = weights[:, None] * small / (1 + small) ** 2
         return lambda change: factor * change
 
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
-        """The most that a change of logits can alter a log probability, or the log curvature."""
         return jnp.abs(change[:, 0])
 
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
-        """The scores that a Newton step solves for, given their total curvature."""
         return jnp.all(self.seen, keepdims=True)
 
     def centred(self, w: Array) -> Array:
-        """The one way to write `w` that the penalty prefers."""
         return jnp.where(self.seen.all(), w, 0)
 
     def penalty_shape(self) -> Float[Array, "scores scores"]:
-        """`centred`, as a matrix."""
         return jnp.ones((1, 1))
 
     def log_proba(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows classes"]:
@@ -135,7 +172,7 @@ def link_for(data: Data) -> Link:
     seen = class_totals(data) > 0
     scored = np.arange(len(seen), dtype=data.y.dtype)[None, -score_count(data) :]
     signs = jnp.where(data.y[:, None] == scored, 1.0, -1.0).astype(float)
-    return Link(signs, seen) if len(seen) == 2 else Softmax(signs, seen)
+    return Sigmoid(signs, seen) if len(seen) == 2 else Softmax(signs, seen)
 
 
 def score_count(data: Data) -> int:

@@ -17,7 +17,6 @@ from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
@@ -26,7 +25,6 @@ from jaxlin._engine.summary import Request, Summary
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches, is_reordered
 from jaxlin.models.logistic import _formulas
-from jaxlin.models.logistic._basis import basis_size
 from jaxlin.models.logistic._derivatives import differentiable
 from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
 from jaxlin.models.logistic._inference import Evidence, gather, summarise
@@ -34,6 +32,7 @@ from jaxlin.models.logistic._links import link_for, score_count
 from jaxlin.models.logistic._rotation import rotated
 from jaxlin.models.logistic._rule import choose_rule
 from jaxlin.models.logistic._settings import left_out, penalty, weigher
+from jaxlin.models.logistic._space import space_size
 from jaxlin.optim._solver import Solver, read_solver
 
 MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
@@ -98,11 +97,7 @@ class Logistic(Model):
                 f"l2 has shape {l2.shape}, but X has {n_features} columns. Pass a scalar, or one "
                 "value for each."
             )
-        if not is_traced(l2) and not (good := NOT_NEGATIVE.holds(l2)).all():
-            place = f"l2[{np.argmin(good)}]" if l2.ndim else "l2"
-            raise ValueError(
-                f"{place} is {l2.flat[np.argmin(good)]:g}. A penalty must be finite, not negative."
-            )
+        NOT_NEGATIVE.check("l2", l2)
         if is_reordered(self.l2, table.columns):
             raise ValueError("l2 names the columns of X in another order. Pass l2[X.columns].")
         return self
@@ -153,7 +148,7 @@ class Logistic(Model):
 
     def _has_own_solver(self, data: Data) -> bool:
         """Not for a subclass with another objective, nor where the Hessian is too large."""
-        return self._keeps_objective and basis_size(self, data) * score_count(data) <= MAX_UNKNOWNS
+        return self._keeps_objective and space_size(self, data) * score_count(data) <= MAX_UNKNOWNS
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         if not self._has_own_solver(data):

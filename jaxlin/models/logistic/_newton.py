@@ -98,7 +98,7 @@ def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
 
 def blur(problem: Problem, point: Point) -> Float[Array, ""]:
     """How far a span's jitter, which gives each row a column of its own, can move a logit."""
-    span = problem.basis.span
+    span = problem.space.span
     return jnp.zeros(()) if span is None else jnp.max(span.noise[:, None] * jnp.abs(point.residual))
 
 
@@ -118,7 +118,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     logits = problem.logits(w)
     residual = problem.weights[:, None] * problem.link.residual(logits)
     misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
-    gradient = problem.pull_back(residual) + problem.basis.penalty[:, None] * w
+    gradient = problem.pull_back(residual) + problem.space.penalty[:, None] * w
     inverse = problem.inverse_hessian(logits, jitter)
     step = inverse(gradient)
     decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
@@ -151,7 +151,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
 
 
 def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
-    pulled = problem.basis.penalty[:, None] * point.step
+    pulled = problem.space.penalty[:, None] * point.step
     penalty = jnp.vdot(pulled, point.step), jnp.vdot(pulled, point.w)
     return step_length(
         problem.link, problem.weights, point.logits, point.change, point.moving, *penalty
@@ -183,4 +183,4 @@ def step_length(
 
 
 def _unpenalised(problem: Problem) -> Bool[Array, ""]:
-    return jnp.any(problem.basis.penalty[1:] == 0)
+    return jnp.any(problem.space.penalty[1:] == 0)

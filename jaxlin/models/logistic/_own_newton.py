@@ -16,12 +16,12 @@ from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._basis import Basis, basis_size
 from jaxlin.models.logistic._derivatives import differentiable, log_proba_tangent
 from jaxlin.models.logistic._fit import has_unknown_effect
 from jaxlin.models.logistic._links import score_count
 from jaxlin.models.logistic._newton import error_bounds, explain, solve
 from jaxlin.models.logistic._problem import pose
+from jaxlin.models.logistic._space import Space, space_size
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ class OwnNewton(Rule):
     def single(self, members: Int[Array, " width"]) -> Outcome:
         model, data, solver = fixed(self.task)
         data = without(data, members)
-        problem = pose(model, data, self._shared_basis)
+        problem = pose(model, data, self._shared_space)
         coef, intercept, found = self._full_fit()
         # A warm start cannot leak if the fold's optimum is sure to be unique.
-        safe = jnp.all(problem.basis.penalty[1:] > 0) & found
-        start = problem.link.centred(jnp.where(safe, problem.basis.restrict(coef, intercept), 0))
+        safe = jnp.all(problem.space.penalty[1:] > 0) & found
+        start = problem.link.centred(jnp.where(safe, problem.space.restrict(coef, intercept), 0))
         point = solve(problem, start, solver, margin=1)
         unknown = has_unknown_effect(model, data, problem)
         bounds = jnp.take(error_bounds(problem, point), members, mode="fill", fill_value=0)
@@ -65,10 +65,10 @@ class OwnNewton(Rule):
         def attach(fold: tuple[Array, Linear]) -> tuple[Linear, Array]:
             rows, params = fold
             training = without(data, rows)
-            params = differentiable(model, training, params, self._shared_basis)
+            params = differentiable(model, training, params, self._shared_space)
             return params, log_proba_tangent(training, params, rows)
 
-        (n, d), unknowns = data.X.shape, basis_size(model, data) * score_count(data)
+        (n, d), unknowns = data.X.shape, space_size(model, data) * score_count(data)
         most = min(scaled(32), scaled(BLOCK_NUMBERS) // max(n * d, unknowns**2))
         batch = even_batch(len(members), most)
         return jax.lax.map(attach, (members, outcome.params), batch_size=batch)
@@ -78,7 +78,7 @@ class OwnNewton(Rule):
         raise NotImplementedError
 
     @property
-    def _shared_basis(self) -> Basis | None:
+    def _shared_space(self) -> Space | None:
         """One that serves every fold."""
         return None
 

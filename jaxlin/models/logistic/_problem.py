@@ -12,10 +12,10 @@ from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import dot, gram, quadratic_forms
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._basis import Basis, choose_basis
 from jaxlin.models.logistic._cholesky import cholesky, identity
 from jaxlin.models.logistic._links import Link, link_for
 from jaxlin.models.logistic._settings import row_weights
+from jaxlin.models.logistic._space import Space, choose_space
 
 if TYPE_CHECKING:
     from jaxlin.models.logistic._model import Logistic
@@ -43,23 +43,23 @@ class Inverse(Record):
 class Problem(Record):
     """`totals` are the classes' weights before any balancing."""
 
-    basis: Basis
+    space: Space
     link: Link
     weights: Float[Array, " rows"]
     totals: Float[Array, " classes"]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.basis.penalty), self.link.signs.shape[1]
+        return len(self.space.penalty), self.link.signs.shape[1]
 
     def logits(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
-        return dot(self.basis.design, w)
+        return dot(self.space.design, w)
 
     def pull_back(
         self, residual: Float[Array, "rows scores ..."]
     ) -> Float[Array, "size scores ..."]:
         """The transpose of `logits`."""
-        return dot(self.basis.transposed, residual)
+        return dot(self.space.transposed, residual)
 
     def inverse_hessian(self, z: Float[Array, "rows scores"], jitter: ArrayLike) -> Inverse:
         size, scores = self.shape
@@ -82,7 +82,7 @@ class Problem(Record):
         blocks = inverse.matrix.reshape(size, scores, size, scores)
 
         def lengths(k: Array | int) -> Array:
-            return jnp.sqrt(jnp.abs(quadratic_forms(self.basis.design, blocks[:, k, :, k])))
+            return jnp.sqrt(jnp.abs(quadratic_forms(self.space.design, blocks[:, k, :, k])))
 
         if scores == 1:
             return lengths(0)
@@ -90,7 +90,7 @@ class Problem(Record):
         return 2 * jnp.max(jax.lax.map(lengths, jnp.arange(scores)), axis=0)
 
     def to_linear(self, w: Float[Array, "size scores"]) -> Linear:
-        return self.link.to_linear(*self.basis.expand(self.link.centred(w)))
+        return self.link.to_linear(*self.space.expand(self.link.centred(w)))
 
     def hessian(self, p: Array, rest: Array) -> Float[Array, "size*scores size*scores"]:
         """From the link's `odds`."""
@@ -101,8 +101,8 @@ class Problem(Record):
         def block(pair: tuple[Array, Array]) -> Array:
             k, j = pair
             curvature = self.weights * p[:, k] * jnp.where(k == j, rest[:, k], -p[:, j])
-            prior = (penalty[k, j] * self.basis.penalty)[:, None] * identity(size)
-            return gram(self.basis.transposed, self.basis.design, curvature) + prior
+            prior = (penalty[k, j] * self.space.penalty)[:, None] * identity(size)
+            return gram(self.space.transposed, self.space.design, curvature) + prior
 
         if scores == 1:
             return block((first[0], second[0]))
@@ -112,6 +112,6 @@ class Problem(Record):
         return blocks.transpose(2, 0, 3, 1).reshape(size * scores, size * scores)
 
 
-def pose(model: "Logistic", data: Data, basis: Basis | None = None) -> Problem:
-    basis = basis or choose_basis(model, data)
-    return Problem(basis, link_for(data), row_weights(model, data), class_totals(data))
+def pose(model: "Logistic", data: Data, space: Space | None = None) -> Problem:
+    space = space or choose_space(model, data)
+    return Problem(space, link_for(data), row_weights(model, data), class_totals(data))

@@ -26,7 +26,7 @@ class Rows(Record):
 
     @classmethod
     def of(cls, problem: Problem, logits: Float[Array, "rows scores"]) -> "Rows":
-        return cls(problem.basis.design, problem.basis.transposed, problem.link, logits)
+        return cls(problem.space.design, problem.space.transposed, problem.link, logits)
 
     def at(self, index: Any) -> "Rows":
         """Of dense rows, by their numbers or by `jax.ds`."""

@@ -1,4 +1,4 @@
-"""The fast rule: one fit, sweeps for blocks of folds, and Newton's method for those left over."""
+"""The fast rule: one fit, shared steps for blocks of folds, and Newton for those left over."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,8 @@ from jaxlin._data.status import Status, flag
 from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
-from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
+from jaxlin._engine.rule import Outcome, Rule, Task, map_in_blocks
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._basis import Basis, working_rows
 from jaxlin.models.logistic._block_derivatives import BlockFits
 from jaxlin.models.logistic._bound import row_bounds
 from jaxlin.models.logistic._changes import find_changes
@@ -29,7 +28,8 @@ from jaxlin.models.logistic._own_newton import OwnNewton, fixed
 from jaxlin.models.logistic._problem import Problem, pose
 from jaxlin.models.logistic._rows import Rows
 from jaxlin.models.logistic._screen import Screen
-from jaxlin.models.logistic._sweeps import Block
+from jaxlin.models.logistic._shared_steps import Block
+from jaxlin.models.logistic._space import TALL, Space, working_rows
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 
 MAX_RANK = 128  # of a fold's downdate, above which its own Hessian is cheaper
 CHUNK_NUMBERS = 2**24  # in a chunk's outcome
-CHUNK_WORK = 2**31  # products in one sweep of a chunk, so that a chunk takes about a second
-TALL = 4096, 100  # rows and folds, and rows for each unknown, from which a screen pays
+CHUNK_WORK = 2**31  # products in one shared step of a chunk, so that a chunk takes about a second
+MANY_FOLDS = 4096  # from which a screen pays, with `TALL` rows for each unknown
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ class LogisticRule(OwnNewton):
         ideal = scaled(128 if max(size, d * standardize) >= 32 and max(n, d) >= 2000 else 32)
         rows = Rows.of(self.problem, self.full.logits).tile(scores * ideal)
         work = max(rows * rank, size * scores * rank, rank**2, d * rank * standardize)
-        block = max(1, min(ideal, scaled(BLOCK_NUMBERS) // max(outcome, work * self._can_sweep)))
+        block = max(
+            1, min(ideal, scaled(BLOCK_NUMBERS) // max(outcome, work * self._shares_hessian))
+        )
         chunk = min(scaled(CHUNK_WORK) // (n * size * scores), scaled(CHUNK_NUMBERS) // outcome)
         return block, max(block, chunk)
 
@@ -77,19 +79,19 @@ class LogisticRule(OwnNewton):
         return self.influence
 
     def screen(self, n_folds: int) -> Rule | None:
-        (n, size), scores = self.problem.basis.design.shape, self.problem.shape[1]
-        tall = min(n, n_folds) >= TALL[0] and n >= TALL[1] * size * scores
-        if not tall or not self._can_sweep or isinstance(self.problem.basis.design, Sparse):
+        (n, size), scores = self.problem.space.design.shape, self.problem.shape[1]
+        tall = min(n, n_folds) >= MANY_FOLDS and n >= TALL * size * scores
+        if not tall or not self._shares_hessian or isinstance(self.problem.space.design, Sparse):
             return None
         return Screen.before(self)
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        if not self._can_sweep:
+        if not self._shares_hessian:
             blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(self.single), members))
             return replace(blank, pending=jnp.ones(len(members), bool))
-        return self.swept(self._block(members))
+        return self.outcome_of(self._block(members))
 
-    def swept(self, block: Block) -> Outcome:
+    def outcome_of(self, block: Block) -> Outcome:
         problem, solver, count = self.problem, fixed(self.task)[2], len(block.members)
         reach, rounding = block.reach(), blur(problem, self.full)
         # Kept parameters may be used on any row.
@@ -105,7 +107,7 @@ class LogisticRule(OwnNewton):
         )
 
     def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
-        dense = isinstance(self.task.data.X, jax.Array) and self.problem.basis.span is None
+        dense = isinstance(self.task.data.X, jax.Array) and self.problem.space.span is None
         if not dense or self.task.width > 1:
             return super()._attach(members, outcome)
         model, data, tol = self.model, self.task.data, fixed(self.task)[2].tol
@@ -118,12 +120,7 @@ class LogisticRule(OwnNewton):
             return params, tangent(params, rows)
 
         most = min(scaled(32), scaled(BLOCK_NUMBERS) // self.full.logits.size, self.sizes()[0])
-        size = even_batch(len(members), most)
-        blocks = jax.tree.map(
-            lambda each: each.reshape(-1, size, *each.shape[1:]),
-            (members, outcome.params, outcome.pending),
-        )
-        return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), jax.lax.map(attach, blocks))
+        return map_in_blocks(attach, (members, outcome.params, outcome.pending), most)
 
     def _block(self, members: Int[Array, "folds width"]) -> Block:
         model, data, _ = fixed(self.task)
@@ -132,17 +129,17 @@ class LogisticRule(OwnNewton):
         return Block(self.problem, self.full, members, changes, downdate, data.y)
 
     @property
-    def _can_sweep(self) -> bool:
+    def _shares_hessian(self) -> bool:
         return self.task.width == 1 or self.task.width * self.problem.shape[1] <= MAX_RANK
 
     @property
-    def _shared_basis(self) -> Basis | None:
+    def _shared_space(self) -> Space | None:
         """A span is dear, and serves every fold unless each has its own scaling."""
-        basis = self.problem.basis
-        return None if basis.span is None or self.model.standardize else basis
+        space = self.problem.space
+        return None if space.span is None or self.model.standardize else space
 
     def _full_fit(self) -> tuple[Array, Array, Array]:
-        return *self.problem.basis.expand(self.full.w), self.full.distance < jnp.inf
+        return *self.problem.space.expand(self.full.w), self.full.distance < jnp.inf
 
 
 def choose_rule(model: "Logistic", task: Task) -> Rule:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.columns import Columns, Moments, can_shift, describe_columns, find_moments
+from jaxlin._data.columns import ColumnUnits, Moments, can_shift, describe_columns, find_moments
 from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.record import Record
@@ -27,7 +27,7 @@ class Scaling(Record):
     shift: Float[Array, " features"]
     scale: Float[Array, " features"]
     penalty: Float[Array, " features"]
-    columns: Columns
+    columns: ColumnUnits
     moments: Moments | None
 
 
@@ -58,7 +58,7 @@ def penalty(model: "Logistic", data: Data) -> Callable[[Float[Array, "... featur
     return lambda coef: jnp.sum((jnp.atleast_2d(coef) * unit[None]) ** 2 @ l2) / 2
 
 
-def left_out(model: "Logistic", columns: Columns) -> Bool[Array, " features"]:
+def left_out(model: "Logistic", columns: ColumnUnits) -> Bool[Array, " features"]:
     """Constant columns that no penalty would hold at coefficient 0."""
     if model.standardize:
         return columns.constant

@@ -19,9 +19,9 @@ from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._generative import Classes
 from jaxlin.models._means import from_mean, gaps, tied_linear
-from jaxlin.models._shortcut import Densities, Downdate, Rows
+from jaxlin.models._shortcut import Densities, Downdate, HeldRows
 from jaxlin.models.naive_bayes._family import NaiveBayes
-from jaxlin.models.naive_bayes._moments import Summary
+from jaxlin.models.naive_bayes._moments import Statistics
 from jaxlin.models.naive_bayes._variances import Variances, find_variances
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
@@ -136,28 +136,28 @@ class GaussianNB(NaiveBayes):
     )
 
     def _start(self, data: Data) -> GaussianNBParams:
-        summary = Summary.of(data)
-        blank = replace(summary, by_class=jax.tree.map(jnp.zeros_like, summary.by_class))
+        stats = Statistics.of(data)
+        blank = replace(stats, by_class=jax.tree.map(jnp.zeros_like, stats.by_class))
         return replace(
             _as_params(blank, find_variances(self, blank)), _remainder=None, _ignored=None
         )
 
     def _densities(self, data: Data) -> GaussianNBParams:
-        summary = Summary.of(data)
-        return _as_params(summary, find_variances(self, summary))
+        stats = Statistics.of(data)
+        return _as_params(stats, find_variances(self, stats))
 
     def _log_density_prior(self, params: GaussianNBParams, data: Data) -> Array:
         """It adds the smoothing to each squared residual, which makes the estimate the maximum."""
-        summary = Summary.of(data)
-        variances = find_variances(self, summary)
+        stats = Statistics.of(data)
+        variances = find_variances(self, stats)
         precision = jnp.exp(2 * jnp.log(variances.unit)[None] - params.log_variance)
         added = jnp.where(variances.used, variances.smoothing, 0)
-        return -jnp.sum(summary.by_class.total * added[None] * precision) / 2
+        return -jnp.sum(stats.by_class.total * added[None] * precision) / 2
 
     def _downdate(self, task: Task) -> Downdate:
-        summary = Summary.of(task.data)
-        variances = find_variances(self, summary)
-        return _Columns(self, summary, variances.values, _centred(variances.logs))
+        stats = Statistics.of(task.data)
+        variances = find_variances(self, stats)
+        return _Columns(self, stats, variances.values, _centred(variances.logs))
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "tie_classes", "tie_features", "smooth_by_largest")
@@ -169,23 +169,23 @@ class _Columns(Downdate):
     """`variances` are those of all rows, and `log_variances` are `_centred`."""
 
     model: GaussianNB
-    summary: Summary
+    stats: Statistics
     variances: Float[Array, "#classes #features"]
     log_variances: Float[Array, "#classes #features"]
 
     def numbers(self, width: int, *, quickly: bool) -> int:
-        return width * self.summary.by_class.mean.size
+        return width * self.stats.by_class.mean.size
 
-    def log_densities(self, rows: Rows) -> Densities:
-        summary, lost = self.summary.without(rows)
-        return self._contrasts(summary, rows), lost.any()
+    def log_densities(self, rows: HeldRows) -> Densities:
+        stats, lost = self.stats.without(rows)
+        return self._contrasts(stats, rows), lost.any()
 
-    def quickly(self, rows: Rows) -> Densities:
+    def quickly(self, rows: HeldRows) -> Densities:
         """Logarithms would take most of the time, so it takes one for several features."""
         if self.model.tie_classes or self.model.tie_features:
             return self.log_densities(rows)
-        summary, lost = self.summary.without(rows)
-        (mean, remainder), fold = summary.centres(), find_variances(self.model, summary)
+        stats, lost = self.stats.without(rows)
+        (mean, remainder), fold = stats.centres(), find_variances(self.model, stats)
         counted = ~jnp.isnan(rows.X) & fold.used[None]
         residuals = from_mean(rows.X[:, None], mean, remainder)
         squares = (residuals * (1 / fold.unit)[None, None]) ** 2 / fold.values[None]
@@ -193,17 +193,17 @@ class _Columns(Downdate):
         before = jnp.where(counted[:, None], squares + self.log_variances[None], 0)
         return -(jnp.sum(before, axis=2) + _sum_of_logs(changes)) / 2, lost.any()
 
-    def repaired(self, rows: Rows, training: Data) -> Array:
-        summary, lost = self.summary.without(rows)
-        return self._contrasts(summary.repaired(lost, training), rows)
+    def repaired(self, rows: HeldRows, training: Data) -> Array:
+        stats, lost = self.stats.without(rows)
+        return self._contrasts(stats.repaired(lost, training), rows)
 
-    def _contrasts(self, summary: Summary, rows: Rows) -> Array:
-        variances = find_variances(self.model, summary)
-        return _as_params(summary, variances)._contrasts(rows.X)
+    def _contrasts(self, stats: Statistics, rows: HeldRows) -> Array:
+        variances = find_variances(self.model, stats)
+        return _as_params(stats, variances)._contrasts(rows.X)
 
 
-def _as_params(summary: Summary, variances: Variances) -> GaussianNBParams:
-    mean, remainder = summary.centres()
+def _as_params(stats: Statistics, variances: Variances) -> GaussianNBParams:
+    mean, remainder = stats.centres()
     return GaussianNBParams(
         mean=mean,
         log_variance=variances.logs,

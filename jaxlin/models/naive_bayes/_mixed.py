@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxlin._data.categories import Kinds
+from jaxlin._data.choices import as_choice, find_columns
 from jaxlin._data.data import Data
-from jaxlin._data.features import Names, Takes, as_choice, find_columns
+from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import Record, static
 from jaxlin._data.tracing import is_traced
@@ -18,7 +19,7 @@ from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.models._generative import Classes
-from jaxlin.models._shortcut import Densities, Downdate, Rows
+from jaxlin.models._shortcut import Densities, Downdate, HeldRows
 from jaxlin.models.naive_bayes._bernoulli import BernoulliNB
 from jaxlin.models.naive_bayes._categorical import CategoricalNB
 from jaxlin.models.naive_bayes._family import NaiveBayes
@@ -181,13 +182,13 @@ class _Parts(Downdate):
     def numbers(self, width: int, *, quickly: bool) -> int:
         return max(downdate.numbers(width, quickly=quickly) for downdate in self.downdates)
 
-    def log_densities(self, rows: Rows) -> Densities:
+    def log_densities(self, rows: HeldRows) -> Densities:
         values, lost = zip(
             *(part.log_densities(own) for part, own in self._each(rows)), strict=True
         )
         return jnp.sum(jnp.stack(values), axis=0), jnp.any(jnp.stack(lost))
 
-    def repaired(self, rows: Rows, training: Data) -> Any:
+    def repaired(self, rows: HeldRows, training: Data) -> Any:
         """A part that offers no repair is a `Lookup`, which loses nothing."""
         values = []
         for (part, own), columns in zip(self._each(rows), self.columns, strict=True):
@@ -195,7 +196,7 @@ class _Parts(Downdate):
             values.append(part.log_densities(own)[0] if repaired is None else repaired)
         return sum(values)
 
-    def _each(self, rows: Rows) -> Iterator[tuple[Downdate, Rows]]:
+    def _each(self, rows: HeldRows) -> Iterator[tuple[Downdate, HeldRows]]:
         for downdate, columns in zip(self.downdates, self.columns, strict=True):
             yield downdate, replace(rows, X=_choose(rows.X, columns))
 

@@ -13,13 +13,13 @@ from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED
 from jaxlin.models._means import Means, class_means, from_mean, nonzero, weights_by_class
-from jaxlin.models._shortcut import Rows
+from jaxlin.models._shortcut import HeldRows
 
 REPAIRED_AT_ONCE = 8  # columns
 
 
 @dataclass(frozen=True)
-class Moments(Record):
+class ClassMoments(Record):
     """As in `Means`, with the weighted sum of squared residuals in the columns' units."""
 
     total: Float[Array, "classes features"]
@@ -29,7 +29,7 @@ class Moments(Record):
 
     def without(
         self, X: Array, y: Int[Array, " width"], weights: Array, unit: Array
-    ) -> tuple["Moments", Bool[Array, " features"]]:
+    ) -> tuple["ClassMoments", Bool[Array, " features"]]:
         """Also the features in which the subtraction left too few digits."""
         by_class, residuals = (
             weights_by_class(y, weights, len(self.total)),
@@ -44,30 +44,30 @@ class Moments(Record):
             share * squares[y] < least_share() * self.squares[y]
         )
         remainder = self.remainder - shift * unit[None]
-        return Moments(total, self.mean, remainder, squares), lost.any(axis=0)
+        return ClassMoments(total, self.mean, remainder, squares), lost.any(axis=0)
 
 
 @dataclass(frozen=True)
-class Summary(Record):
+class Statistics(Record):
     """The moments of each class, and of all as one.
 
     Attributes:
         span: Each feature's size, which is 0 if it is constant. It has no derivative.
     """
 
-    by_class: Moments
-    overall: Moments
+    by_class: ClassMoments
+    overall: ClassMoments
     span: Float[Array, " features"]
 
     @classmethod
-    def of(cls, data: Data) -> "Summary":
+    def of(cls, data: Data) -> "Statistics":
         """Wide data is taken a few columns at a time, which stay in the cache for all passes."""
         n, d = data.X.shape
         size = max(scaled(CACHED) // n, 256)
         if d <= size:
             return cls._of_block(data)
 
-        def of_block(start: Array) -> Summary:
+        def of_block(start: Array) -> Statistics:
             X = jax.lax.dynamic_slice_in_dim(jnp.asarray(data.X), start, size, axis=1)
             return cls._of_block(replace(data, X=X))
 
@@ -79,13 +79,13 @@ class Summary(Record):
         return jax.tree.map(joined, jax.lax.map(of_block, starts))
 
     @classmethod
-    def _of_block(cls, data: Data) -> "Summary":
+    def _of_block(cls, data: Data) -> "Statistics":
         means = class_means(data, missing=True)
         # A class without values has borrowed another's mean, so it widens nothing.
         span = jax.lax.stop_gradient(jnp.ptp(means.mean, axis=0) + means.span.max(axis=0))
         residuals = _scaled(means, data.X, data.y, nonzero(span))
         squares = weights_by_class(data.y, data.weights, len(means.total)) @ residuals**2
-        by_class = Moments(means.total, means.mean, means.remainder, squares)
+        by_class = ClassMoments(means.total, means.mean, means.remainder, squares)
         return cls(by_class, _merged(by_class, nonzero(span)), span)
 
     def centres(self) -> tuple[Array, Array]:
@@ -95,33 +95,33 @@ class Summary(Record):
             seen, own.remainder, overall.remainder
         )
 
-    def without(self, rows: Rows) -> tuple["Summary", Bool[Array, " features"]]:
+    def without(self, rows: HeldRows) -> tuple["Statistics", Bool[Array, " features"]]:
         unit = nonzero(self.span)
         by_class, lost = self.by_class.without(rows.X, rows.y, rows.weights, unit)
         overall, lost_too = self.overall.without(rows.X, 0 * rows.y, rows.weights, unit)
-        return Summary(by_class, overall, self.span), lost | lost_too
+        return Statistics(by_class, overall, self.span), lost | lost_too
 
-    def repaired(self, lost: Bool[Array, " features"], training: Data) -> "Summary":
+    def repaired(self, lost: Bool[Array, " features"], training: Data) -> "Statistics":
         """With the `lost` features taken afresh. A fold seldom has many, even in wide data."""
 
-        def repair(state: tuple[Summary, Array]) -> tuple[Summary, Array]:
-            summary, lost = state
+        def repair(state: tuple[Statistics, Array]) -> tuple[Statistics, Array]:
+            stats, lost = state
             _, columns = jax.lax.top_k(lost.astype(float), min(REPAIRED_AT_ONCE, len(lost)))
-            fresh = Summary.of(replace(training, X=training.X[:, columns]))
-            summary = jax.tree.map(lambda old, new: old.at[..., columns].set(new), summary, fresh)
-            return summary, lost.at[columns].set(False)
+            fresh = Statistics.of(replace(training, X=training.X[:, columns]))
+            stats = jax.tree.map(lambda old, new: old.at[..., columns].set(new), stats, fresh)
+            return stats, lost.at[columns].set(False)
 
         return jax.lax.while_loop(lambda state: state[1].any(), repair, (self, lost))[0]
 
 
-def _scaled(means: Moments | Means, X: Array, y: Array, unit: Array) -> Array:
+def _scaled(means: ClassMoments | Means, X: Array, y: Array, unit: Array) -> Array:
     """Residuals, with 0 for a missing cell. A row of weight 0 may lie anywhere, and is clipped."""
     missing, limit = jnp.isnan(X), np.finfo(X.dtype).max ** 0.4
     residuals = from_mean(jnp.where(missing, 0, X), means.mean[y], means.remainder[y]) / unit[None]
     return jnp.where(missing, 0, jnp.clip(residuals, -limit, limit))
 
 
-def _merged(moments: Moments, unit: Array) -> Moments:
+def _merged(moments: ClassMoments, unit: Array) -> ClassMoments:
     total = jnp.sum(moments.total, axis=0, keepdims=True)
     heaviest = jnp.argmax(moments.total, axis=0, keepdims=True)
     anchor = jnp.take_along_axis(moments.mean, heaviest, axis=0)
@@ -129,4 +129,4 @@ def _merged(moments: Moments, unit: Array) -> Moments:
     offset = jnp.sum(moments.total * apart, axis=0, keepdims=True) / nonzero(total)
     between = moments.total * ((apart - offset) / unit[None]) ** 2
     squares, mean = jnp.sum(moments.squares + between, axis=0, keepdims=True), anchor + offset
-    return Moments(total, mean, offset - (mean - anchor), squares)
+    return ClassMoments(total, mean, offset - (mean - anchor), squares)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin.models._means import nonzero
-from jaxlin.models.naive_bayes._moments import Summary
+from jaxlin.models.naive_bayes._moments import Statistics
 
 if TYPE_CHECKING:
     from jaxlin.models.naive_bayes._gaussian import GaussianNB
@@ -32,14 +32,14 @@ class Variances:
         return jnp.log(self.values) + 2 * jnp.log(self.unit)[None]
 
 
-def find_variances(model: "GaussianNB", summary: Summary) -> Variances:
-    by_class, overall = summary.by_class, summary.overall
+def find_variances(model: "GaussianNB", stats: Statistics) -> Variances:
+    by_class, overall = stats.by_class, stats.overall
     used = (overall.total if model.tie_features else overall.squares)[0] > 0
 
-    unit, rescale = nonzero(summary.span), jnp.ones_like(summary.span)
+    unit, rescale = nonzero(stats.span), jnp.ones_like(stats.span)
     if model.tie_features or model.smooth_by_largest:
-        unit = nonzero(summary.span.max(keepdims=True))
-        rescale = (summary.span / unit) ** 2
+        unit = nonzero(stats.span.max(keepdims=True))
+        rescale = (stats.span / unit) ** 2
 
     spread = jnp.where(used, overall.squares[0] / nonzero(overall.total[0]) * rescale, 0)
     largest = spread.max(keepdims=True)

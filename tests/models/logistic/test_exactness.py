@@ -131,7 +131,7 @@ def test_wide_rows_keep_small_columns_beside_a_vast_one():
     check(X, y)
 
 
-def test_groups_too_large_to_sweep_get_their_own_fits():
+def test_groups_too_large_to_share_a_hessian_get_their_own_fits():
     X, y = reference.sample(150, 4, 3)
     check(X, y, groups=jl.kfold(jax.random.key(0), y, 3), standardize=True)
 

@@ -128,7 +128,7 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
         return expansion.gradient(steps)[0], expansion.remainder(steps)
 
     gradient, bound = expand(problem, full)
-    design = np.asarray(problem.basis.design)
+    design = np.asarray(problem.space.design)
     logits = np.einsum("nd,dkf->nkf", design, np.asarray(full.w)[..., None] + steps)
     logits = np.pad(logits, ((0, 0), (n_classes - logits.shape[1], 0), (0, 0)))
     residual = scipy.special.softmax(logits, axis=1) - np.eye(n_classes)[y][..., None]
@@ -139,7 +139,7 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
 
 
 def test_sparse_rows_with_few_columns_give_what_dense_ones_do(screened, monkeypatch):
-    monkeypatch.setattr("jaxlin.models.logistic._basis.SMALL", 0)
+    monkeypatch.setattr("jaxlin.models.logistic._space.SMALL", 0)
     X, y, weights = rows(2, rare_indicators)
     X[1000:] = 0
     sparse = jl.loo(jl.Logistic(standardize=True), scipy.sparse.csr_array(X), y, weights=weights)

@@ -27,7 +27,7 @@ from jaxlin._engine.summary import Request, Summary, column_names
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.models._preparation import InTurn, Preparation
-from jaxlin.models.selection._anova import Centred, highest, separation
+from jaxlin.models._selection._anova import Centred, highest, separation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

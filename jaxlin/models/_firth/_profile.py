@@ -10,8 +10,8 @@ from jaxtyping import Array
 
 from jaxlin._data.precision import negligible
 from jaxlin._data.tracing import compiled
-from jaxlin.models.firth._maxima import best_of_starts
-from jaxlin.models.firth._objective import Design, loss
+from jaxlin.models._firth._maxima import best_of_starts
+from jaxlin.models._firth._objective import Design, loss
 from jaxlin.optim._solver import Solver, read_solver
 
 MAX_STEPS = 400  # along a profile, to one limit

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.precision import negligible
-from jaxlin.models.firth._objective import Design, loss, smoothed_loss
+from jaxlin.models._firth._objective import Design, loss, smoothed_loss
 from jaxlin.optim._descend import descend
 from jaxlin.optim._solver import Solver
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from jaxlin.models.logistic._model import Logistic
 
 SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
+TALL = 100  # rows for each unknown, from which most folds are proven from an expansion
 NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
 
 
@@ -31,7 +32,7 @@ class Span(Record):
     """An orthonormal basis `mix @ rows` of the rows' span, in units where the penalty is 1.
 
     Attributes:
-        apart: Columns that keep coordinates of their own, as unpenalised ones must.
+        apart: ColumnUnits that keep coordinates of their own, as unpenalised ones must.
         noise: What the factoring has added to each row's squared length.
     """
 
@@ -48,7 +49,7 @@ class Span(Record):
 
 
 @dataclass(frozen=True)
-class Basis(Record):
+class Space(Record):
     """Logits are `design @ w`, and the penalty is half of `penalty @ w**2`.
 
     Attributes:
@@ -81,7 +82,7 @@ class Basis(Record):
         return jnp.concatenate([(intercept + self.scaling.shift @ coef)[None], scaled])
 
 
-def basis_size(model: "Logistic", data: Data) -> int:
+def space_size(model: "Logistic", data: Data) -> int:
     n, d = data.X.shape
     return 1 + min(d, n + _count_apart(model, data))
 
@@ -91,14 +92,14 @@ def working_rows(X: Matrix) -> Matrix:
     if not isinstance(X, Sparse):
         return X
     n, d = X.shape
-    narrow = d < MAX_NARROW and n >= 100 * d and n * d <= NARROW
+    narrow = d < MAX_NARROW and n >= TALL * d and n * d <= NARROW
     return dense(X) if narrow or n * d <= max(SMALL, 4 * X.values.size) else X
 
 
-def choose_basis(model: "Logistic", data: Data) -> Basis:
+def choose_space(model: "Logistic", data: Data) -> Space:
     X = working_rows(data.X)
     scaling = choose_scaling(model, X, data.weights)
-    if basis_size(model, data) > X.shape[1]:
+    if space_size(model, data) > X.shape[1]:
         design, penalty, scale = (
             rescale(X, scaling.shift, scaling.scale),
             scaling.penalty,
@@ -109,7 +110,7 @@ def choose_basis(model: "Logistic", data: Data) -> Basis:
         design, penalty, scale, span = _reduce(X, scaling, _count_apart(model, data))
     # Without an intercept its column is zero, and a penalty holds its coordinate at 0.
     design = jax.lax.optimization_barrier(with_first_column(design, float(model.intercept)))
-    return Basis(
+    return Space(
         design,
         design.T,
         jnp.pad(penalty, (1, 0), constant_values=float(not model.intercept)),

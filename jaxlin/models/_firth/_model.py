@@ -17,9 +17,9 @@ from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
 from jaxlin.linear import Linear
-from jaxlin.models.firth._maxima import best_of_starts
-from jaxlin.models.firth._objective import Design, loss
-from jaxlin.models.firth._profile import Profile
+from jaxlin.models._firth._maxima import best_of_starts
+from jaxlin.models._firth._objective import Design, loss
+from jaxlin.models._firth._profile import Profile
 from jaxlin.models.logistic import Logistic
 from jaxlin.models.logistic._cholesky import least_jitter
 from jaxlin.models.logistic._fit import has_unknown_effect
@@ -77,7 +77,7 @@ class Firth(Model):
 
     def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
         problem = pose(_PLAIN, data)
-        units = jnp.sum(jnp.log(jnp.where(problem.basis.scale > 0, problem.basis.scale, 1)))
+        units = jnp.sum(jnp.log(jnp.where(problem.space.scale > 0, problem.space.scale, 1)))
         return Design.of(problem).log_prior(params.scores(data.X)) - units
 
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
@@ -131,8 +131,8 @@ class Firth(Model):
         ):
             return None
         problem = pose(_PLAIN, data)
-        w = problem.basis.restrict(*problem.link.from_linear(params))[:, 0]
-        coef, intercept = problem.basis.expand(jnp.eye(len(w)))
+        w = problem.space.restrict(*problem.link.from_linear(params))[:, 0]
+        coef, intercept = problem.space.expand(jnp.eye(len(w)))
         return _Evidence(Design.of(problem), w, jnp.vstack([intercept, coef]), column_sd(data))
 
     def _summary(self, params: Linear, evidence: _Evidence | None, request: Request) -> Summary:

@@ -11,8 +11,8 @@ from jaxlin._data.data import Data, class_count
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
+from jaxlin.models._discriminant._shared import Discriminant, GaussianClasses, common_start
 from jaxlin.models._means import class_means, from_mean
-from jaxlin.models.discriminant._shared import Discriminant, GaussianClasses, common_start
 from jaxlin.models.gaussian._covariance import (
     Covariance,
     check_matrices,

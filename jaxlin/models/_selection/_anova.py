@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.columns import Columns, describe_columns, find_moments
+from jaxlin._data.columns import ColumnUnits, describe_columns, find_moments
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.precision import least_share, negligible
 from jaxlin._data.record import Record
@@ -38,7 +38,7 @@ class Centred(Record):
         columns: With a leading axis of classes.
     """
 
-    columns: Columns
+    columns: ColumnUnits
     deviations: Float[Array, "rows features"]
 
     @classmethod

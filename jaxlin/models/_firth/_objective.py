@@ -27,9 +27,9 @@ class Design(Record):
 
     @classmethod
     def of(cls, problem: Problem) -> "Design":
-        basis = problem.basis
-        assert isinstance(basis.design, jax.Array)
-        return cls(basis.design, problem.link.signs[:, 0], problem.weights, basis.penalty > 0)
+        space = problem.space
+        assert isinstance(space.design, jax.Array)
+        return cls(space.design, problem.link.signs[:, 0], problem.weights, space.penalty > 0)
 
     def information(self, logits: Float[Array, " rows"]) -> Float[Array, "size size"]:
         curvature = self.weights * jnp.exp(log_sigmoid(logits) + log_sigmoid(-logits))

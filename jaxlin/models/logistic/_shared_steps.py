@@ -1,8 +1,9 @@
 """Iterating a block of folds together, around the Hessian of the fit to all rows.
 
-A sweep costs two matrix products with the design, and one sigmoid per row and fold.
+Such a shared step costs two matrix products with the design, and one sigmoid per row and fold.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from jaxlin.models.logistic._newton import Point
 from jaxlin.models.logistic._problem import Problem
 from jaxlin.models.logistic._rows import Rows
 
-MAX_SWEEPS = 30  # by then a fold's own Newton steps are cheaper
+MAX_SHARED_STEPS = 30  # by then a fold's own Newton steps are cheaper
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Iterate(Record):
     """Each fold's latest point, and what the preconditioner P says of it.
 
     Attributes:
-        v: What the sweeps update. It equals `w`, except where `Block._point` says otherwise.
+        v: What the steps update. It equals `w`, except where `Block._point` says otherwise.
         step: `inv(P) @ gradient`.
         distance: A bound on how far `w - step` is from the fold's optimum, in the norm of P.
         settled: Whether the fold is proven, or has moved too far ever to be.
@@ -67,7 +68,7 @@ class Block(Record):
     downdate: Downdate
     y: Int[Array, " rows"]
 
-    max_sweeps: ClassVar[int] = MAX_SWEEPS
+    most_steps: ClassVar[int] = MAX_SHARED_STEPS
 
     @property
     def stretch(self) -> Float[Array, " folds"]:
@@ -80,39 +81,34 @@ class Block(Record):
         return self.stretch[:, None] * own
 
     def run(self, allowed: Float[Array, " folds"], max_steps: Array) -> Iterate:
-        """Sweep until each fold is proven within its `allowed` distance, or is hopeless."""
+        """Step until each fold is proven within its `allowed` distance, or is hopeless."""
 
-        def unfinished(state: tuple[Iterate, Array, Array]) -> Array:
-            latest, _, sweeps = state
-            return ~jnp.all(latest.settled) & (sweeps <= jnp.minimum(self.max_sweeps, max_steps))
-
-        def sweep(state: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
-            previous, v, sweeps = state
-            latest = self._inspect(v, allowed, sweeps == 0)
+        def advance(previous: Iterate, v: Array, first: Array) -> tuple[Iterate, Array]:
+            latest = self._inspect(v, allowed, first)
             step = jnp.where(latest.settled[None, None], 0, _secant_step(previous, latest))
-            return latest, v - step, sweeps + 1
+            return latest, v - step
 
         folds = len(self.members)
         start = jnp.repeat(self.full.w[..., None], folds, axis=2)
         # A previous point equal to the first one gives no secant, so the first step is Newton's.
         blank = Iterate(start, start, start, start, jnp.zeros(folds), jnp.zeros(folds, bool))
-        return jax.lax.while_loop(unfinished, sweep, (blank, start, jnp.zeros((), jnp.int32)))[0]
+        return until_settled(advance, blank, jnp.minimum(self.most_steps, max_steps))
 
     def params(self, end: Iterate) -> Linear:
         """Each fold's `w - step`, in the units of `X`."""
-        basis, link = self.problem.basis, self.problem.link
-        shared, intercept = jax.vmap(basis.expand, 2, -1)(link.centred(end.v - end.step))
+        space, link = self.problem.space, self.problem.link
+        shared, intercept = jax.vmap(space.expand, 2, -1)(link.centred(end.v - end.step))
         coef = shared
         if self._bends:
-            coef += basis.scale[:, None, None] * self._bend(link.centred(end.v))
+            coef += space.scale[:, None, None] * self._bend(link.centred(end.v))
         if self.changes.constant is not None:
             coef = jnp.where(self.changes.constant[:, None], 0, coef)
-            intercept -= jnp.tensordot(basis.scaling.shift, coef - shared, axes=1)
+            intercept -= jnp.tensordot(space.scaling.shift, coef - shared, axes=1)
         return jax.vmap(link.to_linear, -1)(coef, intercept)
 
     @property
     def _bends(self) -> bool:
-        return self.problem.basis.span is not None and self.changes.variance is not None
+        return self.problem.space.span is not None and self.changes.variance is not None
 
     def _point(self, v: Array) -> Array:
         """The coordinates `w` for `v`.
@@ -120,23 +116,23 @@ class Block(Record):
         A fold's own scaling bends the span of the rows. In the shared span's coordinates its
         penalty is `w @ inv(S) @ w`, where only S is cheap to apply. So `v` is `inv(S) @ w`.
         """
-        span = self.problem.basis.span
+        span = self.problem.space.span
         if span is None or not self._bends:
             return v
         return v.at[1 + len(span.apart) :].add(span.project(self._bend(v)))
 
     def _bend(self, v: Array) -> Float[Array, "features scores folds"]:
         """What a fold's own scaling adds to the coefficients that `v` has in the shared span."""
-        span, variance = self.problem.basis.span, self.changes.variance
+        span, variance = self.problem.space.span, self.changes.variance
         assert span is not None and variance is not None
         return (1 / variance - 1)[:, None] * span.expand(v[1 + len(span.apart) :])
 
     def penalty(self) -> Float[Array, "size 1 folds"]:
         """Each fold's own."""
-        basis, variance = self.problem.basis, self.changes.variance
-        penalty = basis.penalty[:, None]
+        space, variance = self.problem.space, self.changes.variance
+        penalty = space.penalty[:, None]
         if variance is not None:
-            own = variance if basis.span is None else variance[basis.span.apart]
+            own = variance if space.span is None else variance[space.span.apart]
             penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
         return penalty[:, None]
 
@@ -170,11 +166,24 @@ class Block(Record):
     def _first_pass(self) -> Pass:
         """`_pass` at the full fit, where only the held-out rows need be touched."""
         full, zeros = self.full, jnp.zeros(len(self.members))
-        every_row = full.gradient - self.problem.basis.penalty[:, None] * full.w
+        every_row = full.gradient - self.problem.space.penalty[:, None] * full.w
         held_out = self.downdate.pull_back(
             take_rows(full.residual, self.members).transpose(1, 2, 0)
         )
         return Pass(every_row[..., None] - held_out, zeros, zeros)
+
+
+def until_settled(advance: Callable[..., tuple[Any, Any]], blank: Any, most_steps: Array) -> Any:
+    """Repeats `advance(previous, v, first)`, which gives the iterate at `v` and the next `v`."""
+
+    def unfinished(state: tuple[Any, Any, Array]) -> Array:
+        return ~jnp.all(state[0].settled) & (state[2] <= most_steps)
+
+    def step(state: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+        previous, v, steps = state
+        return *advance(previous, v, steps == 0), steps + 1
+
+    return jax.lax.while_loop(unfinished, step, (blank, blank.v, jnp.zeros((), jnp.int32)))[0]
 
 
 def _secant_step(previous: Iterate, latest: Iterate) -> Array:

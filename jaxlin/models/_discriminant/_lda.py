@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._engine.rule import Task
 from jaxlin.linear import Linear
+from jaxlin.models._discriminant._shared import Discriminant, GaussianClasses, common_start
 from jaxlin.models._means import class_means, from_mean, gaps, tied_linear
-from jaxlin.models.discriminant._shared import Discriminant, GaussianClasses, common_start
 from jaxlin.models.gaussian._covariance import (
     check_matrices,
     log_density,
