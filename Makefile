@@ -3,7 +3,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark experiments accelerator
+.PHONY: demo test lint docs installation benchmark experiments accelerator
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
@@ -17,11 +17,24 @@ lint: $(VENV)/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/dev-ready
+	$(BIN)/mkdocs build --strict
+
+# From a wheel of the working tree, and then from the git URL of the last commit.
+installation:
+	set -e; clean=$$(mktemp -d); trap 'rm -rf "$$clean"' EXIT; cd "$$clean"; \
+	$(PYTHON) -m venv env; cp "$(CURDIR)/tests/installed.py" .; \
+	env/bin/pip wheel -q --no-deps "$(CURDIR)"; \
+	env/bin/pip install -q jaxlin-*.whl; env/bin/python installed.py; \
+	env/bin/pip uninstall -q -y jaxlin; \
+	env/bin/pip install -q "git+file://$(CURDIR)"; env/bin/python installed.py
+
 benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.drop_in $(if $(DATA),--data $(DATA))
 
 experiments: $(VENV)/dev-ready
 	for name in optimizers ng_jordan sample_complexity text brain; do \

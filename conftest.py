@@ -25,7 +25,8 @@ settings.load_profile("seeded")
 
 def group(item):
     """Tests that share compiled programs: those of a file, or of one model."""
-    case = getattr(getattr(item, "callspec", None), "params", {}).get("case")
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    case = type(params["estimator"].model).__name__ if "check" in params else params.get("case")
     return case if isinstance(case, str) else item.path.stem
 
 

@@ -1,6 +1,6 @@
 """Classical probabilistic and linear models, with exact leave-one-out of all rows at once."""
 
-from jaxlin import basis, optim
+from jaxlin import _stored, basis, optim  # noqa: F401  (`_stored` tells pickle of the classes)
 from jaxlin._data.data import Data
 from jaxlin._data.record import static
 from jaxlin._data.status import FitWarning, PrecisionWarning, Status
@@ -25,11 +25,12 @@ from jaxlin.evaluation._sweep import Sweep, sweep
 from jaxlin.evaluation._tune import Tuning, tune
 from jaxlin.evaluation._tuned import Tuned
 from jaxlin.linear import Linear, is_separable
+from jaxlin.models._discriminant import LDA, QDA
 from jaxlin.models._encoded import Encoded
+from jaxlin.models._firth._model import Firth
 from jaxlin.models._one_versus import OneVsOne, OneVsRest
+from jaxlin.models._selection._model import SelectFeatures
 from jaxlin.models._with_basis import WithBasis
-from jaxlin.models.discriminant import LDA, QDA
-from jaxlin.models.firth._model import Firth
 from jaxlin.models.fisher import Fisher
 from jaxlin.models.gaussian import Gaussian, Normal
 from jaxlin.models.logistic import Logistic
@@ -42,7 +43,6 @@ from jaxlin.models.naive_bayes import (
     PoissonNB,
 )
 from jaxlin.models.poisson import Gamma, Poisson
-from jaxlin.models.selection._model import SelectFeatures
 
 __all__ = [
     "LDA",

@@ -1,7 +1,10 @@
 """The examples run."""
 
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -17,16 +20,18 @@ from tests import reference
 from tests import reference_generative as exact
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    page.name
-    for page in sorted((ROOT / "docs").glob("*.md"))
-    if page.stem not in ("data", "exactness", "experiments", "performance")
-]
+MANUAL = sorted([*(ROOT / "docs").rglob("*.md"), ROOT / "CONTRIBUTING.md"])
+APART = ("precision.md", "devices.md")  # these set up JAX, so each block gets a process of its own
+ONE_SLURM_TASK = {"NTASKS": "1", "PROCID": "0", "LOCALID": "0", "STEP_NODELIST": "localhost"}
+
+
+def code_blocks(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
 
 
 def run_code_blocks(page):
     names = {"__name__": "__main__"}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), names)
+    exec("\n".join(code_blocks(page)), names)
     return names
 
 
@@ -36,9 +41,32 @@ def test_the_readme_prints_what_it_says(capsys):
     assert held.error_bound.max() < 1e-6
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "page", [p for p in MANUAL if code_blocks(p) and p.name not in APART], ids=lambda p: p.name
+)
 def test_a_pages_own_assertions_hold(page):
-    assert "jl" in run_code_blocks(ROOT / "docs" / page)
+    assert "assert " in "".join(code_blocks(page))
+    run_code_blocks(page)
+
+
+@pytest.mark.parametrize("name", APART)
+def test_so_do_those_that_need_a_process(name, tmp_path):
+    for file, array in zip("Xy", reference.sample(20, 2), strict=True):
+        np.save(tmp_path / file, array)
+    slurm = {
+        f"SLURM_{key}": v for key, v in (ONE_SLURM_TASK | {"JOB_ID": str(os.getpid())}).items()
+    }
+    for block in code_blocks(ROOT / "docs" / name):
+        command, settings = [sys.executable, "-c", block], os.environ | slurm
+        run = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr
+
+
+def test_no_block_of_python_goes_by_another_name():
+    fences = {
+        fence for p in MANUAL for fence in re.findall(r"```(\w*)\n", p.read_text("utf-8"))[::2]
+    }
+    assert fences <= {"python", "sh", "text"}
 
 
 def test_the_demo_prints_its_four_figures(capsys):

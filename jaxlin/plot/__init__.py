@@ -6,8 +6,9 @@ Each function draws on `ax`, or on a new figure, and returns those axes.
 try:
     import matplotlib  # noqa: F401
 except ModuleNotFoundError as error:
-    error.add_note('jaxlin.plot needs the extra `plot`: run pip install ".[plot]" in its folder.')
-    raise
+    raise ModuleNotFoundError(
+        "jaxlin.plot needs the extra `plot`: run pip install matplotlib.", name=error.name
+    ) from error
 
 from jaxlin.plot._beliefs import prior_posterior
 from jaxlin.plot._calibration import calibration

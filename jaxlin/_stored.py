@@ -1,0 +1,165 @@
+"""Every class that a pickle of a model or a result can hold, under the name that it is stored by.
+
+Pickles name `blank` in this module, and no other private name, so the classes may move. A name
+here, and the names and meanings of its class's fields, are part of the format.
+"""
+
+import copyreg
+from functools import partial
+from typing import Any
+
+from jaxlin import basis
+from jaxlin._data import categories, data, labels, sparse, status
+from jaxlin._engine import summary
+from jaxlin._quadratic import Quadratic
+from jaxlin.evaluation import (
+    _candidates,
+    _compare,
+    _compare_optimizers,
+    _fit,
+    _grid,
+    _held_out,
+    _learning_curve,
+    _pair_auc,
+    _permutation_test,
+    _scores,
+    _sweep,
+    _tune,
+    _tuned,
+    _tuned_params,
+)
+from jaxlin.linear import Linear
+from jaxlin.models import (
+    _encoded,
+    _indicators,
+    _one_versus,
+    _with_basis,
+    fisher,
+    gaussian,
+    logistic,
+    naive_bayes,
+    poisson,
+)
+from jaxlin.models._discriminant import _lda, _qda
+from jaxlin.models._firth import _model as firth
+from jaxlin.models._firth._objective import Design
+from jaxlin.models._selection._model import SelectFeatures, SelectionParams
+from jaxlin.models.fisher._formulas import Scatters
+from jaxlin.models.gaussian._covariance import LowRank, Triangular
+from jaxlin.models.gaussian._model import GaussianParams
+from jaxlin.models.logistic._inference import Evidence
+from jaxlin.models.naive_bayes import (
+    _bernoulli,
+    _categorical,
+    _gaussian,
+    _mixed,
+    _multinomial,
+    _poisson,
+)
+from jaxlin.models.poisson._model import PoissonParams
+from jaxlin.optim._descend import Trace
+from jaxlin.optim._minimize import Minimum
+
+CLASSES: dict[str, type] = {
+    # Models
+    "BernoulliNB": naive_bayes.BernoulliNB,
+    "CategoricalNB": naive_bayes.CategoricalNB,
+    "Encoded": _encoded.Encoded,
+    "Firth": firth.Firth,
+    "Fisher": fisher.Fisher,
+    "Gaussian": gaussian.Gaussian,
+    "GaussianNB": naive_bayes.GaussianNB,
+    "LDA": _lda.LDA,
+    "Logistic": logistic.Logistic,
+    "MixedNB": naive_bayes.MixedNB,
+    "MultinomialNB": naive_bayes.MultinomialNB,
+    "OneVsOne": _one_versus.OneVsOne,
+    "OneVsRest": _one_versus.OneVsRest,
+    "Poisson": poisson.Poisson,
+    "PoissonNB": naive_bayes.PoissonNB,
+    "QDA": _qda.QDA,
+    "SelectFeatures": SelectFeatures,
+    "Tuned": _tuned.Tuned,
+    "WithBasis": _with_basis.WithBasis,
+    # Their settings
+    "Candidates": _candidates.Candidates,
+    "Cohort": _candidates.Cohort,
+    "Columns": basis.Columns,
+    "Fourier": basis.Fourier,
+    "Function": basis.Function,
+    "Gamma": poisson.Gamma,
+    "Grid": _grid.Grid,
+    "Identity": basis.Identity,
+    "Joined": basis._Joined,
+    "Norm": basis.Norm,
+    "Normal": gaussian.Normal,
+    "Options": _grid.Options,
+    "Part": _mixed.Part,
+    "Polynomial": basis.Polynomial,
+    "Product": basis.Product,
+    "RBF": basis.RBF,
+    "Sum": basis.Sum,
+    # Parameters
+    "BernoulliParams": _bernoulli.BernoulliParams,
+    "CategoricalParams": _categorical.CategoricalParams,
+    "EncodedParams": _encoded.EncodedParams,
+    "GaussianNBParams": _gaussian.GaussianNBParams,
+    "GaussianParams": GaussianParams,
+    "LDAParams": _lda.LDAParams,
+    "Linear": Linear,
+    "LowRank": LowRank,
+    "MixedParams": _mixed.MixedParams,
+    "MultinomialParams": _multinomial.MultinomialParams,
+    "OneVersusParams": _one_versus.OneVersusParams,
+    "PoissonNBParams": _poisson.PoissonNBParams,
+    "PoissonParams": PoissonParams,
+    "QDAParams": _qda.QDAParams,
+    "Quadratic": Quadratic,
+    "SelectionParams": SelectionParams,
+    "Triangular": Triangular,
+    "TunedParams": _tuned_params.TunedParams,
+    # Results
+    "Comparison": _compare.Comparison,
+    "Estimates": _scores.Estimates,
+    "Fit": _fit.Fit,
+    "HeldOut": _held_out.HeldOut,
+    "LearningCurve": _learning_curve.LearningCurve,
+    "Metrics": _scores.Metrics,
+    "Minimum": Minimum,
+    "OptimizerComparison": _compare_optimizers.OptimizerComparison,
+    "OptimizerTrace": _compare_optimizers.OptimizerTrace,
+    "PairAUC": _pair_auc.PairAUC,
+    "PermutationTest": _permutation_test.PermutationTest,
+    "Scatters": Scatters,
+    "Summary": summary.Summary,
+    "Sweep": _sweep.Sweep,
+    "Trace": Trace,
+    "Tuning": _tune.Tuning,
+    # What they keep of the data
+    "Data": data.Data,
+    "FirthDesign": Design,
+    "FirthEvidence": firth._Evidence,
+    "Kinds": categories.Kinds,
+    "Labels": labels.Labels,
+    "Layout": _indicators.Layout,
+    "LogisticEvidence": Evidence,
+    "Sparse": sparse.Sparse,
+}
+
+
+def blank(name: str) -> Any:
+    """An instance, for a pickle to fill."""
+    if name not in CLASSES:
+        raise ValueError(f"This pickle holds a {name}, from a later jaxlin. Upgrade jaxlin.")
+    return object.__new__(CLASSES[name])
+
+
+def _reduce(name: str, instance: Any) -> tuple[Any, ...]:
+    return blank, (name,), instance.__getstate__()
+
+
+for _name, _class in CLASSES.items():
+    copyreg.pickle(_class, partial(_reduce, _name))  # a user's subclass is stored as usual
+
+for _class in (status.Status, status.FitWarning, status.PrecisionWarning):
+    _class.__module__ = "jaxlin"

@@ -1,0 +1,18 @@
+"""jaxlin's models as scikit-learn estimators, and quick cross-validation of scikit-learn's own.
+
+Everything here computes in float64, leaves JAX's flag as it is, and returns NumPy arrays.
+"""
+
+try:
+    import sklearn  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "jaxlin.sklearn needs the extra `sklearn`: run pip install scikit-learn.", name=error.name
+    ) from error
+
+from jaxlin.sklearn._classifier import Classifier
+from jaxlin.sklearn._cross_validation import cross_val_predict, cross_val_score
+
+__all__ = ["Classifier", "cross_val_predict", "cross_val_score"]
+
+Classifier.__module__ = __name__  # which pickles record

@@ -1,0 +1,176 @@
+"""A jaxlin classifier behind scikit-learn's interface."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+import narwhals as nw
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_array, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+import jaxlin as jl
+from jaxlin.sklearn._tags import describe, gives_probabilities, is_classifier
+
+
+def _has_probabilities(classifier: "Classifier") -> bool:
+    return gives_probabilities(classifier.model)
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """Any jaxlin classifier as a scikit-learn estimator.
+
+    The model's fields are parameters, such as `model__l2`, or `model__model__l2` within a wrapper.
+    A frame reaches the model as it is, with its names, text and gaps.
+
+    Args:
+        model: Such as `jl.Logistic()`.
+        optimizer: As for `jl.fit`.
+        tol: As for `jl.fit`.
+        max_steps: As for `jl.fit`.
+
+    Attributes:
+        fit_: The `jl.Fit`.
+        classes_: The sorted labels.
+
+    Examples:
+        >>> classifier = Classifier(jl.Logistic()).set_params(model__l2=0.1)
+        >>> classifier.fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[3]]).tolist()
+        ['yes']
+    """
+
+    def __init__(
+        self,
+        model: jl.Model,
+        *,
+        optimizer: Any = None,
+        tol: float | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        self.model = model
+        self.optimizer = optimizer
+        self.tol = tol
+        self.max_steps = max_steps
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. Rows are matched by position, whatever their index."""
+        if isinstance(self.model, jl.Model) and not is_classifier(self.model):
+            raise TypeError(f"{self.model} is no classifier: it defines no log_proba.")
+        y = validate_data(self, y=y)
+        X = self._read(X, reset=True)
+        check_classification_targets(y)
+        classes = np.unique(y)
+        if len(classes) > 2 and not get_tags(self).classifier_tags.multi_class:
+            raise ValueError(
+                f"Only binary classification is supported by {self.model}, and y has "
+                f"{len(classes)} classes. Wrap it in jl.OneVsRest."
+            )
+        with jax.enable_x64(True):
+            fitted = jl.fit(
+                self.model,
+                X,
+                y,
+                weights=None if sample_weight is None else np.asarray(sample_weight),
+                n_classes=len(classes),
+                optimizer=self.optimizer,
+                tol=self.tol,
+                max_steps=self.max_steps,
+            )
+        # JAX would narrow its own arrays wherever they are used with the flag off.
+        self.fit_, self.classes_ = _to_numpy(fitted), classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label of each row."""
+        labels = self._ask("predict", X)
+        return self.classes_[np.searchsorted(self.fit_.classes, labels)]
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Each class's log probability. A one-versus model has none."""
+        return self._ask("log_proba", X)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability. A one-versus model has none."""
+        return np.exp(self.predict_log_proba(X))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Of a linear boundary: shape `(1, features)` for two classes, else a row for each."""
+        return np.atleast_2d(self._linear().coef)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """Of a linear boundary: one for each row of `coef_`."""
+        return np.atleast_1d(self._linear().intercept)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, and with `deep` the model's fields too."""
+        own = super().get_params(deep=False)
+        return own | dict(_fields(self.model, "model__")) if deep else own
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A model is frozen, so setting its field replaces it by a copy."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        for name in sorted(name for name in params if "__" in name):
+            if name not in (known := self.get_params()):
+                raise ValueError(f"Invalid parameter {name!r} for {self}. It has {list(known)}.")
+            self.model = _with_field(self.model, name.split("__")[1:], params[name])
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        return describe(self.model, super().__sklearn_tags__())
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        """scikit-learn's checks of the shape and the names. The model checks the values."""
+        takes = get_tags(self).input_tags
+        if not nw.dependencies.is_into_dataframe(X):
+            X = check_array(
+                np.array(X, object) if takes.string and isinstance(X, list | tuple) else X,
+                accept_sparse=True,
+                dtype=None if takes.string else np.float64,
+                ensure_all_finite=False,
+                ensure_min_samples=1 + reset,
+                estimator=self,
+            )
+            if takes.positive_only and reset and X.dtype.kind in "if":
+                check_non_negative(X, type(self.model).__name__)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return X
+
+    def _ask(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        with jax.enable_x64(True):
+            return np.array(getattr(self.fit_, method)(self._read(X, reset=False)))
+
+    def _linear(self) -> jl.Linear:
+        check_is_fitted(self)
+        try:
+            with jax.enable_x64(True):
+                return _to_numpy(self.fit_.linear)
+        except TypeError as error:
+            raise AttributeError(error) from error
+
+
+def _to_numpy(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
+
+
+def _fields(record: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    if dataclasses.is_dataclass(record) and not isinstance(record, type):
+        for field in dataclasses.fields(record):
+            if field.init and not field.name.startswith("_"):
+                value = getattr(record, field.name)
+                yield prefix + field.name, value
+                yield from _fields(value, f"{prefix}{field.name}__")
+
+
+def _with_field(record: Any, path: list[str], value: Any) -> Any:
+    name, *rest = path
+    inner = _with_field(getattr(record, name), rest, value) if rest else value
+    return dataclasses.replace(record, **{name: inner})

@@ -1,0 +1,131 @@
+"""Every fold's predictions: from `jl.loo` where that is sure to agree, or else from a refit."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.special import log_softmax
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+import jaxlin as jl
+from jaxlin.sklearn._classifier import Classifier
+from jaxlin.sklearn._pipeline import Plan
+from jaxlin.sklearn._problem import NotCovered, Problem
+
+TIE = 1e-9  # a gap in log probabilities that scikit-learn's rounding may decide
+AGREEMENT = 1e-6  # in probabilities
+WIDE = 1000  # columns, from which a covariance matrix is too dear to form for a check
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Of all rows.
+
+    Attributes:
+        codes: The predicted places in the classes.
+        remark: Which folds were flagged and refitted, if any were.
+    """
+
+    log_proba: Float[np.ndarray, "rows classes"]
+    codes: Int[np.ndarray, " rows"]
+    remark: str | None
+
+
+def hold_out(plan: Plan, problem: Problem, progress: bool | None) -> Predictions:
+    log_proba, codes, status = _loo(plan, plan.X, problem, progress)
+    flagged, remark = problem.folds_with(status != 0), None
+    if flagged.any():
+        flags = jl.Status(int(np.bitwise_or.reduce(status)))
+        fault = f"{flagged.sum()} of {len(flagged)} folds are flagged {flags.name}"
+        if flagged.mean() > 0.5 or (_is_iterative(plan) and flags != jl.Status.MISSING_CLASS):
+            raise NotCovered(fault)
+        remark = f"{fault}, and were refitted one by one."
+
+    again = flagged | problem.folds_with(_unsure(plan, problem, log_proba, progress))
+    _check_one_fold(plan, problem, log_proba, ~again)
+    for fold in np.flatnonzero(again).tolist():
+        rows = problem.test(fold)
+        log_proba[rows], codes[rows] = _refit(plan, problem, fold)
+    return Predictions(log_proba, codes, remark)
+
+
+def _is_iterative(plan: Plan) -> bool:
+    return isinstance(plan.classifier, LogisticRegression)
+
+
+def _loo(plan: Plan, X: Any, problem: Problem, progress: bool | None) -> tuple[Any, Any, Any]:
+    """Log probabilities, predictions and status."""
+    single_rows = len(problem.sizes) == len(problem.y)
+    with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=jl.FitWarning):
+        held = jl.loo(
+            plan.model,
+            X,
+            problem.y,
+            weights=plan.weights,
+            groups=None if single_rows else problem.fold_of_row,
+            n_classes=len(problem.classes),
+            progress=progress,
+        )
+        return np.array(held.log_proba), np.array(held.predictions), np.asarray(held.status)
+
+
+def _unsure(
+    plan: Plan, problem: Problem, log_proba: np.ndarray, progress: bool | None
+) -> Bool[np.ndarray, " rows"]:
+    """The rows that rest on a tie, which only scikit-learn's own rounding can break as it does."""
+    unsure = np.zeros(len(log_proba), bool) if plan.unsure is None else plan.unsure.copy()
+    if not _is_iterative(plan):
+        unsure |= (log_proba >= log_proba.max(axis=1, keepdims=True) - TIE).sum(axis=1) > 1
+    if isinstance(plan.model, jl.SelectFeatures):
+        # A tie goes to the first column, so one that matters shows when they are reversed.
+        other = _loo(plan, plan.X[:, ::-1], problem, progress)[0]
+        unsure |= ~np.isclose(log_proba, other, rtol=10 * TIE, atol=10 * TIE).all(axis=1)
+    return unsure
+
+
+def _check_one_fold(
+    plan: Plan, problem: Problem, log_proba: np.ndarray, trusted: Bool[np.ndarray, " folds"]
+) -> None:
+    """A closed form must agree with scikit-learn's own fit, in the fold of the least certain row.
+
+    That shows settings that it refuses, directions that its `tol` drops, and other versions'
+    definitions.
+    """
+    width = plan.model.k if isinstance(plan.model, jl.SelectFeatures) else plan.X.shape[1]
+    dear = getattr(plan.classifier, "solver", None) in ("lsqr", "eigen") and width > WIDE
+    if dear or _is_iterative(plan) or isinstance(plan.classifier, Classifier) or not trusted.any():
+        return
+    certainty = np.where(trusted[problem.fold_of_row], log_proba.max(axis=1), np.inf)
+    fold = problem.fold_of_row[np.argmin(certainty)]
+    theirs, ours = _refit(plan, problem, fold)[0], log_proba[problem.test(fold)]
+    if not (gap := np.abs(np.exp(theirs) - np.exp(ours)).max()) <= AGREEMENT:
+        raise NotCovered(
+            f"its own fit of fold {fold} differs by {gap:.2g} in a probability, as when its `tol` "
+            "drops a direction"
+        )
+
+
+def _refit(plan: Plan, problem: Problem, fold: int) -> tuple[np.ndarray, np.ndarray]:
+    """The log probabilities and predictions of a fold's rows."""
+    train, X = problem.train(fold), problem.X[problem.test(fold)]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            warnings.simplefilter("error", jl.FitWarning)
+            fitted = clone(plan.exact).fit(problem.X[train], problem.y[train])
+            log_proba = np.full((X.shape[0], len(problem.classes)), -np.inf)
+            log_proba[:, fitted.classes_] = _log_proba(fitted, X)
+            return log_proba, fitted.predict(X)
+    except (ValueError, TypeError, IndexError, NotImplementedError, jl.FitWarning) as error:
+        raise NotCovered(f"fold {fold} fails: {error}") from error
+
+
+def _log_proba(fitted: Any, X: Any) -> np.ndarray:
+    """From the scores where there are any, since LDA's own logarithms lose small probabilities."""
+    if not hasattr(fitted, "decision_function"):
+        return fitted.predict_log_proba(X)
+    scores = fitted.decision_function(X)
+    return log_softmax(scores if scores.ndim == 2 else np.outer(scores, [0, 1]), axis=1)

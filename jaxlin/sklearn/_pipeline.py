@@ -1,0 +1,114 @@
+"""A pipeline's scaling and selection, as part of one model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Bool
+from sklearn.feature_selection import SelectKBest, f_classif
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxlin as jl
+from jaxlin.sklearn._classifier import Classifier
+from jaxlin.sklearn._definitions import CountedCategories, Reweighted, Scaled
+from jaxlin.sklearn._estimators import refuse_other_settings, translate
+from jaxlin.sklearn._problem import NotCovered, Problem
+
+KEEP_SPARSE = jl.Logistic, jl.MultinomialNB, jl.BernoulliNB, jl.PoissonNB
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `jl.loo` that stand for an estimator.
+
+    Attributes:
+        unsure: The rows whose folds they may not stand for.
+        classifier: The estimator's last step.
+        exact: The estimator, with jaxlin's solver in place of an iterative one.
+    """
+
+    model: jl.Model
+    X: Any
+    weights: np.ndarray | None
+    unsure: Bool[np.ndarray, " rows"] | None
+    classifier: Any
+    exact: Any
+
+
+def make_plan(estimator: Any, problem: Problem) -> Plan:
+    *steps, classifier = _steps(estimator)
+    scaler, k = _read_steps(steps, problem.X.shape[1])
+    alone = scaler is None and k is None
+    found = translate(classifier, problem, alone=alone)
+    model, weights = found.model, None
+    iterative = isinstance(classifier, LogisticRegression)
+    exact = make_pipeline(*steps, Classifier(model) if iterative else classifier)
+
+    if alone and isinstance(model, Reweighted) and not model.as_totals:
+        weights = model.factors[problem.y]  # which keeps the fast rule
+        model = model.model
+    if scaler is not None:
+        _check_constants(problem)
+        model = _after_scaler(model, bool(scaler.with_mean), bool(scaler.with_std))
+    if scipy.sparse.issparse(found.X) and not isinstance(model, KEEP_SPARSE):
+        raise NotCovered("X is sparse, and these settings are covered only for dense rows")
+    if k is not None:
+        model = jl.SelectFeatures(model, k)
+    return Plan(model, found.X, weights, found.unsure, classifier, exact)
+
+
+def _steps(estimator: Any) -> list[Any]:
+    if type(estimator) is not Pipeline:
+        return [estimator]
+    *steps, last = (step for _, step in estimator.steps)
+    return [*(step for step in steps if step not in (None, "passthrough")), last]
+
+
+def _read_steps(steps: list[Any], n_features: int) -> tuple[Any, int | None]:
+    """The scaler, and how many columns are selected. Neither's result depends on the other's."""
+    by_type = {type(step): step for step in steps}
+    scaler, selector = by_type.pop(StandardScaler, None), by_type.pop(SelectKBest, None)
+    if by_type:
+        raise NotCovered(f"the step {next(iter(by_type)).__name__} is not covered")
+    if len(steps) > (scaler is not None) + (selector is not None):
+        raise NotCovered("the pipeline has two steps of one kind")
+    if scaler is not None:
+        refuse_other_settings(scaler, "copy with_mean with_std")
+    if selector is None:
+        return scaler, None
+    refuse_other_settings(selector, "score_func k")
+    if selector.score_func is not f_classif:
+        raise NotCovered("SelectKBest is covered only with f_classif")
+    return scaler, None if selector.k == "all" or selector.k >= n_features else selector.k
+
+
+def _after_scaler(model: jl.Model, with_mean: bool, with_std: bool) -> jl.Model:
+    """A built-in model, with its fast rule, wherever one gives the same."""
+    match model:
+        case CountedCategories():
+            raise NotCovered("CategoricalNB after a StandardScaler is not covered")
+        case jl.Logistic(intercept=True):
+            return replace(model, standardize=model.standardize or with_std)
+        case jl.GaussianNB(tie_features=False):
+            return replace(model, smooth_by_largest=model.smooth_by_largest and not with_std)
+        case jl.LDA() | jl.QDA() if model.shrinkage == 0 or not with_std:
+            return model
+    return Scaled(model, with_mean, with_std)
+
+
+def _check_constants(problem: Problem) -> None:
+    """`StandardScaler` leaves a column alone if it varies only by rounding. jaxlin scales it up."""
+    X, n_rows = problem.X, len(problem.y)
+    fewest = n_rows - problem.sizes.max()
+    columns = np.arange(X.shape[1])
+    if scipy.sparse.issparse(X):
+        columns = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) >= fewest)
+        X = X[:, columns].toarray()
+    middle = np.partition(X, n_rows // 2, axis=0)[n_rows // 2]
+    near = np.abs(X - middle) <= n_rows**1.5 * np.finfo(float).eps * np.abs(middle)
+    blurred = (near.sum(axis=0) >= fewest) & (near & (middle != X)).any(axis=0)
+    if blurred.any():
+        raise NotCovered(f"column {columns[np.argmax(blurred)]} is constant but for rounding")

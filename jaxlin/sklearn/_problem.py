@@ -1,0 +1,81 @@
+"""Reading the rows and the folds of a scikit-learn call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Bool, Int
+from sklearn.model_selection import LeaveOneOut
+from sklearn.utils import check_array, column_or_1d, get_tags
+from sklearn.utils.multiclass import type_of_target
+
+
+class NotCovered(Exception):
+    """Says why the whole call goes to scikit-learn."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`X` is a float64 array or a CSR matrix, and `y` holds places in `classes`."""
+
+    X: Any
+    y: Int[np.ndarray, " rows"]
+    classes: np.ndarray
+    fold_of_row: Int[np.ndarray, " rows"]
+    splits: list[Any] | None
+
+    @property
+    def sizes(self) -> Int[np.ndarray, " folds"]:
+        return np.bincount(self.fold_of_row)
+
+    @property
+    def seen(self) -> Bool[np.ndarray, "folds classes"]:
+        """The classes that each fold has training rows of."""
+        held = np.zeros((len(self.sizes), len(self.classes)), int)
+        np.add.at(held, (self.fold_of_row, self.y), 1)
+        return held < held.sum(axis=0)
+
+    def test(self, fold: int) -> Int[np.ndarray, " held_out"]:
+        """In the splitter's order."""
+        return np.array([fold]) if self.splits is None else np.asarray(self.splits[fold][1])
+
+    def train(self, fold: int) -> Int[np.ndarray, " training"]:
+        if self.splits is None:
+            return np.delete(np.arange(len(self.y)), fold)
+        return np.asarray(self.splits[fold][0])
+
+    def folds_with(self, rows: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " folds"]:
+        return np.bincount(self.fold_of_row, rows) > 0
+
+
+def list_splits(cv: Any, X: Any, y: Any, groups: Any) -> list[Any] | None:
+    """`None` for leave-one-out, whose training sets would take the square of the rows to list."""
+    return None if type(cv) is LeaveOneOut else list(cv.split(X, y, groups))
+
+
+def read_problem(estimator: Any, X: Any, y: Any, splits: list[Any] | None) -> Problem:
+    if y is None or (kind := type_of_target(y)) not in ("binary", "multiclass"):
+        raise NotCovered(f"y is {'missing' if y is None else kind}, not one label for each row")
+    if scipy.sparse.issparse(X) and not get_tags(estimator).input_tags.sparse:
+        raise NotCovered("X is sparse, and the estimator takes dense rows")
+    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
+    classes, codes = np.unique(column_or_1d(y), return_inverse=True)
+    fold_of_row = np.arange(len(codes)) if splits is None else _partition(splits, len(codes))
+    return Problem(X, codes, classes, fold_of_row, splits)
+
+
+def _partition(splits: list[Any], n_rows: int) -> Int[np.ndarray, " rows"]:
+    """Each row's fold."""
+    fold_of_row, tested = np.zeros(n_rows, int), np.zeros(n_rows, int)
+    for fold, (train, test) in enumerate(splits):
+        rows = np.concatenate([train, test])
+        if rows.dtype.kind not in "iu" or not len(train) or not len(test):
+            raise NotCovered(f"fold {fold} is not two lists of row numbers")
+        if not np.array_equal(np.sort(rows), np.arange(n_rows)):
+            raise NotCovered(f"fold {fold} does not train on just the rows outside its test set")
+        fold_of_row[rows[len(train) :]] = fold
+        tested[rows[len(train) :]] += 1
+    if (tested != 1).any():
+        raise NotCovered("the test sets do not hold each row once")
+    return fold_of_row

@@ -1,0 +1,84 @@
+"""Held-out predictions, as the methods of a fitted scikit-learn estimator give them."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
+from sklearn.utils.metaestimators import available_if
+
+from jaxlin.sklearn._hold_out import Predictions
+from jaxlin.sklearn._problem import NotCovered, Problem
+
+METHODS = "predict", "predict_proba", "predict_log_proba", "decision_function"
+
+
+class Responder(ClassifierMixin, BaseEstimator):
+    """Stands for `classifier`, fitted to the classes that are `seen`. It takes row numbers."""
+
+    def __init__(self, classifier: Any, found: Predictions, classes: Any, seen: Any) -> None:
+        self.classifier, self.found, self.classes, self.seen = classifier, found, classes, seen
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.classes[self.seen]
+
+    def predict(self, rows: Any) -> np.ndarray:
+        return self.classes[self.found.codes[rows]]
+
+    def predict_log_proba(self, rows: Any) -> np.ndarray:
+        return self.found.log_proba[rows][:, self.seen]
+
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(rows))
+
+    @available_if(lambda self: hasattr(self.classifier, "decision_function"))
+    def decision_function(self, rows: Any) -> np.ndarray:
+        log_proba = self.predict_log_proba(rows)
+        if log_proba.shape[1] == 2:
+            return log_proba[:, 1] - log_proba[:, 0]
+        if not isinstance(self.classifier, LogisticRegression):
+            raise NotCovered("decision_function of LDA and QDA is covered only for two classes")
+        return log_proba - log_proba.mean(axis=1, keepdims=True)
+
+
+def check_method(estimator: Any, method: Any) -> None:
+    if method not in METHODS or not hasattr(estimator, method):
+        raise NotCovered(f"the estimator has no method {method!r}")
+
+
+def respond(classifier: Any, found: Predictions, problem: Problem, method: str) -> np.ndarray:
+    """Over all rows and classes."""
+    lacking = ~problem.seen[problem.fold_of_row]
+    if method == "decision_function" and lacking.any():
+        raise NotCovered("a fold lacks a class, which has no decision_function there")
+    by_label = isinstance(getattr(classifier, "class_weight", None), dict) and method != "predict"
+    if by_label and problem.classes.tolist() != list(range(len(problem.classes))):
+        raise NotCovered(f"for {method}, it reads the keys of class_weight as codes from 0")
+    values = getattr(Responder(classifier, found, problem.classes, slice(None)), method)(...)
+    if method == "predict_log_proba":
+        values[lacking] = np.finfo(float).min  # as scikit-learn has it
+    return values
+
+
+def check_scoring(scoring: Any) -> None:
+    if not isinstance(scoring, str | None) and type(scoring) is not type(get_scorer("accuracy")):
+        raise NotCovered("scoring is neither a name nor from make_scorer, and may need the fit")
+
+
+def score_folds(
+    classifier: Any, found: Predictions, problem: Problem, scoring: Any
+) -> Float[np.ndarray, " folds"]:
+    if scoring in (None, "accuracy"):  # a scorer's own checks would take most of the time
+        return np.bincount(problem.fold_of_row, found.codes == problem.y) / problem.sizes
+    scorer, scores = get_scorer(scoring), []
+    for fold, seen in enumerate(problem.seen):
+        rows, responder = problem.test(fold), Responder(classifier, found, problem.classes, seen)
+        score = np.squeeze(scorer(responder, rows, problem.classes[problem.y[rows]]))[()]
+        if not isinstance(score, numbers.Number):
+            raise NotCovered(f"scoring gives {score!r}, which is no number")
+        scores.append(score)
+    return np.array(scores)

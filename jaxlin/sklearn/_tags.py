@@ -1,0 +1,49 @@
+"""What a model takes and gives, in scikit-learn's terms."""
+
+from typing import Any
+
+from sklearn.utils import Tags
+
+import jaxlin as jl
+
+ONE_VERSUS = jl.OneVsRest, jl.OneVsOne
+TRANSPARENT = jl.Tuned, *ONE_VERSUS  # these hand X on as it is
+WRAPPERS = jl.Encoded, jl.SelectFeatures, jl.WithBasis, *TRANSPARENT
+COUNTING = jl.MultinomialNB, jl.PoissonNB, jl.CategoricalNB
+
+
+def describe(model: Any, tags: Tags) -> Tags:
+    reader, core = _within(model, TRANSPARENT), _within(model, WRAPPERS)
+    tags.input_tags.sparse = True
+    tags.input_tags.string = isinstance(reader, jl.Encoded | jl.CategoricalNB | jl.MixedNB)
+    sees_values = _within(model, (*TRANSPARENT, jl.Encoded, jl.SelectFeatures))
+    tags.input_tags.categorical = isinstance(sees_values, jl.CategoricalNB | jl.PoissonNB)  # whole
+    tags.input_tags.positive_only = isinstance(sees_values, COUNTING)
+    tags.input_tags.allow_nan = _takes_gaps(model)
+    two_classes = isinstance(core, jl.Firth | jl.Fisher) and gives_probabilities(model)
+    tags.classifier_tags.multi_class = not two_classes
+    tags.classifier_tags.poor_score = isinstance(core, (*COUNTING, jl.BernoulliNB))  # on blobs
+    return tags
+
+
+def is_classifier(model: jl.Model) -> bool:
+    return type(_within(model, WRAPPERS)).log_proba is not jl.Model.log_proba
+
+
+def gives_probabilities(model: Any) -> bool:
+    if isinstance(model, ONE_VERSUS):
+        return False
+    return not isinstance(model, WRAPPERS) or gives_probabilities(model.model)
+
+
+def _takes_gaps(model: Any) -> bool:
+    reader = _within(model, TRANSPARENT)
+    if isinstance(reader, jl.Encoded):
+        return reader.impute or _takes_gaps(reader.model)
+    return isinstance(reader, jl.GaussianNB | jl.BernoulliNB | jl.CategoricalNB | jl.MixedNB)
+
+
+def _within(model: Any, wrappers: tuple[Any, ...]) -> Any:
+    while isinstance(model, wrappers):
+        model = model.model
+    return model

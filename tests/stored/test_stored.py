@@ -1,0 +1,79 @@
+"""Pickles of every format open whole. The files here are never written again."""
+
+import copy
+import io
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from jaxlin import _stored
+from jaxlin._data.record import FORMAT
+from jaxlin.sklearn import Classifier
+from tests import user_models
+from tests.stored import samples
+
+
+def named_in(stored):
+    """The modules and names that loading looks up, and the stored classes that it makes."""
+    names, classes = set(), set()
+
+    class Watcher(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add((module, name))
+            found = super().find_class(module, name)
+            return (lambda key: classes.add(key) or found(key)) if name == "blank" else found
+
+    Watcher(io.BytesIO(stored)).load()
+    return {
+        name for name in names if name[0].partition(".")[0] not in ("numpy", "builtins")
+    }, classes
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_all_that_was_read_then_reads_the_same_now(number):
+    loaded = pickle.loads((samples.FOLDER / f"format-{number}.pickle").read_bytes())
+    for thing, rows, then in loaded:
+        now = samples.read(thing, rows)
+        assert repr(thing) and then
+        for path, value in then.items():
+            if np.asarray(value).dtype.kind == "f":
+                assert_allclose(now[path], value, rtol=1e-6, atol=1e-9, err_msg=path)
+            else:
+                assert now[path] == value, path
+
+
+def test_the_samples_hold_every_stored_class_and_name_no_other_module():
+    names, classes = named_in((samples.FOLDER / f"format-{FORMAT}.pickle").read_bytes())
+    assert names == {("jaxlin._stored", "blank"), ("jaxlin", "Status")}
+    assert classes == set(_stored.CLASSES)
+
+
+def test_every_public_record_is_a_stored_class():
+    public = [getattr(module, name) for module in (jl, jl.basis) for name in module.__all__]
+    records = {each for each in public if hasattr(each, "__dataclass_fields__")}
+    assert records - set(_stored.CLASSES.values()) == {jl.Model}
+
+
+def test_a_classifier_names_only_public_classes_and_the_users_own():
+    classifier = Classifier(jl.OneVsRest(user_models.Probit())).fit(samples.X, samples.Y)
+    assert named_in(pickle.dumps(classifier))[0] == {
+        ("jaxlin._stored", "blank"),
+        ("jaxlin.sklearn", "Classifier"),
+        ("tests.user_models", "Probit"),
+    }
+
+
+def test_joblib_and_copies_go_the_same_way(tmp_path):
+    model = jl.Logistic(l2=np.ones(2))
+    joblib.dump(model, tmp_path / "model")
+    assert b"jaxlin.models" not in (tmp_path / "model").read_bytes()
+    assert joblib.load(tmp_path / "model") == model == copy.deepcopy(model)
+
+
+def test_a_class_from_a_later_version_is_refused():
+    with pytest.raises(ValueError, match="Upgrade jaxlin"):
+        pickle.loads(pickle.dumps(jl.Firth()).replace(b"Firth", b"Later"))
