@@ -69,12 +69,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"Only binary classification is supported by {self.model}, and y has "
                 f"{len(classes)} classes. Wrap it in jl.OneVsRest."
             )
+        if sample_weight is not None:
+            sample_weight = np.asarray(sample_weight)
+            sample_weight = sample_weight if sample_weight.ndim else np.full(len(y), sample_weight)
         with jax.enable_x64(True):
             fitted = jl.fit(
                 self.model,
                 X,
                 y,
-                weights=None if sample_weight is None else np.asarray(sample_weight),
+                weights=sample_weight,
                 n_classes=len(classes),
                 optimizer=self.optimizer,
                 tol=self.tol,

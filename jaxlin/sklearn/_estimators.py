@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import narwhals as nw
 import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Bool
@@ -12,13 +13,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.preprocessing import binarize
+from sklearn.utils import check_array
 
 import jaxlin as jl
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._definitions import CountedCategories, RegularisedQDA, Reweighted, Thresholded
 from jaxlin.sklearn._problem import NotCovered, Problem
 
-SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+FLOATS = np.float64, np.float32
 # The others take levels from all rows, or an inner loop from the groups, which a refit would not.
 SAME_AS_REFITS = (
     *(jl.Logistic, jl.Firth, jl.LDA, jl.QDA, jl.Fisher),
@@ -31,12 +33,12 @@ class Translation:
     """`model` on `X` predicts as the estimator does.
 
     Attributes:
-        unsure: The rows whose folds that may not hold for.
+        unsure: The folds that this may not hold for.
     """
 
     model: jl.Model
     X: Any
-    unsure: Bool[np.ndarray, " rows"] | None = None
+    unsure: Bool[np.ndarray, " folds"] | bool = False
 
 
 def translate(estimator: Any, problem: Problem, *, alone: bool) -> Translation:
@@ -51,6 +53,7 @@ def translate(estimator: Any, problem: Problem, *, alone: bool) -> Translation:
 
 def refuse_other_settings(estimator: Any, understood: str) -> None:
     """All but these must have their defaults, such as those that a later scikit-learn may add."""
+    estimator._validate_params()
     for name, default in type(estimator)().get_params(deep=False).items():
         value = getattr(estimator, name)
         if name not in understood.split() and not np.array_equal(value, default):
@@ -65,14 +68,12 @@ def _refusal(estimator: Any, name: str) -> NotCovered:
 def _logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
     penalty, linear = getattr(estimator, "penalty", "deprecated"), estimator.solver == "liblinear"
     unpenalised = penalty is None or np.isposinf(estimator.C)
+    by_class = estimator.class_weight or {}
     for name, allowed in (
         ("penalty", penalty in ("deprecated", "l2", None)),
         ("l1_ratio", not estimator.l1_ratio),
-        ("C", estimator.C > 0),
         ("dual", linear or not estimator.dual),
-        ("solver", estimator.solver in SOLVERS),
         ("solver", not linear or (len(problem.classes) == 2 and not unpenalised)),
-        ("class_weight", isinstance(by_class := estimator.class_weight or {}, dict | str)),
         ("class_weight", by_class == "balanced" or set(by_class) <= set(problem.classes.tolist())),
         ("class_weight", by_class in ("balanced", {}) or problem.seen.all()),
     ):
@@ -113,6 +114,9 @@ def _bernoulli(estimator: Any, problem: Problem, alone: bool) -> Translation:
         raise NotCovered("BernoulliNB with binarize=None is covered only alone, on 0 and 1")
     if not threshold:
         return Translation(model, X)
+    narrow = check_array(problem.given, accept_sparse=True, dtype=FLOATS).dtype == np.float32
+    if narrow and (rounded := float(np.float32(threshold))) > threshold and (rounded == X).sum():
+        raise NotCovered(f"X holds {threshold} in float32, which is above binarize in float64")
     if alone:
         return Translation(model, binarize(X, threshold=threshold))
     return Translation(Thresholded(model, threshold), X)
@@ -125,12 +129,10 @@ def _categorical(estimator: Any, problem: Problem, alone: bool) -> Translation:
     if scipy.sparse.issparse(X) or X.min() < 0 or (not alone and (np.trunc(X) != X).any()):
         raise NotCovered("CategoricalNB needs dense codes from 0")
     X = np.trunc(X)
-    top = (X.max(axis=0) == X) & (X.max(axis=0) >= (least if alone else 0))
-    folds = np.broadcast_to(problem.fold_of_row[:, None], X.shape)
-    first, last = folds.min(0, where=top, initial=len(X)), folds.max(0, where=top, initial=-1)
-    unsure = top[:, first == last].any(axis=1)
+    largest = X.max(axis=0)
+    unsure = problem.folds_holding_all((largest == X)[:, largest >= (least if alone else 0)])
     if alone:
-        sizes = np.maximum(X.max(axis=0) + 1, least).astype(int)
+        sizes = np.maximum(largest + 1, least).astype(int)
         return Translation(jl.CategoricalNB(n_categories=sizes, **settings), X, unsure)
     most = int(max(X.max() + 1, least.max()))
     return Translation(CountedCategories(least=least, most=most, **settings), X, unsure)
@@ -148,10 +150,15 @@ def _smoothing(estimator: Any, problem: Problem) -> dict[str, Any]:
 
 def _lda(estimator: Any, problem: Problem, alone: bool) -> Translation:
     model = jl.LDA(shrinkage=_shrinkage(estimator), class_prior=_normalised(estimator.priors))
+    X = problem.X
+    if (
+        not model.shrinkage
+    ):  # its pseudo-inverse passes over a constant, if the sums of that are exact
+        X = X[:, (np.round(X[0]) != X).any(axis=0)]
     if estimator.solver == "svd" or model.class_prior is None:
-        return Translation(model, problem.X)
+        return Translation(model, X)
     # The other solvers pool the classes' covariances by the priors.
-    return Translation(Reweighted(model, model.class_prior, as_totals=True), problem.X)
+    return Translation(Reweighted(model, model.class_prior, as_totals=True), X)
 
 
 def _qda(estimator: Any, problem: Problem, alone: bool) -> Translation:
@@ -179,6 +186,10 @@ def _wrapped(estimator: Any, problem: Problem, alone: bool) -> Translation:
     for name in ("optimizer", "tol", "max_steps"):
         if getattr(estimator, name) is not None:
             raise _refusal(estimator, name)
+    frame = nw.from_native(problem.given, eager_only=True, pass_through=True)
+    types = frame.schema.dtypes() if isinstance(frame, nw.DataFrame) else []
+    if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in types):
+        raise NotCovered("a Classifier is covered only on numbers and booleans")
     return Translation(estimator.model, problem.X)
 
 

@@ -15,8 +15,8 @@ import jaxlin as jl
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._pipeline import Plan
 from jaxlin.sklearn._problem import NotCovered, Problem
+from jaxlin.sklearn._rounding import TIE, blurred_selections, tied_classes, tied_rows
 
-TIE = 1e-9  # a gap in log probabilities that scikit-learn's rounding may decide
 AGREEMENT = 1e-6  # in probabilities
 WIDE = 1000  # columns, from which a covariance matrix is too dear to form for a check
 
@@ -27,30 +27,43 @@ class Predictions:
 
     Attributes:
         codes: The predicted places in the classes.
-        remark: Which folds were flagged and refitted, if any were.
+        remark: What to warn of, if anything.
     """
 
     log_proba: Float[np.ndarray, "rows classes"]
     codes: Int[np.ndarray, " rows"]
-    remark: str | None
+    remark: str
 
 
 def hold_out(plan: Plan, problem: Problem, progress: bool | None) -> Predictions:
     log_proba, codes, status = _loo(plan, plan.X, problem, progress)
-    flagged, remark = problem.folds_with(status != 0), None
-    if flagged.any():
+    again, remarks = problem.folds_with(status != 0), []
+    if again.any():
         flags = jl.Status(int(np.bitwise_or.reduce(status)))
-        fault = f"{flagged.sum()} of {len(flagged)} folds are flagged {flags.name}"
-        if flagged.mean() > 0.5 or (_is_iterative(plan) and flags != jl.Status.MISSING_CLASS):
+        fault = f"{again.sum()} of {len(again)} folds are flagged {flags.name}"
+        if again.mean() > 0.5 or (_is_iterative(plan) and flags != jl.Status.MISSING_CLASS):
             raise NotCovered(fault)
-        remark = f"{fault}, and were refitted one by one."
+        remarks.append(f"{fault}, and were refitted one by one.")
+    if isinstance(plan.model, jl.SelectFeatures):
+        if (blurred := blurred_selections(problem)).any():
+            remarks.append(
+                f"In {blurred.sum()} folds a column hardly varies within the classes, and "
+                "f_classif may rank it wrongly. They were refitted with its ranking. "
+                "jl.SelectFeatures has the exact one."
+            )
+        # A tie goes to the first column, so one that matters shows when they are reversed.
+        other = _loo(plan, plan.X[:, ::-1], problem, progress)[0]
+        alike = np.isclose(log_proba, other, rtol=10 * TIE, atol=10 * TIE).all(axis=1)
+        again |= blurred | problem.folds_with(~alike)
+    if not _is_iterative(plan):
+        again |= problem.folds_with(tied_classes(log_proba) | tied_rows(log_proba, problem))
+    again |= plan.unsure
 
-    again = flagged | problem.folds_with(_unsure(plan, problem, log_proba, progress))
-    _check_one_fold(plan, problem, log_proba, ~again)
+    _check_against_refits(plan, problem, log_proba, ~again)
     for fold in np.flatnonzero(again).tolist():
         rows = problem.test(fold)
         log_proba[rows], codes[rows] = _refit(plan, problem, fold)
-    return Predictions(log_proba, codes, remark)
+    return Predictions(log_proba, codes, " ".join(remarks))
 
 
 def _is_iterative(plan: Plan) -> bool:
@@ -73,24 +86,10 @@ def _loo(plan: Plan, X: Any, problem: Problem, progress: bool | None) -> tuple[A
         return np.array(held.log_proba), np.array(held.predictions), np.asarray(held.status)
 
 
-def _unsure(
-    plan: Plan, problem: Problem, log_proba: np.ndarray, progress: bool | None
-) -> Bool[np.ndarray, " rows"]:
-    """The rows that rest on a tie, which only scikit-learn's own rounding can break as it does."""
-    unsure = np.zeros(len(log_proba), bool) if plan.unsure is None else plan.unsure.copy()
-    if not _is_iterative(plan):
-        unsure |= (log_proba >= log_proba.max(axis=1, keepdims=True) - TIE).sum(axis=1) > 1
-    if isinstance(plan.model, jl.SelectFeatures):
-        # A tie goes to the first column, so one that matters shows when they are reversed.
-        other = _loo(plan, plan.X[:, ::-1], problem, progress)[0]
-        unsure |= ~np.isclose(log_proba, other, rtol=10 * TIE, atol=10 * TIE).all(axis=1)
-    return unsure
-
-
-def _check_one_fold(
+def _check_against_refits(
     plan: Plan, problem: Problem, log_proba: np.ndarray, trusted: Bool[np.ndarray, " folds"]
 ) -> None:
-    """A closed form must agree with scikit-learn's own fit, in the fold of the least certain row.
+    """A closed form must agree with scikit-learn's fits without the least and the most certain row.
 
     That shows settings that it refuses, directions that its `tol` drops, and other versions'
     definitions.
@@ -99,14 +98,15 @@ def _check_one_fold(
     dear = getattr(plan.classifier, "solver", None) in ("lsqr", "eigen") and width > WIDE
     if dear or _is_iterative(plan) or isinstance(plan.classifier, Classifier) or not trusted.any():
         return
-    certainty = np.where(trusted[problem.fold_of_row], log_proba.max(axis=1), np.inf)
-    fold = problem.fold_of_row[np.argmin(certainty)]
-    theirs, ours = _refit(plan, problem, fold)[0], log_proba[problem.test(fold)]
-    if not (gap := np.abs(np.exp(theirs) - np.exp(ours)).max()) <= AGREEMENT:
-        raise NotCovered(
-            f"its own fit of fold {fold} differs by {gap:.2g} in a probability, as when its `tol` "
-            "drops a direction"
-        )
+    rows = np.flatnonzero(trusted[problem.fold_of_row])
+    telling = rows[[log_proba[rows].max(axis=1).argmin(), log_proba[rows].min(axis=1).argmin()]]
+    for fold in np.unique(problem.fold_of_row[telling]).tolist():
+        theirs, ours = _refit(plan, problem, fold)[0], log_proba[problem.test(fold)]
+        if not (gap := np.abs(np.exp(theirs) - np.exp(ours)).max()) <= AGREEMENT:
+            raise NotCovered(
+                f"its own fit of fold {fold} differs by {gap:.2g} in a probability, through its "
+                "rounding or a `tol` that drops a direction"
+            )
 
 
 def _refit(plan: Plan, problem: Problem, fold: int) -> tuple[np.ndarray, np.ndarray]:

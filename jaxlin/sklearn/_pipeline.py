@@ -16,6 +16,7 @@ from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._definitions import CountedCategories, Reweighted, Scaled
 from jaxlin.sklearn._estimators import refuse_other_settings, translate
 from jaxlin.sklearn._problem import NotCovered, Problem
+from jaxlin.sklearn._rounding import check_scaling
 
 KEEP_SPARSE = jl.Logistic, jl.MultinomialNB, jl.BernoulliNB, jl.PoissonNB
 
@@ -25,7 +26,7 @@ class Plan:
     """The arguments of `jl.loo` that stand for an estimator.
 
     Attributes:
-        unsure: The rows whose folds they may not stand for.
+        unsure: The folds that they may not stand for.
         classifier: The estimator's last step.
         exact: The estimator, with jaxlin's solver in place of an iterative one.
     """
@@ -33,7 +34,7 @@ class Plan:
     model: jl.Model
     X: Any
     weights: np.ndarray | None
-    unsure: Bool[np.ndarray, " rows"] | None
+    unsure: Bool[np.ndarray, " folds"] | bool
     classifier: Any
     exact: Any
 
@@ -51,7 +52,7 @@ def make_plan(estimator: Any, problem: Problem) -> Plan:
         weights = model.factors[problem.y]  # which keeps the fast rule
         model = model.model
     if scaler is not None:
-        _check_constants(problem)
+        check_scaling(problem)
         model = _after_scaler(model, bool(scaler.with_mean), bool(scaler.with_std))
     if scipy.sparse.issparse(found.X) and not isinstance(model, KEEP_SPARSE):
         raise NotCovered("X is sparse, and these settings are covered only for dense rows")
@@ -97,18 +98,3 @@ def _after_scaler(model: jl.Model, with_mean: bool, with_std: bool) -> jl.Model:
         case jl.LDA() | jl.QDA() if model.shrinkage == 0 or not with_std:
             return model
     return Scaled(model, with_mean, with_std)
-
-
-def _check_constants(problem: Problem) -> None:
-    """`StandardScaler` leaves a column alone if it varies only by rounding. jaxlin scales it up."""
-    X, n_rows = problem.X, len(problem.y)
-    fewest = n_rows - problem.sizes.max()
-    columns = np.arange(X.shape[1])
-    if scipy.sparse.issparse(X):
-        columns = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) >= fewest)
-        X = X[:, columns].toarray()
-    middle = np.partition(X, n_rows // 2, axis=0)[n_rows // 2]
-    near = np.abs(X - middle) <= n_rows**1.5 * np.finfo(float).eps * np.abs(middle)
-    blurred = (near.sum(axis=0) >= fewest) & (near & (middle != X)).any(axis=0)
-    if blurred.any():
-        raise NotCovered(f"column {columns[np.argmax(blurred)]} is constant but for rounding")

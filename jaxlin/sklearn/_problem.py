@@ -17,8 +17,9 @@ class NotCovered(Exception):
 
 @dataclass(frozen=True)
 class Problem:
-    """`X` is a float64 array or a CSR matrix, and `y` holds places in `classes`."""
+    """`X` is `given` as a float64 array or a CSR matrix, and `y` holds places in `classes`."""
 
+    given: Any
     X: Any
     y: Int[np.ndarray, " rows"]
     classes: np.ndarray
@@ -48,6 +49,17 @@ class Problem:
     def folds_with(self, rows: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " folds"]:
         return np.bincount(self.fold_of_row, rows) > 0
 
+    def folds_holding_all(
+        self, marks: Bool[np.ndarray, "rows columns"]
+    ) -> Bool[np.ndarray, " folds"]:
+        """Those in whose training rows some column has no mark."""
+        folds = np.broadcast_to(self.fold_of_row[:, None], marks.shape)
+        first, last = (
+            folds.min(0, where=marks, initial=len(marks)),
+            folds.max(0, where=marks, initial=-1),
+        )
+        return np.isin(np.arange(len(self.sizes)), first[first == last]) | (last < 0).any()
+
 
 def list_splits(cv: Any, X: Any, y: Any, groups: Any) -> list[Any] | None:
     """`None` for leave-one-out, whose training sets would take the square of the rows to list."""
@@ -59,10 +71,10 @@ def read_problem(estimator: Any, X: Any, y: Any, splits: list[Any] | None) -> Pr
         raise NotCovered(f"y is {'missing' if y is None else kind}, not one label for each row")
     if scipy.sparse.issparse(X) and not get_tags(estimator).input_tags.sparse:
         raise NotCovered("X is sparse, and the estimator takes dense rows")
-    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
+    rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
     classes, codes = np.unique(column_or_1d(y), return_inverse=True)
     fold_of_row = np.arange(len(codes)) if splits is None else _partition(splits, len(codes))
-    return Problem(X, codes, classes, fold_of_row, splits)
+    return Problem(X, rows, codes, classes, fold_of_row, splits)
 
 
 def _partition(splits: list[Any], n_rows: int) -> Int[np.ndarray, " rows"]:

@@ -77,7 +77,10 @@ def score_folds(
     scorer, scores = get_scorer(scoring), []
     for fold, seen in enumerate(problem.seen):
         rows, responder = problem.test(fold), Responder(classifier, found, problem.classes, seen)
-        score = np.squeeze(scorer(responder, rows, problem.classes[problem.y[rows]]))[()]
+        try:
+            score = np.squeeze(scorer(responder, rows, problem.classes[problem.y[rows]]))[()]
+        except Exception as error:  # whatever it is, `error_score` applies
+            raise NotCovered(f"scoring fails: {error}") from error
         if not isinstance(score, numbers.Number):
             raise NotCovered(f"scoring gives {score!r}, which is no number")
         scores.append(score)

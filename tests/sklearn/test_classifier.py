@@ -79,6 +79,11 @@ def test_it_computes_in_float64_with_the_flag_off_and_leaves_it_off():
     assert_array_equal(labels, theirs.predict(X))
 
 
+def test_one_weight_for_all_rows_divides_the_penalty():
+    heavy = Classifier(jl.Logistic(l2=2.0)).fit(X, Y, sample_weight=2)
+    assert_allclose(heavy.coef_, tight().fit(X, Y).coef_, atol=1e-9)
+
+
 def test_a_grid_search_of_a_pipeline_scores_as_scikit_learns_own_does():
     def search(last, grid):
         pipeline = make_pipeline(StandardScaler(), last)

@@ -49,8 +49,8 @@ def check(call, *arguments, atol=1e-6, **options):
         ours = call(*arguments, **options)
         assert jax.numpy.zeros(1).dtype == np.float32
     expected = theirs(call, *arguments, **options)
-    assert type(ours) is np.ndarray and ours.dtype == expected.dtype
-    assert ours.shape == expected.shape
+    assert type(ours) is np.ndarray and ours.shape == expected.shape
+    assert ours.dtype == expected.dtype or {ours.dtype.kind, expected.dtype.kind} == {"O", "U"}
     if ours.dtype == float:
         assert_allclose(ours, expected, atol=atol, rtol=1e-9)
     else:
@@ -91,6 +91,8 @@ COVERED = {
     "categorical": (CategoricalNB(min_categories=3), CODES + 0.5, Y),
     "categorical, selected": (pipe(SelectKBest(k=3), CategoricalNB(alpha=2)), CODES, Y),
     "lda": (pipe(Scaler(), LDA(priors=PRIORS)), X, Y),
+    "lda, with a constant": (LDA(), np.column_stack([X, np.full(36, 3)]), Y),
+    "selected, with a constant": (pipe(SelectKBest(k=2), LDA()), X * [1, 1, 0, 1] + 2, Y),
     "lda, shrunk": (LDA(solver="eigen", shrinkage=0.2), X, Y),
     "lda, pooled by priors": (pipe(Scaler(), LDA("lsqr", 0.2, PRIORS)), X, Y),
     "qda": (QDA(), X, Y),
@@ -190,6 +192,38 @@ def test_ties_between_classes_fall_as_in_scikit_learn():
         check(cross_val_predict, BernoulliNB(), rows, y, cv=LOO)
 
 
+@pytest.mark.parametrize("estimator", [LDA(), BernoulliNB()], ids=repr)
+def test_so_do_ties_between_rows_in_an_auc(estimator):
+    for seed in range(5):
+        rows = np.random.default_rng(seed).integers(2, size=(36, 4))
+        check(cross_val_score, estimator, rows, TWO, cv=3, scoring="roc_auc")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [np.full(36, 7.3), 0.1 * (Y > 0), 1.7e9 + X[:, 0], np.where(np.arange(36) == 3, 0, 7.3)],
+    ids=["constant", "separating", "offset", "constant in a fold"],
+)
+def test_where_f_classif_loses_its_digits_its_ranking_is_kept_with_a_warning(column):
+    noise = np.random.default_rng(2).normal(size=(36, 3))
+    with pytest.warns(EfficiencyWarning, match="may rank it wrongly"):
+        check_proba(pipe(SelectKBest(k=1), GaussianNB()), np.column_stack([noise, column]), TWO)
+
+
+def test_a_direction_that_its_tol_drops_in_one_fold_is_noticed():
+    rows = np.column_stack([X, X[:, 0] + 1e-5 * np.sin(np.arange(36)) + (np.arange(36) == 7)])
+    with pytest.warns(EfficiencyWarning, match="fold 7 differs"):
+        check_proba(LDA(), rows, Y)
+
+
+def test_a_scorer_that_fails_gets_the_error_score():
+    with pytest.warns(UserWarning) as caught:
+        scores = cross_val_score(
+            LDA(), X, Y, cv=3, scoring=make_scorer(lambda y, guess: 1 / 0), error_score=-1
+        )
+    assert scores.tolist() == [-1] * 3 and "scoring fails" in str(caught[0].message)
+
+
 @pytest.mark.parametrize(
     "estimator", [logistic(class_weight="balanced"), GaussianNB()], ids=["iterative", "closed"]
 )
@@ -229,6 +263,7 @@ HANDED_OVER = {
     "shrinkage='auto'": (LDA("lsqr", "auto"), X, Y, {}),
     "alpha=": (MultinomialNB(alpha=[1, 2, 3, 4]), CODES, Y, {}),
     "binarize=None": (BernoulliNB(binarize=None), CODES / 3, Y, {}),
+    "0.1 in float32": (BernoulliNB(binarize=0.1), np.float32(CODES / 10), Y, {}),
     "each row once": (LDA(), X, Y, {"cv": ms.RepeatedKFold(random_state=0)}),
     "does not train on just": (LDA(), X, Y, {"cv": ms.TimeSeriesSplit(2)}),
     "sample_weight": (GaussianNB(), X, Y, {"params": {"sample_weight": 1.0 + Y}}),
@@ -262,6 +297,8 @@ def test_anything_else_goes_to_scikit_learn_with_one_warning(reason):
         (CategoricalNB(), np.vstack([[9, 0, 0, 0], CODES[1:]])),
         (pipe(Scaler(), MultinomialNB()), CODES),
         (LogisticRegression(C=-1), X),
+        (LogisticRegression(fit_intercept="no"), X),
+        (Classifier(jl.LDA()), pd.DataFrame(CODES).astype("category")),
         (LogisticRegression(solver="liblinear"), X),
     ],
 )
