@@ -1,7 +1,7 @@
 """Columns of mixed types as one matrix, in which text has become codes."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -66,6 +66,13 @@ def encode_columns(
     columns: list[Column], place: Callable[[int, int], str], known: Kinds | None, new: NewLevels
 ) -> tuple[np.ndarray, Kinds]:
     """A missing cell becomes NaN, and so does a value outside the `known` levels."""
+    for position, column in enumerate(columns):
+        for row, value in enumerate(column.values if column.values.dtype == object else ()):
+            if not isinstance(value, Hashable):
+                raise TypeError(
+                    f"X holds a {type(value).__name__} at {place(row, position)}. A cell must be "
+                    "one number or level: split the column, or drop it."
+                )
     kinds = known or _find_kinds(columns, place)
     levels, encoded, numeric = dict(kinds.text), [], []
     for position, column in enumerate(columns):
@@ -94,12 +101,13 @@ def encode_traced(X: Array, known: Kinds) -> Array:
 
 
 def _read_series(series: Any) -> Column:
-    if series.dtype.is_numeric():
+    # NumPy would hold integers with gaps as float64, which they were not.
+    if series.dtype.is_numeric() and not (series.dtype.is_integer() and series.null_count()):
         return Column(series.to_numpy(), False)
     values = np.fromiter(series.to_list(), object, len(series))
     declared = series.dtype in (nw.Categorical, nw.Enum)
     # Of Polars' two types, only Enum has an order that does not depend on the rows.
-    ordered = series.dtype == nw.Enum or (declared and series.implementation.is_pandas_like())
+    ordered = series.dtype == nw.Enum or str(getattr(series.to_native(), "dtype", "")) == "category"
     return Column(values, declared, tuple(series.cat.get_categories().to_list()) if ordered else ())
 
 
@@ -137,13 +145,13 @@ def _codes(
     for row in unseen if levels else ():
         if _sort_of(values[row]) != _sort_of(levels[0]):
             raise TypeError(
-                f"X holds {values[row]!r} at {locate(row)}, where the fit had values such as "
+                f"X holds {values.item(row)!r} at {locate(row)}, where the fit had values such as "
                 f"{levels[0]!r}. Convert the column to the type that it had then."
             )
     if unseen and new != NewLevels.GAP:
         fault = (
-            f"X holds {values[unseen[0]]!r} at {locate(unseen[0])}, a level that the fit has not "
-            f"seen. It has {list(levels[:10])}."
+            f"X holds {values.item(unseen[0])!r} at {locate(unseen[0])}, a level that the fit has "
+            f"not seen. It has {list(levels[:10])}."
         )
         if new == NewLevels.REFUSED:
             raise ValueError(fault)

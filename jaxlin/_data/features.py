@@ -13,7 +13,7 @@ from jax.experimental.sparse import BCOO
 from jaxlin._data.categories import Kinds, NewLevels, encode_columns, encode_traced, split_columns
 from jaxlin._data.matrix import dense, entries
 from jaxlin._data.memory import check_array
-from jaxlin._data.numbers import as_array, as_floats, as_narwhals, warn_of_narrowing
+from jaxlin._data.numbers import BEYOND_NUMPY, as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.tracing import is_traced
 
@@ -100,6 +100,9 @@ def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
         X = X.todense()
     if isinstance(frame := as_narwhals(X), nw.DataFrame):
         _check_shape(frame.shape)
+        too_wide = [name for name, dtype in frame.schema.items() if dtype in BEYOND_NUMPY]
+        if too_wide:
+            frame = frame.with_columns(nw.col(*too_wide).cast(nw.Float64))
         return frame, tuple(frame.columns)
     if takes.text and isinstance(frame, nw.Series):
         return frame.to_frame(), None
@@ -132,7 +135,14 @@ def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[A
         return encode_traced(X, known), names, known
     given = _frame_values(X) if isinstance(X, nw.DataFrame) else X
     values = as_floats(given, "X", _place(names), missing=takes.missing)
-    warn_of_narrowing(given)
+    # NumPy widens a mixture of narrow types, which loses nothing on the way back.
+    mixture = (
+        isinstance(X, nw.DataFrame) and given.dtype == np.float64 and values.dtype != given.dtype
+    )
+    if not (
+        mixture and nw.Float64 not in X.schema.dtypes() and np.array_equal(values, given, True)
+    ):
+        warn_of_narrowing(given)
     return values, names, Kinds()
 
 
@@ -154,8 +164,8 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
         numeric = dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
         if not numeric and frame.get_column(name).null_count() < len(frame):
             raise TypeError(
-                f"Column {name!r} of X holds {dtype}, not numbers. Put jl.Encoded around the "
-                "whole model, convert the column to numbers or to indicator columns, or drop it."
+                f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or drop "
+                "it. If it holds categories, put jl.Encoded around the whole model."
             )
     return frame.to_numpy()
 

@@ -116,5 +116,6 @@ def check_same_order(**arguments: Any) -> None:
         if not index.equals(indexes[first]) and set(index) == set(indexes[first]):
             raise ValueError(
                 f"{name} has the index of {first} in another order, and rows are matched by "
-                f"position. Pass {name}.loc[{first}.index] to match by index, or {name}.to_numpy()."
+                f"position. If they already line up, pass {name}.to_numpy(). To match them by "
+                f"index, pass {name}.loc[{first}.index]."
             )

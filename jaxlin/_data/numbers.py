@@ -12,6 +12,8 @@ from jaxlin._data.precision import float_dtype
 from jaxlin._data.status import PrecisionWarning, warn
 from jaxlin._data.tracing import is_traced
 
+BEYOND_NUMPY = nw.Int128, nw.UInt128
+
 
 def as_array(values: Any, name: str) -> Any:
     """A NumPy array, or a JAX array if `values` is traced. Masked cells become NaN."""
@@ -26,7 +28,9 @@ def as_array(values: Any, name: str) -> Any:
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths.") from error
     if array.ndim == 0 and array.dtype == object and values is not None:
-        raise TypeError(f"{name} is a {type(values).__name__}. Pass an array or an eager frame.")
+        raise TypeError(
+            f"{name} is a {type(values).__name__}. Pass an array or an eager frame, by collect()."
+        )
     return array
 
 
@@ -46,7 +50,11 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
         series = series[:, 0]
     if isinstance(series, nw.Series):
         # As Python objects, nullable and categorical columns keep their values' own type.
-        plain = series.dtype.is_numeric() and not series.null_count()
+        plain = (
+            series.dtype.is_numeric()
+            and series.dtype not in BEYOND_NUMPY
+            and not series.null_count()
+        )
         values = series.to_numpy() if plain else series.to_list()
     vector = as_array(values, name)
     if vector.dtype.kind == "T" or (vector.dtype.kind in "US" and vector is not values):
@@ -126,4 +134,8 @@ def _is_narrowed(values: np.ndarray) -> bool:
 
 
 def _not_finite(name: str, fault: str, place: str) -> ValueError:
-    return ValueError(f"{name} holds {fault} at {place}. Replace the value or drop the row.")
+    gap = name == "X" and fault in ("NaN", "a missing value")
+    filling = " jl.Encoded(model, impute=True) fills gaps from the training rows." * gap
+    return ValueError(
+        f"{name} holds {fault} at {place}. Replace the value or drop the row.{filling}"
+    )

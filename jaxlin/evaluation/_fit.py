@@ -26,6 +26,7 @@ from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation import _metrics
 from jaxlin.evaluation._arguments import check_concrete, read_arguments, read_solver_for
+from jaxlin.evaluation._culprits import constant_columns
 from jaxlin.evaluation._tuned_params import TunedParams
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
@@ -195,7 +196,8 @@ def fit(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     estimate, evidence = fit_rows(model, table.data, solver)
     if (found := if_concrete((model, estimate))) is not None:
-        report(estimate.status, model._singular_advice, found[0]._doubts(found[1].params))
+        doubts = constant_columns(model, table, found[1].status) + found[0]._doubts(found[1].params)
+        report(estimate.status, model._singular_advice, doubts)
     # The user may go on to change an array that the model holds.
     model = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, model)
     described = table.columns, table.data.X.shape[1], table.labels, table.kinds

@@ -10,12 +10,13 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.status import report
-from jaxlin._data.tracing import in_trace, is_traced, namespace, opaque, to_device
+from jaxlin._data.tracing import if_concrete, in_trace, is_traced, namespace, opaque, to_device
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin.evaluation._arguments import check_folds, read_arguments, read_solver_for
+from jaxlin.evaluation._culprits import constant_columns
 from jaxlin.evaluation._fit import fit_rows
 from jaxlin.evaluation._held_out import HeldOut
 from jaxlin.optim._solver import Solver
@@ -72,7 +73,8 @@ def loo(
     plain = method == "refit" or optimizer is not None
     outcome = model._hold_out(task, folds, plain=plain, progress=progress)
     held = _by_row(model, outcome, folds, fold_of_row, table)
-    report(held.status, model._singular_advice)
+    if (status := if_concrete(held.status)) is not None:
+        report(status, model._singular_advice, constant_columns(model, table, status))
     return held
 
 

@@ -1,6 +1,5 @@
 """Columns of numbers and of levels, as numbers and indicators."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._data.categories import Kinds, Levels
+from jaxlin._data.categories import Kinds
 from jaxlin._data.features import Names
 from jaxlin._data.memory import check_array
+from jaxlin._data.misread import refuse_misread
 from jaxlin._data.precision import negligible
 from jaxlin._engine.summary import column_names
-
-FEW_LEVELS = 20  # above which a column needs at least two rows for each level, on average
-NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -82,30 +79,10 @@ class Layout:
 
 def read_layout(X: Any, columns: Names, kinds: Kinds) -> Layout:
     layout = Layout(column_names(columns, X.shape[1]), kinds)
-    for position, levels in kinds.text:
-        if fault := _misread(levels, X.shape[0], position in kinds.declared):
-            raise ValueError(f"Column {layout.columns[position]!r} of X {fault}")
+    refuse_misread(kinds, layout.columns, X.shape[0])
     if not (features := layout.features):
         raise ValueError("No column of X has numbers, or more than one level.")
     name, count = Counter(features).most_common(1)[0]
     if count > 1:
         raise ValueError(f"Two features of X would be named {name!r}. Rename a column or a level.")
     return layout
-
-
-def _misread(levels: Levels, n_rows: int, declared: bool) -> str | None:
-    """Why these are unlikely to be meant as levels, if they are."""
-    words = [level for level in levels if not (isinstance(level, str) and NUMBER.fullmatch(level))]
-    if not declared and len(levels) > FEW_LEVELS / 2 and len(words) < len(levels) / 4:
-        return (
-            f"holds numbers as text{f', and also {words[:5]}' * bool(words)}. Convert it to "
-            "numbers, or to a categorical type if they are codes."
-        )
-    if len(levels) > max(FEW_LEVELS, n_rows / 2):
-        return (
-            f"has {len(levels)} levels in {n_rows} rows, such as {levels[0]!r} and {levels[-1]!r}, "
-            "like identifiers or dates. Convert it to numbers, or drop it."
-        )
-    if not declared and any(isinstance(level, str) and not level.strip() for level in levels):
-        return "holds blank text. Write None for a gap, or give that level a name."
-    return None

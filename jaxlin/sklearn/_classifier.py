@@ -60,6 +60,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Fit the model. Rows are matched by position, whatever their index."""
         if isinstance(self.model, jl.Model) and not is_classifier(self.model):
             raise TypeError(f"{self.model} is no classifier: it defines no log_proba.")
+        series = nw.from_native(y, allow_series=True, pass_through=True)
+        if isinstance(series, nw.Series) and not series.null_count():
+            y = series.to_list()  # scikit-learn would turn nullable booleans and integers to floats
         y = validate_data(self, y=y)
         X = self._read(X, reset=True)
         check_classification_targets(y)
@@ -132,7 +135,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _read(self, X: Any, *, reset: bool) -> Any:
         """scikit-learn's checks of the shape and the names. The model checks the values."""
         takes = get_tags(self).input_tags
-        if not nw.dependencies.is_into_dataframe(X):
+        if not isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):
             X = check_array(
                 np.array(X, object) if takes.string and isinstance(X, list | tuple) else X,
                 accept_sparse=True,

@@ -66,7 +66,7 @@ REFUSED = [
     ({"weights": np.ones(5)}, "weights has 5 rows"),
     ({"groups": np.arange(5)}, "groups has 5 rows"),
     ({"groups": TEXT}, "groups has a missing value.* row 5"),
-    ({"model": jl.Logistic(l2=-1)}, "l2 is -1.*negative"),
+    ({"model": jl.Logistic(l2=-1)}, "l2 is -1.*0 or more"),
     ({"model": jl.Logistic(l2=[1, np.nan, 1])}, r"l2\[1\] is nan"),
     ({"model": jl.Logistic(l2=[1, 1])}, r"l2 has shape \(2,\), but X has 3"),
     ({"model": jl.Logistic(l2=None)}, "l2 must be a number"),

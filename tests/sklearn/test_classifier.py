@@ -35,6 +35,7 @@ MODELS = [
     jl.Fisher(shrinkage=0.1),
     jl.OneVsRest(jl.GaussianNB()),
     jl.Encoded(jl.MultinomialNB()),
+    jl.WithBasis(jl.GaussianNB(), jl.basis.Identity()),
 ]
 # tests/test_conformance.py shows that these models' weights equal deleted and repeated rows.
 OF_WEIGHTS = (
@@ -120,6 +121,17 @@ def test_a_frame_keeps_its_names_text_and_gaps_through_joblib(library, tmp_path)
     assert loaded.feature_names_in_.tolist() == ["size", "soil"]
     with pytest.raises(ValueError, match="same order"):
         loaded.predict(frame[["soil", "size"]])
+
+
+@pytest.mark.parametrize("dtype", ["boolean", "Int64", "bool[pyarrow]"])
+def test_nullable_labels_keep_their_type(dtype):
+    labels = Classifier(jl.GaussianNB()).fit(X, pd.Series(Y > 0).astype(dtype)).predict(X)
+    assert labels.dtype == (int if dtype == "Int64" else bool)
+
+
+def test_a_lazy_frame_is_told_to_collect():
+    with pytest.raises(TypeError, match="collect"):
+        Classifier(jl.GaussianNB()).fit(pl.DataFrame(X).lazy(), Y)
 
 
 def test_a_users_model_and_other_processes_work():

@@ -13,6 +13,7 @@ from jaxlin._data.choices import as_choice, find_columns
 from jaxlin._data.data import Data
 from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.misread import refuse_misread
 from jaxlin._data.record import Record, static
 from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
@@ -152,7 +153,10 @@ class MixedNB(NaiveBayes):
         return _Parts(tuple(downdates), columns)
 
     def _checked(self, table: Table) -> Self:
-        parts = _placed_parts(self.parts, table.columns, table.kinds, table.data.X.shape[1])
+        n_rows, d = table.data.X.shape
+        if self.parts is None:
+            refuse_misread(table.kinds, table.columns or tuple(range(d)), n_rows)
+        parts = _placed_parts(self.parts, table.columns, table.kinds, d)
         return replace(super()._checked(table), parts=[_checked_part(p, table) for p in parts])
 
     def _check_rows(self, X: Any, columns: Names) -> None:

@@ -1,0 +1,64 @@
+"""Where scikit-learn's result rests on its own rounding, so that only its own fit gives it."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Bool, Float
+
+from jaxlin.sklearn._problem import NotCovered, Problem
+
+TIE = 1e-9  # a gap in log probabilities that rounding may decide
+FAINT = 1e-4  # a spread, over the values' size, whose squares keep half their digits in a sum
+
+
+def tied_classes(log_proba: Float[np.ndarray, "rows classes"]) -> Bool[np.ndarray, " rows"]:
+    return (log_proba >= log_proba.max(axis=1, keepdims=True) - TIE).sum(axis=1) > 1
+
+
+def tied_rows(log_proba: np.ndarray, problem: Problem) -> Bool[np.ndarray, " rows"]:
+    """Those that tie with a row of another class in their fold. Their order moves an AUC."""
+    finite = np.maximum(log_proba, -1e300)
+    odds = finite[:, -1] - finite[:, 0]
+    order = np.lexsort((odds, problem.fold_of_row))
+    near = np.diff(odds[order]) <= TIE * np.maximum(np.abs(odds[order][1:]), 1)
+    rivals = (np.diff(problem.fold_of_row[order]) == 0) & (np.diff(problem.y[order]) != 0)
+    return np.isin(np.arange(len(odds)), order[1:][near & rivals])
+
+
+def check_scaling(problem: Problem) -> None:
+    """`StandardScaler` leaves a column alone if it varies only by rounding. jaxlin scales it up."""
+    n_rows = len(problem.y)
+    columns, X = _full_columns(problem.X, fewest := n_rows - problem.sizes.max())
+    middle = _middle(X)
+    near = np.abs(X - middle) <= n_rows**1.5 * np.finfo(float).eps * np.abs(middle)
+    blurred = (near.sum(axis=0) >= fewest) & (near & (middle != X)).any(axis=0)
+    if blurred.any():
+        raise NotCovered(f"column {columns[np.argmax(blurred)]} is constant but for rounding")
+
+
+def blurred_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
+    """The folds in which a column hardly varies within the classes.
+
+    `f_classif` subtracts sums of squares. So it may rank such a column first though it is constant,
+    or last though it separates the classes.
+    """
+    X = _full_columns(problem.X, np.bincount(problem.y).min() / 2)[1]
+    middles = np.array([_middle(X[problem.y == code]) for code in range(len(problem.classes))])
+    apart = np.abs(X - middles[problem.y])
+    far = apart > FAINT * np.abs(middles).max(axis=0)
+    # The sums of one whole number are exact.
+    exact = (middles == np.round(middles[0])).all(axis=0) & ((apart == 0) | far).all(axis=0)
+    return problem.folds_holding_all(far[:, ~exact])
+
+
+def _middle(X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " features"]:
+    return np.partition(X, len(X) // 2, axis=0)[len(X) // 2]
+
+
+def _full_columns(X: Any, fewest: float) -> tuple[np.ndarray, np.ndarray]:
+    """The places and values of the columns that store at least so many rows."""
+    if not scipy.sparse.issparse(X):
+        return np.arange(X.shape[1]), X
+    columns = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) >= fewest)
+    return columns, X[:, columns].toarray()
