@@ -34,6 +34,8 @@ MODELS = [
     jl.QDA(shrinkage=0.1),
     jl.Fisher(shrinkage=0.1),
     jl.OneVsRest(jl.GaussianNB()),
+    jl.SelectFeatures(jl.GaussianNB(), k=2),
+    jl.Tuned(jl.MultinomialNB(), {"alpha": [0.1, 1]}),
     jl.Encoded(jl.MultinomialNB()),
     jl.WithBasis(jl.GaussianNB(), jl.basis.Identity()),
 ]

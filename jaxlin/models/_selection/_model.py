@@ -104,8 +104,8 @@ class SelectFeatures(Preparation):
             or not 1 <= k <= data.X.shape[1]
         ):
             raise ValueError(
-                f"k is {k!r}. It must be an integer from 1 to the number of features, "
-                f"{data.X.shape[1]}."
+                f"k is {k!r}. It must be an integer from 1 to the number of features, and X "
+                f"has {data.X.shape[1]} feature(s)."
             )
 
         # On traced rows, since no setting may be taken from columns that differ by fold.
