@@ -179,7 +179,7 @@ def test_sweep_can_be_jitted_vmapped_and_differentiated():
         (jl.Logistic(), {"grid": {"l2": [1, -1]}}, "l2 is -1"),
         (jl.Logistic(), {"grid": {"l2": ["1"]}}, "l2 must be a number"),
         (jl.Logistic(), {"grid": {"l2": [1]}, "metric": "auc"}, "metric must be one of"),
-        (jl.SelectFeatures(jl.LDA(), 1), {"grid": {"k": [2, 7]}}, "k is 7.*features, 6"),
+        (jl.SelectFeatures(jl.LDA(), 1), {"grid": {"k": [2, 7]}}, "k is 7.*has 6 feature"),
         (jl.OneVsRest(jl.LDA()), {"grid": {"model.shrinkage": [1]}}, 'metric="error"'),
     ],
 )
