@@ -38,6 +38,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         classes_: The sorted labels.
 
     Examples:
+        >>> import jaxlin as jl
         >>> classifier = Classifier(jl.Logistic()).set_params(model__l2=0.1)
         >>> classifier.fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[3]]).tolist()
         ['yes']

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._data.sparse import Sparse
-from jaxlin.models.logistic import _basis, _dual_rule
+from jaxlin.models.logistic import _space, _dual_rule
 from tests import reference
 
 N, D = 24, 80
@@ -16,7 +16,7 @@ N, D = 24, 80
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(_basis, "SMALL", 0)
+    monkeypatch.setattr(_space, "SMALL", 0)
 
 
 def posts():

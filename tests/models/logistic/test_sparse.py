@@ -10,13 +10,13 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin.models.logistic import _basis
+from jaxlin.models.logistic import _space
 from tests import reference
 
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(_basis, "SMALL", 0)
+    monkeypatch.setattr(_space, "SMALL", 0)
 
 
 def counts(n, d, n_classes=2):
