@@ -20,6 +20,11 @@ from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._definitions import CountedCategories, RegularisedQDA, Reweighted, Thresholded
 from jaxlin.sklearn._problem import NotCovered, Problem
 
+UNSET = "deprecated"  # the default of a setting that scikit-learn is phasing out
+SOLVERS = (
+    *("auto", "lbfgs", "liblinear", "sag", "saga"),
+    *("newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky"),
+)
 FLOATS = np.float64, np.float32
 # The others take levels from all rows, or an inner loop from the groups, which a refit would not.
 SAME_AS_REFITS = (
@@ -66,14 +71,13 @@ def _refusal(estimator: Any, name: str) -> NotCovered:
 
 
 def _logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
-    penalty, linear = getattr(estimator, "penalty", "deprecated"), estimator.solver == "liblinear"
-    unpenalised = penalty is None or np.isposinf(estimator.C)
+    l2, linear = _l2(estimator), estimator.solver == "liblinear"
     by_class = estimator.class_weight or {}
     for name, allowed in (
-        ("penalty", penalty in ("deprecated", "l2", None)),
         ("l1_ratio", not estimator.l1_ratio),
-        ("dual", linear or not estimator.dual),
-        ("solver", not linear or (len(problem.classes) == 2 and not unpenalised)),
+        ("dual", linear or getattr(estimator, "dual", False) in (False, UNSET)),
+        ("solver", estimator.solver in SOLVERS),
+        ("solver", not linear or (len(problem.classes) == 2 and l2 > 0)),
         ("class_weight", by_class == "balanced" or set(by_class) <= set(problem.classes.tolist())),
         ("class_weight", by_class in ("balanced", {}) or problem.seen.all()),
     ):
@@ -81,7 +85,7 @@ def _logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
             raise _refusal(estimator, name)
 
     model: jl.Model = jl.Logistic(
-        l2=0.0 if unpenalised else 1 / estimator.C,
+        l2=l2,
         intercept=bool(estimator.fit_intercept) and not linear,
         balanced=by_class == "balanced",
     )
@@ -91,6 +95,18 @@ def _logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
         factors = [by_class.get(label, 1) for label in problem.classes.tolist()]
         model = Reweighted(model, np.array(factors, float))
     return Translation(model, problem.X)
+
+
+def _l2(estimator: Any) -> float:
+    """scikit-learn 1.10 has `alpha`, and no `penalty`. It takes `C` as well, but not both."""
+    penalty, C = getattr(estimator, "penalty", UNSET), getattr(estimator, "C", UNSET)
+    if penalty not in (UNSET, "l2", None):
+        raise _refusal(estimator, "penalty")
+    if isinstance(C, str):
+        return estimator.alpha
+    if getattr(estimator, "alpha", 1) != 1:
+        raise _refusal(estimator, "alpha")
+    return 0.0 if penalty is None else 1 / C
 
 
 def _one(row: Array) -> Array:
@@ -198,7 +214,7 @@ _DISCRIMINANT = "solver shrinkage priors store_covariance tol"
 _KNOWN: dict[type, tuple[Callable[[Any, Problem, bool], Translation], str]] = {
     LogisticRegression: (
         _logistic,
-        "penalty C l1_ratio dual fit_intercept class_weight solver "
+        "alpha C penalty l1_ratio dual fit_intercept class_weight solver "
         "tol max_iter random_state verbose warm_start n_jobs",
     ),
     GaussianNB: (_gaussian, "priors var_smoothing"),

@@ -19,6 +19,7 @@ import jaxlin as jl
 from jaxlin.sklearn import Classifier
 from tests import reference, user_models
 
+pytestmark = pytest.mark.filterwarnings("ignore:'C' was deprecated")  # since scikit-learn 1.10
 X, Y = reference.sample(60, 3, 3)
 NAMES = np.array(["ash", "beech", "cedar"])[Y]
 MODELS = [

@@ -34,6 +34,10 @@ TWO = np.where(Y > 0, "case", "control")
 CODES = np.random.default_rng(0).binomial([1, 2, 3, 2], (Y[:, None] + 1.5) / 5)
 LOO, PRIORS = ms.LeaveOneOut(), [0.2, 0.5, 0.3]
 
+# Settings that scikit-learn is phasing out are still in users' scripts.
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+STRONG = {"alpha": 3.0} if "alpha" in LogisticRegression().get_params() else {"C": 1 / 3}
+
 
 def logistic(**settings):
     return LogisticRegression(**{"solver": "newton-cg", "tol": 1e-12, "max_iter": 500} | settings)
@@ -64,7 +68,7 @@ def check_proba(estimator, X, y, cv=LOO):
 
 
 COVERED = {
-    "logistic": (logistic(C=0.3), X, Y),
+    "logistic": (logistic(**STRONG), X, Y),
     "unpenalised": (logistic(C=np.inf), X[:, :1], TWO),
     "balanced": (pipe(Scaler(), logistic(class_weight="balanced")), X, Y),
     "class weights": (logistic(class_weight={1: 3}), X, Y > 0),
@@ -282,7 +286,7 @@ def test_anything_else_goes_to_scikit_learn_with_one_warning(reason):
     estimator, X, y, options = HANDED_OVER[reason]
     with pytest.warns(EfficiencyWarning, match=reason) as caught:
         ours = cross_val_score(estimator, X, y, **options)
-    assert len(caught) == 1 and caught[0].filename == __file__
+    assert [each.filename for each in caught if each.category is not FutureWarning] == [__file__]
     assert_array_equal(ours, theirs(cross_val_score, estimator, X, y, **options))
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._data.sparse import Sparse
-from jaxlin.models.logistic import _space, _dual_rule
+from jaxlin.models.logistic import _dual_rule, _space
 from tests import reference
 
 N, D = 24, 80
