@@ -167,9 +167,8 @@ def _smoothing(estimator: Any, problem: Problem) -> dict[str, Any]:
 def _lda(estimator: Any, problem: Problem, alone: bool) -> Translation:
     model = jl.LDA(shrinkage=_shrinkage(estimator), class_prior=_normalised(estimator.priors))
     X = problem.X
-    if (
-        not model.shrinkage
-    ):  # its pseudo-inverse passes over a constant, if the sums of that are exact
+    if not model.shrinkage:
+        # Its pseudo-inverse passes over a constant column, if the sums of that are exact.
         X = X[:, (np.round(X[0]) != X).any(axis=0)]
     if estimator.solver == "svd" or model.class_prior is None:
         return Translation(model, X)

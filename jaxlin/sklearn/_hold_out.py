@@ -111,14 +111,15 @@ def _check_against_refits(
 
 def _refit(plan: Plan, problem: Problem, fold: int) -> tuple[np.ndarray, np.ndarray]:
     """The log probabilities and predictions of a fold's rows."""
-    train, X = problem.train(fold), problem.X[problem.test(fold)]
+    train, test = problem.train(fold), problem.test(fold)
     try:
         with warnings.catch_warnings(action="ignore"):
             warnings.simplefilter("error", jl.FitWarning)
             fitted = clone(plan.exact).fit(problem.X[train], problem.y[train])
-            log_proba = np.full((X.shape[0], len(problem.classes)), -np.inf)
-            log_proba[:, fitted.classes_] = _log_proba(fitted, X)
-            return log_proba, fitted.predict(X)
+            log_proba = np.full((len(test), len(problem.classes)), -np.inf)
+            # Each call gets a copy of its own, since a scaler may work in place.
+            log_proba[:, fitted.classes_] = _log_proba(fitted, problem.X[test])
+            return log_proba, fitted.predict(problem.X[test])
     except (ValueError, TypeError, IndexError, NotImplementedError, jl.FitWarning) as error:
         raise NotCovered(f"fold {fold} fails: {error}") from error
 

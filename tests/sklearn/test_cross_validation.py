@@ -238,6 +238,12 @@ def test_a_fold_that_lacks_a_class_is_fitted_to_the_others(estimator):
             check(cross_val_predict, estimator, X, y, cv=LOO, method=method)
 
 
+def test_a_scaler_that_works_in_place_scales_a_refitted_fold_once():
+    y, folds = np.append(2, Y[1:] > 0), ms.KFold(3)
+    with pytest.warns(EfficiencyWarning, match="1 of 3 folds are flagged MISSING_CLASS"):
+        check(cross_val_predict, pipe(Scaler(copy=False), GaussianNB()), X, y, cv=folds)
+
+
 def test_a_fold_that_is_singular_gets_scikit_learns_pseudo_inverse():
     with pytest.warns(EfficiencyWarning, match="1 of 36 folds are flagged SINGULAR"):
         check_proba(LDA(), np.column_stack([X, np.arange(36) == 5]), Y)
