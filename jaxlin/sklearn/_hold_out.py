@@ -9,13 +9,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import log_softmax
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 
 import jaxlin as jl
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._pipeline import Plan
 from jaxlin.sklearn._problem import NotCovered, Problem
-from jaxlin.sklearn._rounding import TIE, blurred_selections, tied_classes, tied_rows
+from jaxlin.sklearn._rounding import blurred_selections, tied_classes, tied_rows, tied_selections
 
 AGREEMENT = 1e-6  # in probabilities
 WIDE = 1000  # columns, from which a covariance matrix is too dear to form for a check
@@ -36,12 +35,12 @@ class Predictions:
 
 
 def hold_out(plan: Plan, problem: Problem, progress: bool | None) -> Predictions:
-    log_proba, codes, status = _loo(plan, plan.X, problem, progress)
+    log_proba, codes, status = _loo(plan, problem, progress)
     again, remarks = problem.folds_with(status != 0), []
     if again.any():
         flags = jl.Status(int(np.bitwise_or.reduce(status)))
         fault = f"{again.sum()} of {len(again)} folds are flagged {flags.name}"
-        if again.mean() > 0.5 or (_is_iterative(plan) and flags != jl.Status.MISSING_CLASS):
+        if again.mean() > 0.5 or (plan.iterative and flags != jl.Status.MISSING_CLASS):
             raise NotCovered(fault)
         remarks.append(f"{fault}, and were refitted one by one.")
     if isinstance(plan.model, jl.SelectFeatures):
@@ -51,11 +50,8 @@ def hold_out(plan: Plan, problem: Problem, progress: bool | None) -> Predictions
                 "f_classif may rank it wrongly. They were refitted with its ranking. "
                 "jl.SelectFeatures has the exact one."
             )
-        # A tie goes to the first column, so one that matters shows when they are reversed.
-        other = _loo(plan, plan.X[:, ::-1], problem, progress)[0]
-        alike = np.isclose(log_proba, other, rtol=10 * TIE, atol=10 * TIE).all(axis=1)
-        again |= blurred | problem.folds_with(~alike)
-    if not _is_iterative(plan):
+        again |= blurred | tied_selections(problem, plan.model.k)
+    if not plan.iterative:
         again |= problem.folds_with(tied_classes(log_proba) | tied_rows(log_proba, problem))
     again |= plan.unsure
 
@@ -66,17 +62,13 @@ def hold_out(plan: Plan, problem: Problem, progress: bool | None) -> Predictions
     return Predictions(log_proba, codes, " ".join(remarks))
 
 
-def _is_iterative(plan: Plan) -> bool:
-    return isinstance(plan.classifier, LogisticRegression)
-
-
-def _loo(plan: Plan, X: Any, problem: Problem, progress: bool | None) -> tuple[Any, Any, Any]:
+def _loo(plan: Plan, problem: Problem, progress: bool | None) -> tuple[Any, Any, Any]:
     """Log probabilities, predictions and status."""
     single_rows = len(problem.sizes) == len(problem.y)
     with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=jl.FitWarning):
         held = jl.loo(
             plan.model,
-            X,
+            plan.X,
             problem.y,
             weights=plan.weights,
             groups=None if single_rows else problem.fold_of_row,
@@ -96,7 +88,7 @@ def _check_against_refits(
     """
     width = plan.model.k if isinstance(plan.model, jl.SelectFeatures) else plan.X.shape[1]
     dear = getattr(plan.classifier, "solver", None) in ("lsqr", "eigen") and width > WIDE
-    if dear or _is_iterative(plan) or isinstance(plan.classifier, Classifier) or not trusted.any():
+    if dear or plan.iterative or isinstance(plan.classifier, Classifier) or not trusted.any():
         return
     rows = np.flatnonzero(trusted[problem.fold_of_row])
     telling = rows[[log_proba[rows].max(axis=1).argmin(), log_proba[rows].min(axis=1).argmin()]]

@@ -28,6 +28,7 @@ class Plan:
     Attributes:
         unsure: The folds that they may not stand for.
         classifier: The estimator's last step.
+        iterative: Whether that is fitted to a tolerance, and not in closed form.
         exact: The estimator, with jaxlin's solver in place of an iterative one.
     """
 
@@ -36,6 +37,7 @@ class Plan:
     weights: np.ndarray | None
     unsure: Bool[np.ndarray, " folds"] | bool
     classifier: Any
+    iterative: bool
     exact: Any
 
 
@@ -58,7 +60,7 @@ def make_plan(estimator: Any, problem: Problem) -> Plan:
         raise NotCovered("X is sparse, and these settings are covered only for dense rows")
     if k is not None:
         model = jl.SelectFeatures(model, k)
-    return Plan(model, found.X, weights, found.unsure, classifier, exact)
+    return Plan(model, found.X, weights, found.unsure, classifier, iterative, exact)
 
 
 def _steps(estimator: Any) -> list[Any]:

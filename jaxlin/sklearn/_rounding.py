@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxlin.sklearn._problem import NotCovered, Problem
 
-TIE = 1e-9  # a gap in log probabilities that rounding may decide
+TIE = 1e-9  # a gap in log probabilities, or in shares, that rounding may decide
 FAINT = 1e-4  # a spread, over the values' size, whose squares keep half their digits in a sum
+CELLS = 2**20  # of folds times rows or columns, that are worked on at once
 
 
 def tied_classes(log_proba: Float[np.ndarray, "rows classes"]) -> Bool[np.ndarray, " rows"]:
@@ -50,6 +51,48 @@ def blurred_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
     # The sums of one whole number are exact.
     exact = (middles == np.round(middles[0])).all(axis=0) & ((apart == 0) | far).all(axis=0)
     return problem.folds_holding_all(far[:, ~exact])
+
+
+def tied_selections(problem: Problem, k: int) -> Bool[np.ndarray, " folds"]:
+    """The folds in which rounding may decide whether a column is among the `k` best."""
+    folds = np.arange(len(problem.sizes))
+    if scipy.sparse.issparse(problem.X):
+        X, centre = scipy.sparse.csr_array(problem.X), np.zeros(problem.X.shape[1])
+    else:
+        centre = _middle(problem.X)
+        X = problem.X - centre
+    members = [problem.y == code for code in range(len(problem.classes))]
+    classes = [(problem.fold_of_row[rows], X[rows], X[rows] * X[rows]) for rows in members]
+
+    def tied(some: Int[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
+        share, error = _explained(classes, centre, some)
+        chosen, others = np.split(np.argpartition(-share, k, axis=1), [k], axis=1)
+        least = np.take_along_axis(share - error, chosen, axis=1).min(axis=1)
+        return ~(least > np.take_along_axis(share + error, others, axis=1).max(axis=1))
+
+    parts = np.array_split(folds, -(-len(folds) // max(1, CELLS // max(X.shape))))
+    with np.errstate(all="ignore"):
+        return np.concatenate([tied(some) for some in parts])
+
+
+def _explained(
+    classes: list[Any], centre: Float[np.ndarray, " features"], folds: Int[np.ndarray, " some"]
+) -> tuple[Float[np.ndarray, "some features"], Float[np.ndarray, "some features"]]:
+    """The share of a column's spread that lies between classes, and how far rounding can move it.
+
+    It ranks columns as F does, and is -1 for a constant one. Each of `classes` has its rows' folds,
+    their distances from `centre`, and the squares of those.
+    """
+    count = total = squares = between = np.zeros(())
+    for fold_of_row, distances, squared in classes:
+        training = (fold_of_row != folds[:, None]).astype(float)
+        rows, sums = training.sum(axis=1, keepdims=True), training @ distances
+        count, total, squares = count + rows, total + sums, squares + training @ squared
+        between = between + sums**2 / np.maximum(rows, 1)
+    between, spread = between - total**2 / count, squares - total**2 / count
+    lost = 8 * count * np.finfo(float).eps * (squares + count * centre**2)
+    constant = spread == 0
+    return np.where(constant, -1, between / spread), np.where(constant, 0, TIE + lost / abs(spread))
 
 
 def _middle(X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " features"]:

@@ -189,6 +189,12 @@ def test_ties_in_the_selection_fall_as_in_scikit_learn(last):
     check_proba(pipe(SelectKBest(k=1), last), np.column_stack([s.ravel() for s in shuffles]), y)
 
 
+def test_so_does_a_tie_in_which_rounding_picks_a_middle_column():
+    rows = np.random.default_rng(10).random((24, 80)) < 0.5
+    steps = Scaler(), SelectKBest(k=3), GaussianNB(var_smoothing=0.01)
+    check_proba(pipe(*steps), rows.astype(float), np.arange(24) % 2)
+
+
 def test_ties_between_classes_fall_as_in_scikit_learn():
     rng = np.random.default_rng(1)
     for _ in range(8):

@@ -32,7 +32,7 @@ class Span(Record):
     """An orthonormal basis `mix @ rows` of the rows' span, in units where the penalty is 1.
 
     Attributes:
-        apart: ColumnUnits that keep coordinates of their own, as unpenalised ones must.
+        apart: Columns that keep coordinates of their own, as unpenalised ones must.
         noise: What the factoring has added to each row's squared length.
     """
 
