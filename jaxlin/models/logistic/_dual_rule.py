@@ -71,7 +71,7 @@ class DualRule(OwnNewton):
         rows = jnp.where(padding, jnp.argmin(self.influence), members[:, 0])
         block = _Block.of(dual, data.weights, rows)
         reach = block.stretch * jnp.sqrt(dual.hat[rows, rows])
-        blur = block.noise * dual.lengths[rows]
+        blur = block.blur()
         # Kept parameters may be used on any row.
         farthest = (
             block.stretch * jnp.sqrt(jnp.diag(dual.hat).max()) if self.task.keep_params else reach
@@ -127,6 +127,13 @@ class _Block(Record):
         sizes = dual.lengths * jnp.abs(dual.alpha[:, 0])
         noise = 2 * epsilon() * (jnp.linalg.norm(sizes) + gain * sizes[rows])
         return cls(dual, weights, rows, dual.hat[rows].T[:, None], jnp.sqrt(gain), noise)
+
+    def blur(self) -> Float[Array, " folds"]:
+        """Rounding in the held-out logits: their own, and what the fit passes on from others."""
+        dual, own = self.dual, jnp.arange(len(self.weights))[:, None] == self.rows[None]
+        passed = jnp.where(own, 0, self.columns[:, 0] * dual.curvature * dual.lengths[:, None])
+        others = self.stretch**2 * jnp.linalg.norm(passed, axis=0)
+        return self.noise * (dual.lengths[self.rows] + others)
 
     def run(self, allowed: Float[Array, " folds"], most_steps: Array) -> _Iterate:
         def advance(old: _Iterate, v: Any, first: Array) -> tuple[_Iterate, Any]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.data import mean_weight
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
+from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack, row_bounds
 from jaxlin.models.logistic._cholesky import least_jitter
@@ -96,10 +97,20 @@ def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
     return row_bounds(point.reach, point.distance, blur(problem, point))
 
 
-def blur(problem: Problem, point: Point) -> Float[Array, ""]:
-    """How far a span's jitter, which gives each row a column of its own, can move a logit."""
-    span = problem.space.span
-    return jnp.zeros(()) if span is None else jnp.max(span.noise[:, None] * jnp.abs(point.residual))
+def blur(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[Array, "..."]:
+    """How far a span's jitter, which gives each row a column of its own, can move a logit.
+
+    The fit answers a shift in one row's logit by moving the others, and far more so if rows of
+    different classes nearly coincide. A fold magnifies that by its `growth`.
+    """
+    span, link, passed = problem.space.span, problem.link, jnp.zeros(jnp.shape(growth))
+    if span is None:
+        return passed
+    shift = span.noise[:, None] * point.residual
+    if isinstance(span.rows, Sparse):  # for dense rows the jitter is squared
+        pulled = problem.pull_back(link.curvature(point.logits, problem.weights)(shift))
+        passed = 2 * growth * jnp.max(link.spread(problem.logits(point.inverse(pulled))))
+    return jnp.max(jnp.abs(shift)) + passed
 
 
 def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Array, ""]:

@@ -93,14 +93,14 @@ class LogisticRule(OwnNewton):
 
     def outcome_of(self, block: Block) -> Outcome:
         problem, solver, count = self.problem, fixed(self.task)[2], len(block.members)
-        reach, rounding = block.reach(), blur(problem, self.full)
+        reach, rounding = block.reach(), blur(problem, self.full, block.downdate.growth)
         # Kept parameters may be used on any row.
         farthest = block.stretch * self.farthest if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = block.run(allowed, solver.max_steps)
         return Outcome(
             values=jax.vmap(problem.link.log_proba, 2)(block.downdate.logits(end.w - end.step)),
-            error_bound=row_bounds(reach, end.distance[:, None], rounding),
+            error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
             status=jnp.full(count, flag(~problem.link.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
             pending=~(end.distance <= allowed) | self.unknown,

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._data.sparse import Sparse
-from jaxlin.models.logistic import _dual_rule, _space
+from jaxlin.models.logistic import _dual_rule, _rule, _space
 from tests import reference
 
 N, D = 24, 80
@@ -39,6 +39,23 @@ def test_each_row_is_within_its_bound_of_a_refit(l2, intercept, tol):
     assert not held.status.any() and held.error_bound.max() <= tol
     rounding = 1e-9 * (1 + np.abs(expected))
     assert np.all(np.abs(held.log_proba - expected) <= held.error_bound[:, None] + rounding)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize("route", ["inner products", "span", "refit"])
+def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(route, monkeypatch):
+    """They fix the intercept, so rounding in their long products reaches every row."""
+    if route == "span":
+        monkeypatch.setattr(_rule, "suits_dual", lambda *_: False)
+    X, y, method = posts()[0], np.arange(N) == 1, "refit" if route == "refit" else "auto"
+    X[1], flagged = X[0] * (1 + 1e-6), []
+    for l2 in 10.0 ** np.arange(-4, 1):
+        held = jl.loo(jl.Logistic(l2=l2), scipy.sparse.csr_array(X), y, method=method)
+        expected = reference.refits(reference.logistic(2, l2), X, y.astype(int))
+        error, ok = np.abs(held.log_proba[2:] - expected[2:]).max(axis=1), held.status[2:] == 0
+        assert np.all(error[ok] <= np.minimum(held.error_bound[2:], 1e-6)[ok] + 1e-9)
+        flagged.append(not ok.all())
+    assert flagged[0] and not flagged[-1]
 
 
 def test_kept_params_are_the_refits_and_need_no_newton_steps(monkeypatch):
