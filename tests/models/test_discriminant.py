@@ -57,6 +57,24 @@ def test_wide_rows_that_are_all_equal_in_a_class_are_singular():
         jl.loo(jl.QDA(shrinkage=0.3), X, y)
 
 
+def test_a_row_without_weight_does_not_lend_equal_rows_a_spread():
+    X, y = reference.sample(8, 10)
+    X[1:] = y[1:, None]
+    with pytest.warns(jl.FitWarning, match="SINGULAR"):
+        jl.fit(jl.LDA(shrinkage=0.3), X, y, weights=np.arange(8) > 0)
+
+
+@pytest.mark.parametrize("model", [jl.LDA(shrinkage=0.3), jl.QDA(shrinkage=0.3)], ids=repr)
+def test_wide_rows_have_the_derivative_in_a_weight_of_zero(model):
+    (X, y), first = reference.sample(10, 14), np.eye(10)[0]
+
+    def score(weights):
+        return jl.fit(model, X, y, weights=weights).log_proba(X / 3).sum()
+
+    slope = (score(1 - first + 1e-7 * first) - score(1 - first)) / 1e-7
+    assert_allclose(jax.grad(score)(1 - first)[0], slope, rtol=1e-4)
+
+
 def test_without_shrinkage_the_columns_units_do_not_matter():
     scaled = X * [1e-100, 1, 1e100]
     assert_allclose(jl.loo(jl.LDA(), scaled, Y).log_proba, jl.loo(jl.LDA(), X, Y).log_proba)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
 from jaxlin._data.memory import check_array
+from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._engine.estimate import nan_unless
 from jaxlin.models._means import Means, nonzero
@@ -107,13 +108,31 @@ def estimate_covariance(
         shrunk = shrink(residuals.T, weights, span, shrinkage, d)
         return nan_unless(~shrunk.factor.singular, Triangular.of(shrunk.factor.root, shrunk.unit))
     total, unit = jnp.sum(weights), nonzero(span.max())
-    roots = jnp.where(weights > 0, jnp.sqrt(nonzero(weights) / nonzero(total)), 0)
-    rows, share = roots[:, None] * residuals / unit, jnp.asarray(1 - shrinkage, float)
+    rows = _rooted(residuals / unit, weights / nonzero(total))
+    share, varies = jnp.asarray(1 - shrinkage, float), jnp.any(residuals != 0, axis=1) @ weights > 0
     floor = jnp.where(total > 0, shrinkage * jnp.sum(rows**2) / d, 1)
     factor = factorise(rows, jnp.full(d, share), jnp.full(n, floor))
-    return nan_unless(
-        ~factor.singular & (floor > 0), LowRank(rows, factor.inverse, share, floor, unit)
-    )
+    regular = ~factor.singular & (floor > 0) & (varies | (total == 0))
+    return nan_unless(regular, LowRank(rows, factor.inverse, share, floor, unit))
+
+
+def _rooted(rows: Float[Array, "rows features"], shares: Float[Array, " rows"]) -> Array:
+    """Each row times the root of its share.
+
+    A root has no derivative at 0, but the covariance has. So such a row stays, far below rounding.
+    """
+    size = jax.lax.stop_gradient(jnp.maximum(jnp.abs(rows).max(axis=1), 1))
+    return _root(shares, epsilon() ** 2 / size)[:, None] * rows
+
+
+@jax.custom_jvp
+def _root(shares: Array, least: Array) -> Array:
+    return jnp.where(shares > 0, jnp.sqrt(shares), least)
+
+
+@_root.defjvp
+def _root_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return (root := _root(*primals)), tangents[0] / (2 * root)
 
 
 def pooled_covariance(means: Means, data: Data, shrinkage: Array) -> Covariance:
