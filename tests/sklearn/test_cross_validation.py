@@ -121,7 +121,8 @@ def test_so_they_are_in_folds_of_many_rows(name):
 @pytest.mark.parametrize(
     ("estimator", "y", "method"),
     [
-        (logistic(), Y, "decision_function"),
+        # This solver centres the intercepts. In the others, their common shift drifts by rounding.
+        (logistic(solver="newton-cholesky"), Y, "decision_function"),
         (logistic(), TWO, "decision_function"),
         (logistic(), TWO, "predict_log_proba"),
         (logistic(class_weight={"case": 0.2}), TWO, "predict"),
