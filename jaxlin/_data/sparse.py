@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record, static
+from jaxlin._data.summation import power_above, split
 
 WORKSPACE = 2**22  # numbers held at once by a product
 CACHED = 2**17  # numbers that stay in the processor's cache
@@ -71,17 +72,29 @@ class Sparse(Record):
         full = Sparse(self.values, self.columns, places, (d, count)).todense()
         rest = jnp.where(stored & (places == count), self.rows, n)
         rows, columns, values = jax.lax.sort((rest, self.columns, self.values), is_stable=False)
-        weighted = values * jnp.take(weights, rows, mode="fill", fill_value=0)
+        longest = counts.at[fullest].set(0).max().astype(jnp.int32)
+        half = Sparse(values, rows, columns, self.shape)._sum_pairs(weights, longest)
+        return (full * weights[None, fullest]) @ full.T + half + half.T
 
-        def add_pairs(gap: Array, total: Array) -> Array:
+    def _sum_pairs(self, weights: Array, longest: Array) -> Float[Array, "features features"]:
+        """What gives `gram` when added to its transpose. The entries must be sorted by row."""
+        (n, d), rows, columns = self.shape, self.rows, self.columns
+        weights = jnp.take(weights, rows, mode="fill", fill_value=0)
+        squares = jax.ops.segment_sum(jnp.abs(weights * self.values * self.values), columns, d)
+        units = power_above(jnp.sqrt(squares))
+        values = self.values / jnp.take(units, columns, mode="clip")
+        weighted = values * weights
+
+        def add_pairs(gap: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
             later = jnp.arange(len(rows)) + gap
             paired = (rows < n) & (jnp.take(rows, later, mode="fill", fill_value=n) == rows)
             terms = jnp.where(gap == 0, 0.5, 1) * weighted * jnp.roll(values, -gap)
-            return total.at[jnp.where(paired, columns, d), jnp.roll(columns, -gap)].add(terms)
+            places = jnp.where(paired, columns, d), jnp.roll(columns, -gap)
+            coarse, fine = split(terms)
+            return totals[0].at[places].add(coarse), totals[1].at[places].add(fine)
 
-        longest = counts.at[fullest].set(0).max().astype(jnp.int32)
-        half = jax.lax.fori_loop(0, longest, add_pairs, jnp.zeros((d, d)))
-        return (full * weights[None, fullest]) @ full.T + half + half.T
+        coarse, fine = jax.lax.fori_loop(0, longest, add_pairs, (jnp.zeros((d, d)),) * 2)
+        return units[:, None] * (coarse + fine) * units[None]
 
     def todense(self) -> Float[Array, "rows features"]:
         dense = jnp.zeros(self.shape, self.values.dtype)

@@ -16,6 +16,7 @@ from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import Matrix, dot, gram
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
+from jaxlin._data.summation import careful_sums
 from jaxlin.models.logistic._links import Link, link_for
 from jaxlin.models.logistic._newton import step_length
 from jaxlin.models.logistic._settings import choose_scaling
@@ -91,7 +92,7 @@ def fit_dual(model: "Logistic", data: Data, solver: Solver) -> Dual:
 
     @jax.jit  # traced once, for its shapes and for the loop
     def advance(alpha: Array, intercept: Array, count: Array) -> _Step:
-        logits = dot(kernel, alpha) + intercept
+        logits = careful_sums(kernel * alpha.T) + intercept
         curvature = weights * jnp.multiply(*link.odds(logits))
         root, g = jnp.sqrt(curvature), weights * link.residual(logits) + alpha
         matrix = jax.lax.optimization_barrier(jnp.eye(len(g)) + root * kernel * root.T)

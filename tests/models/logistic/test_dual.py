@@ -88,6 +88,23 @@ def test_float32_is_right_to_its_own_tolerance():
     assert_allclose(np.asarray(held.log_proba), expected, rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "rare", "common", "l2"),
+    [(20, 40_000, 0.15, 100, 300.0), (800, 900, 0.02, 3, 30.0)],
+    ids=["over a long post's words", "over many posts, sorted by class"],
+)
+def test_long_sums_in_float32_stay_within_the_bound(n, d, rare, common, l2):
+    rng, y, rank = np.random.default_rng(0), np.arange(n) >= n / 2, np.arange(1, d + 1)
+    rates = rare + (rank <= 50) * common / rank * rng.lognormal(0, 0.2, (2, d))
+    counts = rng.poisson(rates[1 * y] * rng.lognormal(0, 0.5, (n, 1)))
+    with jax.enable_x64(False):
+        held = jl.loo(jl.Logistic(l2=l2), scipy.sparse.csr_array(counts), y)
+    log_proba, bounds, status = map(np.asarray, (held.log_proba, held.error_bound, held.status))
+    expected = np.asarray(jl.loo(jl.Logistic(l2=l2), counts, y, tol=1e-9).log_proba)
+    assert not status.any()
+    assert np.all(np.abs(log_proba - expected) <= bounds[:, None] + 2e-7 * np.abs(expected))
+
+
 @pytest.mark.parametrize("shape", [(30, 7), (7, 30), (5, 1), (1, 5)])
 def test_a_sparse_gram_matrix_is_the_dense_one(shape):
     rng = np.random.default_rng(0)
@@ -95,3 +112,10 @@ def test_a_sparse_gram_matrix_is_the_dense_one(shape):
     padded = (np.append(*each) for each in ((X.data, 0), (X.row, shape[0]), (X.col, shape[1])))
     gram = jax.jit(Sparse.gram)(Sparse(*padded, shape), weights)
     assert_allclose(gram, X.toarray().T * weights @ X.toarray(), atol=1e-14)
+
+
+def test_a_sparse_gram_matrix_of_many_equal_terms_keeps_its_digits():
+    row = np.array([0.1, 0.7, 1e-9])
+    X = scipy.sparse.coo_array(np.tile(row, (3000, 1)))
+    gram = jax.jit(Sparse.gram)(Sparse(X.data, X.row, X.col, X.shape), np.ones(3000))
+    assert_allclose(gram, 3000 * np.outer(row, row), rtol=1e-15)
