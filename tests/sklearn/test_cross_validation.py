@@ -260,7 +260,7 @@ def test_a_fold_that_is_singular_gets_scikit_learns_pseudo_inverse():
 def test_class_weights_that_might_fall_on_another_class_go_to_scikit_learn(y):
     with pytest.warns(EfficiencyWarning, match="class_weight"):
         warnings.simplefilter("ignore", RuntimeWarning)  # scikit-learn's, of the lacking class
-        check_proba(logistic(class_weight={1: 5, 2: 2}), X, y, cv=ms.KFold(3))
+        check_proba(logistic(class_weight={1: 5, 2: 2}, tol=1e-4), X, y, cv=ms.KFold(3))
 
 
 class Subclass(GaussianNB):
@@ -276,7 +276,12 @@ HANDED_OVER = {
     "two steps": (pipe(SelectKBest(k=3), SelectKBest(k=2), LDA()), X, Y, {}),
     "only with f_classif": (pipe(SelectKBest(chi2, k=2), MultinomialNB()), CODES, Y, {}),
     "l1_ratio=1": (logistic(l1_ratio=1, solver="liblinear", random_state=0, tol=1e-4), X, TWO, {}),
-    "intercept_scaling=5": (logistic(solver="liblinear", intercept_scaling=5), X, TWO, {}),
+    "intercept_scaling=5": (
+        logistic(solver="liblinear", intercept_scaling=5, tol=1e-4),
+        X,
+        TWO,
+        {},
+    ),
     "shrinkage='auto'": (LDA("lsqr", "auto"), X, Y, {}),
     "alpha=": (MultinomialNB(alpha=[1, 2, 3, 4]), CODES, Y, {}),
     "binarize=None": (BernoulliNB(binarize=None), CODES / 3, Y, {}),
@@ -289,7 +294,7 @@ HANDED_OVER = {
     "flagged SINGULAR": (LDA(), X[:, [0, 0, 1]], Y, {}),
     "SEPARATED": (LogisticRegression(C=np.inf), Y[:, None] + 0.1 * X[:, 2:3], TWO, {}),
     "drops a direction": (LDA(tol=0.95), X, Y, {}),
-    "constant but for rounding": (pipe(Scaler(), logistic()), BLURRED, TWO, {}),
+    "constant but for rounding": (pipe(Scaler(), logistic(tol=1e-4)), BLURRED, TWO, {}),
     "Classifier of Encoded": (Classifier(jl.Encoded(jl.GaussianNB())), X, Y, {"cv": 2}),
 }
 
