@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.memory import scaled
+from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.summation import power_above, split
 
@@ -90,7 +91,7 @@ class Sparse(Record):
             paired = (rows < n) & (jnp.take(rows, later, mode="fill", fill_value=n) == rows)
             terms = jnp.where(gap == 0, 0.5, 1) * weighted * jnp.roll(values, -gap)
             places = jnp.where(paired, columns, d), jnp.roll(columns, -gap)
-            coarse, fine = split(terms)
+            coarse, fine = split(terms, epsilon())
             return totals[0].at[places].add(coarse), totals[1].at[places].add(fine)
 
         coarse, fine = jax.lax.fori_loop(0, longest, add_pairs, (jnp.zeros((d, d)),) * 2)

@@ -12,6 +12,7 @@ from jaxlin._data.matrix import row_sums
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
+from jaxlin._data.summation import power_above, split
 from jaxlin.models._counts import class_sums
 from jaxlin.models._means import nonzero
 from jaxlin.optim._implicit import with_derivatives_of
@@ -19,7 +20,8 @@ from jaxlin.optim._implicit import with_derivatives_of
 
 def sum_over_absent(present: Sparse, logs: Float[Array, "classes features"]) -> Array:
     """For each row and class, the sum of `logs` over the features that the row lacks."""
-    return _joined(*(each.sum(axis=1)[None] - present @ each.T for each in _split(logs)))
+    parts = _finite_and_zeros(logs)
+    return _joined(*(each.sum(axis=1)[None] - present @ each.T for each in parts))
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,8 @@ class Absences(Record):
 
     @classmethod
     def of(cls, present: Sparse, data: Data) -> "Absences":
-        total = jax.lax.stop_gradient(jnp.sum(data.weights))
-        grain = jnp.ldexp(epsilon(), jnp.frexp(total)[1])
-        parts = [replace(data, weights=part) for part in _grains(data.weights, grain)]
+        grain = epsilon() * power_above(jnp.sum(data.weights))
+        parts = [replace(data, weights=part) for part in split(data.weights, grain)]
         sums = [class_sums(present, part) for part in parts]
         coarse, fine = (
             class_totals(p)[:, None] - each for p, each in zip(parts, sums, strict=True)
@@ -48,7 +49,7 @@ class Absences(Record):
 
     def without(self, weight: Array, cells: Any) -> Array:
         """The weight in `cells`, less that of an absent row."""
-        coarse, fine = _grains(weight, self.grain)
+        coarse, fine = split(weight, self.grain)
         left = (self.coarse[cells] - coarse) + (self.fine[cells] - fine)
         return jnp.where(left > self.grain / 64, left, left - jax.lax.stop_gradient(left))
 
@@ -87,12 +88,7 @@ def _row_by_row(arguments: tuple[Absences, Array, Array, Array]) -> Array:
     return jax.lax.map(of_row, (weights, y))
 
 
-def _grains(weights: Array, grain: Array) -> tuple[Array, Array]:
-    coarse = jax.lax.stop_gradient(jnp.round(weights / grain) * grain)
-    return coarse, weights - coarse
-
-
-def _split(logs: Array) -> tuple[Array, Array]:
+def _finite_and_zeros(logs: Array) -> tuple[Array, Array]:
     """The finite logarithms, and a 1 for each that is -inf. Unlike -inf, these subtract."""
     zeros = logs == -jnp.inf
     return jnp.where(zeros, 0, logs), zeros.astype(float)
