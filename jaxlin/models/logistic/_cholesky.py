@@ -35,6 +35,10 @@ class Cholesky(Record):
         """`inv(L)`."""
         return self.unit_inverse() * self.scale[None, :]
 
+    def condition(self) -> Float[Array, ""]:
+        """At least the norm of the inverse of `A` scaled to a unit diagonal, or NaN."""
+        return jnp.where(jnp.all(self.lengths > 0), jnp.sum(self.unit_inverse() ** 2), jnp.inf)
+
 
 def identity(size: int, dtype: type = float) -> Array:
     """Small ones are constants: each kernel that XLA must compile costs more than a small fit."""

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.data import mean_weight
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
-from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack, row_bounds
 from jaxlin.models.logistic._cholesky import least_jitter
@@ -103,13 +102,12 @@ def blur(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[A
     The fit answers a shift in one row's logit by moving the others, and far more so if rows of
     different classes nearly coincide. A fold magnifies that by its `growth`.
     """
-    span, link, passed = problem.space.span, problem.link, jnp.zeros(jnp.shape(growth))
+    span, link = problem.space.span, problem.link
     if span is None:
-        return passed
+        return jnp.zeros(jnp.shape(growth))
     shift = span.noise[:, None] * point.residual
-    if isinstance(span.rows, Sparse):  # for dense rows the jitter is squared
-        pulled = problem.pull_back(link.curvature(point.logits, problem.weights)(shift))
-        passed = 2 * growth * jnp.max(link.spread(problem.logits(point.inverse(pulled))))
+    pulled = problem.pull_back(link.curvature(point.logits, problem.weights)(shift))
+    passed = 2 * growth * jnp.max(link.spread(problem.logits(point.inverse(pulled))))
     return jnp.max(jnp.abs(shift)) + passed
 
 

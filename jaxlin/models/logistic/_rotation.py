@@ -35,5 +35,4 @@ def _by_gram(X: Array, centre: bool) -> tuple[Array, Array, Array]:
     )
     rows = X - origin[None]
     factor = cholesky(rows @ rows.T, 0.0)
-    condition = jnp.where(jnp.all(factor.lengths > 0), jnp.sum(factor.unit_inverse() ** 2), jnp.inf)
-    return factor.factor, condition, origin
+    return factor.factor, factor.condition(), origin

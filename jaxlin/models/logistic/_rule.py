@@ -29,7 +29,7 @@ from jaxlin.models.logistic._problem import Problem, pose
 from jaxlin.models.logistic._rows import Rows
 from jaxlin.models.logistic._screen import Screen
 from jaxlin.models.logistic._shared_steps import Block
-from jaxlin.models.logistic._space import TALL, Space, working_rows
+from jaxlin.models.logistic._space import TALL, Space, choose_space, working_rows
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:
@@ -59,7 +59,10 @@ class LogisticRule(OwnNewton):
 
     @classmethod
     def prepare(cls, task: Task) -> "LogisticRule":
-        return cls(task, *_fit_all_rows(*fixed(task)))
+        model, data, solver = fixed(task)
+        # Derivatives need all of a span's digits, and `vmap` would take both of its routes.
+        span_tol = None if task.traced else solver.tol
+        return cls(task, *_fit_all_rows(model, data, solver, span_tol))
 
     def sizes(self) -> tuple[int, int]:
         (n, d), (size, scores), width = self.task.data.X.shape, self.problem.shape, self.task.width
@@ -152,8 +155,10 @@ _working_rows = compiled(working_rows)
 
 
 @compiled
-def _fit_all_rows(model: "Logistic", data: Data, solver: Solver) -> tuple[Any, ...]:
-    problem = pose(model, data)
+def _fit_all_rows(
+    model: "Logistic", data: Data, solver: Solver, span_tol: Array | None
+) -> tuple[Any, ...]:
+    problem = pose(model, data, choose_space(model, data, span_tol))
     full = solve(problem, jnp.zeros(problem.shape), solver, margin=1)
     pull = jnp.sum(jnp.abs(full.residual), axis=1)
     if model.standardize:

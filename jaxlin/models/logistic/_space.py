@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
 TALL = 100  # rows for each unknown, from which most folds are proven from an expansion
 NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
+SPARE = 1e-4  # the share of `tol` that a span's relative error may have
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def working_rows(X: Matrix) -> Matrix:
     return dense(X) if narrow or n * d <= max(SMALL, 4 * X.values.size) else X
 
 
-def choose_space(model: "Logistic", data: Data) -> Space:
+def choose_space(model: "Logistic", data: Data, tol: Array | None = None) -> Space:
+    """With a `tol`, a span may give up digits that it does not ask for."""
     X = working_rows(data.X)
     scaling = choose_scaling(model, X, data.weights)
     if space_size(model, data) > X.shape[1]:
@@ -107,7 +109,7 @@ def choose_space(model: "Logistic", data: Data) -> Space:
         )
         span = None
     else:
-        design, penalty, scale, span = _reduce(X, scaling, _count_apart(model, data))
+        design, penalty, scale, span = _reduce(X, scaling, _count_apart(model, data), tol)
     # Without an intercept its column is zero, and a penalty holds its coordinate at 0.
     design = jax.lax.optimization_barrier(with_first_column(design, float(model.intercept)))
     return Space(
@@ -129,12 +131,14 @@ def _count_apart(model: "Logistic", data: Data) -> int:
     return data.X.shape[0] if np.ndim(model.l2) else 0
 
 
-def _reduce(X: Matrix, scaling: Scaling, count: int) -> tuple[Array, Array, Array, Span]:
+def _reduce(
+    X: Matrix, scaling: Scaling, count: int, tol: Array | None
+) -> tuple[Array, Array, Array, Span]:
     apart = jnp.argsort(scaling.penalty)[:count] if count else jnp.zeros(0, int)
     spanned = jnp.ones(X.shape[1], bool).at[apart].set(False)
     unit = jnp.where(spanned & (scaling.penalty > 0), jnp.sqrt(scaling.penalty), 1)
     scale = scaling.scale / unit
-    factor, span = _factor(rescale(X, scaling.shift, jnp.where(spanned, scale, 0)), apart)
+    factor, span = _factor(rescale(X, scaling.shift, jnp.where(spanned, scale, 0)), apart, tol)
     # Unpenalised columns in the span leave it unpenalised, which the solver finds and reports.
     penalty = jnp.full(X.shape[0], jnp.all(~spanned | (scaling.penalty > 0)), float)
     if count:
@@ -143,15 +147,24 @@ def _reduce(X: Matrix, scaling: Scaling, count: int) -> tuple[Array, Array, Arra
     return factor, penalty, scale, span
 
 
-def _factor(rows: Matrix, apart: Int[Array, " apart"]) -> tuple[Array, Span]:
+def _factor(rows: Matrix, apart: Int[Array, " apart"], tol: Array | None) -> tuple[Array, Span]:
     """`rows` as a square matrix times an orthonormal basis, by Cholesky QR."""
-    n = rows.shape[0]
-    jitter = least_jitter(n)
+    jitter = least_jitter(rows.shape[0])
     first = cholesky(gram(rows, rows.T), jitter)
-    noise = jitter * first.lengths**2
+    whiten, noise = first.inverse(), jitter * first.lengths**2
+
+    def one_pass() -> tuple[Array, Span]:
+        return first.factor, Span(rows, whiten, apart, noise)
+
+    def two_passes() -> tuple[Array, Span]:
+        """A Gram matrix loses half the digits. A second, which needs dense rows, restores them."""
+        white = whiten @ dense(rows)
+        second = cholesky(gram(white, white.T), jitter)
+        return first.factor @ second.factor, Span(white, second.inverse(), apart, jitter * noise)
+
     if isinstance(rows, Sparse):
-        return first.factor, Span(rows, first.inverse(), apart, noise)
-    # A Gram matrix loses half the digits. A second pass, which needs dense rows, restores them.
-    rows = first.inverse() @ rows
-    second = cholesky(gram(rows, rows.T), jitter)
-    return first.factor @ second.factor, Span(rows, second.inverse(), apart, jitter * noise)
+        return one_pass()
+    if tol is None:
+        return two_passes()
+    condition = first.condition() * (first.lengths.max() / first.lengths.min()) ** 2
+    return jax.lax.cond(jitter * condition < SPARE * tol, one_pass, two_passes)

@@ -131,6 +131,22 @@ def test_wide_rows_keep_small_columns_beside_a_vast_one():
     check(X, y)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("tol", [1e-6, 1e-9])
+def test_wide_rows_are_exact_however_nearly_two_of_different_classes_coincide(tol, standardize):
+    X, y = reference.sample(N, 45)
+    y[:2], apart = [0, 1], X[1] - X[0]
+    for gap in (1, 0.1, 0.03, 1e-2, 1e-4, 1e-6):
+        X[1] = X[0] + gap * apart
+        check(X, y, tol=tol, l2=1e-4, standardize=standardize)
+
+
+def test_wide_rows_are_proven_beside_a_vast_one():
+    X, y = reference.sample(12, 45)
+    X[0] *= 1e8
+    check(X, y)
+
+
 def test_groups_too_large_to_share_a_hessian_get_their_own_fits():
     X, y = reference.sample(150, 4, 3)
     check(X, y, groups=jl.kfold(jax.random.key(0), y, 3), standardize=True)
