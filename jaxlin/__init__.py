@@ -7,6 +7,7 @@ from jaxlin._data.status import FitWarning, PrecisionWarning, Status
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Summary
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.mode import compilation
 from jaxlin.evaluation._compare import Comparison, compare
 from jaxlin.evaluation._compare_optimizers import (
     OptimizerComparison,
@@ -87,6 +88,7 @@ __all__ = [
     "basis",
     "compare",
     "compare_optimizers",
+    "compilation",
     "fit",
     "is_separable",
     "kfold",

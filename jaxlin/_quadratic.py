@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.features import Takes, read_new_rows
+from jaxlin._data.numbers import as_array
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 
 
@@ -39,12 +40,13 @@ class Quadratic(Record):
         """Shape `(rows,)` for two classes, and `(rows, classes)` for more."""
         linear = Linear(coef=self.coef, intercept=self.intercept)
         X = read_new_rows(X, np.shape(linear.coef)[-1], takes=Takes())
-        return _scores(jnp.asarray(self.square, float), linear, X)
+        listed = isinstance(self.square, list | tuple) or hasattr(self.square, "to_numpy")
+        return _scores(as_array(self.square, "square") if listed else self.square, linear, X)
 
 
-@compiled
-def _scores(square: Array, linear: Linear, X: Array) -> Array:
-    scores = linear.scores(X)
+@Program
+def _scores(square: Any, linear: Linear, X: Array) -> Array:
+    square, scores = jnp.asarray(square, float), linear.scores(X)
     if square.ndim == linear.coef.ndim:
         return scores + X**2 @ square.T
     matrices = square.reshape(-1, *square.shape[-2:])

@@ -20,7 +20,8 @@ from jaxlin._data.precision import narrowed
 from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
-from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 
 __all__ = [
     "RBF",
@@ -275,7 +276,7 @@ def _as_basis(basis: Any) -> _Basis:
     return basis if isinstance(basis, _Basis) else Function(basis)
 
 
-@compiled
+@Program
 def _expand(basis: _Basis, X: Float[Array, "rows features"]) -> Float[Array, "rows new"]:
     features = jax.vmap(lambda x: basis._of_row(x).ravel())(X)
     check_array(features.shape, "The basis's features", "Choose a smaller basis.")

@@ -14,7 +14,8 @@ from jaxlin._data.inputs import read_table
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.numbers import as_array
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 
 __all__ = ["Linear", "is_separable"]
 
@@ -50,8 +51,7 @@ class Linear(Record):
 
     def predict(self, X: Any) -> Int[Array, " rows"]:
         """The code of the class with the highest score. A tie goes to the first."""
-        scores = self.scores(X)
-        return (scores > 0).astype(int) if scores.ndim == 1 else jnp.argmax(scores, axis=1)
+        return _highest(self.scores(X))
 
     def signed_distance(self, X: Any) -> Float[Array, " rows"]:
         r"""Each row's distance from the surface $g(x) = 0$, positive where $g$ is.
@@ -74,8 +74,7 @@ class Linear(Record):
             [[5.0, 1.0]]
         """
         unit = self._with_unit_normal()
-        X = read_new_rows(X, len(unit.coef), takes=Takes())
-        return X - jnp.outer(unit.scores(X), unit.coef)
+        return _project(unit, read_new_rows(X, len(unit.coef), takes=Takes()))
 
     def boundary(self, k: int, j: int) -> "Linear":
         """$g_k - g_j$ for two class codes: 0 on their boundary, and positive where `k` wins.
@@ -85,19 +84,13 @@ class Linear(Record):
             [3.0]
         """
         *classes, _ = self._shape()
-        coef = jnp.asarray(self.coef, float)
-        intercept = jnp.broadcast_to(jnp.asarray(self.intercept, float), classes)
-        if not classes:
-            coef, intercept = jnp.stack([jnp.zeros_like(coef), coef]), jnp.append(0, intercept)
-        codes = range(len(coef))
+        codes = range(classes[0] if classes else 2)
         if not is_traced(k, j) and (k == j or k not in codes or j not in codes):
             raise ValueError(
                 f"k and j must be two different class codes from 0 to {codes[-1]}, not {k!r} and "
                 f"{j!r}. A label's code is its place in `classes`."
             )
-        pair = jnp.asarray([k, j]).astype(int)
-        coef, intercept = (jnp.take(each, pair, axis=0, mode="fill") for each in (coef, intercept))
-        return Linear(coef=coef[0] - coef[1], intercept=intercept[0] - intercept[1])
+        return _difference(self, k, j)
 
     def _shape(self) -> tuple[int, ...]:
         coef, intercept = np.shape(self.coef), np.shape(self.intercept)
@@ -114,12 +107,9 @@ class Linear(Record):
                 "This Linear has a score for each class, and a surface for each pair of classes. "
                 "Choose one with boundary(k, j)."
             )
-        coef = jnp.asarray(self.coef, float)
-        largest = jnp.max(jnp.abs(coef))  # keeps the squares from overflowing
-        if not is_traced(largest) and largest == 0:
+        if not is_traced(self.coef) and not np.asarray(self.coef).any():
             raise ValueError("coef is all zeros, so the score is constant and has no surface.")
-        length = largest * jnp.linalg.norm(coef / largest)
-        return Linear(coef=coef / length, intercept=self.intercept / length)
+        return _normalised(self)
 
 
 def is_separable(X: Any, y: Any) -> bool:
@@ -171,7 +161,36 @@ def _margins(rows: np.ndarray, y: np.ndarray) -> Any:
     return scipy.sparse.hstack([scipy.sparse.diags_array(sign) @ repeated for sign in signs])
 
 
-@compiled
+@Program
 def _scores(linear: Linear, X: Matrix) -> Array:
     scores = X @ linear.coef.astype(float).T
     return scores + jnp.broadcast_to(linear.intercept.astype(float), scores.shape)
+
+
+@Program
+def _highest(scores: Float[Array, "rows ..."]) -> Int[Array, " rows"]:
+    return (scores > 0).astype(int) if scores.ndim == 1 else jnp.argmax(scores, axis=1)
+
+
+@Program
+def _normalised(linear: Linear) -> Linear:
+    coef = linear.coef.astype(float)
+    largest = jnp.max(jnp.abs(coef))  # keeps the squares from overflowing
+    length = largest * jnp.linalg.norm(coef / largest)
+    return Linear(coef=coef / length, intercept=linear.intercept / length)
+
+
+@Program
+def _project(unit: Linear, X: Array) -> Array:
+    return X - jnp.outer(unit.scores(X), unit.coef)
+
+
+@Program
+def _difference(linear: Linear, k: Any, j: Any) -> Linear:
+    coef = linear.coef.astype(float)
+    intercept = jnp.broadcast_to(linear.intercept.astype(float), coef.shape[:-1])
+    if coef.ndim == 1:  # the first class scores 0
+        coef, intercept = jnp.stack([jnp.zeros_like(coef), coef]), jnp.append(0, intercept)
+    pair = jnp.asarray([k, j]).astype(int)
+    coef, intercept = (jnp.take(each, pair, axis=0, mode="fill") for each in (coef, intercept))
+    return Linear(coef=coef[0] - coef[1], intercept=intercept[0] - intercept[1])

@@ -15,9 +15,12 @@ from jaxlin._data.matrix import dense, entries
 from jaxlin._data.memory import check_array
 from jaxlin._data.numbers import BEYOND_NUMPY, as_array, as_floats, as_narwhals, warn_of_narrowing
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 
 Names: TypeAlias = tuple[Hashable, ...] | None
+
+_as_dense = Program(dense)
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[A
     if isinstance(X, Sparse):
         if not takes.sparse:
             _check_dense(X.shape)
-        return X if takes.sparse else dense(X), names, Kinds()
+        return X if takes.sparse else _as_dense(X), names, Kinds()
     plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
     if takes.text and not plain and not is_traced(X):
         values, kinds = encode_columns(split_columns(X), _place(names), known, takes.new_levels)

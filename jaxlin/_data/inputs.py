@@ -12,7 +12,7 @@ from jaxlin._data.features import Names, Takes, read_features
 from jaxlin._data.labels import Labels, encode, encode_classes
 from jaxlin._data.numbers import as_floats, as_vector
 from jaxlin._data.precision import float_dtype
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.tracing import is_traced
 
 
 @dataclass(frozen=True)

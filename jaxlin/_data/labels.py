@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlin._data.numbers import is_missing
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.tracing import is_traced
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.status import PrecisionWarning, warn
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.tracing import is_traced
 
 BEYOND_NUMPY = nw.Int128, nw.UInt128
 

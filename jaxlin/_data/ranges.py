@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxlin._data.numbers import as_array
-from jaxlin._data.tracing import is_traced, namespace
+from jaxlin._run.tracing import is_traced, namespace
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.tracing import is_traced
 
 FORMAT = 1
 
@@ -33,7 +33,9 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         # This runs before `@dataclass` has made the fields, so they are looked up on use.
-        jax.tree_util.register_pytree_with_keys(cls, _flatten, partial(_unflatten, cls))
+        jax.tree_util.register_pytree_with_keys(
+            cls, _flatten_with_keys, partial(_unflatten, cls), _flatten
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled JAX array of float64 narrows silently when loaded with the x64 flag off.
@@ -63,13 +65,19 @@ def _names(cls: Any, *, static: bool) -> list[str]:
     return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
 
 
-def _flatten(record: Record) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+def _flatten(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
     cls: Any = type(record)
-    leaves = _names(cls, static=False)
     return (
-        [(jax.tree_util.GetAttrKey(name), getattr(record, name)) for name in leaves],
-        tuple(getattr(record, name) for name in _names(cls, static=True)),
+        [getattr(record, name) for name in _names(cls, static=False)],
+        tuple([getattr(record, name) for name in _names(cls, static=True)]),
     )
+
+
+def _flatten_with_keys(record: Record) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    cls: Any = type(record)
+    leaves, fixed = _flatten(record)
+    keys = map(jax.tree_util.GetAttrKey, _names(cls, static=False))
+    return list(zip(keys, leaves, strict=True)), fixed
 
 
 def _unflatten(cls: Any, fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Record:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from jaxlin._data.tracing import if_concrete
+from jaxlin._run.tracing import if_concrete
 
 
 class Status(enum.IntFlag):

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxlin._data.tracing import in_trace, is_traced, pinned, unchanged
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import in_trace, is_traced, unchanged
 
 Mesh: TypeAlias = jax.sharding.Mesh | None
 T = TypeVar("T")
@@ -44,8 +45,7 @@ def count_devices(mesh: Mesh) -> int:
     return 1 if mesh is None else mesh.size
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-@pinned
+@partial(Program, n_static=2)
 def spread(fn: Callable[[Any, Any], T], mesh: Mesh, shared: Any, items: Any) -> T:
     """`fn(shared, items)`, where each device takes an equal part of the items' first axis.
 

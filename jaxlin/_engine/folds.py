@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import is_traced, namespace
+from jaxlin._run.tracing import is_traced, namespace
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import compiled, opaque
 from jaxlin._engine.chunk import run_blocks, run_single, run_whole
 from jaxlin._engine.devices import count_devices, fetch, replicated, spread
 from jaxlin._engine.folds import Folds
@@ -22,6 +21,8 @@ from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.schedule import empty, in_chunks, schedule, store
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import opaque
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ def hold_out(task: Task, folds: Folds, *, plain: bool, progress: bool | None) ->
 
 
 def _run_on_host(job: _Job, progress: bool | None) -> Outcome:
-    """Python drives equal compiled chunks, so that Ctrl-C and a progress bar work between them.
+    """Python drives equal chunks, so that Ctrl-C and a progress bar work between them.
 
-    The programs for pending folds are only compiled if there are any.
+    The programs for pending folds are only traced if there are any.
     """
     (screen, rule), folds, devices = job.prepare(), job.folds, count_devices(job.task.mesh)
     stored: Outcome | None = None
@@ -80,14 +81,17 @@ def _outcomes(
     """Each chunk's folds and their outcome. The devices work on the next while that is stored."""
     mesh, queued = job.task.mesh, []
     rule = replicated(mesh, rule) if len(chunks) > 1 else rule
-    for numbers in chunks:
-        queued.append((numbers.ravel(), spread(fn, mesh, rule, job.members(numbers))))
+    for done, numbers in enumerate(chunks):
+        arguments = fn, mesh, rule, job.members(numbers)
+        if len(chunks) > 1:
+            spread.expect(len(chunks) - done, *arguments)
+        queued.append((numbers.ravel(), spread(*arguments)))
         if len(queued) > 1:
             yield fetch(queued.pop(0))
     yield from map(fetch, queued)
 
 
-@compiled
+@Program
 def _run_traced(job: _Job) -> Outcome:
     job = opaque(job)
     screen, rule = job.prepare()

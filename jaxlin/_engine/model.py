@@ -23,6 +23,7 @@ from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver, read_solver
 
@@ -67,8 +68,7 @@ class Model(Settings):
         """
         if not isinstance(data, Data):
             raise TypeError("This method takes a jl.Data. To fit rows, call jl.fit(model, X, y).")
-        found = self._optimise(data, read_solver())
-        return nan_unless(converged(found.status) & self._accepts(data), found.params)
+        return _optimum(self, data)
 
     # The verbs reach a model through the hooks below.
 
@@ -230,3 +230,9 @@ class Model(Settings):
 
     def _n_parameters(self, params: Any) -> int:
         return sum(np.size(leaf) for leaf in jax.tree.leaves(params))
+
+
+@Program
+def _optimum(model: Model, data: Data) -> Any:
+    found = model._optimise(data, read_solver())
+    return nan_unless(converged(found.status) & model._accepts(data), found.params)

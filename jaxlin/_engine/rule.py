@@ -15,6 +15,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.estimate import nan_unless
+from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
 
 if TYPE_CHECKING:
@@ -83,7 +84,8 @@ def join_blocks(blocks: Any) -> Any:
     return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), blocks)
 
 
-def tie_width(error_bound: Float[Array, "..."]) -> Float[Array, "..."]:
+@Program
+def tie_width(error_bound: Any) -> Float[Array, "..."]:
     """How far apart the log probabilities of two classes can come out that are really equal."""
     return jnp.where(error_bound <= default_tol(), 2 * error_bound, 0) + negligible()
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxlin._data.tracing import namespace
 from jaxlin._engine.devices import agreed, count_devices
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.rule import Outcome, Rule
+from jaxlin._run.tracing import namespace
 
 
 def schedule(rule: Rule, folds: Folds) -> Int[Array, "chunks blocks folds"]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxlin._data.tracing import to_device
+from jaxlin._run.program import to_device
 
 
 class Shared:

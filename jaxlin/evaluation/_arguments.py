@@ -10,8 +10,8 @@ import numpy as np
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.precision import narrowed
-from jaxlin._data.tracing import in_trace, is_traced
 from jaxlin._engine.model import Model
+from jaxlin._run.tracing import in_trace, is_traced
 from jaxlin.optim._solver import Solver, read_solver
 
 

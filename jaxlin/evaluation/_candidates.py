@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import is_traced, namespace
 from jaxlin._engine.model import Model
 from jaxlin._engine.shared import Shared
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.evaluation._grid import Grid
 from jaxlin.evaluation._paths import with_settings
 from jaxlin.evaluation._runs import Tick, join, pick, run_each

@@ -13,11 +13,11 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.precision import default_tol, epsilon
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import Status, any_flag, converged, describe, explain_flags, warn_of
+from jaxlin._data.status import Status, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import tabulate
-from jaxlin._data.tracing import compiled, to_device
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
+from jaxlin._run.program import Program, to_device
 from jaxlin.evaluation._arguments import (
     check_concrete,
     check_folds,
@@ -146,7 +146,7 @@ def compare_optimizers(
         course = Course(model, table.data, None, batches).on_all_folds()
     course = to_device(course)
     optima, status = find_optima(course)
-    if not converged(status := any_flag(status.ravel(), axis=0)):
+    if not converged(status := np.bitwise_or.reduce(np.asarray(status), axis=None)):
         fault = " ".join(explain_flags(status, model._singular_advice))
         raise ValueError(
             f"There is no optimum to measure gaps from{' in some folds' * leave_one_out}. {fault}"
@@ -154,7 +154,7 @@ def compare_optimizers(
 
     traces = tuple(_trace(course, optima, solver, progress) for solver in solvers)
     result = OptimizerComparison(names=tuple(optimizers), _traces=traces)
-    margin = default_tol() + 64 * epsilon() * np.abs(optima).max()
+    margin = default_tol() + 64 * epsilon() * np.abs(np.asarray(optima)).max()
     warn_of([line for name in result.names for line in _doubts(name, result[name], margin)])
     return result
 
@@ -176,12 +176,12 @@ def _read_batches(data: Data, batch_size: Any, key: Any) -> Minibatches | None:
     return Minibatches.of(key, data, read_count("batch_size", batch_size))
 
 
-@compiled
+@Program
 def _unwrapped(model: Model, data: Data) -> tuple[Model, Data]:
     return model._unwrapped(data)
 
 
-@compiled
+@Program
 def _rows_stand_alone(model: Model, data: Data, batches: Minibatches) -> Bool[Array, ""]:
     params, order = model._optimise(data, read_solver()).params, batches.shuffled(0)
     alone = model.log_likelihood(params, batches.take(data, order, 0))

@@ -7,8 +7,8 @@ import numpy as np
 from jaxlin._data.inputs import Table
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.model import Model
+from jaxlin._run.tracing import is_traced
 
 SHOWN = 10
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 from jaxlin._data.ranges import POSITIVE, Range
-from jaxlin._data.tracing import is_traced, namespace
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.evaluation._paths import Setting, find_setting
 from jaxlin.evaluation._tuned import Tuned
 

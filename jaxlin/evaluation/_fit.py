@@ -19,11 +19,12 @@ from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.text import show_settings
-from jaxlin._data.tracing import compiled, if_concrete, is_traced, opaque
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import if_concrete, is_traced, opaque
 from jaxlin.evaluation import _metrics
 from jaxlin.evaluation._arguments import check_concrete, read_arguments, read_solver_for
 from jaxlin.evaluation._culprits import constant_columns
@@ -60,7 +61,7 @@ class Fit(Record):
     @property
     def converged(self) -> Bool[Array, ""]:
         """Whether the solver reached an optimum: no flag is set, but perhaps `MISSING_CLASS`."""
-        return converged(self.status)
+        return _converged(self.status)
 
     @property
     def n_parameters(self) -> int:
@@ -83,11 +84,11 @@ class Fit(Record):
 
     def proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's probability for new rows."""
-        return jnp.exp(self.log_proba(X))
+        return _metrics.probabilities(self.log_proba(X))
 
     def predict(self, X: Any) -> Any:
         """The most probable label of each new row. A tie goes to the first class."""
-        codes = _metrics.most_probable(self._apply(_scores, X), jnp.zeros(()))
+        codes = _metrics.most_probable(self._apply(_scores, X), np.zeros(()))
         assert self._labels is not None
         return self._labels.decode(codes)
 
@@ -99,9 +100,7 @@ class Fit(Record):
 
     def ambiguous(self, X: Any) -> Bool[Array, " rows"]:
         """The new rows that a one-versus model's fits do not settle. Other models have none."""
-        scores = self._apply(_scores, X)
-        marks = self.model._ambiguous(scores)
-        return jnp.zeros(len(scores), bool) if marks is None else marks
+        return _ambiguous(self.model, self._apply(_scores, X))
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients of `Logistic` with two classes, or of `Firth`, and what they show.
@@ -204,7 +203,7 @@ def fit(
     return Fit(model, estimate.params, estimate.status, evidence, *described)
 
 
-@compiled
+@Program
 def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
     data = opaque(data)
     estimate, valid = model._estimate(data, solver), model._accepts(data)
@@ -217,16 +216,25 @@ def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
     return Estimate(nan_unless(valid, estimate.params), status), evidence
 
 
-@compiled
+_converged = Program(converged)
+
+
+@Program
 def _log_proba(model: Model, params: Any, X: Any) -> Array:
     return model.log_proba(params, X)
 
 
-@compiled
+@Program
 def _scores(model: Model, params: Any, X: Any) -> Array:
     return model._scores(params, X)
 
 
-@compiled
+@Program
+def _ambiguous(model: Model, scores: Array) -> Array:
+    marks = model._ambiguous(scores)
+    return jnp.zeros(len(scores), bool) if marks is None else marks
+
+
+@Program
 def _log_score(model: Model, params: Any, X: Any) -> Array:
     return model._log_score(params, Data(X=X))

@@ -13,7 +13,7 @@ from jaxlin._data.numbers import as_array
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
 from jaxlin._data.text import show
-from jaxlin._data.tracing import is_traced, namespace
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.evaluation._paths import Setting, find_setting, with_settings
 from jaxlin.evaluation._runs import pick
 

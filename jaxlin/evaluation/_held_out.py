@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.tracing import is_traced
 from jaxlin.evaluation import _metrics
 
 
@@ -58,7 +58,7 @@ class HeldOut(Record):
     @property
     def proba(self) -> Float[Array, "rows classes"]:
         """Each class's held-out probability."""
-        return jnp.exp(self.log_proba)
+        return _metrics.probabilities(self.log_proba)
 
     @property
     def predictions(self) -> Any:
@@ -69,7 +69,8 @@ class HeldOut(Record):
     @property
     def ambiguous(self) -> Bool[Array, " rows"]:
         """The rows that a one-versus model's fits do not settle. Other models have none."""
-        return jnp.zeros_like(self.status, bool) if self._ambiguous is None else self._ambiguous
+        none = np.zeros(np.shape(self.status), bool)
+        return jax.device_put(none) if self._ambiguous is None else self._ambiguous
 
     @property
     def log_loss(self) -> Float[Array, ""]:
@@ -120,7 +121,7 @@ class HeldOut(Record):
         if self._scores is None:
             metrics = f"log loss {self.log_loss:.6g}"
         elif self._ambiguous is not None:
-            metrics = f"error {self.error:.4g}, {np.sum(self._ambiguous)} rows ambiguous"
+            metrics = f"error {self.error:.4g}, {np.asarray(self._ambiguous).sum()} rows ambiguous"
         else:
             metrics = (
                 f"error {self.error:.4g}, log loss {self.log_loss:.6g}, Brier {self.brier:.4g}"
@@ -128,6 +129,6 @@ class HeldOut(Record):
         return (
             f"HeldOut, {len(self.status)} rows\n"
             f"  {metrics}\n"
-            f"  largest error bound {np.max(self.error_bound):.2g}\n"
+            f"  largest error bound {np.asarray(self.error_bound).max():.2g}\n"
             f"  status {describe(self.status)}"
         )

@@ -9,7 +9,10 @@ from jaxtyping import PRNGKeyArray
 
 from jaxlin._data.labels import encode_classes
 from jaxlin._data.numbers import as_vector
+from jaxlin._run.program import Program
 from jaxlin.evaluation._arguments import check_concrete
+
+_shuffled = Program(jax.random.permutation)
 
 
 def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
@@ -27,6 +30,6 @@ def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(y):
         raise ValueError(f"k must be an integer from 2 to the number of rows, {len(y)}, not {k!r}.")
     codes, _ = encode_classes(y, None)
-    shuffled = np.asarray(jax.random.permutation(key, len(y)))
+    shuffled = np.asarray(_shuffled(key, np.arange(len(y))))
     dealt = shuffled[np.argsort(codes[shuffled], kind="stable")]
     return np.argsort(dealt) % k

@@ -21,12 +21,12 @@ from jaxlin._data.status import (
     warn_of,
 )
 from jaxlin._data.text import tabulate
-from jaxlin._data.tracing import to_device
 from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
 from jaxlin._engine.estimate import Estimate, missing_class
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import most_in_block, predictions
+from jaxlin._run.program import to_device
 from jaxlin.evaluation import _metrics
 from jaxlin.evaluation._arguments import (
     check_concrete,
@@ -131,9 +131,9 @@ def learning_curve(
             for start in range(0, repeats, batch):
                 drawn = [sampler.draw(rng, size) for _ in range(min(batch, repeats - start))]
                 index = np.pad(drawn, ((0, batch - len(drawn)), (0, padded - size)), "edge")
-                scores, flags = fetch(
-                    spread(_score_each, mesh, shared, (sampler.take(index, size), index))
-                )
+                arguments = _score_each, mesh, shared, (sampler.take(index, size), index)
+                spread.expect(chunks - start // batch, *arguments)
+                scores, flags = fetch(spread(*arguments))
                 values[:, place, start : start + batch] = scores[: len(drawn)].T
                 status[place, start : start + batch] = flags[: len(drawn)]
                 bar.update(len(drawn))

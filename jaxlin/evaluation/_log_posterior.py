@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.model import Model
+from jaxlin._run.program import Program
 from jaxlin.evaluation._arguments import read_arguments
 
 
@@ -38,7 +38,7 @@ def log_posterior(
     return _evaluate(model, params, table.data)
 
 
-@compiled
+@Program
 def _evaluate(model: Model, params: Any, data: Data) -> Array:
     # A factor, so that the gradient is NaN too.
     return jnp.where(model._accepts(data), 1, jnp.nan) * model._log_posterior(data)(params)

@@ -10,11 +10,12 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.status import report
-from jaxlin._data.tracing import if_concrete, in_trace, is_traced, namespace, opaque, to_device
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
+from jaxlin._run.program import to_device
+from jaxlin._run.tracing import if_concrete, in_trace, is_traced, namespace, opaque
 from jaxlin.evaluation._arguments import check_folds, read_arguments, read_solver_for
 from jaxlin.evaluation._culprits import constant_columns
 from jaxlin.evaluation._fit import fit_rows

@@ -5,22 +5,28 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxlin._data.tracing import compiled, namespace, pinned
 from jaxlin._engine.rule import tie_width
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import namespace
 
 
-@compiled
+@Program
+def probabilities(log_proba: Float[Array, "*rows classes"]) -> Float[Array, "*rows classes"]:
+    return jnp.exp(log_proba)
+
+
+@Program
 def most_probable(
-    log_proba: Float[Array, "*rows classes"], error_bound: Float[Array, "*rows"]
+    log_proba: Float[Array, "*rows classes"], error_bound: Float[ArrayLike, "*rows"]
 ) -> Array:
     """The first class that may be the most probable: a solver's last digits must not break ties."""
     best = jnp.max(log_proba, axis=-1) - tie_width(error_bound)
     return jnp.argmax(log_proba >= best[..., None], axis=-1)
 
 
-@compiled
+@Program
 def confusion(
     log_proba: Float[Array, "*rows classes"],
     error_bound: Array,
@@ -37,8 +43,7 @@ def confusion(
     return jnp.einsum("...it,...ip->...tp", weights[..., None] * true, predicted)
 
 
-@partial(jax.jit, static_argnums=0)
-@pinned
+@partial(Program, n_static=1)
 def pooled(metric: str, values: Array, error_bound: Array, y: Any, weights: Array) -> Array:
     """`values` are log probabilities with a column for each class, or the rows' log scores."""
     return _terms(metric, values, error_bound, y, weights)[0]

@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Int
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, any_flag, converged
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome
+from jaxlin._run.program import Program
 from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import Grid
 from jaxlin.evaluation._ranking import first_best
@@ -46,7 +46,7 @@ class Choice(Record):
     close: Bool[Array, ""]
 
 
-@compiled
+@Program
 def choose(scores: Score) -> Choice:
     losses, flags = scores.values[:, 0], any_flag(scores.status, axis=0)
     point = first_best(losses)
@@ -57,7 +57,7 @@ def choose(scores: Score) -> Choice:
     return Choice(point, scores.status, status, rivals.at[point].set(False).any())
 
 
-@compiled
+@Program
 def fit_chosen(
     grid: Grid, candidates: Candidates, choice: Choice, data: Data, solver: Solver
 ) -> Estimate:
@@ -119,7 +119,7 @@ def _scores_by_pairs(model: Model, inner: Trial, members: Any, tick: Tick) -> Sc
     return jax.tree.map(np.asarray, _score_rows(inner, outcome, entries[members[:, 0]], members))
 
 
-@compiled
+@Program
 def _score_rows(inner: Trial, pairs: Outcome, entries: Array, members: Array) -> Score:
     def score(fold: tuple[Array, Array]) -> Score:
         own, held_out = fold
@@ -129,7 +129,7 @@ def _score_rows(inner: Trial, pairs: Outcome, entries: Array, members: Array) ->
     return jax.lax.map(score, (entries, members))
 
 
-@compiled
+@Program
 def _gather(scores: Score, outcomes: Outcome, folds: Folds, smooth: bool) -> tuple[Choice, Outcome]:
     """The arguments have the grid's points first."""
     choices = jax.vmap(choose, 1)(scores)

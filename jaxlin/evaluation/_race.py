@@ -14,10 +14,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import partition, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import most_in_block
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import pinned
 from jaxlin.evaluation._minibatches import Minibatches
 from jaxlin.optim._descend import as_params
 from jaxlin.optim._solver import read_solver
@@ -66,7 +67,7 @@ class Runner(Record):
     steps: Int[Array, ""]
 
 
-@compiled
+@Program
 def find_optima(course: Course) -> tuple[Array, Array]:
     """Each fit's least objective, and its status."""
 
@@ -77,7 +78,7 @@ def find_optima(course: Course) -> tuple[Array, Array]:
     return course.each(solve)
 
 
-@compiled
+@Program
 def find_gap(course: Course, optima: Array, params: Any) -> Float[Array, ""]:
     """Of the fit that is farthest from its optimum."""
     values = course.each(lambda model, data, own: model._objective(data)(own), params)
@@ -90,9 +91,9 @@ class Race:
 
     def __init__(self, course: Course, optimizer: optax.GradientTransformation) -> None:
         optimizer = optax.with_extra_args_support(optimizer)
-        self.start = compiled(partial(_start, optimizer))(course)
+        self.start = Program(partial(_start, optimizer))(course)
         began = time.perf_counter()
-        advance: Any = compiled(partial(_advance, optimizer))
+        advance = jax.jit(pinned(partial(_advance, optimizer)))  # what is timed is always compiled
         program = advance.lower(course, self.start, 1).compile()
         self.compile_seconds = time.perf_counter() - began
         self.advance = partial(program, course)

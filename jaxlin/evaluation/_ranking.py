@@ -5,7 +5,7 @@ from typing import Any
 from jaxtyping import Array, Bool
 
 from jaxlin._data.precision import negligible
-from jaxlin._data.tracing import namespace
+from jaxlin._run.tracing import namespace
 
 
 def no_worse(values: Any, best: Any) -> Bool[Array, "..."]:

@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import is_traced, namespace, to_device
 from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
 from jaxlin._engine.model import Model
+from jaxlin._run.program import to_device
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.evaluation._trial import Score, Trial
 
 SMALL = 2**26  # numbers in all folds' fits, up to which a run is over too soon to need watching
@@ -63,7 +64,10 @@ def run_each(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Sc
         )
         tick(taken)
         done += taken
-        size = int(agreed(mesh, np.clip(size * SECONDS // (time.perf_counter() - start), 1, slots)))
+        # The clock must not decide at which run compiling sets in, as that changes last digits.
+        if spread.expect(count - done, _run_first, mesh, job, batch):
+            in_time = size * SECONDS // (time.perf_counter() - start)
+            size = int(agreed(mesh, np.clip(in_time, 1, slots)))
     return join(parts)
 
 
@@ -101,10 +105,11 @@ def _run_all(job: _Job, items: Any) -> Score:
 def _run_first(job: _Job, batch: tuple[Any, Bool[Array, " slots"]]) -> Score:
     """Only those marked are run, which come first. The rest are zeros."""
     items, marked = batch
-    one, count = (
-        jax.jit(lambda place: job.run(job.trial, job.model, _picked(items, place))),
-        marked.sum(),
-    )
+    count = marked.sum()
+
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def one(place: Any) -> Score:
+        return job.run(job.trial, job.model, _picked(items, place))
 
     def store(place: Any, scores: Score) -> Score:
         return jax.tree.map(lambda every, new: every.at[place].set(new), scores, one(place))

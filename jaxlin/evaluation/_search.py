@@ -9,11 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import jax
 import numpy as np
 import optax
 
-from jaxlin._data.tracing import compiled
+from jaxlin._run.program import Program
 
 DECADES = (0.5, 1, 1.5, 2, 3, 4, 5, 6)  # that a scan tries, to either side
 FARTHEST = 30  # decades, to which it goes on while the loss falls
@@ -22,7 +21,7 @@ TRIES = 12  # in one line search
 PATIENCE = 5  # steps, which together must gain more than `tol`
 
 _LBFGS = optax.scale_by_lbfgs()
-_direction = compiled(_LBFGS.update)
+_no_memory, _direction = Program(_LBFGS.init), Program(_LBFGS.update)
 
 
 @dataclass(frozen=True)
@@ -112,8 +111,8 @@ def _follow_lbfgs(
             break
         if len(path) > steps:
             return path, False
-        fresh, place = state is None, jax.numpy.asarray(here.place, float)
-        ascent, state = _direction(here.gradient, _LBFGS.init(place) if fresh else state, place)
+        fresh, place = state is None, here.place
+        ascent, state = _direction(here.gradient, _no_memory(place) if fresh else state, place)
         ascent = np.asarray(ascent, float) / (np.abs(ascent).max() if fresh else 1)
         better = _line_search(evaluate, here, -ascent)
         if better is None and fresh:

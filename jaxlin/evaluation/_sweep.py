@@ -12,10 +12,11 @@ from jaxtyping import Array, Int
 from jaxlin._data.record import static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import show_settings
-from jaxlin._data.tracing import compiled, if_concrete, is_traced
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import if_concrete, is_traced
 from jaxlin.evaluation._arguments import (
     check_concrete,
     check_folds,
@@ -190,7 +191,7 @@ def sweep(
     return result
 
 
-_run_traced = compiled(Candidates.scores)
+_run_traced = Program(Candidates.scores)
 
 
 def _doubts(result: Sweep, tuned: Tuned) -> list[str]:

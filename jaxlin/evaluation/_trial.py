@@ -12,12 +12,13 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, flag
-from jaxlin._data.tracing import compiled, in_trace, is_traced, namespace
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import in_trace, is_traced, namespace
 from jaxlin.evaluation import _metrics
 from jaxlin.optim._solver import Solver
 
@@ -117,12 +118,12 @@ def stack(trees: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-@compiled
+@Program
 def _score(truth: _Truth, outcome: Outcome) -> Score:
     return _judge(truth, outcome)[0]
 
 
-@compiled
+@Program
 def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
     values, bound, n_folds = outcome.values, outcome.error_bound, len(outcome.status)
 

@@ -14,11 +14,11 @@ from jaxtyping import Array
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, consequences, describe, explain_flags, warn_of
 from jaxlin._data.text import show, show_settings
-from jaxlin._data.tracing import compiled, to_device
 from jaxlin._engine.devices import Mesh, agreed, fetch
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
+from jaxlin._run.program import Program, to_device
 from jaxlin.evaluation._arguments import (
     check_concrete,
     check_folds,
@@ -152,7 +152,7 @@ class _Job(Record):
     dials: Dials = static()
 
 
-@compiled
+@Program
 def _evaluate(place: Any, job: _Job) -> Any:
     def loss(place: Array) -> tuple[Array, Array]:
         score = job.trial.score(with_settings(job.model, job.dials.settings(place)))

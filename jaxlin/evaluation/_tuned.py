@@ -16,7 +16,6 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.record import static
 from jaxlin._data.status import converged, explain_flags, warn_of
 from jaxlin._data.text import show_settings
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
@@ -25,6 +24,7 @@ from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.wrapper import Wrapper
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
 from jaxlin.evaluation._arguments import count_folds, settled
 from jaxlin.evaluation._candidates import Candidates
 from jaxlin.evaluation._grid import read_grid
@@ -215,7 +215,7 @@ class Tuned(Wrapper):
         return self._chosen(params, lambda model, inner: model._n_parameters(inner))
 
 
-_nest_traced, _fit_each_fold_traced = compiled(nest), compiled(fit_each_fold)
+_nest_traced, _fit_each_fold_traced = Program(nest), Program(fit_each_fold)
 
 
 def _check_enough_folds(data: Data, least: int) -> None:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 
 from jaxlin._data.record import Record, static
 from jaxlin._data.text import show_settings
-from jaxlin._data.tracing import is_traced, namespace
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.evaluation._candidates import Candidates, stacking_key
 from jaxlin.evaluation._grid import Grid, Options
 

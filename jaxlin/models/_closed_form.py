@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.status import Status, flag
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.estimate import Estimate, loss, nan_unless, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
+from jaxlin._run.tracing import is_traced
 from jaxlin.models._shortcut import Downdate, Shortcut
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver

@@ -13,8 +13,8 @@ from jaxlin._data.data import Data, class_count
 from jaxlin._data.features import Names, refuse_entries
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.tracing import namespace
 from jaxlin._engine.rule import Task
+from jaxlin._run.tracing import namespace
 from jaxlin.models._means import weights_by_class
 
 MOST = 0.75  # of a sum. No two terms can both exceed it, even after rounding

@@ -15,13 +15,14 @@ from jaxlin._data.features import Names, Takes, read_new_rows, refuse_entries
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._indicators import Layout, read_layout
@@ -173,18 +174,18 @@ class Encoded(Preparation):
         return self.model._quadratic(params.inner)
 
 
-@compiled
+@Program
 def _encode(params: EncodedParams, X: Array) -> Array:
     filled = X if params.fill is None else jnp.where(jnp.isnan(X), params.fill[None], X)
     return params._layout.indicators(filled)
 
 
-@compiled
+@Program
 def _prepared(model: Encoded, data: Data) -> Array:
     return _encode(model._learn(data), data.X)
 
 
-@compiled
+@Program
 def _learn_each(model: Encoded, data: Data, folds: Folds) -> EncodedParams:
     members = folds.members(jnp.arange(folds.count), len(data.weights))
     return jax.lax.map(lambda rows: model._learn(without(data, rows)), members)

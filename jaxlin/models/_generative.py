@@ -15,8 +15,9 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, Range
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled, is_traced, pinned
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._checks import is_reordered
 from jaxlin.models._closed_form import ClosedForm
@@ -36,6 +37,7 @@ class Classes(Record):
     class_logits: Any = None
 
     @property
+    @Program
     def class_prior(self) -> Float[Array, " classes"]:
         """Each class's probability."""
         return jax.nn.softmax(self.class_logits)
@@ -170,11 +172,11 @@ class Generative(ClosedForm):
 
     def _linear(self, params: Classes) -> Linear:
         _check_finite(params)
-        return _discriminant(self, params, "_as_linear")
+        return _discriminant("_as_linear", self, params)
 
     def _quadratic(self, params: Classes) -> Quadratic:
         _check_finite(params)
-        return _discriminant(self, params, "_as_quadratic") or super()._quadratic(params)
+        return _discriminant("_as_quadratic", self, params) or super()._quadratic(params)
 
     def _n_parameters(self, params: Classes) -> int:
         return params._n_free + (len(params.class_logits) - 1) * (self.class_prior is None)
@@ -185,18 +187,17 @@ def _posterior(contrasts: Float[Array, "rows classes"], log_prior: Array) -> Arr
     return jax.nn.log_softmax(joint)
 
 
-@compiled
+@Program
 def _log_proba(model: Generative, params: Classes, X: Any) -> Array:
     log_proba = _posterior(params._contrasts(X), model._log_class_prior(params))
     return jnp.where(model._is_known(X).reshape(-1, 1), log_proba, jnp.nan)
 
 
-@partial(jax.jit, static_argnums=2)
-@pinned
-def _discriminant(model: Generative, params: Classes, method: str) -> Any:
+@partial(Program, n_static=1)
+def _discriminant(method: str, model: Generative, params: Classes) -> Any:
     """Adds the classes' probabilities. Two classes get one score, which favours the second."""
     if np.ndim(params.class_logits) > 1:
-        return jax.vmap(lambda *one: _discriminant(*one, method))(model, params)
+        return jax.vmap(partial(_discriminant, method))(model, params)
     if (form := getattr(params, method)()) is None:
         return None
     form = replace(form, intercept=form.intercept + model._log_class_prior(params))

@@ -15,14 +15,15 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, any_flag, flag
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import Outcome, Task, tie_width
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.wrapper import Wrapper
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -144,7 +145,7 @@ class _OneVersus(Wrapper):
 
     def _n_parameters(self, params: OneVersusParams) -> int:
         fits = len(self._sides(len(params._absent)))
-        return fits * self.model._n_parameters(jax.tree.map(lambda each: each[0], params.inner))
+        return fits * self.model._n_parameters(_first(params.inner))
 
 
 @dataclass(frozen=True)
@@ -170,16 +171,7 @@ class OneVsRest(_OneVersus):
         return (scores > 0).sum(axis=1) != 1
 
     def _linear(self, params: OneVersusParams) -> Linear:
-        """The score of each class is its log odds against the rest."""
-        linear = jax.vmap(self.model._linear)(params.inner)
-        absent = params._absent > 0
-        linear = Linear(
-            coef=jnp.where(absent[:, None], 0, linear.coef),
-            intercept=jnp.where(absent, -jnp.inf, linear.intercept),
-        )
-        return (
-            linear if len(absent) > 2 else jax.tree.map(lambda two: (two[1] - two[0]) / 2, linear)
-        )
+        return _odds_against_the_rest(self.model, params)
 
 
 @dataclass(frozen=True)
@@ -214,6 +206,23 @@ class OneVsOne(_OneVersus):
         raise TypeError("OneVsOne has no linear form: it counts the votes of its pairs of classes.")
 
 
+@Program
+def _odds_against_the_rest(model: Model, params: OneVersusParams) -> Linear:
+    """Each class's log odds, as its score."""
+    linear = jax.vmap(model._linear)(params.inner)
+    absent = params._absent > 0
+    linear = Linear(
+        coef=jnp.where(absent[:, None], 0, linear.coef),
+        intercept=jnp.where(absent, -jnp.inf, linear.intercept),
+    )
+    return linear if len(absent) > 2 else jax.tree.map(lambda two: (two[1] - two[0]) / 2, linear)
+
+
+@Program
+def _first(stacked: Any) -> Any:
+    return jax.tree.map(lambda each: each[0], stacked)
+
+
 def _two_classes(data: Data, sides: Int[Array, " classes"]) -> Data:
     side = sides[data.y]
     return replace(
@@ -231,7 +240,7 @@ def _forfeits(sides: Array, seen: Bool[Array, "rows classes"]) -> Int[Array, "ro
     return jnp.where(first & second, 0, jnp.where(second, 1, -1))
 
 
-@compiled
+@Program
 def _gather(model: _OneVersus, stacked: Outcome, data: Data, folds: Folds) -> Outcome:
     """One outcome from those of the two-class fits, which are stacked along the first axis."""
     fold_of_entry = folds.owners

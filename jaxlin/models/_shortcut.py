@@ -18,10 +18,10 @@ from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED, Sparse
 from jaxlin._data.status import Status, flag
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import Refits, exact_outcome
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
+from jaxlin._run.program import Program
 from jaxlin.optim._implicit import with_derivatives_of
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Shortcut(Rule):
         return exact_outcome(values, flag(jnp.any(totals == 0), Status.MISSING_CLASS))
 
 
-@compiled
+@Program
 def _summarise(task: Task) -> tuple[Array, Downdate]:
     return class_totals(labelled(task.data)), _model(task)._downdate(task)
 

@@ -12,7 +12,6 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Names
 from jaxlin._data.inputs import Table
-from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
@@ -21,6 +20,8 @@ from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.wrapper import Wrapper
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 from jaxlin.basis import _as_basis
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
@@ -123,7 +124,7 @@ class WithBasis(Wrapper):
         return self.model._n_parameters(params)
 
 
-@compiled
+@Program
 def _training_features(model: WithBasis, data: Data) -> Array:
     return jnp.where(is_valid(data), model._features(data.X), jnp.inf)
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
+from jaxlin._run.program import Program
 from jaxlin.optim._curvature import curvature, flatten
 from jaxlin.optim._newton import newton
 from jaxlin.optim._solver import Solver
@@ -111,6 +112,7 @@ def descend(
     return end, flag(diverged, Status.DIVERGED) | flag(~converged & ~diverged, Status.MAX_STEPS)
 
 
+@Program
 def as_params(tree: Any) -> Any:
     """A starting point as arrays in the working precision."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(float), tree)

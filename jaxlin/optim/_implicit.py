@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from jaxlin._data.tracing import pinned
+from jaxlin._run.tracing import pinned
 from jaxlin.optim._curvature import curvature, flatten
 
 Objective: TypeAlias = Callable[[Any, Any], Array]

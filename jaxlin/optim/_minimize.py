@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe, report
-from jaxlin._data.tracing import compiled, is_traced, pinned
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced, pinned
 from jaxlin.optim._descend import Trace, as_params, descend
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver, read_solver
@@ -37,7 +39,7 @@ class Minimum(Record):
 
     @property
     def converged(self) -> Bool[Array, ""]:
-        return self.status == 0
+        return _is_ok(self.status)
 
     def __repr__(self) -> str:
         if is_traced(self) or getattr(self.status, "shape", None) != ():
@@ -67,7 +69,7 @@ def minimize(
     r"""Minimise a smooth scalar function of a pytree, by its autodiff gradient.
 
     The result is differentiable, implicitly, in the arrays that `fn` closes over. Each call
-    compiles; to repeat one cheaply, put it inside `jax.jit`.
+    traces `fn` anew; to repeat one cheaply, put it inside `jax.jit`.
 
     Args:
         fn: The objective.
@@ -93,11 +95,21 @@ def minimize(
     params, value, steps, status, path = _run(_Job(init, captured, solver, pure, length))
     report(status)
     if not is_traced(steps):
-        path = jax.tree.map(lambda values: values[: int(steps) + 1], path)
+        path = jax.tree.map(lambda values: _head(int(steps) + 1, values), path)
     return Minimum(params, value, steps, status, path)
 
 
-@compiled
+@Program
+def _is_ok(status: Array) -> Array:
+    return status == 0
+
+
+@partial(Program, n_static=1)
+def _head(count: int, values: Array) -> Array:
+    return values[:count]
+
+
+@Program
 def _run(job: _Job) -> tuple[Any, Array, Array, Array, Trace | None]:
     fn, fixed = job.fn, jax.lax.stop_gradient(job)
     end, status = descend(

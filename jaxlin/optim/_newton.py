@@ -8,7 +8,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from jaxlin._data.tracing import pinned
+from jaxlin._run.tracing import pinned
 from jaxlin.optim._curvature import curvature, flatten
 from jaxlin.optim._line_search import backtrack
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlin._data.precision import default_tol, float_dtype
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import is_traced
+from jaxlin._run.tracing import is_traced
 
 NEWTON_STEPS = 200
 OPTIMIZER_STEPS = 10_000

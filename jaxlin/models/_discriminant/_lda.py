@@ -28,8 +28,9 @@ class LDAParams(GaussianClasses):
     @property
     def cov(self) -> Float[Array, "features features"]:
         """The pooled, shrunk covariance, which is formed on request."""
-        check_matrices(self.mean[..., 0, :], "cov")
-        return matrices(self._covariance, np.ndim(self.mean) - 2)
+        *stack, _, d = np.shape(self.mean)
+        check_matrices(stack, d, "cov")
+        return matrices(len(stack), self._covariance)
 
     @property
     def _n_free(self) -> int:

@@ -31,8 +31,9 @@ class QDAParams(GaussianClasses):
     @property
     def cov(self) -> Float[Array, "classes features features"]:
         """Each class's shrunk covariance, which is formed on request."""
-        check_matrices(self.mean, "cov")
-        return matrices(self._covariance, np.ndim(self.mean) - 1)
+        *stack, d = np.shape(self.mean)
+        check_matrices(stack, d, "cov")
+        return matrices(len(stack), self._covariance)
 
     @property
     def _n_free(self) -> int:
@@ -60,7 +61,7 @@ class QDAParams(GaussianClasses):
                 intercept=log_density(covariance, mean[None])[0],
             )
 
-        check_matrices(self.mean, "The quadratic form")
+        check_matrices(self.mean.shape[:-1], self._n_features, "The quadratic form")
         return jax.vmap(of_class)(self._covariance, self.mean)
 
 

@@ -16,6 +16,7 @@ from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._run.program import Program, to_device
 from jaxlin.linear import Linear
 from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import Design, loss
@@ -141,10 +142,8 @@ class Firth(Model):
         request, penalty = checked_request(request), "Jeffreys' prior (Firth)"
         if request.objection is not None:
             return request.answer(params, evidence.sd, penalty)
-        design, w, directions = jax.tree.map(
-            jnp.asarray, (evidence.design, evidence.w, evidence.directions)
-        )
-        covariance = np.linalg.inv(np.asarray(design.information(design.matrix @ w), float))
+        design, w, directions = to_device((evidence.design, evidence.w, evidence.directions))
+        covariance = np.linalg.inv(np.asarray(_information(design, w), float))
         table = np.full((len(w), 4), np.nan)
         for row, direction in zip(table, np.asarray(directions), strict=True):
             if (variance := direction @ covariance @ direction) > 0:
@@ -165,3 +164,8 @@ class Firth(Model):
             intervals=table[:, 1:3],
             p_values=table[:, 3],
         )
+
+
+@Program
+def _information(design: Design, w: Array) -> Array:
+    return design.information(design.matrix @ w)

@@ -9,7 +9,7 @@ import scipy.special
 from jaxtyping import Array
 
 from jaxlin._data.precision import negligible
-from jaxlin._data.tracing import compiled
+from jaxlin._run.program import Program
 from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import Design, loss
 from jaxlin.optim._solver import Solver, read_solver
@@ -71,7 +71,7 @@ class Profile:
         return 2 * float(rise), np.asarray(w)
 
 
-@compiled
+@Program
 def _constrained(
     design: Design, optimum: Any, direction: Any, start: Any, solver: Solver
 ) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import numbers
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -18,13 +19,13 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import without
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import BLOCK_NUMBERS, MAX_BLOCK, most_in_block
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.summary import Request, Summary, column_names
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._preparation import InTurn, Preparation
 from jaxlin.models._selection._anova import Centred, highest, separation
@@ -38,6 +39,7 @@ class SelectionParams(Record):
     _mask: Float[Array, " features"]
 
     @property
+    @Program
     def selected(self) -> Bool[Array, " features"]:
         """Marks the selected columns. Over stacked folds, its mean says how often each was."""
         return self._mask > 0
@@ -144,33 +146,35 @@ class SelectFeatures(Preparation):
         return self.model._summary(params.inner, evidence, request)
 
     def _linear(self, params: SelectionParams) -> Linear:
-        return self._widened(params, self.model._linear(params.inner))
+        return _widened(self, params, self.model._linear(params.inner))
 
     def _quadratic(self, params: SelectionParams) -> Quadratic:
-        return self._widened(params, self.model._quadratic(params.inner))
+        return _widened(self, params, self.model._quadratic(params.inner))
 
-    def _widened(self, params: SelectionParams, form: Any) -> Any:
-        """Over all columns, with zeros for those not selected."""
-        if np.ndim(params._mask) > 1:
-            return jax.vmap(self._widened)(params, form)
-        positions, width = self._positions(params), len(params._mask)
 
-        def widen(array: Array) -> Array:
-            return jnp.zeros((*array.shape[:-1], width)).at[..., positions].set(array)
+@Program
+def _widened(model: SelectFeatures, params: SelectionParams, form: Any) -> Any:
+    """Over all columns, with zeros for those not selected."""
+    if np.ndim(params._mask) > 1:
+        return jax.vmap(partial(_widened, model))(params, form)
+    positions, width = model._positions(params), len(params._mask)
 
-        form = replace(form, coef=widen(form.coef))
-        if isinstance(form, Quadratic):
-            square = widen(form.square)
-            full = square.ndim > form.coef.ndim
-            return replace(form, square=widen(square.mT).mT if full else square)
-        return form
+    def widen(array: Array) -> Array:
+        return jnp.zeros((*array.shape[:-1], width)).at[..., positions].set(array)
+
+    form = replace(form, coef=widen(form.coef))
+    if isinstance(form, Quadratic):
+        square = widen(form.square)
+        full = square.ndim > form.coef.ndim
+        return replace(form, square=widen(square.mT).mT if full else square)
+    return form
 
 
 def _first_columns(model: SelectFeatures, data: Data) -> Data:
     return replace(data, X=take_columns(data.X, jnp.arange(model.k)))
 
 
-_centre = compiled(Centred.of)
+_centre = Program(Centred.of)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import FRACTION
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag, report
-from jaxlin._data.tracing import compiled, is_traced
 from jaxlin._engine.estimate import nan_unless
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 from jaxlin.models._means import Means, class_means, gaps, nonzero
 from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, pooled_covariance
 
@@ -81,7 +82,7 @@ def direction(
     data = _read(X, y, weights, 2 if is_traced(y) else None)
     if data.n_classes != 2:
         raise ValueError(f"y has {data.n_classes} classes. For more than two, use `projection`.")
-    return _directions(data, shrinkage, 1)[:, 0]
+    return _directions(data, shrinkage, np.array(0))
 
 
 def projection(
@@ -109,7 +110,7 @@ def projection(
             f"n_components must be a whole number from 1 to {most}, not {n_components!r}: it is "
             "limited by the number of columns, and by the number of classes less one."
         )
-    return _directions(data, shrinkage, int(n_components))
+    return _directions(data, shrinkage, np.arange(n_components))
 
 
 def _read(X: Any, y: Any, weights: Any, n_classes: int | None) -> Data:
@@ -118,13 +119,13 @@ def _read(X: Any, y: Any, weights: Any, n_classes: int | None) -> Data:
     return table.data
 
 
-def _directions(data: Data, shrinkage: Any, count: int) -> Array:
+def _directions(data: Data, shrinkage: Any, ranks: np.ndarray) -> Array:
+    """The eigenvectors of these ranks, from 0. A scalar rank gives one vector."""
     FRACTION.check_scalar("shrinkage", shrinkage)
-    found, singular = _eigenvectors(data, read_numbers(shrinkage, "shrinkage"), np.arange(count))
-    undetermined = jnp.isnan(found).any()
-    report(flag(singular, Status.SINGULAR), SINGULAR_ADVICE)
+    found, singular, undetermined = _eigenvectors(data, read_numbers(shrinkage, "shrinkage"), ranks)
+    report(singular, SINGULAR_ADVICE)
     report(
-        flag(undetermined & ~singular, Status.SINGULAR),
+        undetermined,
         "the classes' means differ in fewer directions than were asked for. The others are NaN",
     )
     return found
@@ -140,7 +141,7 @@ def _between(means: Means) -> tuple[Float[Array, "count features"], Float[Array,
     return apart - (totals @ apart / jnp.sum(totals))[None], totals
 
 
-@compiled
+@Program
 def _scatter(data: Data) -> Scatters:
     check_array((2, *data.X.shape[1:] * 2), "The scatters", "`criterion` does without them.")
     means = class_means(data)
@@ -149,7 +150,7 @@ def _scatter(data: Data) -> Scatters:
     return nan_unless(is_valid(data), found)
 
 
-@compiled
+@Program
 def _criterion(w: Array, data: Data) -> Array:
     means = class_means(data)
     apart, sizes = _between(means)
@@ -157,10 +158,13 @@ def _criterion(w: Array, data: Data) -> Array:
     return nan_unless(is_valid(data), ratio)
 
 
-@compiled
-def _eigenvectors(data: Data, shrinkage: Array, ranks: np.ndarray) -> tuple[Array, Array]:
-    """They lie in the span of $S_W^{-1} (m_k - m)$, so the eigenproblem has the classes' size."""
-    means = class_means(data)
+@Program
+def _eigenvectors(data: Data, shrinkage: Array, ranks: np.ndarray) -> tuple[Array, ...]:
+    """They lie in the span of $S_W^{-1} (m_k - m)$, so the eigenproblem has the classes' size.
+
+    Also gives two statuses: for a singular $S_W$, and for an eigenvalue of 0.
+    """
+    shape, ranks, means = (-1, *ranks.shape), ranks.ravel(), class_means(data)
     within = pooled_covariance(means, data, shrinkage)
     apart, sizes = _between(means)
     spread = jnp.where(sizes == 0, 0, jnp.sqrt(nonzero(sizes)))[:, None] * apart
@@ -177,4 +181,6 @@ def _eigenvectors(data: Data, shrinkage: Array, ranks: np.ndarray) -> tuple[Arra
     found *= (jnp.where(forward, 1, -1) / jnp.linalg.norm(found, axis=0))[None]
     determined = values[-1 - ranks] > negligible() * values[-1]
     valid = is_valid(data) & FRACTION.holds(shrinkage)
-    return nan_unless(valid & determined[None], found), jnp.isnan(solved).any()
+    found, singular = nan_unless(valid & determined[None], found), jnp.isnan(solved).any()
+    undetermined = jnp.isnan(found).any() & ~singular
+    return found.reshape(shape), *(flag(each, Status.SINGULAR) for each in (singular, undetermined))

@@ -11,8 +11,8 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.precision import epsilon, negligible
 from jaxlin._data.record import static
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
+from jaxlin._run.tracing import is_traced
 from jaxlin.models._discriminant import LDA
 
 THRESHOLDS = ("gaussian", "midpoint", "min_error")

@@ -1,6 +1,8 @@
 """A covariance as a parameter: a Cholesky factor, or the rows themselves if there are fewer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import jax
@@ -14,6 +16,7 @@ from jaxlin._data.memory import check_array
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._engine.estimate import nan_unless
+from jaxlin._run.program import Program
 from jaxlin.models._means import Means, nonzero
 from jaxlin.models.gaussian._factor import factorise, shrink
 
@@ -159,16 +162,17 @@ def log_normal(mahalanobis: Array, log_det: Array, d: int) -> Array:
     return -(mahalanobis + log_det + d * float(np.log(2 * np.pi))) / 2
 
 
-def matrices(covariance: Covariance, leading_axes: int) -> Array:
+@partial(Program, n_static=1)
+def matrices(leading_axes: int, covariance: Covariance) -> Array:
     """`matrix()` of each of a stack."""
     if leading_axes == 0:
         return covariance.matrix()
-    return jax.vmap(lambda one: matrices(one, leading_axes - 1))(covariance)
+    return jax.vmap(partial(matrices, leading_axes - 1))(covariance)
 
 
-def check_matrices(mean: Float[Array, "*stack features"], name: str) -> None:
-    """Before a covariance for each of a stack of means is written out."""
-    shape = (*np.shape(mean), np.shape(mean)[-1])
+def check_matrices(stack: Sequence[int], n_features: int, name: str) -> None:
+    """Before a stack of covariances is written out."""
+    shape = (*stack, n_features, n_features)
     check_array(shape, name, "Predicting and scoring do without it. To see it, fit fewer columns.")
 
 

@@ -16,8 +16,9 @@ from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import REAL, Range
 from jaxlin._data.settings import Settings
-from jaxlin._data.tracing import compiled, is_traced, namespace
 from jaxlin._engine.estimate import nan_unless
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.models._means import class_means
 from jaxlin.models._shortcut import labelled
 from jaxlin.models.gaussian._covariance import Triangular, log_density
@@ -57,7 +58,7 @@ class Normal(Settings):
         check_definite(self.cov, "cov")
         d = len(self.mean)
         if np.ndim(X) == (d > 1):
-            return self.log_prob(read_numbers(X, "X").reshape(1, -1))[0]
+            return _only_entry(self.log_prob(read_numbers(X, "X").reshape(1, -1)))
         return _log_prob(self, read_new_rows(X, d, takes=Takes()))
 
 
@@ -144,13 +145,18 @@ def _read_rows(X: Any, weights: Any) -> Data:
     return read_table(X, None, weights, None, None, None, classifier=False, takes=Takes()).data
 
 
-@compiled
+@Program
+def _only_entry(values: Float[Array, " 1"]) -> Float[Array, ""]:
+    return values[0]
+
+
+@Program
 def _log_prob(normal: Normal, X: Array) -> Array:
     covariance = Triangular.of(jnp.linalg.cholesky(normal.cov))
     return log_density(covariance, X - normal.mean[None])
 
 
-@compiled
+@Program
 def _mle(data: Data) -> Normal:
     alternative = "jl.fit(jl.Gaussian(shrinkage=0.1), X) does without it."
     check_array(data.X.shape[1:] * 2, "The covariance", alternative)
@@ -161,7 +167,7 @@ def _mle(data: Data) -> Normal:
     return nan_unless(is_valid(data), Normal(mean=means.mean[0], cov=(cov + cov.T) / 2))
 
 
-@compiled
+@Program
 def _mean_posterior(prior: Normal, cov: Array, data: Data) -> Normal:
     mean, total = class_means(labelled(data)).mean[0], jnp.sum(data.weights)
     spread = prior.cov @ cho_solve(cho_factor(total * prior.cov + cov), cov)

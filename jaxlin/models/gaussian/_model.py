@@ -13,8 +13,8 @@ from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import least_share
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
+from jaxlin._run.tracing import is_traced
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._means import Means, class_means, from_mean
@@ -36,8 +36,9 @@ class GaussianParams(Record):
     @property
     def cov(self) -> Float[Array, "features features"]:
         """The covariance matrix, which is formed on request."""
-        _covariance.check_matrices(self.mean, "cov")
-        return _covariance.matrices(self._covariance, np.ndim(self.mean) - 1)
+        *stack, d = np.shape(self.mean)
+        _covariance.check_matrices(stack, d, "cov")
+        return _covariance.matrices(len(stack), self._covariance)
 
     def _log_prob(self, X: Array) -> Float[Array, " rows"]:
         return log_density(self._covariance, from_mean(X, self.mean, self._remainder))

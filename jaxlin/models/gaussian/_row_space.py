@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
-from jaxlin._data.tracing import pinned
+from jaxlin._run.tracing import pinned
 from jaxlin.models._means import Means, gaps
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import opaque
+from jaxlin._run.tracing import opaque
 from jaxlin.models.logistic._links import Link
 from jaxlin.models.logistic._rows import Rows
 

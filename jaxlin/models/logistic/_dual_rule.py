@@ -14,10 +14,10 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Task
+from jaxlin._run.program import Program
 from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack, row_bounds
 from jaxlin.models.logistic._changes import LEAST_SHARE
 from jaxlin.models.logistic._dual import Dual, fit_dual
@@ -194,7 +194,7 @@ class _Block(Record):
         return self.stretch * jnp.sqrt(totals(jnp.diag(dual.hat)[:, None, None] * errors**2))
 
 
-@compiled
+@Program
 def _fit_all_rows(task: Task) -> tuple[Dual, Array]:
     """Also each row's influence: roughly how far holding it out moves its own logit."""
     dual = fit_dual(*fixed(task))

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.numbers import as_floats, as_vector
-from jaxlin._data.tracing import compiled, is_traced
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 
 
@@ -30,8 +31,7 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
         raise ValueError(
             f"y must be codes from 0 to {values.shape[1] - 1}, but is {y[row]:g} at row {row}."
         )
-    own = y[:, None] == jnp.arange(values.shape[1], dtype=float)[None]
-    return jnp.where(own.any(axis=1), jnp.sum(jnp.where(own, values, 0), axis=1), jnp.nan)
+    return _of_own_class(values, y)
 
 
 def to_reference(linear: Linear) -> Linear:
@@ -45,6 +45,11 @@ def to_reference(linear: Linear) -> Linear:
         >>> to_reference(Linear(coef=[[1.0], [2.0], [-3.0]], intercept=[0, 0, 0])).coef.tolist()
         [[4.0], [5.0]]
     """
+    return _to_reference(linear)
+
+
+@Program
+def _to_reference(linear: Linear) -> Linear:
     coef, intercept = _arrays(linear)
     if coef.ndim == 1:
         return Linear(coef=-coef[None], intercept=-intercept[None])
@@ -58,6 +63,11 @@ def from_reference(reference: Linear) -> Linear:
         >>> from_reference(Linear(coef=[[4.0], [5.0]], intercept=[0, 0])).coef.tolist()
         [[1.0], [2.0], [-3.0]]
     """
+    return _from_reference(reference)
+
+
+@Program
+def _from_reference(reference: Linear) -> Linear:
     coef, intercept = _arrays(reference)
     if coef.ndim != 2:
         raise ValueError(
@@ -75,7 +85,7 @@ def from_reference(reference: Linear) -> Linear:
     )
 
 
-@compiled
+@Program
 def log_proba(scores: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
     return (
         log_sigmoid(scores[:, None] * np.array([[-1.0, 1.0]]))
@@ -95,6 +105,12 @@ def log_softmax(z: Float[Array, "rows classes ..."]) -> Array:
     top = classes == jnp.argmax(z, axis=1, keepdims=True)
     gaps = jnp.where(top, 0, z - jnp.sum(jnp.where(top, z, 0), axis=1, keepdims=True))
     return gaps - jnp.log1p(jnp.sum(jnp.where(top, 0, jnp.exp(gaps)), axis=1, keepdims=True))
+
+
+@Program
+def _of_own_class(values: Float[Array, "rows classes"], y: Array) -> Float[Array, " rows"]:
+    own = y[:, None] == jnp.arange(values.shape[1], dtype=float)[None]
+    return jnp.where(own.any(axis=1), jnp.sum(jnp.where(own, values, 0), axis=1), jnp.nan)
 
 
 def _arrays(linear: Linear) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from jaxlin._data.columns import find_moments
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.matrix import with_first_column
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled
+from jaxlin._run.program import Program
 from jaxlin.models.logistic._derivatives import differentiable
 from jaxlin.models.logistic._expansion import Expansion
 from jaxlin.models.logistic._newton import Point
@@ -38,7 +38,7 @@ class Origin(Record):
     by_class: Float[Array, "size scores classes"] | None
 
 
-@compiled
+@Program
 def find_origin(rule: "LogisticRule") -> Origin:
     model, data, problem, full = rule.model, rule.task.data, rule.problem, rule.full
     # With enough rows, one Newton step is within about this of every fold's optimum.

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
@@ -10,13 +9,13 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.columns import median_of_three
 from jaxlin._data.precision import least_share
-from jaxlin._data.tracing import pinned
+from jaxlin._run.program import Program
 from jaxlin.models.logistic._cholesky import cholesky
 
 
 def rotated(X: Float[Array, "rows features"], *, centre: bool) -> Float[np.ndarray, "rows rows"]:
     """Concrete rows that have the same inner products, after a shift if `centre`."""
-    factor, condition, origin = _by_gram(X, centre)
+    factor, condition, origin = _by_gram(centre, X)
     # A Gram matrix squares the condition number. QR does not, but takes several times as long.
     if float(condition) < 1 / least_share():
         return np.asarray(factor)
@@ -27,9 +26,8 @@ def rotated(X: Float[Array, "rows features"], *, centre: bool) -> Float[np.ndarr
     return np.array(upper[: len(rows), np.argsort(order)].T, X.dtype, order="C")
 
 
-@partial(jax.jit, static_argnums=1)
-@pinned
-def _by_gram(X: Array, centre: bool) -> tuple[Array, Array, Array]:
+@partial(Program, n_static=1)
+def _by_gram(centre: bool, X: Array) -> tuple[Array, Array, Array]:
     origin = (
         median_of_three(*X[np.array([1, 3, 5]) * len(X) // 6]) if centre else jnp.zeros(X.shape[1])
     )

@@ -11,10 +11,10 @@ from jaxlin._data.data import Data
 from jaxlin._data.memory import scaled
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status, flag
-from jaxlin._data.tracing import compiled
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, map_in_blocks
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models.logistic._block_derivatives import BlockFits
 from jaxlin.models.logistic._bound import row_bounds
@@ -151,10 +151,10 @@ def choose_rule(model: "Logistic", task: Task) -> Rule:
     return (DualRule if suits_dual(model, task) else LogisticRule).prepare(task)
 
 
-_working_rows = compiled(working_rows)
+_working_rows = Program(working_rows)
 
 
-@compiled
+@Program
 def _fit_all_rows(
     model: "Logistic", data: Data, solver: Solver, span_tol: Array | None
 ) -> tuple[Any, ...]:

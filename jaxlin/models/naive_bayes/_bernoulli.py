@@ -12,6 +12,7 @@ from jaxlin._data.features import Takes
 from jaxlin._data.matrix import Matrix, map_entries, row_sums
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.rule import Task
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums
 from jaxlin.models._generative import Classes
@@ -27,6 +28,7 @@ class BernoulliParams(Classes):
     logits: Any
 
     @property
+    @Program
     def probability(self) -> Float[Array, "classes features"]:
         """The probability that each feature is present in each class."""
         return jax.nn.sigmoid(self.logits)

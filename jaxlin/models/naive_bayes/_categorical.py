@@ -16,8 +16,9 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import row_sums
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count, times_log
 from jaxlin.models._generative import Classes
@@ -42,6 +43,7 @@ class CategoricalParams(Classes):
         return [text.get(j, tuple(range(size))) for j, size in enumerate(self.n_categories)]
 
     @property
+    @Program
     def probability(self) -> list[Float[Array, "classes categories"]]:
         """For each column, its categories' probabilities in each class."""
         blocks = jnp.split(self.logits, np.cumsum(self.n_categories)[:-1], axis=-1)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.inputs import read_table
 from jaxlin._data.status import Status, flag, report
-from jaxlin._data.tracing import compiled
+from jaxlin._run.program import Program
 from jaxlin.models.naive_bayes._family import NaiveBayes
 
 
@@ -26,8 +26,8 @@ def estimate(
     table = read_table(X, y, weights, None, n_classes, None, classifier=True, takes=model._takes)
     model = model._checked(table)
     model._check_rows(table.data.X, table.columns)
-    params = _fit(model, table.data)
-    report(flag(jnp.isnan(params.class_logits).any(), Status.SINGULAR), model._singular_advice)
+    params, status = _fit(model, table.data)
+    report(status, model._singular_advice)
     return params
 
 
@@ -53,11 +53,12 @@ def _check_family(model: Any) -> None:
         raise TypeError(f"model must be a naive Bayes model, such as GaussianNB(), not {model!r}.")
 
 
-@compiled
-def _fit(model: NaiveBayes, data: Any) -> Any:
-    return model.fit(data)
+@Program
+def _fit(model: NaiveBayes, data: Any) -> tuple[Any, Array]:
+    params = model.fit(data)
+    return params, flag(jnp.isnan(params.class_logits).any(), Status.SINGULAR)
 
 
-@compiled
+@Program
 def _log_joint(model: Any, params: Any, X: Any) -> Array:
     return model._log_joint(params, X)

@@ -15,6 +15,7 @@ from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.record import static
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._generative import Classes
@@ -38,6 +39,7 @@ class GaussianNBParams(Classes):
     _ignored: Any = None
 
     @property
+    @Program
     def variance(self) -> Float[Array, "classes features"]:
         """With smoothing. It is infinite for a feature that is ignored."""
         variance = jnp.broadcast_to(jnp.exp(self.log_variance), self.mean.shape)

@@ -15,9 +15,9 @@ from jaxlin._data.features import Names, Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.misread import refuse_misread
 from jaxlin._data.record import Record, static
-from jaxlin._data.tracing import is_traced
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._generative import Classes
 from jaxlin.models._shortcut import Densities, Downdate, HeldRows

@@ -11,6 +11,7 @@ from jaxlin._data.data import Data, class_count
 from jaxlin._data.features import Names, Takes, refuse_entries
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._engine.rule import Task
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, rows_without, times_log
 from jaxlin.models._generative import Classes
@@ -25,6 +26,7 @@ class MultinomialParams(Classes):
     logits: Any
 
     @property
+    @Program
     def probability(self) -> Float[Array, "classes features"]:
         """Each word's probability in each class."""
         return jax.nn.softmax(self.logits)

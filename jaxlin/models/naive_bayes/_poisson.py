@@ -13,6 +13,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.rule import Task
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models import _counts
 from jaxlin.models._counts import Tally, class_sums, times_log
@@ -30,6 +31,7 @@ class PoissonNBParams(Classes):
     log_rate: Any
 
     @property
+    @Program
     def rate(self) -> Float[Array, "classes features"]:
         """Each feature's mean count in each class."""
         return jnp.exp(self.log_rate)

@@ -11,7 +11,8 @@ from jaxlin._data.inputs import check_same_order, read_weights
 from jaxlin._data.numbers import as_vector, read_numbers
 from jaxlin._data.ranges import NOT_NEGATIVE
 from jaxlin._data.record import Record
-from jaxlin._data.tracing import compiled, is_traced, namespace
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.models._counts import COUNT_REMEDY, is_no_count
 from jaxlin.models.poisson._gamma import Gamma, check_prior
 from jaxlin.models.poisson._mass import log_negative_binomial, log_poisson
@@ -45,8 +46,7 @@ def mle(counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Float[Array
     sample = _read_sample(counts, exposure, weights)
     if not is_traced(sample) and not sample.weights @ sample.exposure:
         raise ValueError("exposure is 0 in every row that has weight, so there is no rate.")
-    events, time = _totals(sample)
-    return events / time
+    return _events_per_exposure(sample)
 
 
 def posterior(prior: Gamma, counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Gamma:
@@ -143,14 +143,14 @@ def _read_sample(counts: Any, exposure: Any, weights: Any) -> _Sample:
     return _Sample(counts, exposure, read_weights(weights, len(counts)))
 
 
-@compiled
+@Program
 def _log_likelihood(rate: Array, counts: Array, exposure: Array) -> Array:
     rate, counts, exposure = jnp.broadcast_arrays(rate, counts, exposure)
     mass = log_poisson(jnp.where(counts < 0, 0, counts), rate * exposure)
     return _where_possible(mass, counts, (rate >= 0) & (exposure >= 0))
 
 
-@compiled
+@Program
 def _log_predictive(gamma: Gamma, counts: Array, exposure: Array) -> Array:
     shape, rate, counts, exposure = gamma._arrays(counts, exposure)
     mass = log_negative_binomial(jnp.where(counts < 0, 0, counts), shape, rate, exposure)
@@ -161,7 +161,7 @@ def _where_possible(mass: Array, counts: Array, valid: Bool[Array, "..."]) -> Ar
     return jnp.where(valid, jnp.where(is_no_count(counts), -jnp.inf, mass), jnp.nan)
 
 
-@compiled
+@Program
 def _totals(sample: _Sample) -> tuple[Array, Array]:
     """NaN for a traced sample that a concrete call would refuse."""
     counts, exposure, weights = sample.counts, sample.exposure, sample.weights
@@ -170,13 +170,19 @@ def _totals(sample: _Sample) -> tuple[Array, Array]:
     return weights @ counts, weights @ exposure
 
 
-@compiled
+@Program
+def _events_per_exposure(sample: _Sample) -> Array:
+    events, time = _totals(sample)
+    return events / time
+
+
+@Program
 def _posterior(prior: Gamma, sample: _Sample) -> Gamma:
     (shape, rate), (events, time) = prior._arrays(), _totals(sample)
     return Gamma(shape=shape + events, rate=rate + time)
 
 
-@compiled
+@Program
 def _log_evidence(prior: Gamma, sample: _Sample) -> Array:
     after = _posterior(prior, sample)
     terms = _log_likelihood(after.mean, sample.counts, sample.exposure)

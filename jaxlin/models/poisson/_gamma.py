@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.numbers import as_array, read_numbers
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, POSITIVE, Range
 from jaxlin._data.settings import Settings
-from jaxlin._data.tracing import compiled
+from jaxlin._run.program import Program
 from jaxlin.models.poisson._mass import log_poisson
 
 HALVINGS = 64  # of a range that holds the logarithm of every float
@@ -48,12 +48,14 @@ class Gamma(Settings):
             allowed.check(name, value)
 
     @property
+    @Program
     def mean(self) -> Float[Array, "..."]:
         r"""$\alpha / \beta$."""
         shape, rate = self._arrays()
         return shape / rate
 
     @property
+    @Program
     def mode(self) -> Float[Array, "..."]:
         r"""$\max(\alpha - 1, 0) / \beta$: the MAP estimate, for a posterior."""
         shape, rate = self._arrays()
@@ -87,14 +89,14 @@ def check_prior(prior: Any) -> None:
     NOT_NEGATIVE.check_scalar("prior.rate", prior.rate)
 
 
-@compiled
+@Program
 def _log_prob(gamma: Gamma, x: Array) -> Array:
     shape, rate, x = gamma._arrays(x)
     log_density = jnp.log(rate) + log_poisson(shape - 1, rate * jnp.where(x < 0, 1, x))
     return jnp.where(x < 0, -jnp.inf, log_density)
 
 
-@compiled
+@Program
 def _quantile(gamma: Gamma, q: Array) -> Array:
     shape, rate, q = gamma._arrays(q)
     inside = (q > 0) & (q < 1)

@@ -11,6 +11,7 @@ from jaxlin._data.features import Names
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import Record
 from jaxlin._engine.rule import Task
+from jaxlin._run.program import Program
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._counts import Tally, holds_out_groups, is_no_count, refuse_other_than_counts
@@ -27,6 +28,7 @@ class PoissonParams(Record):
     posterior: Gamma | None = None
 
     @property
+    @Program
     def rate(self) -> Float[Array, ""]:
         """The maximum-likelihood estimate, or the MAP estimate under a prior."""
         return jnp.exp(self.log_rate)

@@ -1,16 +1,20 @@
-"""Telling concrete values from traced ones, and compiling."""
+"""Telling concrete values from traced ones."""
 
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
 
 
 def is_traced(*trees: Any) -> bool:
@@ -28,17 +32,16 @@ def if_concrete(tree: T) -> T | None:
 
 def in_trace() -> bool:
     """Whether operations are being staged, as under `jit`, even those on concrete values."""
-    return is_traced(_negate(True))
+    return in_transform() and is_traced(jax.lax.stop_gradient(0.0))
 
 
-_negate = jax.jit(jax.lax.bitwise_not)
+def in_transform() -> bool:
+    """Whether the caller runs under any of JAX's transforms, `vmap` and `grad` included."""
+    return get_opaque_trace_state() != _UNTRANSFORMED
 
 
 def unchanged(tree: T) -> T:
     return tree
-
-
-to_device = jax.jit(unchanged)  # as `jax.device_put`, which spends more time in Python
 
 
 def opaque(tree: T) -> T:
@@ -60,8 +63,3 @@ def pinned(fn: Callable[P, T]) -> Callable[P, T]:
             return fn(*args, **kwargs)
 
     return wrapper
-
-
-def compiled(fn: Callable[P, T]) -> Callable[P, T]:
-    """`jax.jit` of the `pinned` function. What is static lives in static fields of records."""
-    return cast(Callable[P, T], jax.jit(pinned(fn)))
