@@ -1,6 +1,5 @@
 PYTHON ?= python3
 VENV ?= .venv
-JAX ?= jax
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint docs installation benchmark experiments accelerator
@@ -30,6 +29,7 @@ installation:
 	env/bin/pip install -q "git+file://$(CURDIR)"; env/bin/python installed.py
 
 benchmark: $(VENV)/dev-ready
+	$(BIN)/python -m benchmarks.first_call $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
@@ -41,11 +41,9 @@ experiments: $(VENV)/dev-ready
 		$(BIN)/python -m benchmarks.$$name $(if $(DATA),--data $(DATA)) || exit; \
 	done
 
-accelerator: $(VENV)/dev-ready
-	$(BIN)/python -m pip install -q '$(JAX)'
-	$(BIN)/python -m pytest -q
-	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
-	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA)) --float32
+# In your own environment, which has JAX for the device. It installs nothing.
+accelerator:
+	$(PYTHON) -m benchmarks.accelerator
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

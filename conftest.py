@@ -23,6 +23,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def compiled():
+    """The names of the programs that XLA compiles during a test."""
+    names = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("on_cpu") and jax.default_backend() != "cpu":
+        pytest.skip("an accelerator compiles every program")
+
+
 def group(item):
     """Tests that share compiled programs: those of a file, or of one model."""
     params = getattr(getattr(item, "callspec", None), "params", {})

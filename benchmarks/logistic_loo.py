@@ -4,11 +4,11 @@ python -m benchmarks.logistic_loo [--data DIR] [--only NAME]
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import jaxlin as jl
@@ -84,18 +84,8 @@ def plain_seconds(model: jl.Logistic, X: np.ndarray, y: np.ndarray) -> float:
     """`method="refit"`, warm. On long data only a few folds are timed, each of many rows."""
     folds = len(y) if len(y) < 1000 else PLAIN_FOLDS
     groups = jl.kfold(jax.random.key(0), y, folds)
-    calls = [timed(lambda: jl.loo(model, X, y, groups=groups, method="refit")) for _ in range(2)]
-    return calls[1] * len(y) / folds
-
-
-def first_calls(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """A whole job in a new process: ours with compilation, then scikit-learn's."""
-    jax.config.update("jax_enable_x64", True)
-    peer, folds = baseline.estimator(False), LeaveOneOut()
-    return (
-        timed(lambda: jl.loo(jl.Logistic(), X, y)),
-        timed(lambda: cross_val_predict(peer, X, y, cv=folds, method="predict_log_proba")),
-    )
+    call = partial(jl.loo, model, X, y, groups=groups, method="refit")
+    return [median_time(call) for _ in range(2)][1] * len(y) / folds
 
 
 def main() -> None:
@@ -113,13 +103,6 @@ def main() -> None:
         "data|first call|peak memory|plain path|error of one Newton step",
         [costs for _, costs in results],
     )
-    if (rows := sets.get("breast cancer")) is not None:
-        X = StandardScaler().fit_transform(rows[0])
-        ours, theirs = np.median(
-            [in_new_process(first_calls, X, rows[1]) for _ in range(5)], axis=0
-        )
-        print(f"\nBreast cancer in a new process, median of 5: jaxlin's first call {show(ours)},")
-        print(f"scikit-learn's cross_val_predict with LeaveOneOut {show(theirs)}.")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+import jaxlin as jl
+
 
 def timed(call: Callable[[], Any]) -> float:
     start = time.perf_counter()
@@ -19,16 +21,21 @@ def timed(call: Callable[[], Any]) -> float:
 
 
 def median_time(call: Callable[[], Any], seconds: float = 0.4) -> float:
-    """Over as many calls as fill `seconds`."""
-    calls = [timed(call)]
-    while sum(calls) < seconds:
-        calls.append(timed(call))
+    """Warm, which means compiled, over as many calls as fill `seconds`.
+
+    A first call may have compiled nothing, so take the median of several of these.
+    """
+    with jl.compilation("always"):
+        calls = [timed(call)]
+        while sum(calls) < seconds:
+            calls.append(timed(call))
     return statistics.median(calls)
 
 
 def peak_memory() -> str:
-    """Of this whole process, so far."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """Of this whole process so far, or of a child that needed more."""
+    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    peak = max(resource.getrusage(each).ru_maxrss for each in whose)
     return f"{peak * (1 if platform.system() == 'Darwin' else 1024) / 1e9:.2f} GB"
 
 
@@ -47,4 +54,8 @@ def print_table(header: str, rows: list[list[str]]) -> None:
     names = header.split("|")
     print()
     for row in (names, ["---"] * len(names), *rows):
-        print("| " + " | ".join(row) + " |")
+        print_row(row)
+
+
+def print_row(row: list[str]) -> None:
+    print("| " + " | ".join(row) + " |", flush=True)

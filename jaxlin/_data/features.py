@@ -127,9 +127,10 @@ def _check_dense(shape: tuple[int, ...]) -> None:
 
 def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[Any, Names, Kinds]:
     if isinstance(X, Sparse):
-        if not takes.sparse:
-            _check_dense(X.shape)
-        return X if takes.sparse else _as_dense(X), names, Kinds()
+        if takes.sparse:
+            return X, names, Kinds()
+        _check_dense(X.shape)
+        return as_array(_as_dense(X), "X"), names, Kinds()
     plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
     if takes.text and not plain and not is_traced(X):
         values, kinds = encode_columns(split_columns(X), _place(names), known, takes.new_levels)

@@ -120,7 +120,7 @@ def compare(
             dict(zip(t.metrics, np.asarray(a), strict=True))
             for (_, t), a in zip(runs, arrays, strict=True)
         ]
-        blank = np.full_like(arrays[0][0], np.nan, float)
+        blank = np.full(arrays[0].shape[1:], np.nan)
         return {name: np.stack([each.get(name, blank) for each in own]) for name in names}
 
     result = Comparison(

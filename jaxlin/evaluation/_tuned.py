@@ -184,9 +184,8 @@ class Tuned(Wrapper):
 
     def _doubts(self, params: TunedParams) -> list[str]:
         model = self._candidates.at(params._point)
-        edges = (
-            self.grid._edges(model, int(params._point)) if converged(params._flags).any() else []
-        )
+        any_fitted = converged(np.asarray(params._flags)).any()
+        edges = self.grid._edges(model, int(params._point)) if any_fitted else []
         return [*self._passed_over(params._flags), *edges, *model._doubts(params.inner)]
 
     def _evidence(self, params: TunedParams, data: Data) -> Any:

@@ -66,7 +66,8 @@ def _common(fits: Any, cohort: Any) -> Any:
     xp = namespace(fits, cohort)
 
     def own(*leaves: Any) -> Any:
-        index = xp.reshape(cohort, (1, *cohort.shape) + (1,) * (leaves[0].ndim - cohort.ndim))
+        shape = (1, *cohort.shape) + (1,) * (leaves[0].ndim - cohort.ndim)
+        index = xp.asarray(cohort).reshape(shape)
         return xp.take_along_axis(xp.stack(leaves), index, axis=0)[0]
 
     if len(set(map(stacking_key, fits))) == 1:

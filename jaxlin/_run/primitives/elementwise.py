@@ -42,6 +42,16 @@ def _shift_as(kind: str) -> Kernel:
     return shift
 
 
+def _away_from_poles(kernel: Kernel) -> Kernel:
+    """Where the first operand is 0 or infinite, versions of JAX give different answers."""
+
+    def checked(first: Any, *others: Any) -> Any:
+        require(not ((first == 0) | np.isinf(first)).any(), "a special function at its pole")
+        return kernel(first, *others)
+
+    return checked
+
+
 _as_in_numpy(
     {
         "abs": np.abs,
@@ -97,11 +107,11 @@ _as_in_numpy(
 )
 _as_in_numpy(
     {
-        "digamma": lambda x: np.where(x == 0, np.nan, special.digamma(x)),
+        "digamma": _away_from_poles(special.digamma),
         "erf": special.erf,
         "erfc": special.erfc,
-        "igamma": special.gammainc,
-        "igammac": special.gammaincc,
+        "igamma": _away_from_poles(special.gammainc),
+        "igammac": _away_from_poles(special.gammaincc),
         "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     },
     SPECIAL,

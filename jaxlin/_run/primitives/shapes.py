@@ -26,9 +26,9 @@ def _device_put(eqn: Equation, *, devices: Any, srcs: Any) -> Kernel:
     return _identities(eqn)
 
 
-@rule("empty")
-def _empty(eqn: Equation, *, shape: Any, dtype: Any) -> Kernel:
-    return lambda: np.zeros(shape, dtype)
+@rule("empty", "empty2", ignored=("shape", "dtype", "memory_space"))
+def _empty(eqn: Equation) -> Kernel:
+    return lambda: np.zeros(eqn.output.shape, eqn.output.dtype)
 
 
 @rule("iota")

@@ -1,5 +1,7 @@
 """Intervals and tests from the profile of the penalised likelihood."""
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,8 +49,10 @@ class Profile:
             if not ratio <= target + BEYOND:
                 break
 
+        @functools.cache  # `brentq` asks for the bracket's end again
         def excess(at: float) -> float:
-            return self._ratio(centre + at, near)[0] - target
+            """The ratio's root is nearly linear, so the search needs fewer fits."""
+            return math.sqrt(self._ratio(centre + at, near)[0]) - math.sqrt(target)
 
         if not excess(bracket[1]) > 0:
             return np.nan
@@ -79,9 +83,8 @@ def _constrained(
     pivot = jnp.argmax(jnp.abs(direction))
 
     def place(step: Array) -> tuple[Array, Array]:
-        return start + step.at[pivot].add(-direction @ step / direction[pivot]), step[
-            pivot
-        ] ** 2 / 2
+        along_constraint = step.at[pivot].add(-direction @ step / direction[pivot])
+        return start + along_constraint, step[pivot] ** 2 / 2
 
     w, status = best_of_starts(design, solver, place)
     least = loss(optimum, design)

@@ -11,12 +11,10 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin._engine import hold_out
 from jaxlin.models.logistic import _expansion
 from jaxlin.models.logistic._rule import _fit_all_rows
-from jaxlin.models.logistic._screen import Screen
 from jaxlin.optim._solver import read_solver
-from tests import reference
+from tests import reference, stages
 
 N, D = 6000, 4
 
@@ -48,18 +46,10 @@ def planted_outliers(rng, X):
 
 
 @pytest.fixture
-def screened(monkeypatch):
+def screened():
     """Collects the rows that the expansion proved."""
-    proven, outcomes = [], hold_out._outcomes
-
-    def watch(job, fn, rule, chunks):
-        for numbers, outcome in outcomes(job, fn, rule, chunks):
-            if isinstance(rule, Screen):
-                proven.extend(numbers[~outcome.pending & (numbers < job.folds.count)])
-            yield numbers, outcome
-
-    monkeypatch.setattr(hold_out, "_outcomes", watch)
-    return proven
+    with stages.watching() as finished:
+        yield finished["Screen"]
 
 
 def check(model, X, y, weights, screened, tol=1e-6, groups=None):
