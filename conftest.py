@@ -1,16 +1,29 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import gc
+import os
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jaxlin._run import program
+from jaxlin._run.mode import current_mode
+
 matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
-# The tests spend their time compiling, and their arrays are small.
-jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# The environment reaches the workers, which have a core each, and the processes that tests start.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# A run that compiles everything tests the code that users get. Any other compiles in haste.
+if current_mode() != "always":
+    jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
+    if jax.__version_info__ < (0, 11):  # its older code generator takes a third of the time
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 settings.register_profile(
     "seeded",
@@ -37,13 +50,8 @@ def compiled():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("on_cpu") and jax.default_backend() != "cpu":
-        pytest.skip("an accelerator compiles every program")
-
-
 def group(item):
-    """Tests that share compiled programs: those of a file, or of one model."""
+    """Tests that share traced programs: those of a file, or of one model."""
     params = getattr(getattr(item, "callspec", None), "params", {})
     case = type(params["estimator"].model).__name__ if "check" in params else params.get("case")
     return case if isinstance(case, str) else item.path.stem
@@ -55,9 +63,21 @@ def pytest_collection_modifyitems(items):
     items.sort(key=group)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+    # Tracing makes many objects that stay, and the collector would keep going through them all.
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("on_cpu") and jax.default_backend() != "cpu":
+        pytest.skip("an accelerator compiles every program")
 
 
 def pytest_runtest_teardown(item, nextitem):
-    """Each compiled kernel maps memory, and Linux ends a process that has 65,530 maps."""
+    """Each group starts afresh, so that what it compiles does not depend on its worker's past.
+
+    Each compiled kernel also maps memory, and Linux ends a process that has 65,530 maps.
+    """
     if nextitem is not None and group(nextitem) != group(item):
         jax.clear_caches()
+        program._account.cache_clear()

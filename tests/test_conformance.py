@@ -1,9 +1,9 @@
 """What every model must do. To add a model, add a `Case`."""
 
 import pickle
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import chex
 import jax
@@ -13,7 +13,9 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import jaxlin as jl
-from tests import reference, user_models
+from jaxlin._run import program
+from jaxlin._run.mode import current_mode
+from tests import reference, stages, transforms, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study
 
@@ -30,6 +32,7 @@ class Case:
     atol: float = 1e-9
     counts: bool = False
     gaps: bool = False
+    stage: str = "Shortcut"  # the rule that does the work
 
     def rows(self, seed=0):
         X, y = reference.sample(18, self.n_features, self.n_classes or 2, seed)
@@ -71,7 +74,15 @@ def with_setting(record, path, value):
 
 def logistic(n_classes, n_features=3, **settings):
     predict = reference.logistic(n_classes, **settings)
-    return Case(jl.Logistic(**settings), predict, "l2", n_classes, n_features, atol=1e-6)
+    return Case(
+        jl.Logistic(**settings),
+        predict,
+        "l2",
+        n_classes,
+        n_features,
+        atol=1e-6,
+        stage="LogisticRule",
+    )
 
 
 def generative(model, densities, setting, n_classes=3, **options):
@@ -101,8 +112,12 @@ CASES = {
     "logistic": logistic(2),
     "softmax-scaled-balanced": logistic(3, standardize=True, balanced=True),
     "logistic-wide-scaled": logistic(2, 40, standardize=True),
-    "user-probit": Case(user_models.Probit(), reference.probit(1.0), "l2", atol=1e-6),
-    "user-density": Case(user_models.Normal(), reference.unit_normal, "scale", None, atol=1e-12),
+    "user-probit": Case(
+        user_models.Probit(), reference.probit(1.0), "l2", atol=1e-6, stage="Refits"
+    ),
+    "user-density": Case(
+        user_models.Normal(), reference.unit_normal, "scale", None, atol=1e-12, stage="Refits"
+    ),
     "poisson": Case(
         jl.Poisson(prior=jl.Gamma(shape=2, rate=1)),
         exact.poisson(2, 1),
@@ -133,7 +148,9 @@ CASES = {
     ),
     "lda": generative(jl.LDA(), exact.lda(), "shrinkage"),
     "qda-wide": generative(jl.QDA(shrinkage=0.3), exact.qda(0.3), "shrinkage", n_features=20),
-    "fisher": Case(jl.Fisher(threshold="min_error"), exact.fisher_min_error(), "shrinkage"),
+    "fisher": Case(
+        jl.Fisher(threshold="min_error"), exact.fisher_min_error(), "shrinkage", stage="Refits"
+    ),
     "with-basis": Case(
         jl.WithBasis(jl.LDA(), jl.basis.RBF(centers=np.eye(3), width=1.5)),
         on_bumps(exact.classifier(2, exact.lda())),
@@ -145,6 +162,7 @@ CASES = {
         "basis.frequencies",
         n_features=1,
         atol=1e-6,
+        stage="Refits",
     ),
     "selected": Case(
         jl.SelectFeatures(jl.LDA(), k=2),
@@ -152,12 +170,14 @@ CASES = {
         "model.shrinkage",
         3,
         n_features=6,
+        stage="_Selecting",
     ),
     "imputed": Case(
         jl.Encoded(jl.LDA(), impute=True),
         study.imputed(exact.classifier(2, exact.lda())),
         "model.shrinkage",
         gaps=True,
+        stage="InTurn",
     ),
     "one-vs-rest": Case(
         jl.OneVsRest(jl.GaussianNB()), exact.one_vs_rest(3, TWO_GAUSSIANS), "model.var_smoothing", 3
@@ -172,21 +192,27 @@ GROUPS = np.array([0, 1, 2, 3, 0, 1, 2, 4, 0, 5, 5, 6, 7, 7, 8, 9, 3, 4])
 
 @pytest.fixture(params=CASES)
 def case(request):
-    return CASES[request.param]
+    """All is evaluated, or else all is compiled. `.ci/run` asks for each in turn."""
+    with jl.compilation("always" if current_mode() == "always" else "never"):
+        yield CASES[request.param]
 
 
 @pytest.mark.parametrize("method", ["auto", "refit"])
 def test_loo_equals_refits_on_deleted_rows(case, method):
     X, y = case.rows()
     for weights in (None, WEIGHTS):
-        held = jl.loo(case.model, X, y, weights=weights, method=method)
+        with stages.watching() as finished:
+            held = jl.loo(case.model, X, y, weights=weights, method=method)
         case.check(held, reference.refits(case.predict, X, y, weights))
+        assert stages.share(finished, case.stage if method == "auto" else "Refits") > 0.9
 
 
 def test_a_group_is_held_out_together(case):
     X, y = case.rows()
-    held = jl.loo(case.model, X, y, weights=WEIGHTS, groups=GROUPS)
+    with stages.watching() as finished:
+        held = jl.loo(case.model, X, y, weights=WEIGHTS, groups=GROUPS)
     case.check(held, reference.refits(case.predict, X, y, WEIGHTS, GROUPS))
+    assert stages.share(finished, case.stage) >= 0.8
 
 
 def test_zero_weight_equals_deleting_the_row(case):
@@ -220,7 +246,7 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
 
 
 def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
-    """One program serves for all three, since compiling it is most of the suite's time."""
+    """One program serves for all three, since making it is most of the suite's time."""
     X, y = case.rows()
 
     def loss(value, X, weights, y=y):
@@ -230,11 +256,8 @@ def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
 
     gradient = jax.grad(jax.jit(loss), (0, 1, 2), has_aux=True)
     arguments = np.array([0.7, 0.2]), X, WEIGHTS, y
-    lowered = jax.jit(jax.vmap(gradient, (0, None, None, None))).lower(*arguments)
-    products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
-    assert products and all("HIGHEST" in product for product in products)
-
-    gradients, stacked = lowered.compile()(*arguments)
+    mapped = jax.vmap(gradient, (0, None, None, None))
+    gradients, stacked = transforms.run_at_full_precision(mapped, *arguments)
     assert not stacked.status.any()
     for place, value in enumerate(arguments[0]):
         point = [value, X, WEIGHTS]
@@ -279,14 +302,19 @@ def test_models_fits_and_results_survive_pickling(case):
             assert_allclose(loaded[1].log_proba(X), expected, atol=case.atol)
 
 
-def test_a_new_value_compiles_nothing(case, caplog):
+def test_a_new_value_makes_no_new_program(case, compiled, monkeypatch):
+    monkeypatch.setattr(program, "Evaluator", evaluators := mock.Mock(wraps=program.Evaluator))
+
+    def programs():
+        return len(compiled) + evaluators.call_count
+
     X, y = case.rows()
     jl.fit(case.model, X, y), jl.loo(case.model, X, y)
-    X, y = case.rows(seed=1)
-    with jax.log_compiles():
-        for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
-            for verb in (jl.fit, jl.loo):
-                verb(case.at(value), X, y, weights=WEIGHTS, tol=1e-7, max_steps=50)
-        assert "Compiling" not in caplog.text
-        jax.jit(lambda x: x + 1)(0)
-    assert "Compiling" in caplog.text
+    (X, y), before = case.rows(seed=1), programs()
+    for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
+        for verb in (jl.fit, jl.loo):
+            verb(case.at(value), X, y, weights=WEIGHTS, tol=1e-7, max_steps=50)
+    assert programs() == before
+    control = program.Program(lambda x: x + 1)
+    control(0)
+    assert programs() > before

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import jaxlin as jl
 from benchmarks import baseline, datasets, refits
 from benchmarks.one_step import one_step_log_proba
-from tests import reference
+from tests import reference, transforms
 from tests import reference_generative as exact
 
 ROOT = Path(__file__).parent.parent
@@ -87,7 +87,10 @@ def test_the_benchmarks_references_are_what_they_claim(n_classes):
     def without_first_row(point):
         return jl.log_posterior(model, unravel(point), X[1:], y[1:])
 
-    hessian, gradient = jax.hessian(without_first_row)(full), jax.grad(without_first_row)(full)
+    hessian, gradient = (
+        transforms.jit(derivative(without_first_row))(full)
+        for derivative in (jax.hessian, jax.grad)
+    )
     stepped = unravel(full - np.linalg.pinv(hessian, 1e-10) @ gradient)
     assert_allclose(one_step_log_proba(model, X, y)[:1], model.log_proba(stepped, X[:1]), atol=1e-9)
 

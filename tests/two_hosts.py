@@ -38,7 +38,6 @@ def results(mesh):
 def main(address, number):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_disable_most_optimizations", True)
     jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
     mesh = jax.make_mesh((jax.device_count(),), ("devices",))
     found = results(mesh)

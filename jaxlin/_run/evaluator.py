@@ -104,8 +104,10 @@ class Evaluator:
 
     def evaluate(self, arguments: Sequence[Any], meter: Meter) -> list[np.ndarray]:
         """Run a whole program, from arguments of any kind to arrays that share no memory."""
-        if len(arguments) != len(self._input_types) or any(map(is_key, self._output_types)):
-            raise NotUnderstood("hidden arguments, or a key among the results")
+        if len(arguments) != len(self._input_types):
+            raise NotUnderstood("hidden arguments")
+        if any(is_key(aval) or aval.dtype == jax.dtypes.float0 for aval in self._output_types):
+            raise NotUnderstood("a key, or an integer's tangent, among the results")
         token = _meter.set(meter)
         try:
             with np.errstate(all="ignore", under="raise"):

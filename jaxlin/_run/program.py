@@ -58,9 +58,10 @@ class Program(Generic[P, T]):
     """
 
     def __init__(self, fn: Callable[P, T], n_static: int = 0) -> None:
+        # Not `fn`'s own attributes: a transform of another program carries that one's.
+        functools.update_wrapper(self, fn, updated=())
         self._n_static = n_static
         self._jitted = jax.jit(pinned(_strongly_typed(fn)), static_argnums=range(n_static))
-        functools.update_wrapper(self, fn)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         if (account := self._open_account(args, kwargs)) is not None:

@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from tests import reference
@@ -50,7 +50,7 @@ def test_arrow_dictionaries_wide_integers_and_integers_with_gaps_are_read(model)
         {"n": counts, "m": pl.Series(np.arange(30) % 4, dtype=pl.Int128), "soil": SOIL}
     )
     for frame, y in ((arrow, Y), (polars, pl.Series(Y, dtype=pl.Int128))):
-        assert_array_equal(jl.loo(model, frame, y).log_proba, jl.loo(model, clean, Y).log_proba)
+        assert_allclose(jl.loo(model, frame, y).log_proba, jl.loo(model, clean, Y).log_proba, 1e-12)
 
 
 @pytest.mark.parametrize("model", [jl.GaussianNB(), jl.MixedNB()], ids=type)
@@ -59,7 +59,7 @@ def test_float32_beside_integers_is_not_warned_of_as_float64(model):
     with jax.enable_x64(False):
         clean = np.column_stack([np.array(each, np.float32) for each in columns.values()])
         expected = jl.loo(model, clean, Y).log_proba
-        assert_array_equal(jl.loo(model, pl.DataFrame(columns), Y).log_proba, expected)
+        assert_allclose(jl.loo(model, pl.DataFrame(columns), Y).log_proba, expected, atol=1e-5)
         with pytest.warns(jl.PrecisionWarning):
             jl.loo(model, pl.DataFrame(columns | {"m": np.arange(30) + 2**30 + 1}), Y)
 

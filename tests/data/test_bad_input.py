@@ -11,7 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 
 X, Y = reference.sample(18, 3)
 FRAME = pd.DataFrame(X, columns=["age", "dose", "mass"])
@@ -115,7 +115,7 @@ def test_traced_labels_need_their_count():
 
 @pytest.mark.parametrize("verb", [jl.fit, jl.loo])
 def test_traced_faults_give_a_status_and_no_number(verb):
-    @jax.jit
+    @transforms.jit
     def run(X, y, weights, groups, l2):
         arguments = {"weights": weights, "groups": groups, "n_classes": 2, "n_groups": 9}
         result = verb(jl.Logistic(l2=l2), X, y, **arguments)

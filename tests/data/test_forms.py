@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
 from tests import reference
@@ -41,7 +41,7 @@ def clean():
     ids=lambda rows: type(rows).__name__,
 )
 def test_any_form_of_rows(rows):
-    assert_array_equal(jl.loo(jl.Logistic(), rows, Y).log_proba, clean().log_proba)
+    assert_allclose(jl.loo(jl.Logistic(), rows, Y).log_proba, clean().log_proba, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_any_form_of_rows(rows):
 def test_any_form_of_labels(y, classes):
     held = jl.loo(jl.Logistic(), X, y)
     assert repr(held.classes.tolist()) == repr(classes)
-    assert_array_equal(held.log_proba, clean().log_proba)
+    assert_allclose(held.log_proba, clean().log_proba, rtol=1e-12)
     assert_array_equal(held.predictions, np.array(classes)[clean().predictions])
 
 

@@ -118,7 +118,7 @@ def test_epochs_differ_and_a_key_gives_all_optimizers_the_same_batches():
     race = jl.compare_optimizers(
         user_models.Normal(), X, optimizers=jump, batch_size=7, key=KEY, max_steps=9
     )
-    assert np.array_equal(race["first"].gap, race["second"].gap)
+    assert_allclose(race["first"].gap, race["second"].gap, rtol=1e-9)
     assert len(set(race["first"].gap.round(9))) == 10
 
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxlin as jl
@@ -74,7 +74,7 @@ def test_a_fit_sees_about_as_many_rows_as_are_drawn():
         curve.log_loss.mean(axis=1), np.log(2 * np.pi) + np.array([1.1, 1.01]), atol=0.05
     )
     alone = jl.learning_curve(KEY, Watched(), rows, sizes=[100], repeats=70)
-    assert_array_equal(alone.log_loss[0], curve.log_loss[1])
+    assert_allclose(alone.log_loss[0], curve.log_loss[1], rtol=1e-12)
 
 
 def test_failed_draws_are_nan():

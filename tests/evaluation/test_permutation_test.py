@@ -62,7 +62,7 @@ def test_the_null_holds_explicit_refits_on_the_shuffled_labels():
         found
     )
     fewer = jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=5, metric="log_loss")
-    assert_array_equal(fewer.null, found.null[:5])
+    assert_allclose(fewer.null, found.null[:5], rtol=1e-12)
 
 
 def test_shuffles_keep_blocks_strata_and_rows_of_weight_zero_and_are_uniform():

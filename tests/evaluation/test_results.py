@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 from tests.user_models import Normal
 
 
@@ -34,7 +34,9 @@ def test_traced_groups_and_jit_of_constants_give_the_concrete_result():
     X, y = reference.sample(18, 3)
     groups = np.array([0, 3, 3, 1, 0, 4] * 3)  # code 2 is not used
     expected = reference.refits(reference.logistic(2), X, y, groups=groups)
-    traced = jax.jit(lambda groups: jl.loo(jl.Logistic(), X, y, groups=groups, n_groups=5))(groups)
+    traced = transforms.jit(lambda groups: jl.loo(jl.Logistic(), X, y, groups=groups, n_groups=5))(
+        groups
+    )
     assert_allclose(traced.log_proba, expected, atol=1e-6)
     assert_allclose(jax.jit(lambda: jl.loo(Normal(), X).log_loss)(), jl.loo(Normal(), X).log_loss)
 

@@ -9,7 +9,7 @@ from statsmodels.regression.linear_model import WLS
 
 import jaxlin as jl
 from jaxlin.evaluation import _runs
-from tests import reference, user_models
+from tests import reference, transforms, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study
 
@@ -156,7 +156,7 @@ def test_sweep_can_be_jitted_vmapped_and_differentiated():
         return found.log_loss.sum(), (found.log_loss, found.best.shrinkage)
 
     values, rows = np.array([0.2, 0.6, 0.4]), np.stack([X, X**3])
-    slopes, (losses, best) = jax.jit(jax.vmap(jax.grad(total, has_aux=True), (None, 0)))(
+    slopes, (losses, best) = transforms.jit(jax.vmap(jax.grad(total, has_aux=True), (None, 0)))(
         values, rows
     )
     for place, own in enumerate(rows):
@@ -188,10 +188,10 @@ def test_a_bad_grid_is_refused(model, options, message):
         jl.sweep(model, X, Y, **options)
 
 
-@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 def test_a_vast_column_does_not_round_the_others_away():
     wide, y = reference.sample(12, 40)
     vast, large = (wide * np.where(np.arange(40) == 7, unit, 1) for unit in (1e16, 1e6))
     found = jl.sweep(jl.Logistic(), vast, y, grid={"l2": [1]})
     expected = study.loss("log_loss", reference.refits(reference.logistic(2), large, y), y)
-    assert found.status.any() or abs(found.log_loss[0] - expected) < 1e-6
+    assert not found.status.any()
+    assert_allclose(found.log_loss, [expected], rtol=0, atol=1e-6)

@@ -77,8 +77,10 @@ def test_a_users_scale_reaches_the_value_worked_out_on_paper():
 
 def test_a_width_and_a_smoothing_are_tuned_together():
     model = jl.WithBasis(jl.GaussianNB(), jl.basis.RBF(centers=X[:4], width=1.0))
-    found = jl.tune(model, X, Y, over=["basis.width", "model.var_smoothing"])
-    assert_allclose(found.log_loss, jl.loo(found.model, X, Y).log_loss, atol=1e-9)
+    # The best width is vast. Its features differ only in their last digits, as do two `exp`s.
+    with jl.compilation("never"):
+        found = jl.tune(model, X, Y, over=["basis.width", "model.var_smoothing"])
+        assert_allclose(found.log_loss, jl.loo(found.model, X, Y).log_loss, atol=1e-9)
     for width in (0.5, 1, 2, 4, 8):
         for smoothing in (1e-3, 0.1, 10):
             basis = jl.basis.RBF(centers=X[:4], width=width)

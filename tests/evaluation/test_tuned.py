@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from tests import reference, user_models
+from tests import reference, transforms, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study
 
@@ -68,7 +68,8 @@ def test_tuning_and_selection_compose_and_show_each_folds_choices():
         others = np.delete(X, row, 0), np.delete(Y, row), np.ones(15)
         assert_array_equal(np.flatnonzero(selected), study.top(*others, int(ks[row])))
     assert held.params.inner.inner is None
-    own = jax.vmap(lambda params, x: model.log_proba(params, x[None])[0])(held.params, X)
+    each_its_own = jax.vmap(lambda params, x: model.log_proba(params, x[None])[0])
+    own = transforms.jit(each_its_own)(held.params, X)
     assert_allclose(own, expected, atol=1e-9)
 
 
@@ -111,7 +112,7 @@ def test_nested_loo_can_be_jitted_and_differentiated():
     def loss(X):
         return jl.loo(MODEL, X, Y).log_loss
 
-    value, gradient = jax.jit(jax.value_and_grad(loss))(X)
+    value, gradient = transforms.jit(jax.value_and_grad(loss))(X)
     assert_allclose(value, study.loss("log_loss", study.nested(LDAS, X, Y)[0], Y))
     direction = np.random.default_rng(0).normal(size=X.shape)
     assert_allclose(np.vdot(gradient, direction), reference.slope(loss, X, direction, 1e-6), 1e-6)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 from tests import reference_generative as exact
 
 GROUPS = np.arange(20) // 2
@@ -92,7 +92,7 @@ def test_second_derivatives_go_through_a_fold_that_is_recomputed():
         return reference.slope(loss, shrinkage, 1, h=1e-3)
 
     ours = jax.grad(lambda s: jl.loo(jl.LDA(shrinkage=s), X, y, weights=weights).log_proba[0].min())
-    found = jax.jit(lambda s: jax.jvp(ours, (s,), (1.0,)))(0.3)
+    found = transforms.jit(lambda s: jax.jvp(ours, (s,), (1.0,)))(0.3)
     assert_allclose(found, [slope(0.3), reference.slope(slope, 0.3, 1, h=1e-3)], rtol=1e-6)
 
 
@@ -124,4 +124,4 @@ def test_flagged_folds_leave_the_others_gradient_right(build, densities, trait):
     def ours(setting):
         return jl.loo(build(setting), X, y, weights=weights).log_score[2:].sum()
 
-    assert_allclose(jax.jit(jax.grad(ours))(0.3), reference.slope(loss, 0.3, 1), rtol=1e-7)
+    assert_allclose(transforms.jit(jax.grad(ours))(0.3), reference.slope(loss, 0.3, 1), rtol=1e-7)

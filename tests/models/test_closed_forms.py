@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 
 X, Y = reference.sample(18, 3, 3)
 COUNTS = np.clip(np.round(X + 0.7), 0, 3)
@@ -47,7 +47,7 @@ def test_optax_arrives_at_the_closed_form(family):
         updates, state = optimizer.update(gradient, carry[1])
         return (optax.apply_updates(carry[0], updates), state), None
 
-    @jax.jit
+    @transforms.jit
     def at_start_end_and_closed_form():
         start = model.init(data)
         (end, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=4000)
@@ -186,6 +186,6 @@ def test_traced_faults_give_a_status_and_no_number():
         return jl.loo(model, jnp.asarray(COUNTS).at[0, :2].set(first), Y)
 
     firsts = np.array([[1, np.nan], [1, 1], [4, 1], [0.5, 1], [1, -1], [1, 1.5], [np.inf, 1]])
-    stacked = jax.vmap(held)(np.array([1.0, -1, 1, 1, 1, 1, 1]), firsts)
+    stacked = transforms.jit(jax.vmap(held))(np.array([1.0, -1, 1, 1, 1, 1, 1]), firsts)
     assert not stacked.status[0].any() and np.all(stacked.status[1:] == jl.Status.INVALID_INPUT)
     assert np.isnan(stacked.log_proba[1:]).all()

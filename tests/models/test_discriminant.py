@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 from tests import reference_generative as exact
 
 X, Y = reference.sample(18, 3, 3)
@@ -72,7 +72,7 @@ def test_wide_rows_have_the_derivative_in_a_weight_of_zero(model):
         return jl.fit(model, X, y, weights=weights).log_proba(X / 3).sum()
 
     slope = (score(1 - first + 1e-7 * first) - score(1 - first)) / 1e-7
-    assert_allclose(jax.grad(score)(1 - first)[0], slope, rtol=1e-4)
+    assert_allclose(transforms.jit(jax.grad(score))(1 - first)[0], slope, rtol=1e-4)
 
 
 def test_without_shrinkage_the_columns_units_do_not_matter():

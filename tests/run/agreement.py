@@ -5,10 +5,10 @@ import math
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxlin._run.evaluator import Evaluator, Meter
+from tests.transforms import equations_of
 
 FLOATS = np.float64, np.float32
 INTEGERS = np.int32, np.int64, np.uint32, np.int8
@@ -39,11 +39,6 @@ def normal(*shape, dtype=np.float64):
     return np.random.default_rng(shape).normal(size=shape).astype(dtype)
 
 
-def primitives_of(jaxpr):
-    inner = (body for eqn in jaxpr.eqns for body in jaxprs_in_params(eqn.params))
-    return {eqn.primitive.name for eqn in jaxpr.eqns}.union(*map(primitives_of, inner))
-
-
 def assert_agree(calls, roundings=8):
     """Each call is a function and its arguments. NumPy has no way to fall back on JAX here.
 
@@ -67,4 +62,4 @@ def assert_agree(calls, roundings=8):
             assert_allclose(ours, theirs, roundings * limits.eps, 2 * limits.tiny, err_msg=where)
         else:
             assert_array_equal(ours, theirs, err_msg=where)
-    return primitives_of(jaxpr)
+    return {eqn.primitive.name for eqn in equations_of(jaxpr)}

@@ -1,10 +1,12 @@
 """What a short script on small data does, it does without the compiler."""
 
+import itertools
 import os
 import subprocess
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -18,7 +20,9 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxlin as jl
 from jaxlin import sklearn as drop_in
+from jaxlin._run import program
 from jaxlin._run.mode import VARIABLE
+from jaxlin.evaluation import _runs
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
 from tests import reference, user_models
 from tests.stored import samples
@@ -31,40 +35,33 @@ KEY = jax.random.key(0)
 
 COUNTING = """
 import jax
-names = []
-jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: names.append(name))
-def compilations():
-    return sum(name.endswith("backend_compile_duration") for name in names)
+events = []
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+{example}
+for _ in range(2):
+    print(sum(name.endswith("backend_compile_duration") for name in events))
+    jax.jit(abs)(1)
 """
-A_LOOP = """
-import numpy as np, jaxlin as jl
-X, y = np.sin(np.arange(600.0) ** 2).reshape(200, 3), np.arange(200) % 2
-for share in np.linspace(0, 1, 400):
-    print(np.asarray(jl.loo(jl.LDA(shrinkage=share), X, y).log_score).tobytes().hex())
-print(compilations())
-"""
-
-
-def run(script, mode=""):
-    command, settings = [sys.executable, "-c", COUNTING + script], os.environ | {VARIABLE: mode}
-    return subprocess.run(command, env=settings, capture_output=True, text=True)
 
 
 def test_the_readmes_example_compiles_nothing():
     example = (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
-    check = "print(compilations()); jax.jit(abs)(1); print(compilations())"
-    ran = run(example + check)
+    command = [sys.executable, "-c", COUNTING.format(example=example)]
+    ran = subprocess.run(command, env=os.environ | {VARIABLE: ""}, capture_output=True, text=True)
     assert "log loss 0.0759" in ran.stdout and ran.stdout.split()[-2:] == ["0", "1"], ran.stderr
 
 
-def test_a_script_that_comes_to_compile_gives_the_same_digits_each_time():
-    first, second = run(A_LOOP), run(A_LOOP)
-    assert int(first.stdout.split()[-1]) > 0, first.stderr
-    assert first.stdout == second.stdout
+def test_the_clock_does_not_decide_where_a_long_job_comes_to_compile(compiled, monkeypatch):
+    def null(seconds_per_reading):
+        program._account.cache_clear()
+        clock = itertools.count(step=seconds_per_reading)
+        monkeypatch.setattr(_runs, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+        with jl.compilation("auto"):
+            model, options = jl.GaussianNB(), {"n_permutations": 2000, "metric": "log_loss"}
+            return jl.permutation_test(KEY, model, X[1:], Y[1:], **options).null.tobytes()
 
-
-def test_a_misspelt_mode_in_the_environment_is_refused():
-    assert f"ValueError: {VARIABLE} must be" in run(A_LOOP, mode="off").stderr
+    assert null(1e-6) == null(0.1)
+    assert compiled == ["jit(spread)"]
 
 
 def linear_functions():

@@ -103,7 +103,10 @@ BOX, EMPTY = normal(2, 3, 4), normal(0, 3)
 CASES |= {
     "copy": [(jnp.copy, BOX)],
     "stop_gradient": [(lambda x: lax.stop_gradient(x), BOX)],
-    "optimization_barrier": [(lax.optimization_barrier, (BOX, edges(np.int8)))],
+    "optimization_barrier": [
+        (lax.optimization_barrier, (BOX, edges(np.int8))),
+        (jax.grad(lambda *pair: lax.optimization_barrier(pair)[0]), 1.0, np.arange(3)),
+    ],
     "device_put": [(jax.device_put, (BOX, EMPTY))],
     "empty": [(lambda: lax.empty((2, 3), np.int32) * 0,)],
     "iota": [
@@ -317,7 +320,7 @@ CASES["scan"] = [
     (running, EMPTY, 0.5),
     (jax.grad(lambda xs, scale: running(xs, scale)[0].sum(), (0, 1)), positive(4, 3), 0.5),
 ]
-CASES["empty2"] = [(lambda xs: lax.map(jnp.sin, xs, batch_size=2), positive(5))]
+CASES["empty2"] = [(jax.grad(lambda x, index: branch(index, x).sum()), BOX, 1)]
 CASES["cond"] = [(branch, index, BOX) for index in (-1, 0, 1, 2, 9)]
 CASES["platform_index"] = [
     (partial(lax.platform_dependent, **branches), BOX)

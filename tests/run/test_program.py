@@ -1,5 +1,6 @@
 """When a program is evaluated, when it is compiled, and what comes back either way."""
 
+import contextvars
 import threading
 from dataclasses import replace
 
@@ -157,6 +158,7 @@ def test_a_transform_sees_the_jax_function():
     fn = squares()
     assert_allclose(jax.grad(lambda x: fn(x).sum())(X), 2 * X)
     assert_allclose(jax.vmap(fn)(X), np.sum(X**2, axis=1))
+    assert_allclose(Program(jax.jacfwd(fn))(X).sum(axis=0), 2 * X)
     assert "reduce_sum" in str(jax.make_jaxpr(lambda: fn(X))())
 
 
@@ -190,7 +192,10 @@ def test_a_block_sets_the_mode_for_its_own_thread_and_the_environment_for_the_re
     assert current_mode() == "auto"
 
 
-def test_a_misspelt_mode_is_refused():
+def test_a_misspelt_mode_is_refused(monkeypatch):
+    monkeypatch.setenv(VARIABLE, "off")
+    with pytest.raises(ValueError, match=f"{VARIABLE} must be"):
+        contextvars.Context().run(squares(), X)
     refusal = pytest.raises(ValueError, match='"auto", "always" or "never", not \'off\'')
     with refusal, jl.compilation("off"):
         pass

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 
 
 def test_first_and_second_derivatives_in_the_penalty():
@@ -16,9 +16,11 @@ def test_first_and_second_derivatives_in_the_penalty():
     def loss(l2):
         return jl.loo(jl.Logistic(l2=l2), X, y, tol=1e-11).log_loss
 
-    first = jax.grad(loss)
+    first = transforms.jit(jax.grad(loss))
     assert_allclose(first(1.0), reference.slope(loss, 1.0, 1.0), rtol=1e-6)
-    assert_allclose(jax.jacfwd(first)(1.0), reference.slope(first, 1.0, 1.0), rtol=1e-6)
+    assert_allclose(
+        transforms.jit(jax.jacfwd(first))(1.0), reference.slope(first, 1.0, 1.0), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -34,7 +36,7 @@ def test_wide_coefficients_move_outside_the_span_of_the_rows(intercept):
     point = np.vstack([X, l2])
     direction = np.random.default_rng(1).normal(size=point.shape)
     expected = reference.slope(total, point, direction)
-    assert_allclose(np.vdot(jax.grad(total)(point), direction), expected, rtol=1e-5)
+    assert_allclose(np.vdot(transforms.jit(jax.grad(total))(point), direction), expected, rtol=1e-5)
 
 
 def test_a_fold_that_lacks_a_class_does_not_spoil_the_other_rows_gradient():
@@ -73,4 +75,4 @@ def test_each_features_penalty_has_its_slope_beside_an_outlier_and_a_rare_indica
 
     l2 = np.array([0.1, 1, 3, 10])
     expected = [reference.slope(exact, l2, direction, 1e-3) for direction in np.eye(4)]
-    assert_allclose(jax.grad(loss)(l2), expected, rtol=1e-5, atol=1e-9)
+    assert_allclose(transforms.jit(jax.grad(loss))(l2), expected, rtol=1e-5, atol=1e-9)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin.models.logistic import _space
-from tests import reference
+from tests import reference, transforms
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_every_format_is_read_with_duplicates_summed_and_padding_dropped():
     expected = reference.logistic(2, standardize=True)(X, y, np.ones(17), X)
     for given in (twice, coo.tocsc(), coo.tolil(), padded):
         assert_allclose(jl.fit(model, given, y).log_proba(given), expected, atol=1e-6)
-    traced = jax.jit(lambda rows: jl.fit(model, rows, y).log_proba(rows))(padded)
+    traced = transforms.jit(lambda rows: jl.fit(model, rows, y).log_proba(rows))(padded)
     assert_allclose(traced, expected, atol=1e-6)
 
 
@@ -72,7 +72,7 @@ def test_the_gradient_in_stored_values_matches_finite_differences():
 
     direction = np.random.default_rng(0).normal(size=rows.nse)
     expected = reference.slope(loss, np.asarray(rows.data), direction)
-    assert_allclose(jax.grad(loss)(rows.data) @ direction, expected, rtol=1e-5)
+    assert_allclose(transforms.jit(jax.grad(loss))(rows.data) @ direction, expected, rtol=1e-5)
 
 
 def test_no_array_of_rows_by_features_is_made():

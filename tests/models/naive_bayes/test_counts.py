@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import jaxlin as jl
 from jaxlin.models import naive_bayes
-from tests import reference
+from tests import reference, transforms
 from tests import reference_generative as exact
 
 RNG = np.random.default_rng(0)
@@ -65,7 +65,9 @@ def test_sparse_counts_have_derivatives(family):
         ).log_score.sum()
 
     point, direction = np.ones(19), np.sin(np.arange(1, 20))
-    assert_allclose(jax.grad(ours)(point) @ direction, reference.slope(loss, point, direction))
+    assert_allclose(
+        transforms.jit(jax.grad(ours))(point) @ direction, reference.slope(loss, point, direction)
+    )
 
 
 def test_float32_keeps_its_digits_over_a_large_vocabulary():

@@ -1,0 +1,42 @@
+"""Running a transformed call. Compiling a derivative takes several times as long as tracing it.
+
+So its jaxpr is evaluated, except under `JAXLIN_COMPILATION=always`.
+"""
+
+import math
+import re
+
+import jax
+from jax.extend.core import jaxprs_in_params
+
+from jaxlin._run.evaluator import Evaluator, Meter
+from jaxlin._run.mode import current_mode
+from jaxlin._run.program import Program
+
+jit = Program
+
+
+def equations_of(jaxpr):
+    """With those of every call, loop and branch."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for body in jaxprs_in_params(eqn.params):
+            yield from equations_of(body)
+
+
+def run_at_full_precision(fn, *arguments):
+    """`jax.jit(fn)(*arguments)`, which must ask for every digit of its products, as for a GPU."""
+    traced = jax.jit(fn).trace(*arguments)
+    if current_mode() == "always":
+        lowered = traced.lower()
+        text = lowered.as_text()
+        products = re.findall(r"stablehlo\.dot_general.*", text)
+        assert products and all("HIGHEST" in product for product in products)
+        assert "callback" not in text
+        return lowered.compile()(*arguments)
+    jaxpr = traced.lojax.jaxpr
+    products = [eqn for eqn in equations_of(jaxpr) if eqn.primitive.name == "dot_general"]
+    assert {eqn.params["precision"] for eqn in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+    # An evaluator refuses callbacks.
+    results = Evaluator(jaxpr).evaluate(jax.tree.leaves(arguments), Meter(limit=math.inf))
+    return jax.tree.unflatten(traced.out_tree, results)
