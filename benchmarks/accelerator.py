@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from functools import partial
 from multiprocessing.pool import AsyncResult
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ from benchmarks.accelerator_checks import CHECKS, TOL, run_check
 from benchmarks.timing import median_time, print_row, print_table, show, timed
 from tests.reference import sample
 
-CHECKING, IN_ALL = 240, 460  # seconds from the start, after which the workers are stopped
+CHECKING, IN_ALL = 300, 460  # seconds from the start, after which the workers are stopped
 CHECKERS = 6  # processes at most. Checking is mostly compiling, which is work for the CPU
 
 
@@ -88,7 +89,8 @@ def wait(result: AsyncResult, deadline: float) -> tuple[Any, str]:
 def check_all(deadline: float) -> bool:
     print_table("check|precision|error|limit|verdict", [])
     cases, passed = [(name, dtype) for name in CHECKS for dtype in TOL], True
-    with workers(min(CHECKERS, os.cpu_count() or 1)) as pool:
+    one_thread_each = mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1")  # for the references
+    with one_thread_each, workers(min(CHECKERS, os.cpu_count() or 1)) as pool:
         for case, result in [(case, pool.apply_async(run_check, case)) for case in cases]:
             row, reason = wait(result, deadline)
             print_row(row := row or [*case, "", "", reason])

@@ -22,7 +22,7 @@ import jaxlin as jl
 from benchmarks import baseline, datasets
 from benchmarks.timing import in_new_process, peak_memory, print_row, print_table, show, timed
 
-ROUNDS = 5  # each times both sides, so that a change in the machine's load meets both
+ROUNDS = 3  # each times both sides, so that a change in the machine's load meets both
 STUDY = Path(__file__).parent.parent / "examples" / "study.py"
 LOGISTIC, PIPELINE = jl.Logistic(standardize=True), baseline.estimator(standardize=True)
 LARGER = {

@@ -8,8 +8,12 @@ import scipy.sparse
 
 import jaxlin as jl
 from jaxlin._engine import hold_out
+from jaxlin._engine.refits import Refits
 from jaxlin.models._selection._anova import Centred
+from jaxlin.models.gaussian._downdates import Pooled, Separate
 from jaxlin.models.logistic import _space
+from jaxlin.models.logistic._own_newton import OwnNewton
+from jaxlin.models.naive_bayes import _gaussian
 from tests import reference, stages
 
 X, Y = reference.sample(60, 5)
@@ -75,6 +79,30 @@ def test_sparse_counts_are_subtracted(model):
 @pytest.mark.parametrize("model", [jl.LDA(shrinkage=0.5), jl.Fisher(shrinkage=0.5)])
 def test_so_are_wide_rows_from_a_pooled_covariance(model):
     assert share_of("Shortcut", model, WIDE, Y) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "downdate"),
+    [(jl.LDA(), Pooled), (jl.QDA(), Separate), (jl.GaussianNB(), _gaussian._Columns)],
+)
+def test_a_single_row_takes_the_quick_formula_and_not_that_for_groups(model, downdate, monkeypatch):
+    monkeypatch.setattr(downdate, "log_densities", None)
+    assert share_of("Shortcut", model, X[1:], Y[1:]) == 1
+
+
+def test_naive_bayes_repairs_a_column_that_cancels_without_a_refit(monkeypatch):
+    monkeypatch.setattr(Refits, "single", None)
+    outlier = X + 1e9 * (np.arange(X.size) == 0).reshape(X.shape)
+    assert share_of("alone", jl.GaussianNB(), outlier, Y) == 1 / 60
+
+
+def test_a_heavy_post_gets_a_hat_matrix_of_its_own_and_no_newton_steps(monkeypatch):
+    def spoilt(rule, members, single=OwnNewton.single):
+        return single(rule, members).unless_invalid(np.False_)
+
+    monkeypatch.setattr(OwnNewton, "single", spoilt)
+    weights = np.append(1e6, np.ones(58))
+    assert share_of("alone", jl.Logistic(), WORDS[1:], Y[1:], weights=weights) > 0
 
 
 def test_a_selection_ranks_every_folds_columns_from_shared_sums():
