@@ -27,6 +27,7 @@ nav:
       - own-models.md
   - Running:
       - precision.md
+      - compiling.md
       - devices.md
       - limits.md
       - performance.md

@@ -14,7 +14,7 @@ from scipy.stats import zscore
 import jaxlin as jl
 from benchmarks.datasets import read_arrays
 from benchmarks.experiment import Results, main
-from benchmarks.timing import median_time, print_table, show, timed
+from benchmarks.timing import print_table, show, timed, warm_time
 from jaxlin import plot
 
 VOXELS = 50
@@ -84,7 +84,7 @@ def simulated_times(like: Scans, n_voxels: int, n_permutations: int) -> Results:
     scans, times = Scans(X, like.y, like.runs, like.blocks), {}
     for name, model in MODELS.items():
         held_out = partial(jl.loo, model, X, scans.y, groups=scans.runs)
-        times[name] = {"first call": timed(held_out), "warm": median_time(held_out)}
+        times[name] = {"first call": timed(held_out), "warm": warm_time(held_out)}
         times[name]["permutations"] = timed(partial(scans.test, model, n_permutations))
     return times
 

@@ -4,7 +4,6 @@ python -m benchmarks.logistic_loo [--data DIR] [--only NAME]
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +13,15 @@ from sklearn.preprocessing import StandardScaler
 import jaxlin as jl
 from benchmarks import baseline, datasets
 from benchmarks.one_step import one_step_log_proba
-from benchmarks.timing import in_new_process, median_time, peak_memory, print_table, show, timed
+from benchmarks.timing import (
+    in_new_process,
+    median_time,
+    peak_memory,
+    print_table,
+    show,
+    timed,
+    warm_time,
+)
 
 ROUNDS = 7  # each times both sides, so that a change in the machine's load meets both
 PLAIN_FOLDS = 24
@@ -84,8 +91,7 @@ def plain_seconds(model: jl.Logistic, X: np.ndarray, y: np.ndarray) -> float:
     """`method="refit"`, warm. On long data only a few folds are timed, each of many rows."""
     folds = len(y) if len(y) < 1000 else PLAIN_FOLDS
     groups = jl.kfold(jax.random.key(0), y, folds)
-    call = partial(jl.loo, model, X, y, groups=groups, method="refit")
-    return [median_time(call) for _ in range(2)][1] * len(y) / folds
+    return warm_time(lambda: jl.loo(model, X, y, groups=groups, method="refit")) * len(y) / folds
 
 
 def main() -> None:

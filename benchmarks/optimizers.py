@@ -15,7 +15,7 @@ from sklearn.datasets import load_breast_cancer
 import jaxlin as jl
 from benchmarks.datasets import read_table
 from benchmarks.experiment import Results, main
-from benchmarks.timing import median_time, print_table, show
+from benchmarks.timing import print_table, show, warm_time
 from jaxlin import plot
 
 MODEL = jl.Logistic(l2=1.0)
@@ -70,8 +70,7 @@ def run_table(
             name: vars(trace) | {"rate": rates.get(name)} for name, trace in traces.items()
         }
         results[f"_{job}"] = traces
-    jl.loo(MODEL, X, y)  # compiles
-    results["loo_seconds"] = median_time(lambda: jl.loo(MODEL, X, y), seconds)
+    results["loo_seconds"] = warm_time(lambda: jl.loo(MODEL, X, y), seconds)
     return results
 
 

@@ -23,13 +23,19 @@ def timed(call: Callable[[], Any]) -> float:
 def median_time(call: Callable[[], Any], seconds: float = 0.4) -> float:
     """Warm, which means compiled, over as many calls as fill `seconds`.
 
-    A first call may have compiled nothing, so take the median of several of these.
+    An earlier call may have compiled nothing. So take the median of several, or else `warm_time`.
     """
     with jl.compilation("always"):
         calls = [timed(call)]
         while sum(calls) < seconds:
             calls.append(timed(call))
     return statistics.median(calls)
+
+
+def warm_time(call: Callable[[], Any], seconds: float = 0.4) -> float:
+    """`median_time`, after a call that compiles."""
+    median_time(call, 0)
+    return median_time(call, seconds)
 
 
 def peak_memory() -> str:

@@ -12,14 +12,12 @@ jax.config.update("jax_enable_x64", True)
 X, y = load_breast_cancer(return_X_y=True)
 model = jl.Logistic(l2=1.0, standardize=True)
 
-seconds = []
-for _ in range(2):
-    start = time.perf_counter()
-    held = jax.block_until_ready(jl.loo(model, X, y))
-    seconds.append(time.perf_counter() - start)
+start = time.perf_counter()
+held = jax.block_until_ready(jl.loo(model, X, y))
+seconds = time.perf_counter() - start
 
 print(f"Exact leave-one-out on {X.shape[0]} rows and {X.shape[1]} features")
 print(f"error                {held.error:.4f}")
 print(f"log loss             {held.log_loss:.6f}")
 print(f"largest error bound  {held.error_bound.max():.2e}")
-print(f"time                 {1000 * seconds[1]:.0f} ms ({seconds[0]:.1f} s with compilation)")
+print(f"time                 {seconds:.2f} s")

@@ -202,7 +202,7 @@ class RBF(_Basis):
 class Function(_Basis):
     """Any JAX function of one row that gives a number or a vector.
 
-    `WithBasis` and `+` wrap a bare function in this. Each new function compiles again, and only
+    `WithBasis` and `+` wrap a bare function in this. Each new function is traced again, and only
     a `def` of your own, in a module, can be pickled.
 
     Examples:

@@ -21,7 +21,8 @@ from tests import reference_generative as exact
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted([*(ROOT / "docs").rglob("*.md"), ROOT / "CONTRIBUTING.md"])
-APART = ("precision.md", "devices.md")  # these set up JAX, so each block gets a process of its own
+# These set up JAX, so each block gets a process of its own.
+APART = ("precision.md", "compiling.md", "devices.md")
 ONE_SLURM_TASK = {"NTASKS": "1", "PROCID": "0", "LOCALID": "0", "STEP_NODELIST": "localhost"}
 
 

@@ -17,7 +17,7 @@ FORMAT = 1
 def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     """Mark a field as a switch, or as a setting that fixes a shape.
 
-    A static field is not traced. Its value must be hashable, and a new one compiles again.
+    A static field is not traced. Its value must be hashable, and a new one makes a new program.
 
     Args:
         default: The field's default.

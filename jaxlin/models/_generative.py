@@ -21,6 +21,7 @@ from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._checks import is_reordered
 from jaxlin.models._closed_form import ClosedForm
+from jaxlin.models._softmax import log_softmax
 
 SUM_TOLERANCE = 1e-5  # lets through probabilities that were rounded to float32
 
@@ -184,7 +185,7 @@ class Generative(ClosedForm):
 
 def _posterior(contrasts: Float[Array, "rows classes"], log_prior: Array) -> Array:
     joint = jnp.where(log_prior[None] == -jnp.inf, -jnp.inf, contrasts + log_prior[None])
-    return jax.nn.log_softmax(joint)
+    return log_softmax(jnp.where(joint == jnp.inf, jnp.nan, joint))  # such a density is singular
 
 
 @Program

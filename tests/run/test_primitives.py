@@ -16,7 +16,12 @@ NUMBERS = *FLOATS, *INTEGERS
 SIGNED = *FLOATS, np.int32, np.int8
 BITS = *INTEGERS, bool
 MODES = "clip", "fill"
-NEWER = {"log2", "one_minus_square", "polynomial"}  # JAX 0.10 writes these with other primitives
+# Each version of JAX writes some of the cases with other primitives.
+UNUSED = (
+    {"log2", "one_minus_square", "polynomial"}
+    if jax.__version_info__ < (0, 12)
+    else {"closed_call"}
+)
 
 CASES = {}  # for each primitive, the calls that use it
 ROUNDINGS = {}  # by which its results may differ, where that is more than a few
@@ -364,4 +369,4 @@ def test_every_rule_has_a_case():
 def test_a_rule_gives_what_jax_does(name):
     with jax.default_device(jax.devices("cpu")[0]):
         used = assert_agree(CASES[name], ROUNDINGS.get(name, 8))
-    assert name in used or (name in NEWER and jax.__version_info__ < (0, 12))
+    assert name in used or name in UNUSED

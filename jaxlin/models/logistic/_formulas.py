@@ -10,6 +10,7 @@ from jaxlin._data.numbers import as_floats, as_vector
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
+from jaxlin.models._softmax import log_softmax
 
 
 def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
@@ -97,14 +98,6 @@ def log_proba(scores: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
 def log_sigmoid(z: Array) -> Array:
     """Keeps its second derivative in both tails, where that of `jax.nn.log_sigmoid` rounds to 0."""
     return jnp.where(z >= 0, 0, z) - jnp.log1p(jnp.exp(jnp.where(z >= 0, -z, z)))
-
-
-def log_softmax(z: Float[Array, "rows classes ..."]) -> Array:
-    """Keeps the 1 of the top class out of the sum, where it would round the others away."""
-    classes = jnp.arange(z.shape[1]).reshape(1, -1, *[1] * (z.ndim - 2))
-    top = classes == jnp.argmax(z, axis=1, keepdims=True)
-    gaps = jnp.where(top, 0, z - jnp.sum(jnp.where(top, z, 0), axis=1, keepdims=True))
-    return gaps - jnp.log1p(jnp.sum(jnp.where(top, 0, jnp.exp(gaps)), axis=1, keepdims=True))
 
 
 @Program

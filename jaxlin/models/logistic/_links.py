@@ -16,7 +16,8 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._formulas import log_proba, log_softmax
+from jaxlin.models._softmax import log_softmax
+from jaxlin.models.logistic._formulas import log_proba
 
 
 @dataclass(frozen=True)
