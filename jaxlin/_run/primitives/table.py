@@ -18,7 +18,7 @@ Work: TypeAlias = Callable[["Equation"], float]
 Build = TypeVar("Build", bound=Callable[..., Kernel])
 
 STEP = 1500  # the work of any kernel, in nanoseconds, before that on its elements
-TYPES = frozenset(map(np.dtype, [*"?bBhHiIqQ", np.float32, np.float64, jax.dtypes.float0]))
+TYPES = frozenset([*map(np.dtype, "?bBhHiIqQfd"), jax.dtypes.float0])  # no complex or half floats
 # Any primitive may carry these. They are understood while they ask for nothing.
 UNSET = frozenset({"accuracy", "out_dtype", "out_sharding", "sharding"})
 
