@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
+SCRIPTS = tests/test_docs.py tests/test_experiments.py
 
-.PHONY: demo test lint docs installation benchmark experiments accelerator
+.PHONY: demo test scripts lint docs installation benchmark experiments accelerator
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/dev-ready
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(PYTEST) $(addprefix --ignore ,$(SCRIPTS)) $(ARGS)
+
+# The manual's examples, examples/ and the experiments, each from start to end.
+scripts: $(VENV)/dev-ready
+	$(PYTEST) $(SCRIPTS) $(ARGS)
 
 lint: $(VENV)/dev-ready
 	$(BIN)/ruff check .
