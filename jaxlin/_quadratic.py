@@ -5,14 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._data.features import Takes, read_new_rows
-from jaxlin._data.numbers import as_array
+from jaxlin._data.features import Takes
+from jaxlin._data.names import in_order, keeping_names
 from jaxlin._data.record import Record
+from jaxlin._data.rows import or_one_row, read_named_rows
 from jaxlin._run.program import Program
-from jaxlin.linear import Linear
+from jaxlin.linear import Linear, _n_features
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,12 +36,15 @@ class Quadratic(Record):
     coef: Any
     intercept: Any
 
+    @or_one_row(_n_features)
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
         """Shape `(rows,)` for two classes, and `(rows, classes)` for more."""
-        linear = Linear(coef=self.coef, intercept=self.intercept)
-        X = read_new_rows(X, np.shape(linear.coef)[-1], takes=Takes())
-        listed = isinstance(self.square, list | tuple) or hasattr(self.square, "to_numpy")
-        return _scores(as_array(self.square, "square") if listed else self.square, linear, X)
+        X, names = read_named_rows(X, _n_features(self), Takes())
+        square, coef = (
+            in_order(keeping_names(getattr(self, name), name), names, name)
+            for name in ("square", "coef")
+        )
+        return _scores(square, Linear(coef=coef, intercept=self.intercept), X)
 
 
 @Program

@@ -13,8 +13,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.choices import as_choice, find_columns
-from jaxlin._data.features import Names, Takes, read_features
+from jaxlin._data.features import Takes, read_features
 from jaxlin._data.memory import check_array
+from jaxlin._data.names import Names, axes_of, in_order, named
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import narrowed
 from jaxlin._data.ranges import POSITIVE, REAL, Range
@@ -168,7 +169,8 @@ class RBF(_Basis):
     $$\exp\left(-\lVert x - c \rVert^2 / (2\, \mathrm{width}^2)\right)$$
 
     Attributes:
-        centers: Shape `(centres, features)`. A flat sequence is one column.
+        centers: Shape `(centres, features)`. A flat sequence is one column. A frame is matched to
+            the columns by name.
         width: Above 0: a scalar, or one for each centre.
     """
 
@@ -179,7 +181,8 @@ class RBF(_Basis):
 
     def __post_init__(self) -> None:
         centers = read_numbers(self.centers, "centers")
-        object.__setattr__(self, "centers", centers[:, None] if centers.ndim == 1 else centers)
+        centers = centers[:, None] if centers.ndim == 1 else centers
+        object.__setattr__(self, "centers", named(centers, (None, *axes_of(self.centers)[1:])))
         object.__setattr__(self, "width", read_numbers(self.width, "width"))
 
     def _of_row(self, x: Array) -> Array:
@@ -195,7 +198,8 @@ class RBF(_Basis):
             raise ValueError(f"width must be a scalar, or {shape[0]} values: one for each centre.")
         if not is_traced(self.width) and not np.all(np.asarray(self.width) > 0):
             raise ValueError(f"width must be above 0, not {self.width}.")
-        return self
+        centers = in_order(self.centers, names, "centers")
+        return self if centers is self.centers else replace(self, centers=centers)
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,21 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.features import Takes, read_new_rows
+from jaxlin._data.constant import is_constant
+from jaxlin._data.features import NUMBERS, Takes
 from jaxlin._data.inputs import read_table
 from jaxlin._data.matrix import Matrix
-from jaxlin._data.numbers import as_array
+from jaxlin._data.names import in_order, keeping_names
 from jaxlin._data.record import Record
+from jaxlin._data.rows import or_one_row, read_named_rows
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 
 __all__ = ["Linear", "is_separable"]
+
+
+def _n_features(form: Any) -> int:
+    return np.shape(form.coef)[-1]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +34,7 @@ class Linear(Record):
 
     Attributes:
         coef: Shape `(features,)`, where a positive score favours the second class, or
-            `(classes, features)`.
+            `(classes, features)`. A series or a frame is matched to a frame of rows by name.
         intercept: A scalar, or shape `(classes,)`.
 
     Examples:
@@ -41,18 +47,19 @@ class Linear(Record):
 
     def __post_init__(self) -> None:
         for name in ("coef", "intercept"):
-            value = getattr(self, name)
-            if isinstance(value, list | tuple) or hasattr(value, "to_numpy"):
-                object.__setattr__(self, name, as_array(value, name))
+            object.__setattr__(self, name, keeping_names(getattr(self, name), name))
 
+    @or_one_row(_n_features)
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
         """Shape `(rows,)` for one coefficient vector, and `(rows, classes)` for several."""
-        return _scores(self, read_new_rows(X, self._shape()[-1]))
+        return _scores(*self._with_rows(X, NUMBERS))
 
+    @or_one_row(_n_features)
     def predict(self, X: Any) -> Int[Array, " rows"]:
         """The code of the class with the highest score. A tie goes to the first."""
         return _highest(self.scores(X))
 
+    @or_one_row(_n_features)
     def signed_distance(self, X: Any) -> Float[Array, " rows"]:
         r"""Each row's distance from the surface $g(x) = 0$, positive where $g$ is.
 
@@ -62,8 +69,10 @@ class Linear(Record):
             >>> Linear(coef=[3.0, 4.0], intercept=-5.0).signed_distance([[0, 0]]).tolist()
             [-1.0]
         """
-        return self._with_unit_normal().scores(X)
+        linear, X = self._with_rows(X, NUMBERS)
+        return _scores(linear._with_unit_normal(), X)
 
+    @or_one_row(_n_features)
     def project(self, X: Any) -> Float[Array, "rows features"]:
         r"""The point of the surface $g(x) = 0$ that is nearest to each row.
 
@@ -73,8 +82,8 @@ class Linear(Record):
             >>> Linear(coef=[0.0, 2.0], intercept=-2.0).project([[5, 7]]).tolist()
             [[5.0, 1.0]]
         """
-        unit = self._with_unit_normal()
-        return _project(unit, read_new_rows(X, len(unit.coef), takes=Takes()))
+        linear, X = self._with_rows(X, Takes())
+        return _project(linear._with_unit_normal(), X)
 
     def boundary(self, k: int, j: int) -> "Linear":
         """$g_k - g_j$ for two class codes: 0 on their boundary, and positive where `k` wins.
@@ -91,6 +100,11 @@ class Linear(Record):
                 f"{j!r}. A label's code is its place in `classes`."
             )
         return _difference(self, k, j)
+
+    def _with_rows(self, X: Any, takes: Takes) -> tuple["Linear", Any]:
+        """The rows, and this with its coefficients in the order of their columns."""
+        X, names = read_named_rows(X, self._shape()[-1], takes)
+        return Linear(coef=in_order(self.coef, names, "coef"), intercept=self.intercept), X
 
     def _shape(self) -> tuple[int, ...]:
         coef, intercept = np.shape(self.coef), np.shape(self.intercept)
@@ -145,7 +159,7 @@ def is_separable(X: Any, y: Any) -> bool:
 
 def _balanced_rows(X: np.ndarray) -> np.ndarray:
     """`[X, 1]` after shifts and scalings that change no answer, but suit the solver."""
-    X = X[:, np.ptp(X, axis=0) > 0]
+    X = X[:, ~is_constant(X.min(axis=0), X.max(axis=0))]
     X = X - np.quantile(X, 0.5, axis=0, method="lower")
     X = X / [np.median(np.abs(column[column != 0])) for column in X.T]
     rows = np.column_stack([X, np.ones(len(X))])

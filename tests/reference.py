@@ -75,7 +75,7 @@ def _newton(rows, own, weights, penalty, free):
         while length * moves > 0.1 and np.vdot(state(coef - length * step)[1], step) < 0:
             length /= 2
         coef = coef - length * step
-        if moves < 1e-8:
+        if np.all(np.abs(rows @ step) < 1e-8 + 1e-13 * np.abs(rows @ coef)):
             return coef
     raise AssertionError("the reference did not converge")
 

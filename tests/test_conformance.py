@@ -276,6 +276,24 @@ def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
             assert_allclose(np.vdot(slopes[place], direction), expected, rtol=1e-5, atol=1e-8)
 
 
+def test_the_models_own_methods_multiply_at_full_precision(case):
+    """A GPU's default keeps three digits. The verbs are checked with their derivatives, above."""
+    X, y = case.rows()
+    fitted = jl.fit(case.model, X, y)
+    model, data = fitted.model, jl.Data(X=X, y=y, n_classes=case.n_classes)
+
+    def methods(params, data):
+        own = model.init(data), model.log_likelihood(params, data), model.log_prior(params, data)
+        return own, getattr(params, "cov", None), y is not None and fitted.ambiguous(data.X)
+
+    for fn in (methods, lambda _, data: model.fit(data)):
+        equations = transforms.equations_of(jax.make_jaxpr(fn)(fitted.params, data).jaxpr)
+        precisions = {
+            eqn.params["precision"] for eqn in equations if eqn.primitive.name == "dot_general"
+        }
+        assert precisions <= {(jax.lax.Precision.HIGHEST,) * 2}
+
+
 def test_float32_is_right_to_its_own_tolerance(case):
     X, y = case.rows()
     X = X.astype(np.float32)

@@ -4,11 +4,13 @@ import json
 import sys
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
 
 import jaxlin as jl
+from jaxlin._data import memory
 from tests import reference, user_models
 
 X, Y = reference.sample(23, 3)
@@ -28,6 +30,7 @@ def results(mesh):
         sweep = jl.sweep(model, X, Y, grid=grid, mesh=mesh)
     return {
         "loo": jl.loo(jl.Logistic(), X, Y, mesh=mesh).log_loss,
+        "blocks": memory.scaled(32),
         "traced": jax.jit(lambda X: jl.loo(model, X, Y, mesh=mesh).log_proba)(X),
         "sweep": sweep.log_loss,
         "null": jl.permutation_test(key, model, X, Y, n_permutations=40, mesh=mesh).null,
@@ -35,18 +38,34 @@ def results(mesh):
     }
 
 
+def refusals(mesh, number):
+    """The calls that differ between the hosts, and are refused for that."""
+    test = partial(jl.permutation_test, jax.random.key(0), jl.LDA(), X, Y)
+    calls = {
+        "rows": partial(jl.loo, jl.LDA(), X + number, Y),
+        "class": partial(jl.loo, [jl.LDA(), jl.QDA()][number], X, Y),
+        "switch": partial(jl.loo, jl.Logistic(balanced=bool(number)), X, Y),
+        "method": partial(jl.loo, jl.LDA(), X, Y, method=["auto", "refit"][number]),
+        "blocks": partial(test, blocks=2 * (np.arange(23) % (4 + number)) + Y),
+        "within": partial(test, within=np.arange(23) % (2 + number)),
+    }
+    for name, call in calls.items():
+        try:
+            call(mesh=mesh)
+        except ValueError as error:
+            yield name if "different arguments" in str(error) else str(error)
+
+
 def main(address, number):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
-    mesh = jax.make_mesh((jax.device_count(),), ("devices",))
+    mesh = jax.sharding.Mesh(jax.devices(), ("devices",))
+    memory._device_bytes = lambda: [2**32, 2**36][number]  # as with two kinds of accelerator
     found = results(mesh)
     jl.loo(Watched(), X, mesh=mesh)
     jax.effects_barrier()
-    try:
-        jl.loo(jl.LDA(), X + number, Y, mesh=mesh)
-    except ValueError as error:
-        found["refusal"] = str(error)
+    found["refused"] = list(refusals(mesh, number))
     print(json.dumps(found | {"rows": FITTED_WITHOUT}, default=lambda a: np.asarray(a).tolist()))
 
 

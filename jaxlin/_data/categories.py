@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime, time
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,8 +12,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array
 
-from jaxlin._data.numbers import as_floats, is_missing, warn_of_narrowing
+from jaxlin._data.numbers import as_floats, as_objects, is_missing, is_number, warn_of_narrowing
 from jaxlin._data.precision import float_dtype
+from jaxlin._data.record import Stored
 from jaxlin._data.status import warn_of
 
 Levels: TypeAlias = tuple[Any, ...]
@@ -24,11 +25,10 @@ class NewLevels(enum.IntEnum):
 
     REFUSED = 0
     GAP_WITH_WARNING = 1
-    GAP = 2
 
 
 @dataclass(frozen=True)
-class Kinds:
+class Kinds(Stored):
     """The columns that did not hold numbers, by position.
 
     Attributes:
@@ -40,6 +40,14 @@ class Kinds:
     text: tuple[tuple[int, Levels], ...] = ()
     booleans: tuple[int, ...] = ()
     declared: tuple[int, ...] = field(default=(), compare=False)
+
+    def has_levels_of(self, other: "Kinds") -> bool:
+        """Whether each code stands for an equal value, whichever library holds it."""
+        ours, theirs = (
+            [(position, [*map(_comparable, levels)]) for position, levels in kinds.text]
+            for kinds in (self, other)
+        )
+        return ours == theirs
 
 
 @dataclass(frozen=True)
@@ -58,14 +66,24 @@ class Column:
 
 def split_columns(X: Any) -> list[Column]:
     if not isinstance(X, nw.DataFrame):
+        if X.dtype.kind in "mM":  # as Python objects, nanoseconds would be plain integers
+            X = X.astype(f"{X.dtype.kind}8[us]").astype(object)
         return [Column(values, False) for values in X.T]
     return [_read_series(series) for series in X.iter_columns()]
 
 
 def encode_columns(
-    columns: list[Column], place: Callable[[int, int], str], known: Kinds | None, new: NewLevels
+    columns: list[Column],
+    place: Callable[[int, int], str],
+    known: Kinds | None,
+    new: NewLevels,
+    used: tuple[int, ...] | None,
 ) -> tuple[np.ndarray, Kinds]:
-    """A missing cell becomes NaN, and so does a value outside the `known` levels."""
+    """A missing cell becomes NaN, and so does a value outside the `known` levels.
+
+    Args:
+        used: The only columns whose new levels matter, or `None` for all.
+    """
     for position, column in enumerate(columns):
         for row, value in enumerate(column.values if column.values.dtype == object else ()):
             if not isinstance(value, Hashable):
@@ -78,7 +96,14 @@ def encode_columns(
     for position, column in enumerate(columns):
         locate = partial(place, column=position)  # type: ignore[call-arg]
         if position in levels:
-            encoded.append(_codes(column.values, levels[position], locate, new))
+            encoded.append(
+                _codes(
+                    column.values,
+                    levels[position],
+                    locate,
+                    new if used is None or position in used else None,
+                )
+            )
         else:
             encoded.append(as_floats(column.values, "X", locate, missing=True))
             numeric += [column.values] * (position not in kinds.booleans)
@@ -90,7 +115,7 @@ def encode_traced(X: Array, known: Kinds) -> Array:
     """`encode_columns` for traced rows, which can hold categories that are numbers."""
     X = X.astype(float)
     for position, levels in known.text:
-        if not all(map(_is_number, levels)):
+        if not all(map(is_number, levels)):
             raise TypeError(
                 f"X is traced, but column {position} of the fit held text. Pass its codes to "
                 "fitted.model.log_proba(fitted.params, X)."
@@ -104,7 +129,7 @@ def _read_series(series: Any) -> Column:
     # NumPy would hold integers with gaps as float64, which they were not.
     if series.dtype.is_numeric() and not (series.dtype.is_integer() and series.null_count()):
         return Column(series.to_numpy(), False)
-    values = np.fromiter(series.to_list(), object, len(series))
+    values = as_objects(series.to_list())
     declared = series.dtype in (nw.Categorical, nw.Enum)
     # Of Polars' two types, only Enum has an order that does not depend on the rows.
     ordered = series.dtype == nw.Enum or str(getattr(series.to_native(), "dtype", "")) == "category"
@@ -116,12 +141,18 @@ def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kind
     for position, column in enumerate(columns):
         if column.values.dtype.kind in "iuf":
             continue
-        present = [value for value in set(column.values.tolist()) if not is_missing(value)]
-        if column.declared or not all(map(_is_number, present)):
+        distinct = {
+            _comparable(value): _in_python(value) for value in dict.fromkeys(column.values.tolist())
+        }
+        present = [value for value in distinct.values() if not is_missing(value)]
+        if column.declared or not all(map(is_number, present)):
             try:
                 rank = {level: place for place, level in enumerate(column.order)}
                 text.append(
-                    (position, tuple(sorted(present, key=rank.__getitem__ if rank else None)))
+                    (
+                        position,
+                        tuple(sorted(present, key=rank.__getitem__ if rank else _comparable)),
+                    )
                 )
             except TypeError as error:
                 row = next(row for row, value in enumerate(column.values) if _is_text(value))
@@ -136,10 +167,11 @@ def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kind
 
 
 def _codes(
-    values: np.ndarray, levels: Levels, locate: Callable[[int], str], new: NewLevels
+    values: np.ndarray, levels: Levels, locate: Callable[[int], str], new: NewLevels | None
 ) -> np.ndarray:
-    code_of = {level: code for code, level in enumerate(levels)}
-    codes = np.array([code_of.get(value, np.nan) for value in values.tolist()], float_dtype())
+    known, cells = {_comparable(level): code for code, level in enumerate(levels)}, values.tolist()
+    code_of = {value: known.get(_comparable(value), np.nan) for value in set(cells)}
+    codes = np.array([code_of.get(value, np.nan) for value in cells], float_dtype())
     unseen = [int(row) for row in np.flatnonzero(np.isnan(codes)) if not is_missing(values[row])]
     # A column that was read in as another type would pass for a column of new levels.
     for row in unseen if levels else ():
@@ -148,7 +180,7 @@ def _codes(
                 f"X holds {values.item(row)!r} at {locate(row)}, where the fit had values such as "
                 f"{levels[0]!r}. Convert the column to the type that it had then."
             )
-    if unseen and new != NewLevels.GAP:
+    if unseen and new is not None:
         fault = (
             f"X holds {values.item(unseen[0])!r} at {locate(unseen[0])}, a level that the fit has "
             f"not seen. It has {list(levels[:10])}."
@@ -159,13 +191,25 @@ def _codes(
     return codes
 
 
-def _is_number(value: Any) -> bool:
-    return hasattr(value, "__float__") and not isinstance(value, str | bytes)
+def _in_python(value: Any) -> Any:
+    """NumPy's dates and durations as Python's, which pandas' and Polars' already are."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return value.astype(f"{value.dtype.kind}8[us]").item()
+    return value
+
+
+def _comparable(value: Any) -> Any:
+    """A date as its midnight: Polars has a type for days, and pandas has none."""
+    value = _in_python(value)
+    day = isinstance(value, date) and not isinstance(value, datetime)
+    return datetime.combine(value, time()) if day else value
 
 
 def _is_text(value: Any) -> bool:
-    return not (_is_number(value) or is_missing(value))
+    return not (is_number(value) or is_missing(value))
 
 
 def _sort_of(value: Any) -> tuple[bool, ...]:
-    return _is_number(value), isinstance(value, str), isinstance(value, datetime)
+    value = _comparable(value)
+    zoned = getattr(value, "tzinfo", None) is not None  # no such time equals one without a zone
+    return is_number(value), isinstance(value, str), isinstance(value, datetime), zoned

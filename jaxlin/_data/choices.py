@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._data.features import Names
+from jaxlin._data.names import Names
 
 
 def find_columns(chosen: tuple[int | str, ...], names: Names, n_features: int) -> tuple[int, ...]:

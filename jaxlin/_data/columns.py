@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.constant import extremes, is_constant, rounding_at
 from jaxlin._data.matrix import Matrix, map_entries, take_rows
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
@@ -19,9 +20,9 @@ class ColumnUnits(Record):
 
     Attributes:
         centre: The median of three of the column's values. Unlike the mean, it stays among the
-            bulk when there is an outlier, and leaves exact zeros when the column is constant.
-        unit: The mean distance from `centre`, or 1 in a constant column.
-        constant: Whether all values are exactly equal.
+            bulk when there is an outlier, and leaves exact zeros when all values are equal.
+        unit: The mean distance from `centre`, or 1 if that is 0.
+        constant: Whether all values are equal but for rounding.
     """
 
     centre: Float[Array, " features"]
@@ -49,16 +50,27 @@ def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> ColumnUnits:
     places = jnp.arange(len(weights), dtype=float)[None] / len(weights)
     preference = 8 - jnp.abs(places - np.array([[1 / 6], [1 / 2], [5 / 6]]))
     centre = median_of_three(*take_rows(X, jnp.argmax(preference * weights[None], axis=1)))
-    distance = mean_distance(X, weights, centre)
-    return ColumnUnits(centre, jnp.where(distance == 0, 1, distance), distance == 0)
+    distance = _mean(X, weights, lambda x, centre: jnp.abs(x - centre), centre)
+    # No mean distance exceeds the range, so the range is seldom worth another pass over the rows.
+    unsure = (distance > 0) & (distance <= 2 * rounding_at(centre))
+    constant = jax.lax.cond(unsure.any(), lambda: are_constant(X, weights), lambda: distance == 0)
+    return ColumnUnits(centre, jnp.where(distance == 0, 1, distance), constant)
+
+
+def are_constant(X: Matrix, weights: Float[Array, " rows"]) -> Bool[Array, " features"]:
+    kept = weights > 0
+    if not isinstance(X, Sparse):
+        return is_constant(*extremes(X, kept[:, None]))
+    columns, zeros = jnp.where(kept[X.rows], X.columns, X.shape[1]), _has_gaps(X, kept)
+    low = jax.ops.segment_min(X.values, columns, X.shape[1])
+    high = jax.ops.segment_max(X.values, columns, X.shape[1])
+    return is_constant(
+        jnp.where(zeros, jnp.minimum(low, 0), low), jnp.where(zeros, jnp.maximum(high, 0), high)
+    )
 
 
 def median_of_three(a: Array, b: Array, c: Array) -> Array:
     return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
-
-
-def mean_distance(X: Matrix, weights: Array, centre: Array) -> Float[Array, " features"]:
-    return _mean(X, weights, lambda x, centre: jnp.abs(x - centre), centre)
 
 
 def find_moments(X: Matrix, weights: Float[Array, " rows"], columns: ColumnUnits) -> Moments:

@@ -38,15 +38,24 @@ class Data(Record):
 
     def __post_init__(self) -> None:
         floats = isinstance(self.X, np.ndarray | jax.Array) and self.X.dtype.kind == "f"
-        if not floats or self.X.ndim == 1:
+        if not floats or self.X.ndim == 1 or isinstance(self.X, np.ma.MaskedArray):
             object.__setattr__(
                 self, "X", read_features(self.X, Takes(sparse=True, missing=True))[0]
             )
         for name in ("y", "weights", "groups"):
-            if not isinstance(value := getattr(self, name), np.ndarray | jax.Array | None):
+            if isinstance(value := getattr(self, name), np.ma.MaskedArray):
+                object.__setattr__(self, name, _unmasked(value, name))
+            elif not isinstance(value, np.ndarray | jax.Array | None):
                 object.__setattr__(self, name, as_array(value, name))
         if self.weights is None:
             object.__setattr__(self, "weights", np.ones(np.shape(self.X)[0], float_dtype()))
+
+
+def _unmasked(values: np.ma.MaskedArray, name: str) -> np.ndarray:
+    if np.ma.is_masked(values):
+        row = np.argwhere(values.mask)[0, 0]
+        raise ValueError(f"{name} is masked at row {row}. Fill it in or drop the row.")
+    return np.asarray(values)
 
 
 def class_count(data: Data) -> int:

@@ -1,8 +1,8 @@
 """Reading `X`: arrays, lists, frames and sparse matrices."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import astuple, dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
@@ -13,12 +13,19 @@ from jax.experimental.sparse import BCOO
 from jaxlin._data.categories import Kinds, NewLevels, encode_columns, encode_traced, split_columns
 from jaxlin._data.matrix import dense, entries
 from jaxlin._data.memory import check_array
-from jaxlin._data.numbers import BEYOND_NUMPY, as_array, as_floats, as_narwhals, warn_of_narrowing
+from jaxlin._data.names import Names
+from jaxlin._data.numbers import (
+    BEYOND_NUMPY,
+    FROM_DATES,
+    FROM_DURATIONS,
+    as_array,
+    as_floats,
+    as_narwhals,
+    warn_of_narrowing,
+)
 from jaxlin._data.sparse import Sparse
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
-
-Names: TypeAlias = tuple[Hashable, ...] | None
 
 _as_dense = Program(dense)
 
@@ -30,16 +37,20 @@ class Takes:
     Attributes:
         fractions: False for a model of counts.
         new_levels: What becomes of a level that the fit has not seen.
+        used: The positions of the only columns that the model looks at, or `None` for all.
     """
 
     sparse: bool = False
     missing: bool = False
     text: bool = False
     fractions: bool = True
-    new_levels: NewLevels = NewLevels.GAP
+    new_levels: NewLevels = NewLevels.GAP_WITH_WARNING
+    used: tuple[int, ...] | None = None
 
     def __and__(self, other: "Takes") -> "Takes":
-        return Takes(*map(min, astuple(self), astuple(other)))
+        used = self.used and other.used and (*self.used, *other.used)
+        stricter: Any = map(min, astuple(self)[:-1], astuple(other)[:-1])
+        return replace(Takes(*stricter), used=used)
 
 
 NUMBERS = Takes(sparse=True)
@@ -47,52 +58,27 @@ NUMBERS = Takes(sparse=True)
 
 def read_features(X: Any, takes: Takes = NUMBERS) -> tuple[Any, Names, Kinds]:
     """`X` as a matrix in the working precision, its columns' names if any, and their kinds."""
-    X, names = _open(X, takes)
-    return _convert(X, names, takes, None)
-
-
-def read_new_rows(
-    X: Any,
-    n_features: int,
-    columns: Names = None,
-    takes: Takes = NUMBERS,
-    kinds: Kinds | None = None,
-) -> Any:
-    """`X` for a fit that has seen `n_features` columns, named `columns`."""
-    X, names = _open(X, takes)
-    if names is not None and columns is not None and names != columns:
-        missing = [name for name in columns if name not in names]
-        extra = [name for name in names if name not in columns]
-        faults = [f"lacks {missing[:5]}"] * bool(missing) + [f"adds {extra[:5]}"] * bool(extra)
-        raise ValueError(
-            f"X does not have the columns of the fit: it "
-            f"{' and '.join(faults) or 'has them in another order'}. "
-            + ("Add what it lacks." if missing else "Select them with X[list(fitted.columns)].")
-        )
-    if X.shape[1] != n_features:
-        flat = X.shape == (n_features, 1)
-        raise ValueError(
-            f"X has {X.shape[1]} column(s), but the fit has {n_features}. "
-            + (
-                "A single row needs shape (1, features): X[[i]], or frame.iloc[[i]]."
-                if flat
-                else "Pass the columns that it was given."
-            )
-        )
-    return _convert(X, names, takes, kinds or Kinds())[0]
+    X, names = open_features(X, takes)
+    return convert_features(X, names, takes, None)
 
 
 def refuse_entries(X: Any, names: Names, is_bad: Callable[[Any], Any], remedy: str) -> None:
     """Raise at the first of a concrete matrix's stored entries that `is_bad` marks."""
+    if fault := find_entry(X, names, is_bad):
+        raise ValueError(f"{fault}. {remedy}")
+
+
+def find_entry(X: Any, names: Names, is_bad: Callable[[Any], Any]) -> str | None:
+    """The value and the place of that entry, in words."""
     if is_traced(X) or not (bad := is_bad(values := np.asarray(entries(X)))).any():
-        return
+        return None
     index = tuple(np.argwhere(bad)[0])
     row, column = (X.rows[index], X.columns[index]) if isinstance(X, Sparse) else index
     value = f"{values[index]:g}".replace("nan", "NaN")
-    raise ValueError(f"X holds {value} at {_place(names)(row, column)}. {remedy}")
+    return f"X holds {value} at {_place(names)(row, column)}"
 
 
-def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
+def open_features(X: Any, takes: Takes) -> tuple[Any, Names]:
     """A `Sparse`, a narwhals frame or an array, of a matrix's shape."""
     if isinstance(X, Sparse):
         return X, None
@@ -110,7 +96,12 @@ def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
     if takes.text and isinstance(frame, nw.Series):
         return frame.to_frame(), None
     given = as_array(X, "X")
-    if takes.text and isinstance(X, list | tuple) and not is_traced(given):
+    if (
+        takes.text
+        and isinstance(X, list | tuple)
+        and not is_traced(given)
+        and given.dtype != object
+    ):
         given = np.asarray(X, dtype=object)  # NumPy would give all columns one type
     given = given[:, None] if given.ndim == 1 else given
     _check_shape(given.shape)
@@ -125,7 +116,9 @@ def _check_dense(shape: tuple[int, ...]) -> None:
     check_array(shape, "This model makes X dense. That array", alternative, copies=2)
 
 
-def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[Any, Names, Kinds]:
+def convert_features(
+    X: Any, names: Names, takes: Takes, known: Kinds | None
+) -> tuple[Any, Names, Kinds]:
     if isinstance(X, Sparse):
         if takes.sparse:
             return X, names, Kinds()
@@ -133,7 +126,9 @@ def _convert(X: Any, names: Names, takes: Takes, known: Kinds | None) -> tuple[A
         return as_array(_as_dense(X), "X"), names, Kinds()
     plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
     if takes.text and not plain and not is_traced(X):
-        values, kinds = encode_columns(split_columns(X), _place(names), known, takes.new_levels)
+        values, kinds = encode_columns(
+            split_columns(X), _place(names), known, takes.new_levels, takes.used
+        )
         return values, names, kinds
     if known and known.text and is_traced(X):
         return encode_traced(X, known), names, known
@@ -167,9 +162,14 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
     for name, dtype in frame.schema.items():
         numeric = dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
         if not numeric and frame.get_column(name).null_count() < len(frame):
+            remedy = "If it holds categories, put jl.Encoded around the whole model."
+            if dtype.is_temporal():
+                remedy = FROM_DURATIONS if dtype == nw.Duration else FROM_DATES
+            elif dtype.is_nested():
+                remedy = "A cell must be one number."
             raise TypeError(
                 f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or drop "
-                "it. If it holds categories, put jl.Encoded around the whole model."
+                f"it. {remedy}"
             )
     return frame.to_numpy()
 

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxlin._data.categories import Kinds
+from jaxlin._data.constant import without_float32_rounding
 from jaxlin._data.data import Data
-from jaxlin._data.features import Names, Takes, read_features
-from jaxlin._data.labels import Labels, encode, encode_classes
-from jaxlin._data.numbers import as_floats, as_vector
+from jaxlin._data.features import Takes, read_features
+from jaxlin._data.labels import Labels, encode, encode_classes, warn_of_amounts
+from jaxlin._data.names import Names
+from jaxlin._data.numbers import as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
 from jaxlin._run.tracing import is_traced
 
@@ -38,13 +41,15 @@ def read_table(
 ) -> Table:
     """Concrete arguments are checked here, and stay on the host."""
     values, columns, kinds = read_features(X, takes)
-    n_rows = values.shape[0]
+    values, n_rows = without_float32_rounding(values, _float32_columns(X)), values.shape[0]
     codes, labels = _read_response(y, n_rows, n_classes, classifier)
+    if labels is not None and n_classes is None:
+        warn_of_amounts(y, codes, labels)
     row_weights = read_weights(weights, n_rows)
     group_codes = None
     if groups is not None:
         group_codes, names = encode(
-            as_vector(groups, "groups", n_rows), "groups", n_groups, "n_groups"
+            as_vector(groups, "groups", n_rows, tuples=True), "groups", n_groups, "n_groups"
         )
         n_groups = len(names.values)
     elif n_groups is not None:
@@ -71,6 +76,13 @@ def check_two_classes(table: Table) -> None:
             f"y has a single class, {table.labels.values[kept[0]]!r}, among the rows of positive "
             "weight. At least two are needed."
         )
+
+
+def _float32_columns(X: Any) -> Any:
+    """A mark for each column, or one for all."""
+    if isinstance(frame := as_narwhals(X), nw.DataFrame):
+        return np.array([dtype == nw.Float32 for dtype in frame.schema.dtypes()])
+    return np.array(isinstance(X, np.ndarray | jax.Array) and X.dtype == np.float32)
 
 
 def _read_response(

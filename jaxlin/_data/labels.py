@@ -1,19 +1,32 @@
 """From labels and group names to codes, and back."""
 
+import datetime
 import numbers
 from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxlin._data.numbers import is_missing
+from jaxlin._data.numbers import (
+    as_narwhals,
+    as_objects,
+    has_rounded_integers,
+    is_container,
+    is_missing,
+    is_number,
+)
+from jaxlin._data.record import Stored
+from jaxlin._data.status import warn_of
 from jaxlin._run.tracing import is_traced
+
+MANY_CLASSES, FEW_ROWS = 20, 5
 
 
 @dataclass(frozen=True)
-class Labels:
+class Labels(Stored):
     """The sorted labels. Hashable, so that a result can carry them through `jit`."""
 
     values: tuple[Any, ...]
@@ -25,7 +38,8 @@ class Labels:
 
     @property
     def array(self) -> np.ndarray:
-        return np.array(self.values, dtype=self.dtype)
+        objects = np.dtype(self.dtype) == object
+        return as_objects(self.values) if objects else np.array(self.values, dtype=self.dtype)
 
     def decode(self, codes: Int[Array, "..."]) -> Any:
         if not is_traced(codes):
@@ -79,7 +93,7 @@ def encode_classes(y: Any, n_classes: int | None) -> tuple[Any, Labels]:
             f"y holds continuous values, such as {classes[codes[row]]:g} at row {row}. Class "
             "labels must be whole numbers, booleans or text."
         )
-    if n_classes is None and len(classes) == len(codes) > 20:
+    if n_classes is None and len(classes) == len(codes) > MANY_CLASSES:
         raise ValueError(
             f"Each of the {len(codes)} rows of y has a different label, like a continuous value "
             "or an identifier. Pass class labels, or n_classes if these are."
@@ -89,9 +103,60 @@ def encode_classes(y: Any, n_classes: int | None) -> tuple[Any, Labels]:
     return codes, labels
 
 
+def warn_of_amounts(y: Any, codes: np.ndarray, labels: Labels) -> None:
+    """Many classes of few rows each are more likely counts or measurements than labels."""
+    counts, first = np.bincount(codes), labels.values[0]
+    amounts = is_number(first) or isinstance(first, datetime.date | datetime.timedelta)
+    # Classes of one size were made so by design.
+    sparse = np.ptp(counts) > 0 and (counts.min() == 1 or counts.mean() < FEW_ROWS)
+    if amounts and len(counts) > MANY_CLASSES and sparse and not _is_categorical(y):
+        warn_of(
+            [
+                f"y has {len(counts)} distinct values in {len(codes)} rows, and looks like a "
+                "number rather than a label. Each value is taken as a class, in no order. If that "
+                "is meant, make y text or categorical."
+            ]
+        )
+
+
+def warn_of_order(y: Any, labels: Labels) -> None:
+    """For a model that may rely on the order of its codes, which is that of the sorted labels."""
+    present = set(labels.values)
+    declared = [label for label in _declared_order(y) if label in present]
+    if declared and declared != list(labels.values):
+        warn_of(
+            [
+                f"y is ordered as {declared[:10]}, but the model's codes follow the sorted labels, "
+                f"{list(labels.values[:10])}. If it relies on their order, pass the codes: "
+                "y.cat.codes in pandas, or y.to_physical() in Polars."
+            ]
+        )
+
+
+def _dtype(y: Any) -> Any:
+    """That of narwhals, for a series or a single column."""
+    column = as_narwhals(y)
+    return (
+        column.schema.dtypes()[0]
+        if isinstance(column, nw.DataFrame)
+        else getattr(column, "dtype", None)
+    )
+
+
+def _is_categorical(y: Any) -> bool:
+    dtype = _dtype(y)
+    return isinstance(dtype, nw.Categorical) or hasattr(dtype, "categories")
+
+
+def _declared_order(y: Any) -> list[Any]:
+    dtype = _dtype(y)  # a bare pandas Categorical keeps its own
+    ordered = isinstance(dtype, nw.Enum) or getattr(dtype, "ordered", False)
+    return list(dtype.categories) if ordered else []
+
+
 def _sort(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     objects = values.dtype == object
-    missing = np.array([is_missing(value) for value in values]) if objects else values != values
+    missing = np.array(list(map(_has_gap, values))) if objects else values != values
     if missing.any():
         raise ValueError(
             f"{name} has a missing value (None or NaN) at row {np.argmax(missing)}. "
@@ -99,9 +164,15 @@ def _sort(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
         )
     try:
         distinct, codes = np.unique(values, return_inverse=True)
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         kinds = sorted({type(value).__name__ for value in values})
         raise TypeError(f"{name} cannot be sorted: it holds {kinds}. Use one type.") from error
-    if objects and (plain := np.array(distinct.tolist())).shape == distinct.shape:
-        distinct = plain
+    if objects and not any(map(is_container, distinct)):
+        plain = np.array(distinct.tolist())
+        exact = not has_rounded_integers(plain) or all(isinstance(v, float) for v in distinct)
+        distinct = plain if exact else distinct
     return distinct, codes
+
+
+def _has_gap(name: Any) -> bool:
+    return any(map(_has_gap, name)) if isinstance(name, tuple) else is_missing(name)

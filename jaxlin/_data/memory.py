@@ -12,6 +12,7 @@ import psutil
 from jaxlin._data.precision import float_dtype
 
 UNIT = 2**31  # bytes of an accelerator's memory, for each multiple of the sizes that suit a CPU
+ON_MANY_HOSTS = 4  # that multiple, which any accelerator with 8 GiB has room for
 
 
 @cache
@@ -22,6 +23,8 @@ def _device_bytes() -> int | None:
 
 def scaled(size: int) -> int:
     """A size that suits a CPU's caches, grown with an accelerator's memory."""
+    if jax.process_count() > 1:  # hosts must cut the same blocks, whatever memory each has
+        return size if jax.default_backend() == "cpu" else size * ON_MANY_HOSTS
     return size * max(1, (_device_bytes() or 0) // UNIT)
 
 

@@ -1,22 +1,54 @@
 """Columns whose type says categories, though they are unlikely to be meant as such."""
 
+import datetime
 import re
 from typing import Any
 
 from jaxlin._data.categories import Kinds, Levels
+from jaxlin._data.numbers import FROM_DATES, FROM_DURATIONS, is_container
+from jaxlin._data.status import warn_of
 
 FEW_LEVELS = 20  # above which a column needs at least two rows for each level, on average
 NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+IF_MEANT = "If they are meant as levels, make the column text or categorical."
 
 
 def refuse_misread(kinds: Kinds, names: tuple[Any, ...], n_rows: int) -> None:
+    """For a model that would take any column of other things than numbers for categories."""
     for position, levels in kinds.text:
         if fault := _fault(levels, n_rows, position in kinds.declared):
             raise ValueError(f"Column {names[position]!r} of X {fault}")
 
 
+def warn_of_odd_levels(kinds: Kinds, names: tuple[Any, ...]) -> None:
+    """Dates, durations and containers, unless their column's type says that they are levels."""
+    warn_of(
+        [
+            f"Column {names[position]!r} of X holds {sort}, and each value becomes a level. "
+            f"{remedy} {IF_MEANT}"
+            for position, levels in kinds.text
+            if position not in kinds.declared
+            for sort, remedy in _odd_sort(levels).items()
+        ]
+    )
+
+
+def _odd_sort(levels: Levels) -> dict[str, str]:
+    """What they are, and what to do about it; or nothing."""
+    if any(isinstance(level, datetime.timedelta) for level in levels):
+        return {"durations": FROM_DURATIONS}
+    # pandas' Period is no date, but has one.
+    if any(
+        isinstance(level, datetime.date | datetime.time) or hasattr(level, "to_timestamp")
+        for level in levels
+    ):
+        return {"dates or times": FROM_DATES}
+    return {"containers": "Split it into columns."} if any(map(is_container, levels)) else {}
+
+
 def _fault(levels: Levels, n_rows: int, declared: bool) -> str | None:
     words = [level for level in levels if not (isinstance(level, str) and NUMBER.fullmatch(level))]
+    odd = {} if declared else _odd_sort(levels)
     if not declared and len(levels) > FEW_LEVELS / 2 and len(words) < len(levels) / 4:
         return (
             f"holds numbers as text{f', and also {words[:5]}' * bool(words)}. Convert it to "
@@ -26,7 +58,10 @@ def _fault(levels: Levels, n_rows: int, declared: bool) -> str | None:
         return (
             f"has {len(levels)} levels in {n_rows} rows, such as {levels[0]!r} and {levels[-1]!r}, "
             "like identifiers or dates. Convert it to numbers, or drop it."
+            + "".join(f" {remedy}" for remedy in odd.values())
         )
+    for sort in odd.keys() - {"dates or times"}:  # a few dates are often batches, and only warn
+        return f"holds {sort}. {odd[sort]} {IF_MEANT}"
     if not declared and any(isinstance(level, str) and not level.strip() for level in levels):
         return "holds blank text. Write None for a gap, or give that level a name."
     return None

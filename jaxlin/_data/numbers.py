@@ -1,6 +1,6 @@
 """From whatever holds numbers to arrays of finite floats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -13,12 +13,18 @@ from jaxlin._data.status import PrecisionWarning, warn
 from jaxlin._run.tracing import is_traced
 
 BEYOND_NUMPY = nw.Int128, nw.UInt128
+# NumPy's versions of these have a `__float__` too.
+NO_NUMBERS = str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64
+FROM_DURATIONS = "For a number of days, take column.dt.total_seconds() / 86400."
+FROM_DATES = "For a number of days, take (column - column.min()).dt.total_seconds() / 86400."
 
 
 def as_array(values: Any, name: str) -> Any:
     """A NumPy array, or a JAX array if `values` is traced. Masked cells become NaN."""
     if isinstance(values, jax.core.Tracer):
         return values
+    if isinstance(values, list | tuple) and any(map(np.ma.is_masked, values)):
+        values = np.ma.stack(values)  # `np.asarray` would drop the rows' masks
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(object), np.nan)
     try:
@@ -28,10 +34,16 @@ def as_array(values: Any, name: str) -> Any:
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths.") from error
     if array.ndim == 0 and array.dtype == object and values is not None:
-        raise TypeError(
-            f"{name} is a {type(values).__name__}. Pass an array or an eager frame, by collect()."
+        remedy = (
+            "Call collect() on it." if hasattr(values, "collect") else "Pass an array or a frame."
         )
+        raise TypeError(f"{name} is a {type(values).__name__}. {remedy}")
     return array
+
+
+def as_objects(values: Sequence[Any]) -> np.ndarray:
+    """A flat array of these very objects, whatever they hold."""
+    return np.fromiter(values, object, len(values))
 
 
 def as_narwhals(values: Any) -> Any:
@@ -41,8 +53,11 @@ def as_narwhals(values: Any) -> Any:
     return nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
 
 
-def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
-    """One value for each row, from a flat sequence or a single column."""
+def as_vector(values: Any, name: str, n_rows: int | None, *, tuples: bool = False) -> Any:
+    """One value for each row, from a flat sequence or a single column.
+
+    With `tuples`, a tuple is one value, as in the name of a group.
+    """
     if isinstance(values, str):
         raise TypeError(f"{name} is {values!r}. Pass the column itself, as in frame[{values!r}].")
     series = as_narwhals(values)
@@ -56,9 +71,14 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
             and not series.null_count()
         )
         values = series.to_numpy() if plain else series.to_list()
+    listed = isinstance(values, list | tuple) and not is_traced(values[:1])
+    if listed and tuples and any(isinstance(value, tuple) for value in values):
+        values, listed = as_objects(values), False
     vector = as_array(values, name)
     if vector.dtype.kind == "T" or (vector.dtype.kind in "US" and vector is not values):
         vector = np.asarray(values, dtype=object)  # NumPy would spell a NaN among text as "nan"
+    elif listed and not is_traced(vector) and has_rounded_integers(vector):
+        vector = np.asarray(values, dtype=object)
     if vector.ndim == 2 and vector.shape[1] == 1:
         vector = vector[:, 0]
     if vector.ndim != 1:
@@ -66,6 +86,11 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> Any:
     if n_rows is not None and len(vector) != n_rows:
         raise ValueError(f"{name} has {len(vector)} rows, but X has {n_rows}. They must be equal.")
     return vector
+
+
+def has_rounded_integers(array: np.ndarray) -> bool:
+    """Whether it may have: NumPy makes floats of a list with both 1 and 2**63."""
+    return array.dtype.kind == "f" and bool(np.any(np.isfinite(array) & (np.abs(array) >= 2.0**53)))
 
 
 def as_floats(
@@ -86,8 +111,9 @@ def as_floats(
                 if not missing:
                     raise _not_finite(name, "a missing value", place(*index))
                 values[index] = np.nan
-            elif isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
-                raise TypeError(f"{name} holds {value!r} at {place(*index)}. It must be a number.")
+            elif not is_number(value):
+                shown = f"a {type(value).__name__}" if is_container(value) else repr(value)
+                raise TypeError(f"{name} holds {shown} at {place(*index)}. It must be a number.")
     with np.errstate(over="ignore"):
         floats = np.asarray(values, dtype=float_dtype(), order="C")
     if (bad := np.isinf(floats) if missing else ~np.isfinite(floats)).any():
@@ -109,7 +135,23 @@ def read_numbers(values: Any, name: str) -> Any:
 
 def is_missing(value: Any) -> bool:
     """Whether `value` is None, NaN, NaT or pandas' NA, whose comparisons give NA again."""
-    return value is None or not ((same := value == value) is True or same is np.True_)
+    if value is None or is_container(value):
+        return value is None
+    same = value == value
+    return not (isinstance(same, bool | np.bool_ | jax.Array) and same)
+
+
+def is_container(value: Any) -> bool:
+    """Whether one cell holds a list, an array or the like."""
+    if isinstance(value, (float, int, str, bytes)):
+        return False
+    return isinstance(value, Collection) and getattr(value, "ndim", 1) > 0
+
+
+def is_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and not (
+        isinstance(value, NO_NUMBERS) or is_container(value)
+    )
 
 
 def warn_of_narrowing(*arrays: Any) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxlin._run.tracing import is_traced
 
-FORMAT = 1
+FORMAT = 2  # which added arrays with names
+OWN_CLASSES: set[type] = set()  # `_stored` fills this. A user's class may change its own fields
 
 
 def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
@@ -26,10 +27,30 @@ def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True}, **options)
 
 
-class Record:
-    """Each subclass is a pytree, whose leaves are the fields not marked `static`."""
+class Stored:
+    """A frozen dataclass whose pickle holds its fields by name."""
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A field that is missing would otherwise take its default in silence."""
+        expected = {field.name for field in dataclasses.fields(self)}
+        if type(self) in OWN_CLASSES and set(state) != expected:
+            lacks, adds = (
+                sorted(a - b, key=str) for a, b in ((expected, set(state)), (set(state), expected))
+            )
+            faults = [f"lacks the fields {lacks}"] * bool(lacks) + [
+                f"has the unknown fields {adds}"
+            ] * bool(adds)
+            raise ValueError(
+                f"This stored {type(self).__name__} {' and '.join(faults)}, so the file was "
+                "damaged or altered. Load another copy, or make it again."
+            )
+        _fill(self, state.items())
+
+
+class Record(Stored):
+    """Each subclass is a pytree, whose leaves are the fields not marked `static`."""
 
     def __init_subclass__(cls) -> None:
         # This runs before `@dataclass` has made the fields, so they are looked up on use.
@@ -43,12 +64,14 @@ class Record:
         return {"format": FORMAT, "fields": jax.tree.map(_to_numpy, fields)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if set(state) != {"format", "fields"}:
+            raise ValueError(f"This stored {type(self).__name__} is in no format of jaxlin's.")
         if state["format"] > FORMAT:
             raise ValueError(
                 f"This {type(self).__name__} was stored in format {state['format']}, and this "
                 f"jaxlin reads formats up to {FORMAT}. Upgrade jaxlin."
             )
-        _fill(self, state["fields"].items())
+        super().__setstate__(state["fields"])
 
 
 def _to_numpy(leaf: Any) -> Any:
@@ -88,6 +111,6 @@ def _unflatten(cls: Any, fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Recor
     return record
 
 
-def _fill(record: Record, fields: Iterable[tuple[str, Any]]) -> None:
+def _fill(record: Stored, fields: Iterable[tuple[str, Any]]) -> None:
     for name, value in fields:
         object.__setattr__(record, name, value)

@@ -12,7 +12,12 @@ def show(value: Any) -> str:
     if getattr(value, "ndim", 0):
         return f"{np.size(value)} values from {show(np.min(value))} to {show(np.max(value))}"
     value = value.item() if hasattr(value, "item") else value
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return f"{value:.4g}" if isinstance(value, float) else escaped(str(value))
+
+
+def escaped(text: str) -> str:
+    """On one line: a newline in a column's name would otherwise print as a row of its own."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def show_settings(values: dict[str, Any]) -> str:

@@ -3,7 +3,6 @@
 Every device holds all arguments and gets all results, so every host takes the same decisions.
 """
 
-import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxlin._engine.checksum import checksum
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import in_trace, is_traced, unchanged
 
@@ -27,16 +27,16 @@ def read_mesh(mesh: Any, *arguments: Any) -> Mesh:
     if not isinstance(mesh, jax.sharding.Mesh) or mesh.empty:
         raise TypeError(
             "mesh must be a jax.sharding.Mesh, such as "
-            f'jax.make_mesh((jax.device_count(),), ("devices",)), not {mesh!r}.'
+            f'jax.sharding.Mesh(jax.devices(), ("devices",)), not {mesh!r}.'
         )
     if mesh.abstract_mesh != jax.sharding.get_abstract_mesh():  # unless `jax.set_mesh` insists
         mesh = jax.sharding.Mesh(mesh.devices, mesh.axis_names)  # no explicit axes enter the types
     if mesh.is_multi_process and not (is_traced(arguments) or in_trace()):
-        copies = spread(_own_copy, mesh, _checksum(arguments), np.zeros(mesh.size))
+        copies = spread(_own_copy, mesh, checksum(arguments), np.zeros(mesh.size))
         if np.ptp(np.asarray(copies)):
             raise ValueError(
                 "The hosts of mesh were given different arguments. Each must pass all rows, and "
-                "the same model and key."
+                "the same model, options and key."
             )
     return mesh
 
@@ -71,8 +71,11 @@ def replicated(mesh: Mesh, tree: T) -> T:
 
 
 def agreed(mesh: Mesh, values: Any) -> Any:
-    """The first device's copy of what may differ between hosts, by rounding or by their clocks."""
-    if mesh is None or not mesh.is_multi_process:
+    """The first device's copy of what may differ by rounding, or by the hosts' clocks.
+
+    A traced value is computed by each device for itself, on a single host too.
+    """
+    if mesh is None or not (mesh.is_multi_process or is_traced(values)):
         return values
     first = _first_copy(mesh, values)
     return first if is_traced(first) else np.asarray(first)
@@ -96,15 +99,6 @@ def _on_each_device(fn: Callable[..., T], mesh: jax.sharding.Mesh) -> Callable[.
     # The check would make every loop, in a user's model too, declare that its start may vary.
     whole = PartitionSpec()
     return jax.shard_map(fn, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
-
-
-def _checksum(tree: Any) -> np.uint32:
-    total = 0
-    for leaf in jax.tree.leaves(tree):
-        is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
-        array = np.ascontiguousarray(jax.random.key_data(leaf) if is_key else leaf)
-        total = zlib.crc32(array.data, total)
-    return np.uint32(total)
 
 
 def _own_copy(shared: Any, _: Any) -> Any:

@@ -1,5 +1,6 @@
 """The class that every model subclasses."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, is_valid
-from jaxlin._data.features import Names, Takes
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names, leaves_in_order
 from jaxlin._data.settings import Settings
 from jaxlin._data.status import converged
 from jaxlin._engine.estimate import Estimate, fit_by_optimizer, judge_closed_form, nan_unless
@@ -24,6 +26,7 @@ from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import pinned
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver, read_solver
 
@@ -39,6 +42,13 @@ class Model(Settings):
     with `static()`. A held-out row stays in `data` with weight 0, so any statistic that these
     methods take from `data` must use `data.weights`.
     """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Called directly, a method must multiply as it does within a verb, on a GPU too.
+        for name in ("init", "log_likelihood", "log_prior", "log_proba", "fit"):
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, pinned(method))
 
     def init(self, data: Data) -> Any:
         """The parameters that optimizers start from: any pytree of floats."""
@@ -107,9 +117,10 @@ class Model(Settings):
         """Refuse settings that are out of range or do not suit the data, as far as is concrete.
 
         Returns:
-            The model, with the static settings that it leaves to the data filled in.
+            The model, with the static settings that it leaves to the data filled in, and those
+            that carry names in the order of the data's.
         """
-        return self
+        return leaves_in_order(self, table.columns)
 
     def _check_rows(self, X: Any, columns: Names) -> None:
         """Refuse concrete rows, old or new, that the model gives no meaning to."""
@@ -143,6 +154,10 @@ class Model(Settings):
     def _unwrapped(self, data: Data) -> tuple["Model", Data]:
         """The model and the data that an optimizer works on."""
         return self, data
+
+    def _log_jacobian(self, params: Any) -> Float[Array, ""]:
+        """The log determinant of the map from `params` to what `log_prior` is a density of."""
+        return jnp.zeros(())
 
     def _prior(self, params: Any, data: Data) -> Float[Array, ""]:
         return self._shaped("log_prior", self.log_prior(params, data), ())

@@ -65,4 +65,4 @@ def exact_outcome(values: Float[Array, "width ..."], status: Array, params: Any 
 def _among_classes_seen(log_proba: Float[Array, "rows classes"], data: Data) -> Array:
     seen = class_totals(data) > 0
     masked = jnp.where(seen[None], log_proba, -jnp.inf)
-    return jnp.where(seen.all(), log_proba, jax.nn.log_softmax(masked))
+    return jnp.where(seen.all(), log_proba, jnp.minimum(jax.nn.log_softmax(masked), 0))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._data.features import Names
+from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import tabulate
+from jaxlin._data.text import escaped, tabulate
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
@@ -99,7 +99,7 @@ class Summary(Record):
             + f"Penalty: {self.penalty}. Status {describe(self.status)}."
         ]
         lines += tabulate({"": self._names, **shown})
-        return "\n".join([*lines, *textwrap.wrap(" ".join(self.notes), 100)])
+        return "\n".join([*lines, *textwrap.wrap(escaped(" ".join(self.notes)), 100)])
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,11 @@ class Request:
     ) -> Summary:
         """`errors`, `intervals` and `p_values` start with the intercept's."""
         names = column_names(self.columns, len(sd))
+        if intercept and INTERCEPT in names:
+            raise ValueError(
+                f"X has a column named {INTERCEPT!r}, which is the summary's name for the "
+                "intercept. Rename the column and fit again, or read the fit's `linear`."
+            )
         notes = self.notes
         if self.objection is not None:
             withheld = "Standard errors, intervals" if errors is None else "Intervals"

@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary
 import jax
 
 from jaxlin._run.evaluator import Evaluator, Meter, TooMuchWork
+from jaxlin._run.memory_maps import make_room, note_new_program
 from jaxlin._run.mode import current_mode
 from jaxlin._run.primitives import NotUnderstood
 from jaxlin._run.tracing import in_transform, pinned, unchanged
@@ -64,11 +65,13 @@ class Program(Generic[P, T]):
         self._jitted = jax.jit(pinned(_strongly_typed(fn)), static_argnums=range(n_static))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        make_room()
         if (account := self._open_account(args, kwargs)) is not None:
             try:
                 return self._evaluate(account, args, kwargs)
             except (NotUnderstood, TooMuchWork):
                 account.compiled = True  # the call is pure, so it can start again
+                note_new_program()
         return self._jitted(*args, **kwargs)
 
     def expect(self, calls: int, *args: Any) -> bool:
@@ -83,6 +86,7 @@ class Program(Generic[P, T]):
             _allowance(_evaluator_of(self._jitted.trace(*args)), account, calls)
         except (NotUnderstood, TooMuchWork):
             account.compiled = True
+            note_new_program()
             return True
         return False
 
@@ -158,6 +162,7 @@ def _strongly_typed(fn: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(fn)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        note_new_program()  # this runs only when JAX traces
         return jax.tree.map(strong, fn(*args, **kwargs))
 
     return wrapper

@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table, check_two_classes, read_table
+from jaxlin._data.labels import warn_of_order
 from jaxlin._data.precision import narrowed
 from jaxlin._engine.model import Model
+from jaxlin._engine.wrapper import Wrapper
 from jaxlin._run.tracing import in_trace, is_traced
 from jaxlin.optim._solver import Solver, read_solver
 
@@ -37,8 +39,16 @@ def read_arguments(
         takes=model._takes,
     )
     model = settled(model, table)
+    if table.labels is not None and _is_a_users(model):
+        warn_of_order(y, table.labels)
     model._check_rows(table.data.X, table.columns)
     return model, table
+
+
+def _is_a_users(model: Model) -> bool:
+    if isinstance(model, Wrapper):
+        return _is_a_users(model.model)
+    return model._customises("log_likelihood", "log_proba", "fit")
 
 
 def check_model(model: Any) -> None:

@@ -26,7 +26,7 @@ from jaxlin.evaluation._arguments import (
     read_count,
 )
 from jaxlin.evaluation._minibatches import Minibatches
-from jaxlin.evaluation._race import Course, Race, find_gap, find_optima
+from jaxlin.evaluation._race import Course, Race, captured_by, find_gap, find_optima
 from jaxlin.optim._solver import Solver, read_solver
 
 STEPS = 1000
@@ -129,9 +129,9 @@ def compare_optimizers(
         >>> race["newton"].steps, race.status.tolist()
         (2, [0, 0])
     """
+    check_concrete("compare_optimizers", model, X, y, weights, groups, key, tol, max_steps)
     solvers = _read_solvers(optimizers, tol, STEPS if max_steps is None else max_steps)
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
-    check_concrete("compare_optimizers", model, table.data, solvers, key)
     model._check_optimizer()
     (check_folds if leave_one_out else check_two_classes)(table)
     batches = _read_batches(table.data, batch_size, key)
@@ -145,6 +145,12 @@ def compare_optimizers(
     if leave_one_out:
         course = Course(model, table.data, None, batches).on_all_folds()
     course = to_device(course)
+    for name, optimizer in optimizers.items():  # all are checked before the first long run
+        try:
+            check_concrete("compare_optimizers", captured_by(optimizer, course))
+        except TypeError as error:
+            error.add_note(f"That concerns the optimizer {name!r}.")
+            raise
     optima, status = find_optima(course)
     if not converged(status := np.bitwise_or.reduce(np.asarray(status), axis=None)):
         fault = " ".join(explain_flags(status, model._singular_advice))

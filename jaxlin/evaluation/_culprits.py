@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._data.constant import is_constant
 from jaxlin._data.inputs import Table
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status
@@ -22,7 +23,7 @@ def constant_columns(model: Model, table: Table, status: Any) -> list[str]:
         return []
     y = np.zeros(len(data.X)) if data.n_classes is None else data.y
     classes = [data.X[(y == code) & (data.weights > 0)] for code in np.unique(y[data.weights > 0])]
-    flat = ~np.array([np.fmin.reduce(rows) < np.fmax.reduce(rows) for rows in classes])
+    flat = np.array([is_constant(np.fmin.reduce(rows), np.fmax.reduce(rows)) for rows in classes])
     for where, marks in (("every class", flat.all(axis=0)), ("a class", flat.any(axis=0))):
         if places := np.flatnonzero(marks).tolist():
             names = [table.columns[j] if table.columns else j for j in places[:SHOWN]]

@@ -12,11 +12,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data
-from jaxlin._data.features import Names, read_new_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.labels import Labels
 from jaxlin._data.memory import bytes_of, check_fits
+from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
+from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.text import show_settings
 from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
@@ -31,6 +32,8 @@ from jaxlin.evaluation._culprits import constant_columns
 from jaxlin.evaluation._tuned_params import TunedParams
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
+
+_or_one_row = or_one_row(lambda fitted: fitted._n_features)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,26 +81,31 @@ class Fit(Record):
         """The discriminant function of Gaussian classes whose variances differ."""
         return self.model._quadratic(self.params)
 
+    @_or_one_row
     def log_proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's log probability for new rows."""
         return self._apply(_log_proba, X)
 
+    @_or_one_row
     def proba(self, X: Any) -> Float[Array, "rows classes"]:
         """Each class's probability for new rows."""
         return _metrics.probabilities(self.log_proba(X))
 
+    @_or_one_row
     def predict(self, X: Any) -> Any:
         """The most probable label of each new row. A tie goes to the first class."""
         codes = _metrics.most_probable(self._apply(_scores, X), np.zeros(()))
         assert self._labels is not None
         return self._labels.decode(codes)
 
+    @_or_one_row
     def log_score(self, X: Any) -> Float[Array, " rows"]:
         """A density model's log density of new rows, scored as `loo` scores held-out ones."""
         if self.model._is_classifier:
             raise TypeError("A classifier scores labels, not rows. Use log_proba.")
         return self._apply(_log_score, X)
 
+    @_or_one_row
     def ambiguous(self, X: Any) -> Bool[Array, " rows"]:
         """The new rows that a one-versus model's fits do not settle. Other models have none."""
         return _ambiguous(self.model, self._apply(_scores, X))
@@ -179,7 +187,7 @@ def fit(
         groups: Names of the rows' groups, which the model finds in `Data.groups`.
         n_classes: Needed when `y` is traced.
         n_groups: Needed when `groups` is traced.
-        optimizer: Any optax optimizer, to be driven by autodiff in place of the model's own solver.
+        optimizer: An optax optimizer, to be driven by autodiff in place of the model's own solver.
         tol: By default 1e-6 in float64 and 1e-3 in float32. It limits the error in log
             probabilities for `Logistic`'s own solver, and otherwise the Newton decrement.
         max_steps: By default 10,000 for a given optimizer, and 200 otherwise.

@@ -129,6 +129,16 @@ class HeldOut(Record):
         return (
             f"HeldOut, {len(self.status)} rows\n"
             f"  {metrics}\n"
-            f"  largest error bound {np.asarray(self.error_bound).max():.2g}\n"
+            f"  {_describe_bounds(np.asarray(self.error_bound))}\n"
             f"  status {describe(self.status)}"
         )
+
+
+def _describe_bounds(bounds: np.ndarray) -> str:
+    proven = np.isfinite(bounds)
+    if not proven.any():
+        return "no error bound was proven"
+    largest = f"largest error bound {bounds[proven].max():.2g}"
+    if proven.all():
+        return largest
+    return f"no error bound was proven for {np.sum(~proven)} of the rows; otherwise, {largest}"

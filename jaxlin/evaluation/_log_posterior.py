@@ -1,11 +1,14 @@
 """The objective that every fit maximises."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
+from jaxlin._data.names import leaves_in_order
 from jaxlin._engine.model import Model
 from jaxlin._run.program import Program
 from jaxlin.evaluation._arguments import read_arguments
@@ -21,12 +24,18 @@ def log_posterior(
     groups: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
+    jacobian: bool = False,
 ) -> Float[Array, ""]:
-    r"""The scalar to hand to an optimizer or a sampler. NaN if traced input is invalid.
+    r"""The scalar that a fit maximises. NaN if traced input is invalid.
 
     $$\sum_i w_i \log p(y_i \mid x_i, \theta) + \log p(\theta)$$
 
     The data arguments are those of `fit`.
+
+    Args:
+        jacobian: Pass `True` for a sampler. A prior is a density of rates, probabilities or
+            variances, but `params` hold their logarithms or logits. This adds the log determinant
+            of that map, and so gives the density of `params` themselves.
 
     Examples:
         >>> import jaxlin as jl
@@ -35,10 +44,15 @@ def log_posterior(
         -1.3863
     """
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
-    return _evaluate(model, params, table.data)
+    if not isinstance(jacobian, bool | np.bool_):
+        raise TypeError(f"jacobian must be True or False, not {jacobian!r}.")
+    return _evaluate(bool(jacobian), model, leaves_in_order(params, table.columns), table.data)
 
 
-@Program
-def _evaluate(model: Model, params: Any, data: Data) -> Array:
+@partial(Program, n_static=1)
+def _evaluate(jacobian: bool, model: Model, params: Any, data: Data) -> Array:
+    value = model._log_posterior(data)(params)
+    if jacobian:
+        value += model._log_jacobian(params)
     # A factor, so that the gradient is NaN too.
-    return jnp.where(model._accepts(data), 1, jnp.nan) * model._log_posterior(data)(params)
+    return jnp.where(model._accepts(data), 1, jnp.nan) * value

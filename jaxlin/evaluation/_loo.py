@@ -69,7 +69,7 @@ def loo(
         _check_kept(model, table.data, solver)
     folds, fold_of_row = partition(table.data)
     traced = is_traced(model, table.data, solver) or in_trace()
-    mesh = read_mesh(mesh, model, table.data, solver)
+    mesh = read_mesh(mesh, model, table.data, solver, method, bool(keep_params))
     task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced, mesh)
     plain = method == "refit" or optimizer is not None
     outcome = model._hold_out(task, folds, plain=plain, progress=progress)

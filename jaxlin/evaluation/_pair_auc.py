@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
+from jaxlin._data.constant import is_constant
 from jaxlin._data.inputs import Table
 from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record, static
@@ -185,7 +186,7 @@ def _too_flat(gaps: np.ndarray, widths: np.ndarray, X: Any) -> list[str]:
     tied = np.abs(gaps) <= widths
     if not tied.any() or not np.abs(gaps).max() < 1000 * np.median(widths[tied]):
         return []
-    if not isinstance(X, Sparse) and (X[0] == X).all():
+    if not isinstance(X, Sparse) and is_constant(X.min(axis=0), X.max(axis=0)).all():
         return []
     return [
         f"The held-out probabilities hardly vary, and {tied.sum()} pairs count as ties, perhaps by "

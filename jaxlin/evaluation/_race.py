@@ -20,7 +20,7 @@ from jaxlin._engine.refits import most_in_block
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import pinned
 from jaxlin.evaluation._minibatches import Minibatches
-from jaxlin.optim._descend import as_params
+from jaxlin.optim._descend import as_params, take_step
 from jaxlin.optim._solver import read_solver
 
 LONG = 0.05  # seconds, beside which the cost of a call from Python is nothing
@@ -84,6 +84,16 @@ def find_gap(course: Course, optima: Array, params: Any) -> Float[Array, ""]:
     values = course.each(lambda model, data, own: model._objective(data)(own), params)
     gaps = jnp.ravel(values - optima)
     return gaps[jnp.argmax(jnp.abs(gaps))]
+
+
+def captured_by(optimizer: optax.GradientTransformation, course: Course) -> list[Any]:
+    """The arrays that its steps close over, such as a step size. Raises if it cannot step."""
+    extended = optax.with_extra_args_support(optimizer)
+
+    def one_step(course: Course) -> Runner:
+        return _advance(extended, course, _start(extended, course), jnp.ones((), jnp.int32))
+
+    return list(jax.make_jaxpr(one_step)(course).consts)
 
 
 class Race:
@@ -165,7 +175,4 @@ def _step(
         value, gradient = optax.value_and_grad_from_state(fn)(params, state=state)
     else:
         value, gradient = jax.value_and_grad(fn)(params)
-    updates, state = optimizer.update(
-        gradient, state, params, value=value, grad=gradient, value_fn=fn
-    )
-    return optax.apply_updates(params, updates), state
+    return take_step(optimizer, fn, params, state, value, gradient)

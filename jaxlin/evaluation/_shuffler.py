@@ -83,4 +83,4 @@ def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
 
 
 def _codes(values: Any, name: str, n_rows: int) -> np.ndarray:
-    return encode(as_vector(values, name, n_rows), name, None, "")[0]
+    return encode(as_vector(values, name, n_rows, tuples=True), name, None, "")[0]

@@ -73,7 +73,10 @@ class Trial(Record):
     ) -> "Trial":
         """Leaving out each row or group. All hosts must also agree on `others`."""
         traced = is_traced(model, data, solver) or in_trace()
-        plain, mesh = solver.optimizer is not None, read_mesh(mesh, model, data, solver, others)
+        plain, mesh = (
+            solver.optimizer is not None,
+            read_mesh(mesh, model, data, solver, metrics, others),
+        )
         return cls(data, partition(data)[0], solver, metrics, plain, traced, traced, mesh)
 
     def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Trial"]:

@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, is_valid
-from jaxlin._data.features import Names, Takes
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names
 from jaxlin._data.record import static
 from jaxlin._data.status import converged, explain_flags, warn_of
 from jaxlin._data.text import show_settings
@@ -136,6 +137,9 @@ class Tuned(Wrapper):
 
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         return lambda params: self._chosen(params, lambda m, inner: m._log_posterior(data)(inner))
+
+    def _log_jacobian(self, params: TunedParams) -> Float[Array, ""]:
+        return self._chosen(params, lambda model, inner: model._log_jacobian(inner))
 
     def _scores(self, params: TunedParams, X: Any) -> Float[Array, "rows classes"]:
         return self._chosen(params, lambda model, inner: model._scores(inner, X))

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, class_count
-from jaxlin._data.features import Names, refuse_entries
+from jaxlin._data.features import refuse_entries
 from jaxlin._data.matrix import Matrix, entries, row_sums
+from jaxlin._data.names import Names
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.rule import Task
 from jaxlin._run.tracing import namespace

@@ -11,10 +11,12 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.categories import Kinds, NewLevels
 from jaxlin._data.data import Data, is_valid
-from jaxlin._data.features import Names, Takes, read_new_rows, refuse_entries
+from jaxlin._data.features import Takes, refuse_entries
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
+from jaxlin._data.rows import read_new_rows
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
@@ -94,7 +96,7 @@ class Encoded(Preparation):
 
     def _features(self, params: EncodedParams, X: Any) -> Array:
         """`X` is a frame, or an array in which text has become codes."""
-        if self._layout not in (None, params._layout):
+        if self._layout is not None and not self._layout.matches(params._layout):
             raise ValueError(
                 "The columns or levels in X are not those that params were fitted to. To score "
                 "some rows, pass all, with weight 0 for the rest."

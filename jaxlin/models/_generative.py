@@ -10,16 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
-from jaxlin._data.features import read_new_rows
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import in_order
 from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, Range
 from jaxlin._data.record import Record
+from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
-from jaxlin.models._checks import is_reordered
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._softmax import log_softmax
 
@@ -96,9 +96,10 @@ class Generative(ClosedForm):
 
     def log_prior(self, params: Any, data: Data) -> Float[Array, ""]:
         log_classes = self._log_class_prior(params)
-        smoothing = self.class_alpha * jnp.sum(jnp.where(log_classes > -jnp.inf, log_classes, 0))
+        smoothing = self.class_alpha * sum_of_finite(log_classes)
         return self._log_density_prior(params, data) + smoothing
 
+    @or_one_row(lambda self, params: params._n_features)
     def log_proba(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
         return _log_proba(*self._with_new_rows(params, X))
 
@@ -156,10 +157,22 @@ class Generative(ClosedForm):
         return self._log_shares((params.class_logits > -jnp.inf).astype(float))
 
     def _checked(self, table: Table) -> Self:
-        if self.class_prior is not None:
-            assert table.labels is not None
-            _check_class_prior(self.class_prior, table.labels.values)
-        return super()._checked(table)
+        super()._checked(table)
+        if self.class_prior is None:
+            return self
+        assert table.labels is not None
+        prior = in_order(self.class_prior, table.labels.values, "class_prior", "the classes")
+        _check_class_prior(prior, table.labels.values)
+        return self if prior is self.class_prior else replace(self, class_prior=prior)
+
+    def _log_jacobian(self, params: Classes) -> Float[Array, ""]:
+        free = self.class_prior is None
+        classes = sum_of_finite(jax.nn.log_softmax(params.class_logits)) if free else 0
+        return classes + self._log_density_jacobian(params)
+
+    def _log_density_jacobian(self, params: Any) -> Float[Array, ""]:
+        """The densities' part. That of a softmax is the sum of its log probabilities."""
+        return jnp.zeros(())
 
     def _is_valid(self) -> Bool[Array, ""]:
         if self.class_prior is None:
@@ -181,6 +194,11 @@ class Generative(ClosedForm):
 
     def _n_parameters(self, params: Classes) -> int:
         return params._n_free + (len(params.class_logits) - 1) * (self.class_prior is None)
+
+
+def sum_of_finite(logs: Array) -> Float[Array, ""]:
+    """A probability that is fixed at 0 is no parameter."""
+    return jnp.sum(jnp.where(logs > -jnp.inf, logs, 0))
 
 
 def _posterior(contrasts: Float[Array, "rows classes"], log_prior: Array) -> Array:
@@ -215,8 +233,6 @@ def _check_finite(params: Classes) -> None:
 
 
 def _check_class_prior(given: Any, classes: tuple[Any, ...]) -> None:
-    if isinstance(given, dict) or is_reordered(given, classes):
-        raise ValueError(f"class_prior must list its values in the classes' order, {classes}.")
     FRACTION.check("class_prior", given)
     prior = as_array(given, "class_prior")
     if prior.shape != (len(classes),):

@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.categories import Kinds
-from jaxlin._data.features import Names
 from jaxlin._data.memory import check_array
-from jaxlin._data.misread import refuse_misread
+from jaxlin._data.misread import refuse_misread, warn_of_odd_levels
+from jaxlin._data.names import Names
 from jaxlin._data.precision import negligible
+from jaxlin._data.record import Stored
 from jaxlin._engine.summary import column_names
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Stored):
     """The columns of `X`, in which text has become codes."""
 
     columns: tuple[Any, ...]
@@ -41,6 +42,12 @@ class Layout:
         """Of the features."""
         binary = [code >= 0 or j in self.given.booleans for j, code in self._sources]
         return Kinds(booleans=tuple(np.flatnonzero(binary).tolist()))
+
+    def matches(self, other: "Layout") -> bool:
+        same_kinds = self.given.booleans == other.given.booleans
+        return (
+            self.columns == other.columns and same_kinds and self.given.has_levels_of(other.given)
+        )
 
     @property
     def _sources(self) -> list[tuple[int, int]]:
@@ -85,4 +92,5 @@ def read_layout(X: Any, columns: Names, kinds: Kinds) -> Layout:
     name, count = Counter(features).most_common(1)[0]
     if count > 1:
         raise ValueError(f"Two features of X would be named {name!r}. Rename a column or a level.")
+    warn_of_odd_levels(kinds, layout.columns)
     return layout

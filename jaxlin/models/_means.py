@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.constant import is_constant, is_faint
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
@@ -20,13 +21,19 @@ class Means(Record):
         total: The weight of the values that are not missing.
         mean: Exactly the value, where all are equal.
         remainder: What rounding took from `mean`.
-        span: The largest value less the smallest. It has no derivative.
+        low: The smallest value, or `inf` if there is none. It has no derivative.
+        high: The largest value, or `-inf` if there is none. It has no derivative.
     """
 
     total: Float[Array, "classes features"]
     mean: Float[Array, "classes features"]
     remainder: Float[Array, "classes features"]
-    span: Float[Array, "classes features"]
+    low: Float[Array, "classes features"]
+    high: Float[Array, "classes features"]
+
+    @property
+    def span(self) -> Float[Array, "classes features"]:
+        return span_of(self.low, self.high)
 
     def residuals(self, X: Float[Array, "rows features"], y: Int[Array, " rows"]) -> Array:
         return from_mean(X, self.mean[y], self.remainder[y])
@@ -47,9 +54,17 @@ def class_means(data: Data, *, missing: bool = False) -> Means:
 
     mean = anchor + (rough - jax.lax.stop_gradient(rough))
     remainder = by_class @ jnp.where(observed, X - mean[data.y], 0) / nonzero(total)
-    return Means(
-        jnp.broadcast_to(total, mean.shape), mean, remainder, jnp.where(seen, high - low, 0)
-    )
+    return Means(jnp.broadcast_to(total, mean.shape), mean, remainder, low, high)
+
+
+def span_of(low: Array, high: Array) -> Array:
+    """The range of values, or 0 if they are constant but for rounding."""
+    return jnp.where(is_constant(low, high), 0, high - low)
+
+
+def faint_columns(span: Array, mean: Float[Array, "classes features"]) -> Bool[Array, " features"]:
+    """Those that are nearly constant in some class, but not quite."""
+    return jnp.any((span > 0) & is_faint(span, jax.lax.stop_gradient(mean)), axis=0)
 
 
 def weights_by_class(y: Int[Array, " rows"], weights: Array, n_classes: int) -> Array:

@@ -10,10 +10,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, class_count, class_totals, is_valid
-from jaxlin._data.features import Names, Takes
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.labels import Labels
+from jaxlin._data.names import Names
 from jaxlin._data.record import Record
+from jaxlin._data.rows import first_entry
 from jaxlin._data.status import Status, any_flag, flag
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
@@ -100,6 +102,9 @@ class _OneVersus(Wrapper):
 
         return lambda params: self._each(term, data, params.inner).sum()
 
+    def _log_jacobian(self, params: OneVersusParams) -> Float[Array, ""]:
+        return jax.vmap(self.model._log_jacobian)(params.inner).sum()
+
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         found, seen = self._each(lambda own: self.model._estimate(own, solver), data), _seen(data)
         void = _forfeits(self._sides_of(data), seen[None])[0] != 0
@@ -145,7 +150,7 @@ class _OneVersus(Wrapper):
 
     def _n_parameters(self, params: OneVersusParams) -> int:
         fits = len(self._sides(len(params._absent)))
-        return fits * self.model._n_parameters(_first(params.inner))
+        return fits * self.model._n_parameters(first_entry(params.inner))
 
 
 @dataclass(frozen=True)
@@ -216,11 +221,6 @@ def _odds_against_the_rest(model: Model, params: OneVersusParams) -> Linear:
         intercept=jnp.where(absent, -jnp.inf, linear.intercept),
     )
     return linear if len(absent) > 2 else jax.tree.map(lambda two: (two[1] - two[0]) / 2, linear)
-
-
-@Program
-def _first(stacked: Any) -> Any:
-    return jax.tree.map(lambda each: each[0], stacked)
 
 
 def _two_classes(data: Data, sides: Int[Array, " classes"]) -> Data:

@@ -56,6 +56,9 @@ class Preparation(Wrapper):
 
         return log_posterior
 
+    def _log_jacobian(self, params: Any) -> Float[Array, ""]:
+        return self.model._log_jacobian(params.inner)
+
     def _unwrapped(self, data: Data) -> tuple[Model, Data]:
         return self.model._unwrapped(self._mapped(self._learn(data), data))
 

@@ -22,6 +22,7 @@ from jaxlin._engine.folds import without
 from jaxlin._engine.refits import Refits, exact_outcome
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._run.program import Program
+from jaxlin.models._pivotal import find_pivotal, holds_pivotal
 from jaxlin.optim._implicit import with_derivatives_of
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ class Downdate(Record):
         """The same, by a route that need not be differentiable."""
         return self.log_densities(rows)
 
+    def any_faint(self) -> Bool[Array, ""] | None:
+        """Whether a column is nearly constant in a class. `None` where that does not matter."""
+        return None
+
     def repaired(self, rows: HeldRows, training: Data) -> Float[Array, "width classes"] | None:
         """The log densities of a fold that lost digits, if they cost less than a refit."""
         return None
@@ -96,10 +101,13 @@ def labelled(data: Data) -> Data:
 class Shortcut(Rule):
     totals: Float[Array, " classes"]
     downdate: Downdate
+    pivotal: Bool[Array, " rows"] | None
 
     @classmethod
     def prepare(cls, task: Task) -> "Shortcut":
-        return cls(task, *_summarise(task))
+        totals, downdate, faint = _summarise(task)
+        pivotal = find_pivotal(task.data, task.width, faint, by_class=True)
+        return cls(task, totals, downdate, pivotal)
 
     def sizes(self) -> tuple[int, int]:
         numbers = self.downdate.numbers(self.task.width, quickly=True)
@@ -122,7 +130,8 @@ class Shortcut(Rule):
         rows = self._rows(members)
         log_densities, lost = densities(rows)
         emptied = jnp.any(rows.totals < least_share() * self.totals)
-        return replace(self._outcome(log_densities, rows.totals), pending=lost | emptied)
+        pending = lost | emptied | holds_pivotal(self.pivotal, members)
+        return replace(self._outcome(log_densities, rows.totals), pending=pending)
 
     def _recomputed(self, members: Int[Array, " width"]) -> Outcome:
         training = labelled(without(self.task.data, members))
@@ -147,8 +156,9 @@ class Shortcut(Rule):
 
 
 @Program
-def _summarise(task: Task) -> tuple[Array, Downdate]:
-    return class_totals(labelled(task.data)), _model(task)._downdate(task)
+def _summarise(task: Task) -> tuple[Array, Downdate, Array | None]:
+    downdate = _model(task)._downdate(task)
+    return class_totals(labelled(task.data)), downdate, downdate.any_faint()
 
 
 def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:

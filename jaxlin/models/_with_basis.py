@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
-from jaxlin._data.features import Names
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
@@ -84,6 +84,9 @@ class WithBasis(Wrapper):
 
     def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
         return self.model._log_posterior(self._mapped(data))
+
+    def _log_jacobian(self, params: Any) -> Float[Array, ""]:
+        return self.model._log_jacobian(params)
 
     def _unwrapped(self, data: Data) -> tuple[Model, Data]:
         return self.model._unwrapped(self._mapped(data))

@@ -1,4 +1,4 @@
-"""A driver for any optax optimizer, and two optimizers that optax lacks."""
+"""A driver for optax optimizers, and two optimizers that optax lacks."""
 
 from jaxlin.optim._conjugate_gradient import conjugate_gradient
 from jaxlin.optim._minimize import minimize

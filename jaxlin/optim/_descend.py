@@ -118,6 +118,23 @@ def as_params(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(float), tree)
 
 
+def take_step(
+    optimizer: Any, fn: Callable[[Any], Array], params: Any, state: Any, value: Array, gradient: Any
+) -> tuple[Any, Any]:
+    """The next params and state. An optimizer that cannot step fails while tracing, so at once."""
+    try:
+        updates, state = optimizer.update(
+            gradient, state, params, value=value, grad=gradient, value_fn=fn
+        )
+        return optax.apply_updates(params, updates), state
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise TypeError(
+            "This optimizer cannot step from plain parameters, their gradient, and the extra "
+            "arguments value, grad and value_fn. optax's lookahead, sophia, sam, sm3 and dpsgd "
+            f"need more: choose another, such as optax.lbfgs(). It said: {error}"
+        ) from error
+
+
 def _start(fn: Callable[[Any], Array], optimizer: Any, init: Any, length: int | None) -> Descent:
     value, gradient = jax.value_and_grad(fn)(init)
     trace = None if length is None else Trace(*jnp.full((2, length), jnp.nan))
@@ -130,10 +147,7 @@ def _start(fn: Callable[[Any], Array], optimizer: Any, init: Any, length: int | 
 
 
 def _step(fn: Callable[[Any], Array], optimizer: Any, old: Descent) -> Descent:
-    updates, state = optimizer.update(
-        old.gradient, old.state, old.params, value=old.value, grad=old.gradient, value_fn=fn
-    )
-    params = optax.apply_updates(old.params, updates)
+    params, state = take_step(optimizer, fn, old.params, old.state, old.value, old.gradient)
     value, gradient = jax.value_and_grad(fn)(params)
     still = jnp.all(ravel_pytree(params)[0] == ravel_pytree(old.params)[0])
     rose = value > old.value + 1e3 * epsilon() * jnp.abs(old.value)

@@ -1,4 +1,4 @@
-"""Minimising any smooth function with any optax optimizer."""
+"""Minimising any smooth function with an optax optimizer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ def minimize(
     Args:
         fn: The objective.
         init: The starting point.
-        optimizer: Any optax optimizer; `newton()` by default.
+        optimizer: An optax optimizer; `newton()` by default.
         tol: The limit on the Newton decrement $\sqrt{g^\top H^{-1} g}$, which does not depend on
             the parameters' units. By default 1e-6 in float64 and 1e-3 in float32.
         max_steps: By default 10,000 for a given optimizer, and 200 otherwise.

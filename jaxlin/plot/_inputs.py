@@ -17,7 +17,7 @@ def class_codes(y: Any, classes: np.ndarray | None, n_rows: int) -> Int[np.ndarr
     """Each label's place among `classes`."""
     if classes is None:
         raise TypeError("This plot is for a classifier, and the model has no classes.")
-    labels = np.asarray(y)
+    labels = np.ma.asarray(y)  # a masked label becomes None, which is no class
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"y has shape {labels.shape}, but there are {n_rows} rows.")
     places = {label: place for place, label in enumerate(classes.tolist())}

@@ -63,7 +63,7 @@ def decision_regions(fitted: jl.Fit, X: Any, y: Any = None, *, ax: Axes | None =
     """
     expect(fitted, jl.Fit, "jl.fit")
     X = X.toarray() if scipy.sparse.issparse(X) else X
-    columns = _columns(X)
+    columns = _columns(X, fitted.columns)
     fitted.predict(X)  # refuses rows that the fit does not know
     try:
         coded = _category_columns(fitted.model)
@@ -101,14 +101,16 @@ def decision_regions(fitted: jl.Fit, X: Any, y: Any = None, *, ax: Axes | None =
     return legend(ax, handles=handles, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _columns(X: Any) -> list[np.ndarray]:
-    """Floats with NaN for gaps, or else objects with `None`."""
+def _columns(X: Any, names: tuple[Any, ...] | None) -> list[np.ndarray]:
+    """Floats with NaN for gaps, or else objects with `None`. They are in the order of `names`."""
     if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        table = np.array(frame.rows(), object)
+        if set(frame.columns) == set(names or ()):
+            frame = frame[:, [frame.columns.index(name) for name in names or ()]]
+        table: Any = np.array(frame.rows(), object)
         gaps = np.column_stack([column.is_null().to_numpy() for column in frame.iter_columns()])
         numeric = [dtype.is_numeric() for dtype in frame.schema.dtypes()]
     else:
-        table = np.array(X, object).reshape(len(X), -1)
+        table = np.asarray(np.ma.array(X, object).filled(np.nan)).reshape(len(X), -1)
         gaps = table != table
         numeric = [not any(isinstance(each, str | bool) for each in column) for column in table.T]
     if len(numeric) != 2:

@@ -1,12 +1,13 @@
 """A jaxlin classifier behind scikit-learn's interface."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
 import narwhals as nw
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -61,9 +62,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Fit the model. Rows are matched by position, whatever their index."""
         if isinstance(self.model, jl.Model) and not is_classifier(self.model):
             raise TypeError(f"{self.model} is no classifier: it defines no log_proba.")
-        series = nw.from_native(y, allow_series=True, pass_through=True)
+        series, categorical = nw.from_native(y, allow_series=True, pass_through=True), None
+        if hasattr(getattr(y, "dtype", None), "categories"):
+            categorical = getattr(y, "array", y)  # with its type, but without its index
         if isinstance(series, nw.Series) and not series.null_count():
             y = series.to_list()  # scikit-learn would turn nullable booleans and integers to floats
+        if np.ma.is_masked(y):
+            raise ValueError(f"y is masked at row {np.argmax(y.mask)}. Fill it in or drop the row.")
         y = validate_data(self, y=y)
         X = self._read(X, reset=True)
         check_classification_targets(y)
@@ -74,15 +79,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"{len(classes)} classes. Wrap it in jl.OneVsRest."
             )
         if sample_weight is not None:
-            sample_weight = np.asarray(sample_weight)
+            sample_weight = np.asanyarray(sample_weight)
             sample_weight = sample_weight if sample_weight.ndim else np.full(len(y), sample_weight)
         with jax.enable_x64(True):
             fitted = jl.fit(
                 self.model,
                 X,
-                y,
+                y if categorical is None else categorical,
                 weights=sample_weight,
-                n_classes=len(classes),
+                n_classes=len(y) if len(classes) == len(y) else None,  # which jl.fit would refuse
                 optimizer=self.optimizer,
                 tol=self.tol,
                 max_steps=self.max_steps,
@@ -130,17 +135,28 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self.model = _with_field(self.model, name.split("__")[1:], params[name])
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        lacking = sorted({"model", "optimizer", "tol", "max_steps"} - set(state))
+        if lacking and type(self) is Classifier:
+            raise ValueError(f"This stored Classifier lacks {lacking}: it was damaged or altered.")
+        super().__setstate__(state)
+
     def __sklearn_tags__(self) -> Tags:
         return describe(self.model, super().__sklearn_tags__())
 
     def _read(self, X: Any, *, reset: bool) -> Any:
         """scikit-learn's checks of the shape and the names. The model checks the values."""
         takes = get_tags(self).input_tags
+        first = X[0] if isinstance(X, list | tuple) and X else X
+        if isinstance(first, Mapping) and not scipy.sparse.issparse(X):
+            return X  # rows by name, which the fit matches to its columns
         if not isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):
+            if any(map(np.ma.is_masked, X if isinstance(X, list | tuple) else [X])):
+                X = np.ma.array(X, object).filled(np.nan)
             X = check_array(
                 np.array(X, object) if takes.string and isinstance(X, list | tuple) else X,
                 accept_sparse=True,
-                dtype=None if takes.string else np.float64,
+                dtype=None if takes.string or _holds_times(X) else (np.float64, np.float32),
                 ensure_all_finite=False,
                 ensure_min_samples=1 + reset,
                 estimator=self,
@@ -162,6 +178,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 return _to_numpy(self.fit_.linear)
         except TypeError as error:
             raise AttributeError(error) from error
+
+
+def _holds_times(X: Any) -> bool:
+    """scikit-learn would take them for counts of their unit, where the model refuses them."""
+    if not isinstance(X, np.ndarray) or X.dtype.kind not in "mMO":
+        return False
+    return any(isinstance(cell, np.datetime64 | np.timedelta64) for cell in X.flat)
 
 
 def _to_numpy(tree: Any) -> Any:

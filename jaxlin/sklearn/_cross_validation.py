@@ -15,6 +15,7 @@ from sklearn.utils import indexable
 from jaxlin.sklearn._hold_out import Predictions, hold_out
 from jaxlin.sklearn._pipeline import make_plan
 from jaxlin.sklearn._problem import NotCovered, Problem, list_splits, read_problem
+from jaxlin.sklearn._rehearsal import warning_once
 from jaxlin.sklearn._responses import check_method, check_scoring, respond, score_folds
 
 
@@ -34,7 +35,7 @@ def cross_val_predict(
     """scikit-learn's `cross_val_predict`, with all folds solved at once and tightly.
 
     A call that is not covered goes to scikit-learn, with one `EfficiencyWarning` that says why.
-    Only then do `n_jobs` and `pre_dispatch` matter.
+    Only then do `n_jobs` and `pre_dispatch` matter. A `verbose` above 0 shows a progress bar.
 
     Examples:
         >>> from sklearn.model_selection import LeaveOneOut
@@ -107,11 +108,21 @@ def _cross_validate(
         cv = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
         # A splitter may be a generator, or give other folds when it is asked again.
         cv = (splits := list_splits(cv, X, y, groups)) or cv
-        problem = read_problem(estimator, X, y, splits)
-        plan = make_plan(estimator, problem)
-        found = hold_out(plan, problem, progress=bool(options["verbose"]) or None)
-        result = finish(plan.classifier, found, problem)
-    except (NotCovered, ValueError, TypeError, AttributeError, MemoryError) as error:
+        with warning_once():
+            if splits is None:
+                next(cv.split(X, y, groups))  # it warns that it ignores groups
+            problem = read_problem(estimator, X, y, splits)
+            plan = make_plan(estimator, problem)
+            found = hold_out(plan, problem, progress=bool(options["verbose"]))
+            result = finish(plan.classifier, found, problem)
+    except (
+        NotCovered,
+        ValueError,
+        TypeError,
+        AttributeError,
+        NotImplementedError,
+        MemoryError,
+    ) as error:
         # scikit-learn has its own errors for bad input, and its own `error_score`.
         reason = str(error).partition("\n")[0].rstrip(".")
     else:

@@ -1,9 +1,10 @@
 """The model that gives the same predictions as each of scikit-learn's classifiers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
@@ -58,7 +59,6 @@ def translate(estimator: Any, problem: Problem, *, alone: bool) -> Translation:
 
 def refuse_other_settings(estimator: Any, understood: str) -> None:
     """All but these must have their defaults, such as those that a later scikit-learn may add."""
-    estimator._validate_params()
     for name, default in type(estimator)().get_params(deep=False).items():
         value = getattr(estimator, name)
         if name not in understood.split() and not np.array_equal(value, default):
@@ -201,6 +201,9 @@ def _wrapped(estimator: Any, problem: Problem, alone: bool) -> Translation:
     for name in ("optimizer", "tol", "max_steps"):
         if getattr(estimator, name) is not None:
             raise _refusal(estimator, name)
+    leaves = jax.tree.leaves(estimator.model, lambda node: isinstance(node, Mapping))
+    if any(isinstance(leaf, Mapping) or hasattr(leaf, "axes") for leaf in leaves):
+        raise NotCovered("a Classifier with settings that are given by name is not covered")
     frame = nw.from_native(problem.given, eager_only=True, pass_through=True)
     types = frame.schema.dtypes() if isinstance(frame, nw.DataFrame) else []
     if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in types):

@@ -16,6 +16,7 @@ from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._definitions import CountedCategories, Reweighted, Scaled
 from jaxlin.sklearn._estimators import refuse_other_settings, translate
 from jaxlin.sklearn._problem import NotCovered, Problem
+from jaxlin.sklearn._rehearsal import rehearse
 from jaxlin.sklearn._rounding import check_scaling
 
 KEEP_SPARSE = jl.Logistic, jl.MultinomialNB, jl.BernoulliNB, jl.PoissonNB
@@ -43,11 +44,13 @@ class Plan:
 
 def make_plan(estimator: Any, problem: Problem) -> Plan:
     *steps, classifier = _steps(estimator)
-    scaler, k = _read_steps(steps, problem.X.shape[1])
+    scaler, k = _read_steps(steps, problem)
     alone = scaler is None and k is None
     found = translate(classifier, problem, alone=alone)
     model, weights = found.model, None
     iterative = isinstance(classifier, LogisticRegression)
+    if iterative:  # a closed form is really fitted to some folds
+        rehearse(classifier, problem.classes, n_features=1)
     exact = make_pipeline(*steps, Classifier(model) if iterative else classifier)
 
     if alone and isinstance(model, Reweighted) and not model.as_totals:
@@ -70,7 +73,7 @@ def _steps(estimator: Any) -> list[Any]:
     return [*(step for step in steps if step not in (None, "passthrough")), last]
 
 
-def _read_steps(steps: list[Any], n_features: int) -> tuple[Any, int | None]:
+def _read_steps(steps: list[Any], problem: Problem) -> tuple[Any, int | None]:
     """The scaler, and how many columns are selected. Neither's result depends on the other's."""
     by_type = {type(step): step for step in steps}
     scaler, selector = by_type.pop(StandardScaler, None), by_type.pop(SelectKBest, None)
@@ -78,6 +81,9 @@ def _read_steps(steps: list[Any], n_features: int) -> tuple[Any, int | None]:
         raise NotCovered(f"the step {next(iter(by_type)).__name__} is not covered")
     if len(steps) > (scaler is not None) + (selector is not None):
         raise NotCovered("the pipeline has two steps of one kind")
+    n_features = problem.X.shape[1]
+    for step in steps:
+        rehearse(step, problem.classes, n_features)
     if scaler is not None:
         refuse_other_settings(scaler, "copy with_mean with_std")
     if selector is None:

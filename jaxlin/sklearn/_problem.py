@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import scipy.sparse
 from jaxtyping import Bool, Int
@@ -20,6 +21,7 @@ class Problem:
     """`X` is `given` as a float64 array or a CSR matrix, and `y` holds places in `classes`."""
 
     given: Any
+    given_y: Any
     X: Any
     y: Int[np.ndarray, " rows"]
     classes: np.ndarray
@@ -46,6 +48,13 @@ class Problem:
             return np.delete(np.arange(len(self.y)), fold)
         return np.asarray(self.splits[fold][0])
 
+    def labels(self, rows: Int[np.ndarray, " some"]) -> Any:
+        """These rows of `y`, in the type that it was given in: a series keeps its index."""
+        y = nw.from_native(self.given_y, allow_series=True, pass_through=True)
+        if isinstance(y, nw.Series | nw.DataFrame):
+            return y[rows].to_native()
+        return y[rows] if hasattr(y, "shape") else [y[row] for row in rows]
+
     def folds_with(self, rows: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " folds"]:
         return np.bincount(self.fold_of_row, rows) > 0
 
@@ -71,10 +80,12 @@ def read_problem(estimator: Any, X: Any, y: Any, splits: list[Any] | None) -> Pr
         raise NotCovered(f"y is {'missing' if y is None else kind}, not one label for each row")
     if scipy.sparse.issparse(X) and not get_tags(estimator).input_tags.sparse:
         raise NotCovered("X is sparse, and the estimator takes dense rows")
+    if np.ma.is_masked(X) or np.ma.is_masked(y):
+        raise NotCovered("there are masked cells, which its own estimators take as they are")
     rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-    classes, codes = np.unique(column_or_1d(y), return_inverse=True)
+    classes, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
     fold_of_row = np.arange(len(codes)) if splits is None else _partition(splits, len(codes))
-    return Problem(X, rows, codes, classes, fold_of_row, splits)
+    return Problem(X, y, rows, codes, classes, fold_of_row, splits)
 
 
 def _partition(splits: list[Any], n_rows: int) -> Int[np.ndarray, " rows"]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
@@ -12,8 +13,10 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxlin.sklearn._hold_out import Predictions
 from jaxlin.sklearn._problem import NotCovered, Problem
+from jaxlin.sklearn._rehearsal import warn_of_lacking_classes
 
 METHODS = "predict", "predict_proba", "predict_log_proba", "decision_function"
+CERTAIN = np.log(1e-6)  # below this for a row's own class, a score can rest on rounding
 
 
 class Responder(ClassifierMixin, BaseEstimator):
@@ -45,6 +48,30 @@ class Responder(ClassifierMixin, BaseEstimator):
         return log_proba - log_proba.mean(axis=1, keepdims=True)
 
 
+class SaturatedResponder(Responder):
+    """For a `fold` with a row that is wrong beyond doubt.
+
+    scikit-learn rounds that row's probabilities to 0 and 1. An AUC then counts it as tied with the
+    rows that are right beyond doubt, and a log loss takes the last digits of 1 - p.
+    """
+
+    def __init__(
+        self, classifier: Any, found: Predictions, classes: Any, seen: Any, fold: int
+    ) -> None:
+        super().__init__(classifier, found, classes, seen)
+        self.fold = fold
+
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        if self.found.own_proba is not None:
+            return self.found.own_proba(self.fold)
+        if not isinstance(self.classifier, LogisticRegression):
+            return super().predict_proba(rows)
+        scores = self.decision_function(rows)
+        if scores.ndim == 2:
+            return softmax(scores, axis=1)
+        return np.column_stack([1 - expit(scores), expit(scores)])
+
+
 def check_method(estimator: Any, method: Any) -> None:
     if method not in METHODS or not hasattr(estimator, method):
         raise NotCovered(f"the estimator has no method {method!r}")
@@ -58,6 +85,8 @@ def respond(classifier: Any, found: Predictions, problem: Problem, method: str) 
     by_label = isinstance(getattr(classifier, "class_weight", None), dict) and method != "predict"
     if by_label and problem.classes.tolist() != list(range(len(problem.classes))):
         raise NotCovered(f"for {method}, it reads the keys of class_weight as codes from 0")
+    if method != "predict":
+        warn_of_lacking_classes(problem, method)
     values = getattr(Responder(classifier, found, problem.classes, slice(None)), method)(...)
     if method == "predict_log_proba":
         values[lacking] = np.finfo(float).min  # as scikit-learn has it
@@ -75,10 +104,13 @@ def score_folds(
     if scoring in (None, "accuracy"):  # a scorer's own checks would take most of the time
         return np.bincount(problem.fold_of_row, found.codes == problem.y) / problem.sizes
     scorer, scores = get_scorer(scoring), []
+    saturated = problem.folds_with(found.log_proba[np.arange(len(problem.y)), problem.y] < CERTAIN)
     for fold, seen in enumerate(problem.seen):
-        rows, responder = problem.test(fold), Responder(classifier, found, problem.classes, seen)
+        rows, fitted = problem.test(fold), (classifier, found, problem.classes, seen)
+        rounded = saturated[fold] and seen.sum() > 1
+        responder = SaturatedResponder(*fitted, fold) if rounded else Responder(*fitted)
         try:
-            score = np.squeeze(scorer(responder, rows, problem.classes[problem.y[rows]]))[()]
+            score = np.squeeze(scorer(responder, rows, problem.labels(rows)))[()]
         except Exception as error:  # whatever it is, `error_score` applies
             raise NotCovered(f"scoring fails: {error}") from error
         if not isinstance(score, numbers.Number):

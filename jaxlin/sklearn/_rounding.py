@@ -28,7 +28,7 @@ def tied_rows(log_proba: np.ndarray, problem: Problem) -> Bool[np.ndarray, " row
 
 
 def check_scaling(problem: Problem) -> None:
-    """`StandardScaler` leaves a column alone if it varies only by rounding. jaxlin scales it up."""
+    """`StandardScaler` leaves a nearly constant column alone, up to a wider limit than jaxlin."""
     n_rows = len(problem.y)
     columns, X = _full_columns(problem.X, fewest := n_rows - problem.sizes.max())
     middle = _middle(X)
@@ -51,6 +51,17 @@ def blurred_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
     # The sums of one whole number are exact.
     exact = (middles == np.round(middles[0])).all(axis=0) & ((apart == 0) | far).all(axis=0)
     return problem.folds_holding_all(far[:, ~exact])
+
+
+def flat_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
+    """The folds in which a column has one value in all training rows: 0, if it is sparse."""
+    if not scipy.sparse.issparse(problem.X):
+        return problem.folds_holding_all(_middle(problem.X) != problem.X)
+    entries, n_folds = problem.X.tocoo(), len(problem.sizes)
+    first, last = np.full(entries.shape[1], n_folds), np.full(entries.shape[1], -1)
+    np.minimum.at(first, entries.col, problem.fold_of_row[entries.row])
+    np.maximum.at(last, entries.col, problem.fold_of_row[entries.row])
+    return np.isin(np.arange(n_folds), first[first == last]) | (last < 0).any()
 
 
 def tied_selections(problem: Problem, k: int) -> Bool[np.ndarray, " folds"]:

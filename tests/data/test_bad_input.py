@@ -70,7 +70,6 @@ REFUSED = [
     ({"model": jl.Logistic(l2=[1, np.nan, 1])}, r"l2\[1\] is nan"),
     ({"model": jl.Logistic(l2=[1, 1])}, r"l2 has shape \(2,\), but X has 3"),
     ({"model": jl.Logistic(l2=None)}, "l2 must be a number"),
-    ({"model": jl.Logistic(l2=FRAME.var()[::-1]), "X": FRAME}, "another order"),
     ({"model": jl.Logistic(standardize="no")}, "standardize must be True or False"),
     ({"model": jl.Logistic}, "instance of jl.Model"),
     ({"optimizer": "lbfgs"}, "optax optimizer"),
@@ -99,7 +98,7 @@ def test_loo_refuses_a_single_group_and_an_unknown_method():
         (X[:, :2], "X has 2 column.*the fit has 3"),
         (X[0], "A single row needs"),
         (GAP, "row 4, column 1"),
-        (FRAME[["dose", "age", "mass"]], "another order"),
+        (FRAME.assign(height=1), r"adds \['height'\]. Keep only"),
         (FRAME.rename(columns={"age": "years"}), r"lacks \['age'\] and adds \['years'\]"),
     ],
 )

@@ -9,12 +9,16 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
+from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
 from jaxlin._data import memory
+from jaxlin._engine.checksum import checksum
 from jaxlin.evaluation import _runs
+from jaxlin.optim._solver import read_solver
 from tests import reference, two_hosts, user_models
 
 X, Y = reference.sample(23, 3)
@@ -71,6 +75,31 @@ def test_many_rows_are_screened_and_swept_on_all_devices(mesh):
     same(jl.loo(jl.Logistic(), tall, y, mesh=mesh), jl.loo(jl.Logistic(), tall, y), atol=2e-6)
 
 
+def test_devices_whose_floats_differ_in_the_last_digit_take_the_folds_in_one_order(mesh):
+    """Equal rows tie in their influence, so each device's rounding would sort them its own way."""
+    twins, y = np.tile(X[:12], (2, 1)), np.tile(Y[:12], 2)
+    rng, everywhere = np.random.default_rng(0), NamedSharding(mesh, PartitionSpec())
+    copies = [
+        jax.device_put(twins * (1 + 1e-15 * rng.normal(size=twins.shape)), device)
+        for device in mesh.devices.flat
+    ]
+    differing = jax.make_array_from_single_device_arrays(twins.shape, everywhere, copies)
+    found = jax.jit(lambda X: jl.loo(jl.Logistic(), X, y, mesh=mesh).log_proba)(differing)
+    assert_allclose(found, reference.refits(reference.logistic(2), twins, y), rtol=0, atol=1e-6)
+
+
+def test_the_hosts_checksum_sees_classes_switches_and_optimizers():
+    def calls():
+        return [
+            *(jl.LDA(), jl.QDA(), jl.Logistic(), jl.Logistic(balanced=True), X, X.reshape(3, 23)),
+            *(jl.WithBasis(jl.LDA(), fn) for fn in (np.sin, lambda x: x)),
+            *(read_solver(optax.sgd(rate)) for rate in (0.1, 0.2)),
+        ]
+
+    sums = list(map(checksum, calls()))
+    assert len(set(sums)) == len(sums) and sums == list(map(checksum, calls()))
+
+
 def test_gradients_are_those_of_finite_differences(mesh):
     def of_loo(shrinkage, mesh=None):
         return jl.loo(jl.LDA(shrinkage=shrinkage), X, Y, mesh=mesh).log_loss
@@ -110,7 +139,7 @@ def test_the_other_verbs(verb, mesh):
 
 
 def test_what_is_no_mesh_is_refused():
-    with pytest.raises(TypeError, match=r"mesh must be.*make_mesh"):
+    with pytest.raises(TypeError, match=r"mesh must be.*Mesh\(jax.devices\(\)"):
         jl.loo(jl.LDA(), X, Y, mesh=jax.devices())
 
 
@@ -140,6 +169,6 @@ def test_two_processes_each_do_their_share_and_both_get_all_results():
     assert_array_equal([len(each["rows"]) for each in found], [12, 11])
     expected = two_hosts.results(None)
     for each in found:
-        assert "different arguments" in each["refusal"]
+        assert each["refused"] == ["rows", "class", "switch", "method", "blocks", "within"]
         for name, values in expected.items():
             assert_allclose(each[name], values, rtol=0, atol=2e-6)

@@ -1,3 +1,7 @@
+import dataclasses
+import sys
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 import jaxlin as jl
+from jaxlin._engine.progress import progress_bar
 from tests import reference, transforms
 from tests.user_models import Normal
 
@@ -74,3 +79,18 @@ def test_stacked_fits_predict_through_vmap_only():
         stacked.proba(X)
     expected = reference.logistic(2, l2=2)(X, y, np.ones(18), X)
     assert_allclose(jax.vmap(lambda one: one.log_proba(X))(stacked)[1], expected, atol=1e-8)
+
+
+def test_a_printed_result_says_where_no_bound_was_proven():
+    held = jl.loo(jl.Logistic(), [0, 1, 2, 3], [0, 1, 0, 1], method="refit")
+    assert "no error bound was proven\n  status OK" in repr(held)
+    some = dataclasses.replace(held, error_bound=np.array([np.inf, 0, 1e-7, 0]))
+    assert "proven for 1 of the rows; otherwise, largest error bound 1e-07" in repr(some)
+
+
+def test_a_notebook_without_widgets_shows_a_bar(capsys, monkeypatch):
+    shell = SimpleNamespace(config={"IPKernelApp": {}})
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    with progress_bar(2, "fold", None) as bar:
+        bar.refresh()
+    assert "0/2" in capsys.readouterr().err

@@ -165,7 +165,7 @@ def test_a_subclass_with_another_prior_is_not_given_the_closed_form():
     [
         (jl.LDA(class_prior=[0.5, 0.5]), "each fit has 3 classes"),
         (jl.LDA(class_prior=[1, 1, 1]), "sums to 3"),
-        (jl.LDA(class_prior={0: 0.5, 1: 0.3, 2: 0.2}), "classes' order"),
+        (jl.LDA(class_prior={0: 0.5, 1: 0.3, 3: 0.2}), r"lacks \[2\]"),
         (jl.QDA(class_prior=[0.7, 0.7, -0.4]), r"class_prior\[2\] is -0.4"),
         (jl.QDA(class_alpha=-1), "class_alpha is -1"),
         (jl.MultinomialNB(alpha=np.ones(3)), "one number"),

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from jaxlin._run import program
+from jaxlin._run import memory_maps, program
 from jaxlin._run.mode import VARIABLE, current_mode
 from jaxlin._run.primitives.table import RULES
 from jaxlin._run.program import Program
@@ -199,3 +199,20 @@ def test_a_misspelt_mode_is_refused(monkeypatch):
     refusal = pytest.raises(ValueError, match='"auto", "always" or "never", not \'off\'')
     with refusal, jl.compilation("off"):
         pass
+
+
+@pytest.mark.skipif(not memory_maps.MAPS.exists(), reason="only Linux limits memory maps")
+def test_a_loop_over_shapes_stays_within_its_memory_maps(monkeypatch):
+    def count():
+        return memory_maps.MAPS.read_bytes().count(b"\n")
+
+    monkeypatch.setattr(memory_maps, "PROGRAMS_BETWEEN_COUNTS", 2)
+    doubled, counts = Program(lambda x: jnp.sin(x).sum() + 2 * x), []
+    jax.clear_caches()
+    with jl.compilation("always"):
+        doubled(np.zeros(1))
+        monkeypatch.setattr(memory_maps, "MOST_MAPS", count() + 30)
+        for size in range(2, 30):
+            assert not np.asarray(doubled(np.zeros(size))).any()
+            counts.append(count())
+    assert np.diff(counts).min() < -20 and max(counts) < memory_maps.MOST_MAPS + 60

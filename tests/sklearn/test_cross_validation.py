@@ -35,7 +35,13 @@ CODES = np.random.default_rng(0).binomial([1, 2, 3, 2], (Y[:, None] + 1.5) / 5)
 LOO, PRIORS = ms.LeaveOneOut(), [0.2, 0.5, 0.3]
 
 # Settings that scikit-learn is phasing out are still in users' scripts.
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+# test_parity.py has the warnings that scikit-learn itself gives.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning",
+    "ignore:Features .* are constant",
+    "ignore:.* encountered in divide:RuntimeWarning",
+    "ignore:Number of classes in training fold",
+)
 STRONG = {"alpha": 3.0} if "alpha" in LogisticRegression().get_params() else {"C": 1 / 3}
 
 

@@ -72,6 +72,7 @@ def make():
         *(fits[0][0].summary(), fits[4][0].quadratic, fisher.scatter(X, Y)),
         jl.Data(X=scipy.sparse.csr_array(X)),
         jl.Status.SINGULAR,
+        jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]
     return fits + [(result, None) for result in results]
 

@@ -1,6 +1,7 @@
 """Pickles of every format open whole. The files here are never written again."""
 
 import copy
+import dataclasses
 import io
 import pickle
 
@@ -11,7 +12,8 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin import _stored
-from jaxlin._data.record import FORMAT
+from jaxlin._data.categories import Kinds
+from jaxlin._data.record import FORMAT, Record
 from jaxlin.sklearn import Classifier
 from tests import user_models
 from tests.stored import samples
@@ -48,7 +50,7 @@ def test_all_that_was_read_then_reads_the_same_now(number):
 
 def test_the_samples_hold_every_stored_class_and_name_no_other_module():
     names, classes = named_in((samples.FOLDER / f"format-{FORMAT}.pickle").read_bytes())
-    assert names == {("jaxlin._stored", "blank"), ("jaxlin", "Status")}
+    assert names == {("jaxlin._stored", "blank"), ("jaxlin._stored", "named"), ("jaxlin", "Status")}
     assert classes == set(_stored.CLASSES)
 
 
@@ -77,3 +79,32 @@ def test_joblib_and_copies_go_the_same_way(tmp_path):
 def test_a_class_from_a_later_version_is_refused():
     with pytest.raises(ValueError, match="Upgrade jaxlin"):
         pickle.loads(pickle.dumps(jl.Firth()).replace(b"Firth", b"Later"))
+
+
+@pytest.mark.parametrize(
+    ("thing", "field"),
+    [
+        (jl.Logistic(l2=50), b"l2"),
+        (jl.Logistic(), b"fields"),
+        (jl.WithBasis(jl.LDA(), jl.basis.Polynomial(degree=2)), b"degree"),
+        (Kinds(booleans=(1,)), b"booleans"),
+        (Classifier(jl.LDA(), tol=0.1), b"tol"),
+    ],
+    ids=repr,
+)
+def test_a_field_that_was_altered_is_refused_and_not_given_its_default(thing, field):
+    with pytest.raises(ValueError, match="This stored"):
+        pickle.loads(pickle.dumps(thing).replace(field, field.upper()))
+
+
+def test_every_stored_class_refuses_a_field_too_many_or_too_few():
+    for name, cls in _stored.CLASSES.items():
+        fields = dict.fromkeys(field.name for field in dataclasses.fields(cls))
+        for wrong in [fields | {"other": 0}, *[dict(list(fields.items())[1:])] * bool(fields)]:
+            state = {"format": 1, "fields": wrong} if issubclass(cls, Record) else wrong
+            with pytest.raises(ValueError, match="damaged or altered"):
+                _stored.blank(name).__setstate__(state)
+
+
+def test_a_users_class_may_have_gained_a_field():
+    assert pickle.loads(pickle.dumps(user_models.Probit(5)).replace(b"l2", b"L2")).l2 == 1

@@ -9,7 +9,12 @@ from jaxtyping import Array, Float
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin.models._generative import Classes, Generative
-from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, Covariance, starting_covariance
+from jaxlin.models.gaussian._covariance import (
+    SINGULAR_ADVICE,
+    Covariance,
+    log_jacobian,
+    starting_covariance,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,6 +40,9 @@ class Discriminant(Generative):
 
     _ranges: ClassVar[dict[str, Range]] = Generative._ranges | {"shrinkage": FRACTION}
     _singular_advice = SINGULAR_ADVICE
+
+    def _log_density_jacobian(self, params: GaussianClasses) -> Array:
+        return log_jacobian(params._covariance)
 
 
 def common_start(data: Data) -> tuple[Float[Array, "classes features"], Covariance]:

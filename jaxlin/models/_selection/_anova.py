@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.columns import ColumnUnits, describe_columns, find_moments
+from jaxlin._data.columns import ColumnUnits, are_constant, describe_columns, find_moments
+from jaxlin._data.constant import rounding_at
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.precision import least_share, negligible
 from jaxlin._data.record import Record
@@ -27,7 +28,12 @@ def separation(data: Data) -> Float[Array, " features"]:
         moments = find_moments(data.X, weights, columns)
         return columns.centre, columns.unit * moments.mean, columns.unit * moments.variance**0.5
 
-    return _separation(class_totals(data), *jax.lax.map(one_class, _by_class(data, data.weights)))
+    moments = jax.lax.map(one_class, _by_class(data, data.weights))
+    ratio, narrow = _separation(class_totals(data), *moments)
+    constant = jax.lax.cond(
+        narrow.any(), lambda: are_constant(data.X, data.weights), lambda: narrow
+    )
+    return jnp.where(constant, -1, ratio)
 
 
 @dataclass(frozen=True)
@@ -36,22 +42,28 @@ class Centred(Record):
 
     Attributes:
         columns: With a leading axis of classes.
+        constant: The columns that are constant over all classes, and so in every fold.
     """
 
     columns: ColumnUnits
     deviations: Float[Array, "rows features"]
+    constant: Bool[Array, " features"]
 
     @classmethod
     def of(cls, data: Data) -> "Centred":
         data = jax.lax.stop_gradient(data)
         columns = jax.lax.map(lambda w: describe_columns(data.X, w), _by_class(data, data.weights))
         deviations = (data.X - columns.centre[data.y]) / columns.unit[data.y]
-        return cls(columns, jnp.where(data.weights[:, None] > 0, deviations, 0))
+        deviations = jnp.where(data.weights[:, None] > 0, deviations, 0)
+        return cls(columns, deviations, are_constant(data.X, data.weights))
 
     def separations(
         self, data: Data, weights: Float[Array, "folds rows"]
     ) -> tuple[Float[Array, "folds features"], Bool[Array, " folds"]]:
-        """`separation` in each fold, and the folds that are too far from a centre to trust it."""
+        """`separation` in each fold, and the folds in which it is not to be trusted.
+
+        Those are too far from a centre, or may have made a column constant.
+        """
         weights = jax.vmap(_by_class, (None, 0))(data, jax.lax.stop_gradient(weights))
         totals = weights.sum(axis=2, keepdims=True)
         shares = weights / jnp.where(totals > 0, totals, 1)
@@ -59,7 +71,9 @@ class Centred(Record):
         variance, unit = square - mean**2, self.columns.unit[None]
         lost = ~jnp.all(variance >= least_share() * square, axis=(1, 2))
         moments = self.columns.centre, unit * mean, unit * variance**0.5
-        return jax.vmap(_separation, (0, None, 0, 0))(totals[..., 0], *moments), lost
+        ratio, narrow = jax.vmap(_separation, (0, None, 0, 0))(totals[..., 0], *moments)
+        lost |= jnp.any(narrow & ~self.constant[None], axis=1)
+        return jnp.where(self.constant[None], -1, ratio), lost
 
 
 def highest(scores: Float[Array, "... features"], k: int) -> Bool[Array, "... features"]:
@@ -82,13 +96,22 @@ def _by_class(data: Data, weights: Array) -> Float[Array, "classes rows"]:
     return weights_by_class(data.y, weights, class_count(data))
 
 
-def _separation(totals: Float[Array, " classes"], centre: Array, mean: Array, sd: Array) -> Array:
-    """From each class's standard deviations, and its means as distances from its centres."""
+def _separation(
+    totals: Float[Array, " classes"], centre: Array, mean: Array, sd: Array
+) -> tuple[Float[Array, " features"], Bool[Array, " features"]]:
+    """From each class's standard deviations, and its means as distances from its centres.
+
+    Also marks the columns that vary, but so little that they may be constant but for rounding.
+    """
     seen, shares, anchor = totals[:, None] > 0, (totals / totals.sum())[:, None], jnp.argmax(totals)
     offset = jnp.where(seen, (centre - centre[anchor][None]) + (mean - mean[anchor][None]), 0)
     sd = jnp.where(seen, sd, 0)
     size = jnp.max(jnp.abs(offset) + sd, axis=0, keepdims=True)
+    rounding = rounding_at(centre)
+    # Classes that are far apart, and each constant but for rounding, separate as exact ones do.
+    sd = jnp.where((sd <= rounding) & (sd <= least_share() * size), 0, sd)
     offset, sd = offset / size, sd / size
     offset -= jnp.sum(shares * offset, axis=0, keepdims=True)
     ratio = jnp.sqrt(jnp.sum(shares * offset**2, axis=0) / jnp.sum(shares * sd**2, axis=0))
-    return jnp.where(size[0] > 0, jnp.minimum(ratio, LARGEST), -1)
+    narrow = (size[0] > 0) & (size[0] <= 4 * rounding[anchor])
+    return jnp.where(size[0] > 0, jnp.minimum(ratio, LARGEST), -1), narrow

@@ -12,12 +12,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, class_count, is_valid
-from jaxlin._data.features import Names, Takes, read_new_rows
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
 from jaxlin._data.memory import scaled
+from jaxlin._data.names import Names
 from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record, static
+from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.folds import without
 from jaxlin._engine.model import Model

@@ -1,17 +1,19 @@
 """The scatter of classes, and the directions that set them furthest apart."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.constant import levelled
 from jaxlin._data.data import Data, class_count, is_valid
 from jaxlin._data.features import Takes
-from jaxlin._data.inputs import check_two_classes, read_table
+from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.memory import check_array
+from jaxlin._data.names import in_order
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import FRACTION
@@ -45,7 +47,7 @@ def scatter(X: Any, y: Any, *, weights: Any = None, n_classes: int | None = None
         >>> found.within.tolist(), found.between.tolist()
         ([[4.0]], [[16.0]])
     """
-    return _scatter(_read(X, y, weights, n_classes))
+    return _scatter(_read(X, y, weights, n_classes).data)
 
 
 def criterion(
@@ -59,7 +61,8 @@ def criterion(
         >>> float(criterion([1], [0, 2, 4, 6], [0, 0, 1, 1]))
         4.0
     """
-    data, w = _read(X, y, weights, n_classes), read_numbers(w, "w")
+    table = _read(X, y, weights, n_classes)
+    data, w = table.data, read_numbers(in_order(w, table.columns, "w"), "w")
     if w.shape != data.X.shape[1:]:
         raise ValueError(f"w has shape {w.shape}, but X has {data.X.shape[1]} columns.")
     return _criterion(w, data)
@@ -79,7 +82,7 @@ def direction(
         >>> [round(each, 6) for each in w.tolist()]
         [0.6, 0.8]
     """
-    data = _read(X, y, weights, 2 if is_traced(y) else None)
+    data = _read(X, y, weights, 2 if is_traced(y) else None).data
     if data.n_classes != 2:
         raise ValueError(f"y has {data.n_classes} classes. For more than two, use `projection`.")
     return _directions(data, shrinkage, np.array(0))
@@ -103,7 +106,7 @@ def projection(
         >>> projection([0, 1, 3, 4, 8, 9], [0, 0, 1, 1, 2, 2], 1).tolist()
         [[1.0]]
     """
-    data = _read(X, y, weights, n_classes)
+    data = _read(X, y, weights, n_classes).data
     most = min(class_count(data) - 1, data.X.shape[1])
     if not isinstance(n_components, numbers.Integral) or not 1 <= n_components <= most:
         raise ValueError(
@@ -113,10 +116,10 @@ def projection(
     return _directions(data, shrinkage, np.arange(n_components))
 
 
-def _read(X: Any, y: Any, weights: Any, n_classes: int | None) -> Data:
+def _read(X: Any, y: Any, weights: Any, n_classes: int | None) -> Table:
     table = read_table(X, y, weights, None, n_classes, None, classifier=True, takes=Takes())
     check_two_classes(table)
-    return table.data
+    return table
 
 
 def _directions(data: Data, shrinkage: Any, ranks: np.ndarray) -> Array:
@@ -144,6 +147,7 @@ def _between(means: Means) -> tuple[Float[Array, "count features"], Float[Array,
 @Program
 def _scatter(data: Data) -> Scatters:
     check_array((2, *data.X.shape[1:] * 2), "The scatters", "`criterion` does without them.")
+    data = replace(data, X=levelled(data.X, data.weights))
     means = class_means(data)
     parts = (means.residuals(data.X, data.y), data.weights), _between(means)
     found = Scatters(*((vectors.T * weights[None]) @ vectors for vectors, weights in parts))
@@ -152,6 +156,7 @@ def _scatter(data: Data) -> Scatters:
 
 @Program
 def _criterion(w: Array, data: Data) -> Array:
+    data = replace(data, X=levelled(data.X, data.weights))
     means = class_means(data)
     apart, sizes = _between(means)
     ratio = sizes @ (apart @ w) ** 2 / (data.weights @ (means.residuals(data.X, data.y) @ w) ** 2)

@@ -112,7 +112,7 @@ def estimate_covariance(
         return nan_unless(~shrunk.factor.singular, Triangular.of(shrunk.factor.root, shrunk.unit))
     total, unit = jnp.sum(weights), nonzero(span.max())
     rows = _rooted(residuals / unit, weights / nonzero(total))
-    share, varies = jnp.asarray(1 - shrinkage, float), jnp.any(residuals != 0, axis=1) @ weights > 0
+    share, varies = jnp.asarray(1 - shrinkage, float), jnp.any(span > 0)
     floor = jnp.where(total > 0, shrinkage * jnp.sum(rows**2) / d, 1)
     factor = factorise(rows, jnp.full(d, share), jnp.full(n, floor))
     regular = ~factor.singular & (floor > 0) & (varies | (total == 0))
@@ -151,6 +151,21 @@ def starting_covariance(residuals: Float[Array, "rows features"], weights: Array
     if d > n:
         return estimate_covariance(residuals, weights, span, jnp.ones(()))
     return Triangular(jnp.log(nonzero(span)), jnp.zeros((d, d)))
+
+
+def log_jacobian(covariance: Covariance) -> Float[Array, ""]:
+    r"""Of the map from the factors' free entries to those of the covariances, in all.
+
+    $$\lvert \partial\Sigma / \partial(\text{log\_scale}, \text{lower}) \rvert
+    = 2^d \textstyle\prod_j L_{jj}^{d + 1}$$
+    """
+    if not isinstance(covariance, Triangular):
+        raise ValueError(
+            "With more columns than rows, a covariance is kept as its rows, which have no density. "
+            "Leave out jacobian=True, or fit fewer columns."
+        )
+    d = covariance.log_scale.shape[-1]
+    return jnp.sum((d + 1) * covariance.log_scale + float(np.log(2)))
 
 
 def log_density(covariance: Covariance, residuals: Float[Array, "rows features"]) -> Array:

@@ -9,7 +9,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon
-from jaxlin.models._means import Means, class_means, from_mean, gaps, nonzero, weights_by_class
+from jaxlin.models._means import (
+    Means,
+    class_means,
+    faint_columns,
+    from_mean,
+    gaps,
+    nonzero,
+    weights_by_class,
+)
 from jaxlin.models._shortcut import Densities, Downdate, HeldRows
 from jaxlin.models.gaussian._covariance import log_normal
 from jaxlin.models.gaussian._factor import shrink
@@ -42,6 +50,11 @@ class _Gaussians(Downdate):
     @staticmethod
     def _scatters(scatter: Any, data: Data, means: Means) -> Scatter:
         raise NotImplementedError
+
+    def any_faint(self) -> Bool[Array, ""] | None:
+        """Wide rows need shrinkage, beside which no one column matters."""
+        tall = self.residuals is None
+        return faint_columns(self.means.span, self.means.mean).any() if tall else None
 
     def _from_own_mean(self, rows: HeldRows) -> Float[Array, "width size"]:
         if self.residuals is None:

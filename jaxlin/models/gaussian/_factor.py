@@ -1,6 +1,6 @@
 """The Cholesky factor of a shrunk covariance, from the rows themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -92,6 +92,9 @@ def shrink(
     """The covariance of `d` columns, or of as many of them as the residuals span.
 
     Without any weight it is the identity, so that an absent class stays finite.
+
+    Args:
+        span: Each column's range, which is 0 if it is constant.
     """
     total, widest = jnp.sum(weights), nonzero(span.max())
     # A column that is narrower than the ridge is measured by the ridge.
@@ -102,6 +105,9 @@ def shrink(
     floor = shrinkage * _trace(variances, unit) / d
     ridge = floor * jnp.minimum(unit.max() / unit, np.finfo(unit.dtype).max ** 0.4) ** 2
     factor = factorise(scaled, (1 - shrinkage) * shares, jnp.where(total > 0, ridge, 1))
+    # A constant column's rounding is no variance, though it factors like one.
+    flat = (total > 0) & jnp.where(shrinkage == 0, jnp.any(span == 0), jnp.all(span == 0))
+    factor = replace(factor, inflation=jnp.where(flat, jnp.nan, factor.inflation))
     log_floor = jnp.log(nonzero(floor)) + 2 * jnp.log(unit.max())
     return Shrunk(factor, unit, total, variances, ridge, log_floor)
 

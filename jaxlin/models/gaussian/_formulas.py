@@ -1,6 +1,6 @@
 """The Gaussian density, and estimates of its parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -8,13 +8,16 @@ import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.constant import levelled
 from jaxlin._data.data import Data, is_valid
-from jaxlin._data.features import Takes, read_new_rows
-from jaxlin._data.inputs import read_table
+from jaxlin._data.features import Takes
+from jaxlin._data.inputs import Table, read_table
 from jaxlin._data.memory import check_array
-from jaxlin._data.numbers import read_numbers
+from jaxlin._data.names import Names, axes_of, in_order, named, names_of
+from jaxlin._data.numbers import as_array, read_numbers
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import REAL, Range
+from jaxlin._data.rows import first_entry, read_named_rows
 from jaxlin._data.settings import Settings
 from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
@@ -31,6 +34,8 @@ class Normal(Settings):
     Attributes:
         mean: Shape `(features,)`. A scalar is one feature.
         cov: Shape `(features, features)`. A scalar is a multiple of the identity.
+
+    If they are a series or a frame, they are matched by name, to each other and to a frame of rows.
     """
 
     mean: Any
@@ -42,8 +47,17 @@ class Normal(Settings):
         mean = read_numbers(self.mean, "mean")
         if mean.ndim > 1:
             raise ValueError(f"mean must have shape (features,), but has shape {mean.shape}.")
-        object.__setattr__(self, "mean", mean.reshape(-1))
-        object.__setattr__(self, "cov", read_cov(self.cov, mean.size, "cov"))
+        names = _given_names(self.mean, self.cov)
+        cov = read_cov(self.cov, mean.size, "cov", names, "those of mean")
+        object.__setattr__(self, "mean", named(mean.reshape(-1), (names,)))
+        object.__setattr__(self, "cov", named(cov, (names, names)))
+
+    def _in_order(self, columns: Names, name: str) -> "Normal":
+        """With its features in the order of `columns`."""
+        if columns is None or (names := _given_names(self.mean, self.cov)) is None:
+            return self
+        order = np.asarray(in_order(named(np.arange(len(names)), (names,)), columns, name))
+        return Normal(mean=self.mean[order], cov=self.cov[np.ix_(order, order)])
 
     def log_prob(self, X: Any) -> Float[Array, "..."]:
         r"""The log density of each row, or of a single point of several features.
@@ -58,8 +72,10 @@ class Normal(Settings):
         check_definite(self.cov, "cov")
         d = len(self.mean)
         if np.ndim(X) == (d > 1):
-            return _only_entry(self.log_prob(read_numbers(X, "X").reshape(1, -1)))
-        return _log_prob(self, read_new_rows(X, d, takes=Takes()))
+            point, names = read_numbers(X, "X").reshape(1, -1), names_of(X)
+            return first_entry(self._in_order(names, "The Normal").log_prob(point))
+        X, names = read_named_rows(X, d, Takes())
+        return _log_prob(self._in_order(names, "The Normal"), X)
 
 
 def mle(X: Any, *, weights: Any = None) -> Normal:
@@ -72,7 +88,7 @@ def mle(X: Any, *, weights: Any = None) -> Normal:
         >>> mle([[0, 1], [2, 5]]).cov.tolist()
         [[1.0, 2.0], [2.0, 4.0]]
     """
-    return _mle(_read_rows(X, weights))
+    return _mle(_read_rows(X, weights).data)
 
 
 def mean_posterior(prior: Normal, cov: Any, X: Any, *, weights: Any = None) -> Normal:
@@ -85,11 +101,13 @@ def mean_posterior(prior: Normal, cov: Any, X: Any, *, weights: Any = None) -> N
         >>> mean_posterior(Normal(mean=0, cov=1), 1, [3, 4, 5]).mean.tolist()
         [3.0]
     """
-    data = _read_rows(X, weights)
-    cov = read_cov(cov, data.X.shape[1], "cov")
+    table = _read_rows(X, weights)
+    d = table.data.X.shape[1]
+    check_mean_prior(prior, d, "prior")
+    names = table.columns or _given_names(prior.mean, cov)
+    cov = read_cov(cov, d, "cov", names)
     check_definite(cov, "cov")
-    check_mean_prior(prior, data.X.shape[1], "prior")
-    return _mean_posterior(prior, cov, data)
+    return _mean_posterior(prior._in_order(names, "prior"), cov, table.data)
 
 
 def pull_to_prior(prior: Normal, cov: Array, mean: Array, total: Array) -> Array:
@@ -97,8 +115,26 @@ def pull_to_prior(prior: Normal, cov: Array, mean: Array, total: Array) -> Array
     return cov @ cho_solve(cho_factor(total * prior.cov + cov), prior.mean - mean)
 
 
-def read_cov(cov: Any, d: int, name: str) -> Any:
-    cov = read_numbers(cov, name)
+def named_cov(cov: Any, name: str) -> Any:
+    """As an array with a frame's names. Rows that lack the columns' names follow the columns."""
+    values, axes = read_numbers(cov, name), axes_of(cov)
+    if len(axes) == 2 and set(axes[0] or ()) != set(axes[1] or ()):
+        axes = axes[1], axes[1]
+    return named(values, axes)
+
+
+def _given_names(*values: Any) -> Names:
+    """The first that are more than a default index."""
+    found = (names for value in values if (names := names_of(value)))
+    return next((names for names in found if names != tuple(range(len(names)))), None)
+
+
+def read_cov(
+    cov: Any, d: int, name: str, names: Names = None, whose: str = "the columns of X"
+) -> Any:
+    """A matrix, in the order of `names` or else of its own columns."""
+    cov = named_cov(cov, name)
+    cov = as_array(in_order(cov, names or names_of(cov), name, whose), name)
     if cov.ndim == 0:
         check_array((d, d), f"As a matrix, {name}", "Fit fewer columns.")
         return cov * namespace(cov).eye(d, dtype=cov.dtype)
@@ -141,13 +177,8 @@ def are_definite(*covs: Array) -> Bool[Array, ""]:
     return jnp.all(jnp.stack([is_definite(jnp.asarray(cov)) for cov in covs]))
 
 
-def _read_rows(X: Any, weights: Any) -> Data:
-    return read_table(X, None, weights, None, None, None, classifier=False, takes=Takes()).data
-
-
-@Program
-def _only_entry(values: Float[Array, " 1"]) -> Float[Array, ""]:
-    return values[0]
+def _read_rows(X: Any, weights: Any) -> Table:
+    return read_table(X, None, weights, None, None, None, classifier=False, takes=Takes())
 
 
 @Program
@@ -160,7 +191,7 @@ def _log_prob(normal: Normal, X: Array) -> Array:
 def _mle(data: Data) -> Normal:
     alternative = "jl.fit(jl.Gaussian(shrinkage=0.1), X) does without it."
     check_array(data.X.shape[1:] * 2, "The covariance", alternative)
-    data = labelled(data)
+    data = labelled(replace(data, X=levelled(data.X, data.weights)))
     means = class_means(data)
     residuals = means.residuals(data.X, data.y)
     cov = (residuals.T * data.weights[None]) @ residuals / jnp.sum(data.weights)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
-from jaxlin._data.numbers import read_numbers
+from jaxlin._data.names import Names, names_of
 from jaxlin._data.precision import least_share
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
@@ -69,7 +69,7 @@ class Gaussian(ClosedForm):
 
     def __post_init__(self) -> None:
         if self.cov is not None:
-            object.__setattr__(self, "cov", read_numbers(self.cov, "cov"))
+            object.__setattr__(self, "cov", _formulas.named_cov(self.cov, "cov"))
 
     def init(self, data: Data) -> GaussianParams:
         start = jnp.asarray(data.X)[jnp.argmax(data.weights)]
@@ -85,6 +85,9 @@ class Gaussian(ClosedForm):
         if self.mean_prior is None:
             return jnp.zeros(())
         return self.mean_prior.log_prob(params.mean[None])[0]
+
+    def _log_jacobian(self, params: GaussianParams) -> Float[Array, ""]:
+        return _covariance.log_jacobian(params._covariance) if self.cov is None else jnp.zeros(())
 
     def _closed_form(self, data: Data) -> GaussianParams:
         data = labelled(data)
@@ -130,7 +133,16 @@ class Gaussian(ClosedForm):
             _formulas.check_definite(self._matrix(d), "cov")
             if not is_traced(self.shrinkage) and self.shrinkage != 0:
                 raise ValueError("shrinkage is for an estimated covariance. Leave out it or cov.")
-        return self
+        return self._in_order(table.columns or names_of(self.cov))
+
+    def _in_order(self, columns: Names) -> Self:
+        """With `cov` and `mean_prior` in the order of `columns`."""
+        changes = {}
+        if names_of(self.cov):
+            changes["cov"] = _formulas.read_cov(self.cov, len(self.cov), "cov", columns)
+        if self.mean_prior is not None:
+            changes["mean_prior"] = self.mean_prior._in_order(columns, "mean_prior")
+        return replace(self, **changes)
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         if self.cov is None:

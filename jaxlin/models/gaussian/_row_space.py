@@ -17,8 +17,10 @@ def in_row_space(residuals: Array, means: Means, data: Data) -> tuple[Array, Mea
     mapped = _coordinates(jnp.concatenate([residuals, apart]))
     residuals, mean = jnp.split(mapped, [len(residuals)])
     sizes = jnp.where(data.weights[:, None] > 0, jnp.abs(jax.lax.stop_gradient(residuals)), 0)
-    span = jnp.zeros_like(mean).at[data.y].max(sizes)
-    return residuals, Means(means.total[:, : mean.shape[1]], mean, jnp.zeros_like(mean), span)
+    zeros = jnp.zeros_like(mean)
+    # The rows of a class that is constant in every column differ only by rounding here too.
+    high = jnp.where(means.span.any(axis=1, keepdims=True), zeros.at[data.y].max(sizes), 0)
+    return residuals, Means(means.total[:, : mean.shape[1]], mean, zeros, low=zeros, high=high)
 
 
 @jax.custom_jvp

@@ -17,6 +17,7 @@ from jaxlin.models.logistic._cubic import Cubic
 from jaxlin.models.logistic._newton import Point
 from jaxlin.models.logistic._problem import Problem
 from jaxlin.models.logistic._rows import Rows
+from jaxlin.models.logistic._saturation import Saturation
 
 MAX_CUBIC = 256  # unknowns. The third derivative then takes 67 MB
 
@@ -33,8 +34,9 @@ class Expansion(Record):
         tail: Their Hessian, each row weighted by its reach to twice the polynomial's degree.
         reach: The largest among them.
         metric: The whole objective's Hessian, in whose norm steps are measured.
+        longest: The longest step that the remainder holds for, since inert rows are not in it.
         slack: That of the Hessian's inverse.
-        condition: Likewise.
+        condition: That of the Hessian's inverse.
     """
 
     far: Rows
@@ -46,16 +48,20 @@ class Expansion(Record):
     tail: Square
     reach: Float[Array, ""]
     metric: Square
+    longest: Float[Array, ""]
     slack: Float[Array, ""]
     condition: Float[Array, ""]
 
     @classmethod
-    def of(cls, problem: Problem, full: Point, wanted: Array | bool = True) -> "Expansion":
+    def of(
+        cls, problem: Problem, full: Point, saturation: Saturation, wanted: Array | bool = True
+    ) -> "Expansion":
         """Differentiable in `problem` and `full.logits`. Degree 2 is tried only if `wanted`."""
-        (size, scores), rows = problem.shape, Rows.of(problem, full.logits)
+        (size, scores), rows = problem.shape, Rows.of(problem, full.logits, saturation)
         unknowns, n = size * scores, len(full.logits)
         cubic = unknowns <= MAX_CUBIC and unknowns**2 <= n
-        reach = jnp.where(problem.weights > 0, full.reach, 0)
+        # An inert row adds next to nothing, so however wild it is, it needs no place among the far.
+        reach = jnp.where((problem.weights > 0) & ~saturation.inert, full.reach, 0)
         count = min(n // 16, max(128, unknowns**2 // 8 if cubic else 4 * unknowns))
         chosen = jax.lax.top_k(reach.astype(jnp.float32), count)[1]
         near, reach = problem.weights.at[chosen].set(0), reach.at[chosen].set(0)
@@ -79,6 +85,7 @@ class Expansion(Record):
             tail=curvature(rows, near * jnp.where(curved, reach**4, reach**2), jnp.zeros(size)),
             reach=jnp.max(reach),
             metric=hessian + curvature(far, far_weights, problem.space.penalty),
+            longest=jnp.where(saturation.inert.any(), 1, jnp.inf),
             slack=full.inverse.slack,
             condition=full.inverse.condition,
         )
@@ -102,7 +109,8 @@ class Expansion(Record):
         power = jnp.where(self.curved, length**2 / 6, length / 2)
         # Where columns are nearly collinear, the terms of the sums cancel.
         rounding = (self.slack + epsilon() * self.condition**1.5 * self.reach * length) * length
-        return jnp.exp(self.reach * length) * power * _norm(self.tail, step) + rounding
+        taylor = jnp.exp(self.reach * length) * power * _norm(self.tail, step)
+        return jnp.where(length <= self.longest, taylor + rounding, jnp.inf)
 
     def length(self, step: Steps) -> Float[Array, " folds"]:
         """At least that in the jittered Hessian's norm, which the rows' reach refers to."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from jaxlin._data.columns import mean_distance
+from jaxlin._data.columns import are_constant
 from jaxlin._data.data import Data
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate
@@ -41,8 +41,7 @@ def has_unknown_effect(model: "Logistic", data: Data, problem: Problem) -> Bool[
     scaling = problem.space.scaling
 
     def differs() -> Array:
-        away = mean_distance(data.X, jnp.ones_like(data.weights), scaling.columns.centre)
-        return jnp.any((scaling.scale == 0) & (away > 0))
+        return jnp.any((scaling.scale == 0) & ~are_constant(data.X, jnp.ones_like(data.weights)))
 
     return jax.lax.cond(may_have_unknown_effect(model, problem), differs, lambda: False)
 

@@ -6,7 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._data.numbers import as_floats, as_vector
+from jaxlin._data.inputs import check_same_order
+from jaxlin._data.names import names_of
+from jaxlin._data.numbers import as_array, as_floats, as_vector
+from jaxlin._data.rows import first_entry
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
@@ -18,13 +21,18 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
 
     $$\log p(y \mid x) = g_y(x) - \log \textstyle\sum_k e^{g_k(x)}$$
 
-    With a single coefficient vector, $g_0 = 0$ and $g_1$ is its score.
+    With a single coefficient vector, $g_0 = 0$ and $g_1$ is its score. A scalar `y` says that `X`
+    is a single row, as under `vmap`.
 
     Examples:
         >>> linear = Linear(coef=[1.0], intercept=0.0)
         >>> [round(value, 4) for value in log_likelihood(linear, [0, 2], [1, 0]).tolist()]
         [-0.6931, -2.1269]
     """
+    if not isinstance(y, str) and np.ndim(y) == 0 and np.ndim(X) < 2:
+        row = dict(X) if names_of(X) else as_array(X, "X").reshape(1, -1)
+        return first_entry(log_likelihood(linear, row, as_array(y, "y").reshape(1)))
+    check_same_order(X=X, y=y)
     values = log_proba(linear.scores(X))
     y = as_floats(as_vector(y, "y", len(values)), "y")
     if not is_traced(y) and not (known := np.isin(y, np.arange(values.shape[1]))).all():

@@ -33,7 +33,8 @@ class Evidence(Record):
 
 def column_sd(data: Data) -> Float[Array, " features"]:
     columns = describe_columns(data.X, data.weights)
-    return columns.unit * jnp.sqrt(find_moments(data.X, data.weights, columns).variance)
+    sd = columns.unit * jnp.sqrt(find_moments(data.X, data.weights, columns).variance)
+    return jnp.where(columns.constant, 0, sd)
 
 
 def gather(model: "Logistic", params: Linear, data: Data) -> Evidence:

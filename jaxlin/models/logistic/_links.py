@@ -51,6 +51,14 @@ class Link(Record):
         """The most that a change of logits can alter a log probability, or the log curvature."""
         raise NotImplementedError
 
+    def after(self, z: Array, change: Array, depth: Array) -> tuple[Array, Array]:
+        """`residual` at `z + change`, and the `spread` of what goes beyond each logit's `depth`."""
+        raise NotImplementedError
+
+    def log_odds_to_best(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        """Of each class that was seen, or of the less probable of two, against the best."""
+        raise NotImplementedError
+
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
         """The scores that a Newton step solves for, given their total curvature."""
         raise NotImplementedError
@@ -93,6 +101,12 @@ class Sigmoid(Link):
 
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
         return jnp.abs(change[:, 0])
+
+    def after(self, z: Array, change: Array, depth: Array) -> tuple[Array, Array]:
+        return self.residual(z, change), jnp.maximum(self.spread(change) - depth[:, 0], 0)
+
+    def log_odds_to_best(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        return -jnp.abs(z)
 
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
         return jnp.all(self.seen, keepdims=True)
@@ -140,6 +154,15 @@ class Softmax(Link):
 
     def spread(self, change: Array) -> Float[Array, "rows ..."]:
         return (_over_classes(jnp.maximum, change) - _over_classes(jnp.minimum, change))[:, 0]
+
+    def after(self, z: Array, change: Array, depth: Array) -> tuple[Array, Array]:
+        highest = _over_classes(jnp.maximum, change - depth)
+        lowest = _over_classes(jnp.minimum, change + depth)
+        # A wild row's logits move too far for `exp`, but not against its most probable class.
+        return self.residual(z, change - highest), (highest - lowest)[:, 0]
+
+    def log_odds_to_best(self, z: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        return jnp.where(self.seen[None], z - jnp.max(self._masked(z), axis=1, keepdims=True), 0)
 
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
         # Only differences between classes matter, so one stays put. A class that is far from all

@@ -13,17 +13,22 @@ from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import in_order
 from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.record import static
+from jaxlin._data.rows import or_one_row
 from jaxlin._data.sparse import Sparse
+from jaxlin._data.status import warn_of
 from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import if_concrete
 from jaxlin.linear import Linear
-from jaxlin.models._checks import check_switches, is_reordered
+from jaxlin.models._checks import check_switches
 from jaxlin.models.logistic import _formulas
 from jaxlin.models.logistic._derivatives import differentiable
 from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
@@ -48,7 +53,8 @@ class Logistic(Model):
     one each, and these sum to zero over the classes. The intercept is not penalised.
 
     Attributes:
-        l2: A scalar, or one value per feature; 0 is allowed. It is scikit-learn's `1 / C`.
+        l2: A scalar, or one value per feature, which a series or a dict gives by name. 0 is
+            allowed. It is scikit-learn's `1 / C`.
         standardize: Penalise as if each feature were divided by its standard deviation in the
             training rows. A constant feature gets coefficient 0.
         intercept: Whether to fit an intercept.
@@ -84,12 +90,14 @@ class Logistic(Model):
     def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
         return -penalty(self, data)(params.coef)
 
+    @or_one_row(lambda self, params: np.shape(params.coef)[-1])
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
         return _formulas.log_proba(params.scores(X))
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "standardize", "intercept", "balanced")
-        l2, n_features = as_array(self.l2, "l2"), table.data.X.shape[1]
+        matched = in_order(self.l2, table.columns, "l2")
+        l2, n_features = as_array(matched, "l2"), table.data.X.shape[1]
         if l2.dtype.kind not in "iuf":
             raise TypeError(f"l2 must be a number, or one for each feature, not {self.l2!r}.")
         if l2.shape not in ((), (n_features,)):
@@ -98,9 +106,9 @@ class Logistic(Model):
                 "value for each."
             )
         NOT_NEGATIVE.check("l2", l2)
-        if is_reordered(self.l2, table.columns):
-            raise ValueError("l2 names the columns of X in another order. Pass l2[X.columns].")
-        return self
+        if self.standardize and not self.intercept:
+            _warn_of_lost_intercept(table)
+        return self if matched is self.l2 else replace(self, l2=matched)
 
     def _is_valid(self) -> Bool[Array, ""]:
         return jnp.all(NOT_NEGATIVE.holds(self.l2))
@@ -193,3 +201,21 @@ class Logistic(Model):
     def _n_parameters(self, params: Linear) -> int:
         *classes, n_features = np.shape(params.coef)
         return (classes[0] - 1 if classes else 1) * (n_features + self.intercept)
+
+
+_describe_columns = Program(describe_columns)
+
+
+def _warn_of_lost_intercept(table: Table) -> None:
+    """A column of ones is how some users add their own intercept."""
+    columns = if_concrete(_describe_columns(table.data.X, table.data.weights))
+    if columns is None:
+        return
+    lost = np.flatnonzero(np.asarray(columns.constant) & (np.asarray(columns.centre) != 0))
+    if names := [table.columns[j] if table.columns else j for j in lost[:10].tolist()]:
+        warn_of(
+            [
+                f"With standardize=True, these constant columns of X are left out: {names}. "
+                "So the model has no intercept at all. For one, set intercept=True."
+            ]
+        )

@@ -53,7 +53,7 @@ def find_origin(rule: "LogisticRule") -> Origin:
         residual = problem.weights[:, None] * problem.link.residual(full.logits)
         classes = jax.nn.one_hot(data.y, class_count(data))
         by_class = problem.pull_back(residual[:, :, None] * classes[:, None, :])
-    return Origin(problem, full.w, Expansion.of(problem, full, wanted), by_class)
+    return Origin(problem, full.w, Expansion.of(problem, full, rule.saturation, wanted), by_class)
 
 
 def _with_derivatives(

@@ -13,34 +13,40 @@ from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin.models.logistic._links import Link
 from jaxlin.models.logistic._problem import Problem
+from jaxlin.models.logistic._saturation import Saturation
 
 TILE = 2**19  # logits of a block that are worked on at once, within the processor's cache
 
 
 @dataclass(frozen=True)
 class Rows(Record):
+    """`depth` is that of `Saturation`."""
+
     design: Matrix
     transposed: Matrix
     link: Link
     logits: Float[Array, "rows scores"]
+    depth: Float[Array, "rows scores"]
 
     @classmethod
-    def of(cls, problem: Problem, logits: Float[Array, "rows scores"]) -> "Rows":
-        return cls(problem.space.design, problem.space.transposed, problem.link, logits)
+    def of(cls, problem: Problem, logits: Array, saturation: Saturation) -> "Rows":
+        space = problem.space
+        return cls(space.design, space.transposed, problem.link, logits, saturation.depth)
 
     def at(self, index: Any) -> "Rows":
         """Of dense rows, by their numbers or by `jax.ds`."""
         design, link = jnp.asarray(self.design)[index], self.link
         transposed = jax.lax.optimization_barrier(design.T)
-        return Rows(design, transposed, replace(link, signs=link.signs[index]), self.logits[index])
+        link = replace(link, signs=link.signs[index])
+        return Rows(design, transposed, link, self.logits[index], self.depth[index])
 
     def gradient(
         self, step: Float[Array, "size scores folds"], weights: Float[Array, "rows folds"]
     ) -> tuple[Float[Array, "size scores folds"], Float[Array, " folds"]]:
         """The loss's gradient after `step`, and the most that a weighted row's logits move."""
         change = dot(self.design, step)
-        residual = self.link.residual(self.logits[..., None], change)
-        moved = jnp.where(weights > 0, self.link.spread(change), 0)
+        residual, moved = self.link.after(self.logits[..., None], change, self.depth[..., None])
+        moved = jnp.where(weights > 0, moved, 0)
         return dot(self.transposed, weights[:, None] * residual), jnp.max(moved, axis=0)
 
     def gradient_by_tiles(self, step: Array, weigh: Any) -> tuple[Array, Array]:

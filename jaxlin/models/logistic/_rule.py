@@ -16,6 +16,7 @@ from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, map_in_blocks
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
+from jaxlin.models._pivotal import find_pivotal, holds_pivotal
 from jaxlin.models.logistic._block_derivatives import BlockFits
 from jaxlin.models.logistic._bound import row_bounds
 from jaxlin.models.logistic._changes import find_changes
@@ -27,7 +28,9 @@ from jaxlin.models.logistic._newton import Point, blur, solve
 from jaxlin.models.logistic._own_newton import OwnNewton, fixed
 from jaxlin.models.logistic._problem import Problem, pose
 from jaxlin.models.logistic._rows import Rows
+from jaxlin.models.logistic._saturation import Saturation, find_saturation
 from jaxlin.models.logistic._screen import Screen
+from jaxlin.models.logistic._settings import any_faint
 from jaxlin.models.logistic._shared_steps import Block
 from jaxlin.models.logistic._space import TALL, Space, choose_space, working_rows
 from jaxlin.optim._solver import Solver
@@ -49,20 +52,24 @@ class LogisticRule(OwnNewton):
         influence: Roughly how far holding each row out moves its own logits.
         farthest: The largest reach of any row, whatever its weight.
         unknown: See `may_have_unknown_effect`.
+        pivotal: See `find_pivotal`.
     """
 
     problem: Problem
     full: Point
+    saturation: Saturation
     influence: Float[Array, " rows"]
     farthest: Float[Array, ""]
     unknown: Bool[Array, ""]
+    pivotal: Bool[Array, " rows"] | None
 
     @classmethod
     def prepare(cls, task: Task) -> "LogisticRule":
         model, data, solver = fixed(task)
         # Derivatives need all of a span's digits, and `vmap` would take both of its routes.
         span_tol = None if task.traced else solver.tol
-        return cls(task, *_fit_all_rows(model, data, solver, span_tol))
+        fitted, faint = _fit_all_rows(model, data, solver, span_tol)
+        return cls(task, **fitted, pivotal=find_pivotal(data, task.width, faint, by_class=False))
 
     def sizes(self) -> tuple[int, int]:
         (n, d), (size, scores), width = self.task.data.X.shape, self.problem.shape, self.task.width
@@ -70,7 +77,7 @@ class LogisticRule(OwnNewton):
         outcome = scores * max(width, d * self._needs_params)
         # Small blocks finish together; large ones make better matrix products.
         ideal = scaled(128 if max(size, d * standardize) >= 32 and max(n, d) >= 2000 else 32)
-        rows = Rows.of(self.problem, self.full.logits).tile(scores * ideal)
+        rows = Rows.of(self.problem, self.full.logits, self.saturation).tile(scores * ideal)
         work = max(rows * rank, size * scores * rank, rank**2, d * rank * standardize)
         block = max(
             1, min(ideal, scaled(BLOCK_NUMBERS) // max(outcome, work * self._shares_hessian))
@@ -101,12 +108,13 @@ class LogisticRule(OwnNewton):
         farthest = block.stretch * self.farthest if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = block.run(allowed, solver.max_steps)
+        needs_own_fit = self.unknown | holds_pivotal(self.pivotal, block.members)
         return Outcome(
             values=jax.vmap(problem.link.log_proba, 2)(block.downdate.logits(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
             status=jnp.full(count, flag(~problem.link.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
-            pending=~(end.distance <= allowed) | self.unknown,
+            pending=~(end.distance <= allowed) | needs_own_fit,
         )
 
     def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
@@ -129,7 +137,7 @@ class LogisticRule(OwnNewton):
         model, data, _ = fixed(self.task)
         changes = find_changes(model, data, self.problem, members)
         downdate = find_downdate(self.problem, self.full, members)
-        return Block(self.problem, self.full, members, changes, downdate, data.y)
+        return Block(self.problem, self.full, self.saturation, members, changes, downdate, data.y)
 
     @property
     def _shares_hessian(self) -> bool:
@@ -157,12 +165,20 @@ _working_rows = Program(working_rows)
 @Program
 def _fit_all_rows(
     model: "Logistic", data: Data, solver: Solver, span_tol: Array | None
-) -> tuple[Any, ...]:
+) -> tuple[dict[str, Any], Bool[Array, ""]]:
+    """The rule's fields that follow from that fit, and whether any column is nearly constant."""
     problem = pose(model, data, choose_space(model, data, span_tol))
     full = solve(problem, jnp.zeros(problem.shape), solver, margin=1)
     pull = jnp.sum(jnp.abs(full.residual), axis=1)
     if model.standardize:
         # A row far from the others also carries much of the variances, and so of the penalty.
         pull += data.weights * full.reach / len(pull)
-    unknown = may_have_unknown_effect(model, problem)
-    return problem, full, pull * full.reach**2, full.reach.max(), unknown
+    fields = {
+        "problem": problem,
+        "full": full,
+        "saturation": find_saturation(problem, full),
+        "influence": pull * full.reach**2,
+        "farthest": full.reach.max(),
+        "unknown": may_have_unknown_effect(model, problem),
+    }
+    return fields, any_faint(model, problem.space.scaling.columns)

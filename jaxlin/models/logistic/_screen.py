@@ -105,7 +105,9 @@ class Screen(Rule):
         rows = take_rows(problem.space.design, members).transpose(1, 2, 0)
         changes = find_changes(rule.model, data, problem, members)
         downdate = replace(downdate, rows=rows)
-        return ExpandedBlock(problem, rule.full, members, changes, downdate, data.y, self.origin)
+        return ExpandedBlock(
+            problem, rule.full, rule.saturation, members, changes, downdate, data.y, self.origin
+        )
 
 
 def _gradient(w: Steps, arguments: tuple[ExpandedBlock, Any]) -> Steps:

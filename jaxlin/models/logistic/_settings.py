@@ -1,13 +1,14 @@
 """What the settings mean on given rows: the weights, the penalty and the columns in use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.columns import ColumnUnits, Moments, can_shift, describe_columns, find_moments
+from jaxlin._data.constant import is_faint
 from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.record import Record
@@ -64,6 +65,12 @@ def left_out(model: "Logistic", columns: ColumnUnits) -> Bool[Array, " features"
         return columns.constant
     unpenalised = _l2(model, len(columns.unit)) == 0
     return columns.constant & unpenalised & (model.intercept | (columns.centre == 0))
+
+
+def any_faint(model: "Logistic", columns: ColumnUnits) -> Bool[Array, ""]:
+    """Whether a column is nearly constant, and would be left out of a fold in which it is."""
+    if_constant = left_out(model, replace(columns, constant=jnp.ones_like(columns.constant)))
+    return jnp.any(if_constant & ~columns.constant & is_faint(columns.unit, columns.centre))
 
 
 def choose_scaling(model: "Logistic", X: Matrix, weights: Float[Array, " rows"]) -> Scaling:

@@ -14,12 +14,13 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._bound import distance_after_step
+from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack
 from jaxlin.models.logistic._changes import Changes
 from jaxlin.models.logistic._downdate import Downdate
 from jaxlin.models.logistic._newton import Point
 from jaxlin.models.logistic._problem import Problem
 from jaxlin.models.logistic._rows import Rows
+from jaxlin.models.logistic._saturation import Saturation
 
 MAX_SHARED_STEPS = 30  # by then a fold's own Newton steps are cheaper
 
@@ -63,6 +64,7 @@ class Block(Record):
 
     problem: Problem
     full: Point
+    saturation: Saturation
     members: Int[Array, "folds width"]
     changes: Changes
     downdate: Downdate
@@ -144,7 +146,7 @@ class Block(Record):
         return weights if factors is None else weights * factors[self.y[index]]
 
     def _inspect(self, v: Array, allowed: Array, at_start: Array) -> Iterate:
-        full, w = self.full, self._point(v)
+        full, saturation, w = self.full, self.saturation, self._point(v)
         if self.changes.factors is not None or self._bends:
             found = self._pass(w)
         else:
@@ -153,13 +155,17 @@ class Block(Record):
         step = self.downdate.solve(full.inverse, gradient)
         decrement = jnp.sqrt(jnp.abs(totals(gradient * step)))
         drift = found.moved + self.changes.drift + self.downdate.drift
+        drift += drift_from_slack(2 * saturation.share * self.downdate.growth)
         noise = self.stretch * (full.noise + found.error)
-        distance = distance_after_step(decrement, noise, drift, self.stretch * full.farthest)
+        distance = distance_after_step(decrement, noise, drift, self.stretch * saturation.farthest)
+        # Farther away, a saturated class might gain curvature.
+        near = self.stretch * (decrement + distance) <= saturation.radius
+        distance = jnp.where(near, distance, jnp.inf)
         hopeless = ~(jnp.exp(drift) * noise <= allowed)
         return Iterate(v, w, gradient, step, distance, (distance <= allowed) | hopeless)
 
     def _pass(self, w: Array) -> Pass:
-        rows = Rows.of(self.problem, self.full.logits)
+        rows = Rows.of(self.problem, self.full.logits, self.saturation)
         gradient, moved = rows.gradient_by_tiles(w - self.full.w[..., None], self.weights)
         return Pass(gradient, moved, jnp.zeros_like(moved))
 

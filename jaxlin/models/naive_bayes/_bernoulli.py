@@ -15,7 +15,7 @@ from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums
-from jaxlin.models._generative import Classes
+from jaxlin.models._generative import Classes, sum_of_finite
 from jaxlin.models._shortcut import Lookup
 from jaxlin.models.naive_bayes._absences import Absences, sum_over_absent
 from jaxlin.models.naive_bayes._family import Smoothed, dot_logs
@@ -95,6 +95,9 @@ class BernoulliNB(Smoothed):
     def _can_downdate(self, task: Task) -> bool:
         sparse_groups = isinstance(task.data.X, Sparse) and task.data.groups is not None
         return super()._can_downdate(task) and not sparse_groups
+
+    def _log_density_jacobian(self, params: BernoulliParams) -> Array:
+        return sum_of_finite(jnp.stack(params._logs))
 
     def _downdate(self, task: Task) -> Lookup:
         data = task.data

@@ -11,17 +11,20 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, class_count
-from jaxlin._data.features import Names, Takes, refuse_entries
+from jaxlin._data.features import Takes, find_entry, refuse_entries
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import row_sums
+from jaxlin._data.misread import warn_of_odd_levels
+from jaxlin._data.names import Names, in_order, named, names_of
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
+from jaxlin._data.status import warn_of
 from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count, times_log
-from jaxlin.models._generative import Classes
+from jaxlin.models._generative import Classes, sum_of_finite
 from jaxlin.models._shortcut import Lookup
 from jaxlin.models.naive_bayes._family import Smoothed, dot_logs
 
@@ -82,7 +85,7 @@ class CategoricalNB(Smoothed):
     $$\theta_{kjc} = (n_{kjc} + \alpha) \big/ (n_{kj} + \alpha C_j)$$
 
     Categories are codes from 0, or the values of a text or categorical column in sorted or declared
-    order. At prediction, any other value counts as missing.
+    order. At prediction, any other value counts as missing, with a `FitWarning`.
 
     Attributes:
         alpha: Added to each category's count in each class.
@@ -105,7 +108,14 @@ class CategoricalNB(Smoothed):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if np.ndim(self.n_categories):
+        if (names := names_of(self.n_categories)) not in (
+            None,
+            tuple(range(np.size(self.n_categories))),
+        ):
+            # A static field must be hashable, so the names are kept in pairs with their sizes.
+            pairs = tuple((name, self.n_categories[name]) for name in names or ())
+            object.__setattr__(self, "n_categories", pairs)
+        elif not _is_paired(self.n_categories) and np.ndim(self.n_categories):
             object.__setattr__(self, "n_categories", tuple(np.asarray(self.n_categories).tolist()))
 
     def _sizes(self, X: Any) -> tuple[int, ...]:
@@ -129,12 +139,15 @@ class CategoricalNB(Smoothed):
         )
 
     def _log_density_prior(self, params: CategoricalParams, data: Data) -> Array:
-        if params._kinds and self._kinds and params._kinds.text != self._kinds.text:
+        if params._kinds and self._kinds and not params._kinds.has_levels_of(self._kinds):
             raise ValueError(
                 "The categories in X are not those that params were fitted to, so their codes "
                 "would differ. To score some rows, pass all, with weight 0 for the rest."
             )
         return self._dirichlet(params._log_probabilities)
+
+    def _log_density_jacobian(self, params: CategoricalParams) -> Array:
+        return sum_of_finite(params._log_probabilities)
 
     def _downdate(self, task: Task) -> Lookup:
         data, sizes = task.data, self._sizes(task.data.X)
@@ -152,6 +165,10 @@ class CategoricalNB(Smoothed):
 
     def _checked(self, table: Table) -> Self:
         X, given = table.data.X, self.n_categories
+        if _is_paired(given):
+            names, sizes = zip(*given, strict=True)
+            sizes = in_order(named(np.array(sizes), (names,)), table.columns, "n_categories")
+            return replace(self, n_categories=np.asarray(sizes))._checked(table)
         if given is not None:
             sizes = given if isinstance(given, tuple) else (given,) * X.shape[1]
             if len(sizes) != X.shape[1] or not all(map(_is_size, sizes)):
@@ -160,10 +177,24 @@ class CategoricalNB(Smoothed):
                     f"each of the {X.shape[1]} columns, not {given!r}."
                 )
         _check_codes(X, table.columns, given)
+        warn_of_odd_levels(table.kinds, table.columns or tuple(range(X.shape[1])))
         return replace(super()._checked(table), n_categories=self._sizes(X), _kinds=table.kinds)
+
+    def _check_rows(self, X: Any, columns: Names) -> None:
+        """Training rows were refused for this, so it only warns of new ones."""
+        if self._kinds is not None:
+            sizes = self._sizes(X)
+            if fault := find_entry(X, columns, lambda X: ~(np.isnan(X) | _is_code(X, sizes))):
+                warn_of([f"{fault}, a code that the fit has not seen. It counts as a gap."])
 
     def _can_train_on(self, X: Array) -> Bool[Array, ""]:
         return jnp.all(jnp.isnan(X) | _is_code(X, self._sizes(X)))
+
+
+def _is_paired(sizes: Any) -> bool:
+    return (
+        isinstance(sizes, tuple) and bool(sizes) and all(isinstance(each, tuple) for each in sizes)
+    )
 
 
 def _is_size(size: Any) -> bool:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlin._data.inputs import read_table
+from jaxlin._data.rows import or_one_row
 from jaxlin._data.status import Status, flag, report
 from jaxlin._run.program import Program
 from jaxlin.models.naive_bayes._family import NaiveBayes
@@ -31,6 +32,7 @@ def estimate(
     return params
 
 
+@or_one_row(lambda model, params: params._n_features)
 def log_joint(model: NaiveBayes, params: Any, X: Any) -> Float[Array, "rows classes"]:
     r"""Each row's log probability together with each class. Categories are given by their codes.
 

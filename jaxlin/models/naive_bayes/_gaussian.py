@@ -19,7 +19,7 @@ from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._generative import Classes
-from jaxlin.models._means import from_mean, gaps, tied_linear
+from jaxlin.models._means import faint_columns, from_mean, gaps, tied_linear
 from jaxlin.models._shortcut import Densities, Downdate, HeldRows
 from jaxlin.models.naive_bayes._family import NaiveBayes
 from jaxlin.models.naive_bayes._moments import Statistics
@@ -156,6 +156,9 @@ class GaussianNB(NaiveBayes):
         added = jnp.where(variances.used, variances.smoothing, 0)
         return -jnp.sum(stats.by_class.total * added[None] * precision) / 2
 
+    def _log_density_jacobian(self, params: GaussianNBParams) -> Array:
+        return jnp.sum(params.log_variance)
+
     def _downdate(self, task: Task) -> Downdate:
         stats = Statistics.of(task.data)
         variances = find_variances(self, stats)
@@ -178,6 +181,14 @@ class _Columns(Downdate):
     def numbers(self, width: int, *, quickly: bool) -> int:
         return width * self.stats.by_class.mean.size
 
+    def any_faint(self) -> Bool[Array, ""]:
+        return self._faint.any()
+
+    @property
+    def _faint(self) -> Bool[Array, " features"]:
+        stats, mean = self.stats, self.stats.by_class.mean
+        return faint_columns(stats.class_spans, mean) | faint_columns(stats.span[None], mean)
+
     def log_densities(self, rows: HeldRows) -> Densities:
         stats, lost = self.stats.without(rows)
         return self._contrasts(stats, rows), lost.any()
@@ -197,7 +208,8 @@ class _Columns(Downdate):
 
     def repaired(self, rows: HeldRows, training: Data) -> Array:
         stats, lost = self.stats.without(rows)
-        return self._contrasts(stats.repaired(lost, training), rows)
+        stale = lost | self._faint  # the fold may have made a faint feature constant
+        return self._contrasts(stats.repaired(stale, training), rows)
 
     def _contrasts(self, stats: Statistics, rows: HeldRows) -> Array:
         variances = find_variances(self.model, stats)

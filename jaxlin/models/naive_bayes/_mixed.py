@@ -11,9 +11,10 @@ from jaxtyping import Array, Bool
 from jaxlin._data.categories import Kinds
 from jaxlin._data.choices import as_choice, find_columns
 from jaxlin._data.data import Data
-from jaxlin._data.features import Names, Takes
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.misread import refuse_misread
+from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
@@ -97,13 +98,12 @@ class MixedNB(NaiveBayes):
     Examples:
         >>> import jaxlin as jl
         >>> X = [[1.0, "red"], [2.0, None], [8.0, "blue"], [9.0, "blue"]]
-        >>> jl.fit(MixedNB(), X, [0, 0, 1, 1]).predict([[None, "red"], [7.0, "pink"]]).tolist()
+        >>> jl.fit(MixedNB(), X, [0, 0, 1, 1]).predict([[None, "red"], [7.0, None]]).tolist()
         [0, 1]
     """
 
     parts: Any = None
 
-    _takes = Takes(missing=True, text=True)
     _singular_advice = (
         "without smoothing, a variance is 0 or the row has probability 0 in every class. Set the "
         "parts' `var_smoothing` and `alpha` above 0"
@@ -113,6 +113,12 @@ class MixedNB(NaiveBayes):
         super().__post_init__()
         if self.parts is not None:
             object.__setattr__(self, "parts", tuple(map(_read_part, self.parts)))
+
+    @property
+    def _takes(self) -> Takes:
+        columns = tuple(column for part in self.parts or () for column in part.columns)
+        placed = columns and all(isinstance(each, int) and each >= 0 for each in columns)
+        return Takes(missing=True, text=True, used=columns if placed else None)
 
     def _parts_for(self, X: Any) -> tuple[Part, ...]:
         """With columns by position. A bare array's columns are all numbers."""
@@ -141,6 +147,11 @@ class MixedNB(NaiveBayes):
     def _log_density_prior(self, params: MixedParams, data: Data) -> Any:
         pairs = zip(self._each(data), params.parts, strict=True)
         return sum(model._log_density_prior(part, own) for (model, own), part in pairs)
+
+    def _log_density_jacobian(self, params: MixedParams) -> Array:
+        models = [part.model for part in self.parts or ()]
+        terms = [m._log_density_jacobian(own) for m, own in zip(models, params.parts, strict=False)]
+        return jnp.sum(jnp.array(terms))
 
     def _can_downdate(self, task: Task) -> bool:
         return all(part.model._can_downdate(task) for part in self._parts_for(task.data.X))
@@ -185,6 +196,10 @@ class _Parts(Downdate):
 
     def numbers(self, width: int, *, quickly: bool) -> int:
         return max(downdate.numbers(width, quickly=quickly) for downdate in self.downdates)
+
+    def any_faint(self) -> Bool[Array, ""] | None:
+        known = [faint for part in self.downdates if (faint := part.any_faint()) is not None]
+        return jnp.stack(known).any() if known else None
 
     def log_densities(self, rows: HeldRows) -> Densities:
         values, lost = zip(
@@ -245,7 +260,10 @@ def _checked_part(part: Part, table: Table) -> Part:
                 "Give it to CategoricalNB, or convert it to numbers."
             )
     data = replace(table.data, X=_choose(table.data.X, columns))
-    kinds = Kinds(tuple((j, text[column]) for j, column in enumerate(columns) if column in text))
+    kinds = Kinds(
+        text=tuple((j, text[column]) for j, column in enumerate(columns) if column in text),
+        declared=tuple(j for j, column in enumerate(columns) if column in table.kinds.declared),
+    )
     return Part(model._checked(Table(data, table.labels, names, kinds)), columns)
 
 

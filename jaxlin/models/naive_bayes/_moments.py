@@ -12,7 +12,7 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED
-from jaxlin.models._means import Means, class_means, from_mean, nonzero, weights_by_class
+from jaxlin.models._means import Means, class_means, from_mean, nonzero, span_of, weights_by_class
 from jaxlin.models._shortcut import HeldRows
 
 REPAIRED_AT_ONCE = 8  # columns
@@ -52,12 +52,14 @@ class Statistics(Record):
     """The moments of each class, and of all as one.
 
     Attributes:
-        span: Each feature's size, which is 0 if it is constant. It has no derivative.
+        span: Each feature's range, which is 0 if it is constant. It has no derivative.
+        class_spans: The same within each class.
     """
 
     by_class: ClassMoments
     overall: ClassMoments
     span: Float[Array, " features"]
+    class_spans: Float[Array, "classes features"]
 
     @classmethod
     def of(cls, data: Data) -> "Statistics":
@@ -81,12 +83,11 @@ class Statistics(Record):
     @classmethod
     def _of_block(cls, data: Data) -> "Statistics":
         means = class_means(data, missing=True)
-        # A class without values has borrowed another's mean, so it widens nothing.
-        span = jax.lax.stop_gradient(jnp.ptp(means.mean, axis=0) + means.span.max(axis=0))
+        span = span_of(means.low.min(axis=0), means.high.max(axis=0))
         residuals = _scaled(means, data.X, data.y, nonzero(span))
         squares = weights_by_class(data.y, data.weights, len(means.total)) @ residuals**2
         by_class = ClassMoments(means.total, means.mean, means.remainder, squares)
-        return cls(by_class, _merged(by_class, nonzero(span)), span)
+        return cls(by_class, _merged(by_class, nonzero(span)), span, means.span)
 
     def centres(self) -> tuple[Array, Array]:
         """Each class's `mean` and `remainder`, or those of all rows where it has no value."""
@@ -99,7 +100,7 @@ class Statistics(Record):
         unit = nonzero(self.span)
         by_class, lost = self.by_class.without(rows.X, rows.y, rows.weights, unit)
         overall, lost_too = self.overall.without(rows.X, 0 * rows.y, rows.weights, unit)
-        return Statistics(by_class, overall, self.span), lost | lost_too
+        return replace(self, by_class=by_class, overall=overall), lost | lost_too
 
     def repaired(self, lost: Bool[Array, " features"], training: Data) -> "Statistics":
         """With the `lost` features taken afresh. A fold seldom has many, even in wide data."""

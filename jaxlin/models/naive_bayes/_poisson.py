@@ -8,9 +8,10 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
-from jaxlin._data.features import Names, Takes
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import Matrix, entries, row_sums
+from jaxlin._data.names import Names
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program

@@ -34,7 +34,8 @@ class Variances:
 
 def find_variances(model: "GaussianNB", stats: Statistics) -> Variances:
     by_class, overall = stats.by_class, stats.overall
-    used = (overall.total if model.tie_features else overall.squares)[0] > 0
+    varies = (stats.span > 0) & (overall.squares[0] > 0)
+    used = overall.total[0] > 0 if model.tie_features else varies
 
     unit, rescale = nonzero(stats.span), jnp.ones_like(stats.span)
     if model.tie_features or model.smooth_by_largest:
@@ -52,6 +53,9 @@ def find_variances(model: "GaussianNB", stats: Statistics) -> Variances:
         jnp.sum(jnp.where(used[None], each, 0), axis=tied, keepdims=True)
         for each in (by_class.total, by_class.squares * rescale[None])
     )
+    # A class's rounding is harmless beside any smoothing, but must not stand in for a variance.
+    spread_out = jnp.any(stats.class_spans > 0, axis=tied, keepdims=True)
+    squares = jnp.where(spread_out | (smoothing[None] > 0), squares, 0)
     values = jnp.where(total > 0, squares / nonzero(total), spread[None]) + smoothing[None]
     values = jnp.where((used.any(keepdims=True) if model.tie_features else used)[None], values, 1)
     return Variances(jnp.where(values > 0, values, jnp.nan), smoothing, unit, used)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.inputs import check_same_order, read_weights
-from jaxlin._data.numbers import as_vector, read_numbers
+from jaxlin._data.numbers import as_narwhals, as_vector, read_numbers
 from jaxlin._data.ranges import NOT_NEGATIVE
 from jaxlin._data.record import Record
 from jaxlin._run.program import Program
@@ -29,6 +30,7 @@ def log_likelihood(rate: Any, counts: Any, *, exposure: Any = 1.0) -> Float[Arra
     """
     NOT_NEGATIVE.check("rate", rate)
     check_same_order(counts=counts, rate=rate)
+    rate, counts, exposure = _alike(rate, counts, exposure)
     rate, (counts, exposure) = read_numbers(rate, "rate"), _read_counts(counts, exposure)
     _check_axes("rate", rate, counts)
     return _log_likelihood(rate, counts, exposure)
@@ -74,7 +76,8 @@ def log_predictive(gamma: Gamma, counts: Any, *, exposure: Any = 1.0) -> Float[A
     """
     if not isinstance(gamma, Gamma):
         raise TypeError(f"gamma must be a Gamma(shape=..., rate=...), not {gamma!r}.")
-    counts, exposure = _read_counts(counts, exposure)
+    check_same_order(counts=counts, shape=gamma.shape, rate=gamma.rate)
+    counts, exposure = _read_counts(*_alike(counts, exposure))
     _check_axes("gamma.shape", gamma.shape, counts)
     _check_axes("gamma.rate", gamma.rate, counts)
     return _log_predictive(gamma, counts, exposure)
@@ -102,6 +105,17 @@ class _Sample(Record):
     counts: Float[Array, " rows"]
     exposure: Float[Array, " rows"]
     weights: Float[Array, " rows"]
+
+
+def _alike(*arguments: Any) -> list[Any]:
+    """A frame of one column, beside a flat sequence, as that column."""
+    if not any(np.ndim(each) == 1 for each in arguments):
+        return list(arguments)
+    frames = map(as_narwhals, arguments)
+    return [
+        frame[:, 0].to_native() if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1 else each
+        for each, frame in zip(arguments, frames, strict=True)
+    ]
 
 
 def _read_counts(counts: Any, exposure: Any) -> tuple[Any, Any]:

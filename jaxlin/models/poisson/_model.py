@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
-from jaxlin._data.features import Names
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names
 from jaxlin._data.record import Record
 from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
@@ -61,6 +61,9 @@ class Poisson(ClosedForm):
             return jnp.zeros(())
         log_rate = jnp.where(params.log_rate == -jnp.inf, 0, params.log_rate)
         return (self.prior.shape - 1) * log_rate - self.prior.rate * params.rate
+
+    def _log_jacobian(self, params: PoissonParams) -> Float[Array, ""]:
+        return jnp.asarray(params.log_rate, float)
 
     def _closed_form(self, data: Data) -> PoissonParams:
         return self._from_totals(data.weights @ data.X[:, 0], jnp.sum(data.weights))

@@ -83,7 +83,31 @@ def test_most_folds_are_proven_by_expansion_and_all_keep_their_bound(
 def test_nearly_collinear_columns_keep_their_bound(gap, screened):
     X, y, weights = rows(2, gaussian)
     X[:, 1] = X[:, 0] + gap * X[:, 1]
-    check(jl.Logistic(l2=0.0), X, y, weights, screened)
+    assert check(jl.Logistic(l2=0.0), X, y, weights, screened) > 0.7 * (gap > 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "code", "count"), [(2, 99999, 1), (2, 1e9, 1), (2, 99999, 300), (3, 99999, 1)]
+)
+def test_wild_cells_on_their_own_classs_side_leave_the_others_to_the_expansion(
+    n_classes, code, count, screened
+):
+    X, y, weights = rows(n_classes, gaussian)
+    favoured = np.argmax([X[y == k, 0].mean() for k in range(n_classes)])
+    X[np.flatnonzero((y == favoured) & (weights > 0))[:count], 0] = code
+    model = jl.Logistic() if n_classes == 2 else jl.Logistic(l2=np.array([0.1, 1, 3, 10]))
+    assert check(model, X, y, weights, screened) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_awkward_problems_keep_their_bound(seed, screened):
+    """Wild cells of any size on either side, in columns that may be skewed, offset or rare."""
+    rng = np.random.default_rng(seed)
+    X, y, weights = rows(2, [heavy_tails, rare_indicators, gaussian][seed % 3], seed)
+    X[:, 0] = [np.exp(X[:, 0].clip(-5, 5)), X[:, 0] + 1e3][seed % 2]
+    cells = rng.integers(0, N, 5), rng.integers(0, D, 5)
+    X[cells] = rng.choice([-1, 1], 5) * 10 ** rng.uniform(1, 5, 5)
+    assert check(jl.Logistic(), X, y, weights, screened) > 0.5
 
 
 def test_folds_that_need_no_third_derivative_keep_their_bound(screened):
@@ -108,12 +132,13 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
     monkeypatch.setattr(_expansion, "MAX_CUBIC", most)
     X, y, weights = rows(n_classes, heavy_tails)
     data = jl.Data(X=X, y=y, weights=weights, n_classes=n_classes)
-    problem, full, *_ = _fit_all_rows(jl.Logistic(), data, read_solver(), span_tol=None)
+    fitted, _ = _fit_all_rows(jl.Logistic(), data, read_solver(), span_tol=None)
+    problem, full, saturation = fitted["problem"], fitted["full"], fitted["saturation"]
     steps = np.random.default_rng(0).normal(size=(*problem.shape, 40)) * np.logspace(-3, -0.5, 40)
 
     @transforms.jit
     def expand(problem, full):
-        expansion = _expansion.Expansion.of(problem, full)
+        expansion = _expansion.Expansion.of(problem, full, saturation)
         return expansion.gradient(steps)[0], expansion.remainder(steps)
 
     gradient, bound = expand(problem, full)

@@ -115,7 +115,8 @@ def test_the_list_of_categories_is_the_same_in_every_fold():
     assert_allclose(jl.loo(jl.CategoricalNB(), x, y).proba[-1], [2 / 3, 1 / 3])
     fitted = jl.fit(jl.CategoricalNB(), x, y)
     assert_allclose(fitted.params.probability[0], [[3 / 6, 2 / 6, 1 / 6], [1 / 5, 2 / 5, 2 / 5]])
-    assert_allclose(fitted.proba([3, -1, 0.5, np.nan]), [[0.6, 0.4]] * 4)
+    with pytest.warns(jl.FitWarning, match="3 at row 0, column 0, a code that the fit has not"):
+        assert_allclose(fitted.proba([3, -1, 0.5, np.nan]), [[0.6, 0.4]] * 4)
 
 
 def test_an_exact_tie_goes_to_the_first_class():

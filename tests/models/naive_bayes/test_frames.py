@@ -42,6 +42,7 @@ def test_a_frames_types_choose_the_families_and_gaps_are_skipped(form):
     assert_allclose(held.log_proba, reference.refits(PREDICT, CODES, Y).astype(float), atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:X holds 'Elba':jaxlin.FitWarning")
 def test_a_stored_fit_takes_one_new_row_with_gaps_and_a_new_level():
     fitted = pickle.loads(pickle.dumps(jl.fit(jl.MixedNB(), PANDAS, Y)))
     for island, code in (("Torgersen", 2), ("Elba", np.nan), (None, np.nan)):
@@ -103,8 +104,9 @@ def test_categories_that_are_numbers_are_found_in_any_form_of_new_rows():
     assert fitted.params.categories == [(1, 2, 3)]
     new, predict = np.array([[1.0], [3], [0]]), exact.classifier(2, exact.categorical(3))
     expected = predict(CODES[:, :1], Y, np.ones(8), new - 1).astype(float)
-    for found in (jax.jit(fitted.log_proba)(new), fitted.log_proba(scipy.sparse.csr_array(new))):
-        assert_allclose(found, expected)
+    assert_allclose(jax.jit(fitted.log_proba)(new), expected)
+    with pytest.warns(jl.FitWarning, match="a level that the fit has not seen"):
+        assert_allclose(fitted.log_proba(scipy.sparse.csr_array(new)), expected)
     with pytest.raises(TypeError, match="traced, but column 0 of the fit held text"):
         jax.jit(jl.fit(jl.MixedNB(), PANDAS, Y).proba)(CODES)
 

@@ -1,0 +1,127 @@
+"""Reading new rows: for a fit, which knows its columns, and for a formula."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import narwhals.stable.v2 as nw
+import scipy.sparse
+
+from jaxlin._data.categories import Kinds
+from jaxlin._data.features import NUMBERS, Takes, convert_features, open_features
+from jaxlin._data.names import Names, names_of
+from jaxlin._data.numbers import as_objects, is_container
+from jaxlin._run.program import Program
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def read_new_rows(
+    X: Any,
+    n_features: int,
+    columns: Names = None,
+    takes: Takes = NUMBERS,
+    kinds: Kinds | None = None,
+) -> Any:
+    """`X` for a fit that has seen `n_features` columns, named `columns`, in the fit's order."""
+    if nw.dependencies.is_pandas_series(X) and set(names_of(X) or ()) == set(columns or [None]):
+        X = X.to_dict() if X.index.is_unique else X  # one row of a frame
+    if columns is None and _is_keyed(X):
+        raise TypeError(
+            "X is given by name, but the fit's columns have none. Pass rows as lists, in the order "
+            "of its columns."
+        )
+    X, names = _open(X, takes)
+    if names is not None and columns is not None and names != columns:
+        X, names = X[:, _places(names, columns)], columns
+    return _read(X, names, n_features, takes, kinds or Kinds())
+
+
+def read_named_rows(X: Any, n_features: int, takes: Takes = NUMBERS) -> tuple[Any, Names]:
+    """`X` for a formula, in its own order, and the names to match the parameters to."""
+    X, names = _open(X, takes)
+    return _read(X, names, n_features, takes, Kinds()), names
+
+
+def or_one_row(n_features: Callable[..., int]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Lets a function of rows `X` take the single row that `vmap` gives it.
+
+    A flat sequence is otherwise one column, which it cannot be where several are needed.
+
+    Args:
+        n_features: Gives the number needed, from the arguments before `X`.
+    """
+
+    def decorate(fn: Callable[P, T]) -> Callable[P, T]:
+        place = list((signature := inspect.signature(fn)).parameters).index("X")
+
+        @functools.wraps(fn)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+            X = args[place] if len(args) > place else kwargs.get("X")
+            if not isinstance(X, jax.core.Tracer) or X.ndim > 1:
+                return fn(*args, **kwargs)
+            before = signature.bind(*args, **kwargs).args[:place]
+            if X.size != n_features(*before) or X.shape == (1,):
+                return fn(*args, **kwargs)
+            of_rows: Any = fn
+            return of_rows(*before, X.reshape(1, -1))[0]
+
+        return wrapper
+
+    return decorate
+
+
+@Program
+def first_entry(stacked: Any) -> Any:
+    return jax.tree.map(lambda each: each[0], stacked)
+
+
+def _is_keyed(X: Any) -> bool:
+    listed = isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)
+    return bool(listed) or (isinstance(X, Mapping) and not scipy.sparse.issparse(X))  # DOK is one
+
+
+def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
+    """`open_features`, also of a row as a dict, a list of those, or a dict of columns."""
+    if not _is_keyed(X):
+        return open_features(X, takes)
+    if isinstance(X, Mapping) and X and all(map(is_container, X.values())):
+        if len(set(map(len, X.values()))) > 1:
+            raise ValueError("X is a dict of columns that differ in length.")
+        X = [dict(zip(X, row, strict=True)) for row in zip(*X.values(), strict=True)] or [{}]
+    rows = [X] if isinstance(X, Mapping) else X
+    names = tuple(rows[0])
+    for number, row in enumerate(rows):
+        if odd := set(row) ^ set(names):
+            raise ValueError(
+                f"Rows 0 and {number} of X differ in the keys {sorted(odd, key=str)[:5]}. Give all "
+                "rows the same, with None for a gap."
+            )
+    cells = as_objects([row[name] for row in rows for name in names])
+    return open_features(cells.reshape(len(rows), -1), takes)[0], names
+
+
+def _places(names: tuple[Any, ...], columns: tuple[Any, ...]) -> list[int]:
+    """Where each of the fit's `columns` lies among `names`."""
+    places, known = {name: place for place, name in enumerate(names)}, set(columns)
+    missing = [name for name in columns if name not in places]
+    extra = [name for name in names if name not in known]
+    if missing or extra:
+        faults = [f"lacks {missing[:5]}"] * bool(missing) + [f"adds {extra[:5]}"] * bool(extra)
+        remedy = "Add what it lacks." if missing else "Keep only those of fitted.columns."
+        raise ValueError(
+            f"X does not have the columns of the fit: it {' and '.join(faults)}. {remedy}"
+        )
+    return [places[name] for name in columns]
+
+
+def _read(X: Any, names: Names, n_features: int, takes: Takes, kinds: Kinds) -> Any:
+    if X.shape[1] != n_features:
+        remedy = "Pass the columns that it was given."
+        if X.shape == (n_features, 1):
+            remedy = "A single row needs shape (1, features): X[[i]], or frame.iloc[[i]]."
+        raise ValueError(f"X has {X.shape[1]} column(s), but the fit has {n_features}. {remedy}")
+    return convert_features(X, names, takes, kinds)[0]

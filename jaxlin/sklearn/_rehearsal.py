@@ -1,0 +1,47 @@
+"""scikit-learn's own errors and warnings, from the least work that brings them out."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import ConvergenceWarning
+
+import jaxlin as jl
+from jaxlin.sklearn._problem import Problem
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Gives each warning once, at the end, and none after an error: scikit-learn then runs anew."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    for each in {(each.category, str(each.message)): each for each in caught}.values():
+        if not issubclass(each.category, jl.FitWarning):
+            warnings.warn(each.message, stacklevel=5)
+
+
+def rehearse(estimator: Any, classes: np.ndarray, n_features: int) -> None:
+    """Fit a copy to a few made-up rows, so that it refuses or warns of its settings.
+
+    Every class has the same rows, so an iterative solver starts at the optimum.
+    """
+    rows = np.tile(np.arange(1.0, 4)[:, None], (len(classes), n_features))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        warnings.simplefilter("ignore", RuntimeWarning)  # of those rows, and not of the settings
+        clone(estimator).fit(rows, classes.repeat(3))
+
+
+def warn_of_lacking_classes(problem: Problem, method: str) -> None:
+    """As scikit-learn does where it must add a column for a class that a fold has not seen."""
+    codes = np.arange(len(problem.classes))
+    for seen in np.unique(problem.seen[~problem.seen.all(axis=1)], axis=0):
+        y = np.append(codes, codes[seen])
+        every, some = np.split(np.arange(len(y)), [len(codes)])
+        folds = [(some, every), (every, some)]
+        with np.errstate(divide="ignore"):
+            model_selection.cross_val_predict(DummyClassifier(), y, y, cv=folds, method=method)

@@ -1,0 +1,146 @@
+"""Masks, dates, containers, levels and labels mean the same at every entry point."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.exceptions import EfficiencyWarning
+
+import jaxlin as jl
+from jaxlin.models import poisson
+from jaxlin.sklearn import Classifier, cross_val_predict
+from tests import reference, user_models
+
+X, Y = reference.sample(30, 2)
+FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1]})
+SOIL = ["clay", "sand", "loam"] * 10
+DAYS = np.arange(30) % 8 + 1
+DATES = [datetime.date(2020, 1, day) for day in np.arange(30) % 3 + 1]
+ENCODED = jl.Encoded(jl.GaussianNB())
+
+
+def test_a_masked_cell_is_a_gap_everywhere():
+    masked = np.ma.array(X, mask=X > 1.5)
+    gaps, model = masked.filled(np.nan), jl.GaussianNB()
+    expected = jl.fit(model, gaps, Y).proba(gaps)
+    for rows in (masked, list(masked)):
+        for each in (model, jl.MixedNB()):
+            assert_allclose(jl.fit(each, rows, Y).proba(rows), expected)
+        assert_allclose(Classifier(model).fit(rows, Y).predict_proba(rows), expected)
+    assert_allclose(jl.Data(X=masked).X, gaps)
+    with pytest.warns(EfficiencyWarning, match="masked cells"):
+        found = cross_val_predict(Classifier(model), masked, Y, cv=2, method="predict_proba")
+    with pytest.warns(EfficiencyWarning, match="NaN"):
+        assert_allclose(
+            found, cross_val_predict(Classifier(model), gaps, Y, cv=2, method="predict_proba")
+        )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda masked: Classifier(jl.LDA()).fit(X, masked),
+        lambda masked: Classifier(jl.LDA()).fit(X, Y, sample_weight=masked + 1),
+        lambda masked: jl.Data(X=X, weights=masked),
+        lambda masked: jl.fit(jl.LDA(), X, masked),
+        poisson.mle,
+    ],
+)
+def test_a_masked_label_weight_or_count_is_refused(call):
+    with pytest.raises(ValueError, match=r"row 4|\[4\]"):
+        call(np.ma.array(Y, mask=np.arange(30) == 4))
+
+
+@pytest.mark.parametrize("model", [jl.GaussianNB(), jl.MixedNB(), ENCODED], ids=type)
+@pytest.mark.parametrize("cell", [np.ones(2), np.ones(1), (1, 2), {1: 2}, frozenset([1])], ids=repr)
+def test_a_container_is_neither_a_gap_nor_a_level(model, cell):
+    with pytest.raises((TypeError, ValueError), match=r"olumn 'c'"):
+        jl.fit(model, FRAME.assign(c=[cell] * 30), Y)
+
+
+@pytest.mark.parametrize("model", [jl.GaussianNB(), jl.MixedNB(), ENCODED], ids=type)
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas], ids=["pandas", "polars"])
+def test_durations_are_refused_with_a_remedy_that_works(model, library):
+    frame = library(FRAME.assign(c=pd.to_timedelta(DAYS, "D")))
+    with pytest.raises((TypeError, ValueError), match="Column 'c'") as caught:
+        jl.fit(model, frame, Y)
+    remedy = str(caught.value).split("take ")[1].split("86400")[0] + "86400"
+    assert_allclose(eval(remedy, {"column": frame["c"]}), DAYS)
+
+
+def test_numpys_own_dates_and_durations_are_no_numbers():
+    for unit in ("m8[ns]", "M8[ns]"):
+        values = (DAYS * 10**9).astype(unit)
+        cells = np.array([[value, 1.0] for value in values], object)
+        for rows in (values[:, None], cells):
+            for fit in (
+                lambda rows: jl.fit(jl.LDA(), rows, Y),
+                lambda rows: Classifier(jl.LDA()).fit(rows, Y),
+            ):
+                with pytest.raises(TypeError, match="number"):
+                    fit(rows)
+    with pytest.raises(ValueError, match="durations"):
+        jl.fit(ENCODED, DAYS.astype("m8[D]").astype("m8[ns]"), Y)
+
+
+@pytest.mark.parametrize("model", [jl.MixedNB(), jl.CategoricalNB(), ENCODED], ids=type)
+def test_a_few_dates_are_levels_with_a_warning_and_equal_in_any_library(model):
+    days, stamps = pl.DataFrame({"c": DATES}), pd.DataFrame({"c": pd.to_datetime(DATES)})
+    for given, other in ((days, stamps), (stamps, days)):
+        with pytest.warns(jl.FitWarning, match="'c' of X holds dates") as caught:
+            fitted = jl.fit(model, given, Y)
+        assert len(caught) == 1
+        remedy = str(caught[0].message).split("take ")[1].split("86400")[0] + "86400"
+        assert_allclose(eval(remedy, {"column": given["c"]}), np.arange(30) % 3)
+        for rows in (other, stamps.to_numpy()):
+            assert_allclose(fitted.proba(rows), fitted.proba(given))
+        with pytest.warns(jl.FitWarning, match="holds dates"):
+            assert np.isfinite(jl.log_posterior(model, fitted.params, other, Y))
+    assert_allclose(jl.fit(model, stamps.astype("category"), Y).proba(days), fitted.proba(days))
+
+
+@pytest.mark.parametrize("model", [jl.MixedNB(), jl.CategoricalNB()], ids=type)
+def test_a_level_that_the_fit_has_not_seen_is_a_gap_with_a_warning(model):
+    fitted = jl.fit(model, pd.DataFrame({"soil": SOIL}), Y)
+    with pytest.warns(jl.FitWarning, match="'clai' at row 0, column 'soil'.*gap"):
+        assert_allclose(fitted.proba({"soil": "clai"}), fitted.proba({"soil": None}))
+
+
+def test_so_is_a_code_but_not_a_value_in_a_column_that_is_not_used():
+    with pytest.warns(jl.FitWarning, match="9 at row 0, column 0.*gap"):
+        assert_allclose(jl.fit(jl.CategoricalNB(), DAYS, Y).proba([9]), 0.5)
+    fitted = jl.fit(jl.MixedNB(parts=[(jl.GaussianNB(), "a")]), FRAME.assign(name=SOIL), Y)
+    assert_allclose(fitted.proba(FRAME.assign(name="new")), fitted.proba(FRAME.assign(name="clay")))
+
+
+def test_a_users_model_is_warned_that_codes_do_not_follow_a_declared_order():
+    order, model = ["low", "medium", "high"], user_models.Softmax()
+    ordered = pd.Series(pd.Categorical(order * 10, order, ordered=True))
+    enum = pl.Series(order * 10, dtype=pl.Enum(order))
+    for y in (ordered, ordered.array, enum):
+        with pytest.warns(jl.FitWarning, match=r"sorted labels, \['high', 'low', 'medium'\]"):
+            jl.fit(model, X, y)
+    with pytest.warns(jl.FitWarning, match="sorted labels"):
+        Classifier(model).fit(X, ordered)
+    for codes in (ordered.cat.codes, enum.to_physical()):
+        assert jl.fit(model, X, codes).classes.tolist() == [0, 1, 2]
+    assert not jl.fit(jl.LDA(), X, ordered).status
+
+
+def test_counts_as_labels_are_warned_of():
+    y, model = np.arange(146) % 49, jl.GaussianNB()
+    rows = np.cos(np.arange(146.0))
+    for fit in (lambda: jl.fit(model, rows, y), lambda: Classifier(model).fit(rows[:, None], y)):
+        with pytest.warns(jl.FitWarning, match="49 distinct values in 146 rows.*like a number"):
+            fit()
+    for meant in (y.astype(str), pd.Series(y, dtype="category")):
+        assert len(jl.fit(model, rows, meant).classes) == 49
+    assert len(jl.fit(model, rows, y, n_classes=49).classes) == 49
+
+
+def test_a_frame_of_one_column_goes_beside_a_flat_sequence():
+    expected = poisson.log_likelihood(DAYS / 2, DAYS)
+    assert_allclose(poisson.log_likelihood(DAYS / 2, pd.DataFrame({"n": DAYS})), expected)
