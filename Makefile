@@ -1,10 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
+PARALLEL = -q -n auto --maxprocesses 4 --dist loadgroup
+PYTEST = $(BIN)/python -m pytest $(PARALLEL)
+ON_LOWEST = tests/data tests/optim tests/test_linear.py tests/test_plot.py \
+	tests/models/naive_bayes/test_frames.py tests/models/test_encoded.py \
+	tests/evaluation/test_results.py tests/sklearn/test_parity.py tests/stored
 SCRIPTS = tests/test_docs.py tests/test_experiments.py
 
-.PHONY: demo test scripts lint docs installation benchmark experiments accelerator
+.PHONY: demo test scripts lint docs installation lowest benchmark experiments accelerator
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
@@ -34,6 +38,10 @@ installation:
 	env/bin/pip uninstall -q -y jaxlin; \
 	env/bin/pip install -q "git+file://$(CURDIR)"; env/bin/python installed.py
 
+# Some tests of each kind, with the lowest version of each library that pyproject.toml allows.
+lowest: .venv-lowest/ready
+	.venv-lowest/bin/python -m pytest $(PARALLEL) -W ignore::DeprecationWarning $(ON_LOWEST) $(ARGS)
+
 benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.first_call $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
@@ -60,4 +68,11 @@ $(VENV)/demo-ready: pyproject.toml | $(BIN)/python
 
 $(VENV)/dev-ready: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
+
+.venv-lowest/ready: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install -q -e '.[plot,sklearn]' \
+		$$(grep -oE '"[a-z-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/') \
+		chex hypothesis pandas polars pyarrow pytest pytest-xdist statsmodels
 	touch $@

@@ -132,7 +132,9 @@ def _read_series(series: Any) -> Column:
     values = as_objects(series.to_list())
     declared = series.dtype in (nw.Categorical, nw.Enum)
     # Of Polars' two types, only Enum has an order that does not depend on the rows.
-    ordered = series.dtype == nw.Enum or str(getattr(series.to_native(), "dtype", "")) == "category"
+    if series.dtype == nw.Enum:
+        return Column(values, declared, tuple(series.dtype.categories))
+    ordered = str(getattr(series.to_native(), "dtype", "")) == "category"
     return Column(values, declared, tuple(series.cat.get_categories().to_list()) if ordered else ())
 
 

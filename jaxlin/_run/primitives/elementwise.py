@@ -74,7 +74,6 @@ _as_in_numpy(
         "mul": np.multiply,
         "ne": np.not_equal,
         "neg": np.negative,
-        "nextafter": np.nextafter,
         "not": np.invert,
         "one_minus_square": lambda x: (1 - x) * (1 + x),
         "or": np.bitwise_or,
