@@ -20,9 +20,11 @@ ULPS = 16  # units in the last place, from the smallest value to the largest
 
 def rounding_at(size: Any) -> Any:
     """The widest range that a constant column of this size has."""
-    xp = namespace(size)
-    size = xp.abs(size)
-    return ULPS * (size - xp.nextafter(size, xp.zeros_like(size)))
+    # Its exponent's bits, which are those of infinity, give the power of two at or below it.
+    # That is a single instruction, where `nextafter` would slow a small fit.
+    integers, eps = f"i{size.dtype.itemsize}", np.finfo(size.dtype).eps
+    exponent = np.array(np.inf, size.dtype).view(integers)
+    return ULPS * eps * (size.view(integers) & exponent[()]).view(size.dtype)
 
 
 def is_constant(low: Any, high: Any) -> Any:

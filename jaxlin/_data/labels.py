@@ -105,11 +105,13 @@ def encode_classes(y: Any, n_classes: int | None) -> tuple[Any, Labels]:
 
 def warn_of_amounts(y: Any, codes: np.ndarray, labels: Labels) -> None:
     """Many classes of few rows each are more likely counts or measurements than labels."""
+    if len(labels.values) <= MANY_CLASSES:
+        return
     counts, first = np.bincount(codes), labels.values[0]
     amounts = is_number(first) or isinstance(first, datetime.date | datetime.timedelta)
     # Classes of one size were made so by design.
     sparse = np.ptp(counts) > 0 and (counts.min() == 1 or counts.mean() < FEW_ROWS)
-    if amounts and len(counts) > MANY_CLASSES and sparse and not _is_categorical(y):
+    if amounts and sparse and not _is_categorical(y):
         warn_of(
             [
                 f"y has {len(counts)} distinct values in {len(codes)} rows, and looks like a "

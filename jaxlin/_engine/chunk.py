@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from jaxlin._engine.folds import leaves_rows
+from jaxlin._engine.folds import holds_any, leaves_rows
 from jaxlin._engine.rule import Outcome, Rule, join_blocks
 from jaxlin.optim._implicit import with_derivatives_of
 
@@ -30,10 +30,13 @@ def run_whole(
     """Every stage, with derivatives, for a caller that cannot look at what is pending."""
     (screen, rule), task = rules, rules[1].task
     outcome, members = run_blocks(screen or rule, members), join_blocks(members)
-    unproven = outcome.pending
+    marks = rule.overlooked()
+    overlooked = False if marks is None else holds_any(marks, members)
+    unproven = None if outcome.pending is None else outcome.pending | overlooked
     if screen is not None:
         outcome = _redo_in_blocks(rule, members, outcome)
     if outcome.pending is not None:
+        outcome = replace(outcome, pending=outcome.pending | overlooked)
         finished = jax.lax.while_loop(_any_pending, partial(_finish_next, rule, members), outcome)
         outcome = replace(finished, pending=outcome.pending)
     if task.differentiable and screen is None:

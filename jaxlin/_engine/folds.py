@@ -74,6 +74,12 @@ def leaves_rows(data: Data, members: Int[Array, "folds width"]) -> Bool[Array, "
     return jnp.sum(held_out, axis=1) < jnp.sum(positive)
 
 
+def holds_any(marks: Bool[Array, " rows"], members: Int[Array, "... width"]) -> Bool[Array, "..."]:
+    """Whether each fold holds a marked row."""
+    xp = namespace(marks, members)
+    return xp.append(xp.asarray(marks), False)[members].any(axis=-1)
+
+
 def without(data: Data, members: Int[Array, " width"]) -> Data:
     """A fold's training data."""
     if is_traced(data.weights, members):

@@ -16,7 +16,7 @@ from jaxtyping import Array, Int
 from jaxlin._data.record import Record, static
 from jaxlin._engine.chunk import run_blocks, run_single, run_whole
 from jaxlin._engine.devices import count_devices, fetch, replicated, spread
-from jaxlin._engine.folds import Folds
+from jaxlin._engine.folds import Folds, holds_any
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
@@ -69,7 +69,14 @@ def _run_on_host(job: _Job, progress: bool | None) -> Outcome:
         chunks = schedule(screen or rule, folds)
         if screen is not None:
             chunks = in_chunks(run(run_blocks, screen, chunks), folds, devices, rule.sizes()[0])
-        if len(left := run(run_blocks, rule, chunks)):
+        left = run(run_blocks, rule, chunks)
+        if (marks := rule.overlooked()) is not None:
+            again = np.flatnonzero(
+                holds_any(marks, folds.members(np.arange(folds.count), len(marks)))
+            )
+            bar.update(-len(np.setdiff1d(again, left)))
+            left = np.union1d(left, again)
+        if len(left):
             run(run_single, rule, in_chunks(left, folds, devices))
     assert stored is not None
     return stored

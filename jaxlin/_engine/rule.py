@@ -114,6 +114,13 @@ class Rule(Record):
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         raise NotImplementedError
 
+    def overlooked(self) -> Bool[Array, " rows"] | None:
+        """Rows whose folds `single` must do again, though `block` does not leave them pending.
+
+        It is asked after the blocks have run, so that reading a prepared value holds nothing up.
+        """
+        return None
+
     def single(self, members: Int[Array, " width"]) -> Outcome:
         """A fold that `block` left pending. It runs in a loop that has no derivative."""
         raise NotImplementedError

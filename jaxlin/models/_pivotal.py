@@ -8,7 +8,8 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.constant import is_constant, is_faint
 from jaxlin._data.data import Data
@@ -26,15 +27,10 @@ def find_pivotal(
         any_faint: Whether any column `is_faint`. If none is, the rows are not read.
         by_class: Whether it also matters that a column becomes constant within one class.
     """
-    if any_faint is None or isinstance(data.X, Sparse) or not (is_traced(any_faint) or any_faint):
+    if any_faint is None or isinstance(data.X, Sparse):
         return None
-    return _search(width, by_class, data, any_faint)
-
-
-def holds_pivotal(pivotal: Bool[Array, " rows"] | None, members: Int[Array, "... width"]) -> Array:
-    if pivotal is None:
-        return jnp.zeros(members.shape[:-1], bool)
-    return jnp.take(pivotal, members, mode="fill", fill_value=False).any(axis=-1)
+    possible = is_traced(any_faint) or np.asarray(any_faint)
+    return _search(width, by_class, data, any_faint) if possible else None
 
 
 @partial(Program, n_static=2)

@@ -22,7 +22,7 @@ from jaxlin._engine.folds import without
 from jaxlin._engine.refits import Refits, exact_outcome
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._run.program import Program
-from jaxlin.models._pivotal import find_pivotal, holds_pivotal
+from jaxlin.models._pivotal import find_pivotal
 from jaxlin.optim._implicit import with_derivatives_of
 
 if TYPE_CHECKING:
@@ -99,15 +99,15 @@ def labelled(data: Data) -> Data:
 
 @dataclass(frozen=True)
 class Shortcut(Rule):
+    """`faint` is the downdate's `any_faint`."""
+
     totals: Float[Array, " classes"]
     downdate: Downdate
-    pivotal: Bool[Array, " rows"] | None
+    faint: Bool[Array, ""] | None
 
     @classmethod
     def prepare(cls, task: Task) -> "Shortcut":
-        totals, downdate, faint = _summarise(task)
-        pivotal = find_pivotal(task.data, task.width, faint, by_class=True)
-        return cls(task, totals, downdate, pivotal)
+        return cls(task, *_summarise(task))
 
     def sizes(self) -> tuple[int, int]:
         numbers = self.downdate.numbers(self.task.width, quickly=True)
@@ -116,6 +116,9 @@ class Shortcut(Rule):
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         fixed = jax.lax.stop_gradient(self)
         return jax.vmap(lambda fold: fixed._subtracted(fold, fixed.downdate.quickly))(members)
+
+    def overlooked(self) -> Bool[Array, " rows"] | None:
+        return find_pivotal(self.task.data, self.task.width, self.faint, by_class=True)
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
         return jax.lax.stop_gradient(self)._recomputed(members)
@@ -130,8 +133,7 @@ class Shortcut(Rule):
         rows = self._rows(members)
         log_densities, lost = densities(rows)
         emptied = jnp.any(rows.totals < least_share() * self.totals)
-        pending = lost | emptied | holds_pivotal(self.pivotal, members)
-        return replace(self._outcome(log_densities, rows.totals), pending=pending)
+        return replace(self._outcome(log_densities, rows.totals), pending=lost | emptied)
 
     def _recomputed(self, members: Int[Array, " width"]) -> Outcome:
         training = labelled(without(self.task.data, members))

@@ -82,15 +82,15 @@ def _read_steps(steps: list[Any], problem: Problem) -> tuple[Any, int | None]:
     if len(steps) > (scaler is not None) + (selector is not None):
         raise NotCovered("the pipeline has two steps of one kind")
     n_features = problem.X.shape[1]
-    for step in steps:
-        rehearse(step, problem.classes, n_features)
     if scaler is not None:
         refuse_other_settings(scaler, "copy with_mean with_std")
+        rehearse(scaler, problem.classes, n_features=1)
     if selector is None:
         return scaler, None
     refuse_other_settings(selector, "score_func k")
     if selector.score_func is not f_classif:
         raise NotCovered("SelectKBest is covered only with f_classif")
+    rehearse(selector, problem.classes, n_features)
     return scaler, None if selector.k == "all" or selector.k >= n_features else selector.k
 
 

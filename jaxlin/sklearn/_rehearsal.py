@@ -1,5 +1,7 @@
 """scikit-learn's own errors and warnings, from the least work that brings them out."""
 
+import functools
+import pickle
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import ConvergenceWarning
 
@@ -26,14 +27,21 @@ def warning_once() -> Iterator[None]:
 
 
 def rehearse(estimator: Any, classes: np.ndarray, n_features: int) -> None:
-    """Fit a copy to a few made-up rows, so that it refuses or warns of its settings.
+    """Fit a copy to a few made-up rows, so that it refuses or warns of its settings."""
+    recipe = pickle.dumps((type(estimator), estimator.get_params(deep=False), classes))
+    for message in _warnings_of_fit(recipe, n_features):
+        warnings.warn(message, stacklevel=2)
 
-    Every class has the same rows, so an iterative solver starts at the optimum.
-    """
+
+@functools.lru_cache  # even this fit takes a good part of a warm call's time
+def _warnings_of_fit(recipe: bytes, n_features: int) -> list[Any]:
+    kind, params, classes = pickle.loads(recipe)
+    # Every class has the same rows, so an iterative solver starts at the optimum.
     rows = np.tile(np.arange(1.0, 4)[:, None], (len(classes), n_features))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        warnings.simplefilter("ignore", RuntimeWarning)  # of those rows, and not of the settings
-        clone(estimator).fit(rows, classes.repeat(3))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        kind(**params).fit(rows, classes.repeat(3))
+    of_the_rows = ConvergenceWarning, RuntimeWarning
+    return [each.message for each in caught if not issubclass(each.category, of_the_rows)]
 
 
 def warn_of_lacking_classes(problem: Problem, method: str) -> None:

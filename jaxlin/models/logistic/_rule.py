@@ -16,7 +16,7 @@ from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, map_in_blocks
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
-from jaxlin.models._pivotal import find_pivotal, holds_pivotal
+from jaxlin.models._pivotal import find_pivotal
 from jaxlin.models.logistic._block_derivatives import BlockFits
 from jaxlin.models.logistic._bound import row_bounds
 from jaxlin.models.logistic._changes import find_changes
@@ -52,7 +52,7 @@ class LogisticRule(OwnNewton):
         influence: Roughly how far holding each row out moves its own logits.
         farthest: The largest reach of any row, whatever its weight.
         unknown: See `may_have_unknown_effect`.
-        pivotal: See `find_pivotal`.
+        faint: See `any_faint`.
     """
 
     problem: Problem
@@ -61,15 +61,14 @@ class LogisticRule(OwnNewton):
     influence: Float[Array, " rows"]
     farthest: Float[Array, ""]
     unknown: Bool[Array, ""]
-    pivotal: Bool[Array, " rows"] | None
+    faint: Bool[Array, ""]
 
     @classmethod
     def prepare(cls, task: Task) -> "LogisticRule":
         model, data, solver = fixed(task)
         # Derivatives need all of a span's digits, and `vmap` would take both of its routes.
         span_tol = None if task.traced else solver.tol
-        fitted, faint = _fit_all_rows(model, data, solver, span_tol)
-        return cls(task, **fitted, pivotal=find_pivotal(data, task.width, faint, by_class=False))
+        return cls(task, **_fit_all_rows(model, data, solver, span_tol))
 
     def sizes(self) -> tuple[int, int]:
         (n, d), (size, scores), width = self.task.data.X.shape, self.problem.shape, self.task.width
@@ -101,6 +100,9 @@ class LogisticRule(OwnNewton):
             return replace(blank, pending=jnp.ones(len(members), bool))
         return self.outcome_of(self._block(members))
 
+    def overlooked(self) -> Bool[Array, " rows"] | None:
+        return find_pivotal(self.task.data, self.task.width, self.faint, by_class=False)
+
     def outcome_of(self, block: Block) -> Outcome:
         problem, solver, count = self.problem, fixed(self.task)[2], len(block.members)
         reach, rounding = block.reach(), blur(problem, self.full, block.downdate.growth)
@@ -108,13 +110,12 @@ class LogisticRule(OwnNewton):
         farthest = block.stretch * self.farthest if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = block.run(allowed, solver.max_steps)
-        needs_own_fit = self.unknown | holds_pivotal(self.pivotal, block.members)
         return Outcome(
             values=jax.vmap(problem.link.log_proba, 2)(block.downdate.logits(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
             status=jnp.full(count, flag(~problem.link.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
-            pending=~(end.distance <= allowed) | needs_own_fit,
+            pending=~(end.distance <= allowed) | self.unknown,
         )
 
     def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
@@ -165,20 +166,20 @@ _working_rows = Program(working_rows)
 @Program
 def _fit_all_rows(
     model: "Logistic", data: Data, solver: Solver, span_tol: Array | None
-) -> tuple[dict[str, Any], Bool[Array, ""]]:
-    """The rule's fields that follow from that fit, and whether any column is nearly constant."""
+) -> dict[str, Any]:
+    """The rule's fields that follow from that fit."""
     problem = pose(model, data, choose_space(model, data, span_tol))
     full = solve(problem, jnp.zeros(problem.shape), solver, margin=1)
     pull = jnp.sum(jnp.abs(full.residual), axis=1)
     if model.standardize:
         # A row far from the others also carries much of the variances, and so of the penalty.
         pull += data.weights * full.reach / len(pull)
-    fields = {
+    return {
         "problem": problem,
         "full": full,
         "saturation": find_saturation(problem, full),
         "influence": pull * full.reach**2,
         "farthest": full.reach.max(),
         "unknown": may_have_unknown_effect(model, problem),
+        "faint": any_faint(model, problem.space.scaling.columns),
     }
-    return fields, any_faint(model, problem.space.scaling.columns)

@@ -34,7 +34,7 @@ class Variances:
 
 def find_variances(model: "GaussianNB", stats: Statistics) -> Variances:
     by_class, overall = stats.by_class, stats.overall
-    varies = (stats.span > 0) & (overall.squares[0] > 0)
+    varies = jnp.minimum(stats.span, overall.squares[0]) > 0  # two tests would slow a refit
     used = overall.total[0] > 0 if model.tie_features else varies
 
     unit, rescale = nonzero(stats.span), jnp.ones_like(stats.span)
