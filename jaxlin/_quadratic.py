@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.features import Takes
-from jaxlin._data.names import in_order, keeping_names
+from jaxlin._data.names import in_order, square_in_order
+from jaxlin._data.numbers import unlisted
 from jaxlin._data.record import Record
 from jaxlin._data.rows import or_one_row, read_named_rows
 from jaxlin._run.program import Program
@@ -39,12 +41,11 @@ class Quadratic(Record):
     @or_one_row(_n_features)
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
         """Shape `(rows,)` for two classes, and `(rows, classes)` for more."""
-        X, names = read_named_rows(X, _n_features(self), Takes())
-        square, coef = (
-            in_order(keeping_names(getattr(self, name), name), names, name)
-            for name in ("square", "coef")
-        )
-        return _scores(square, Linear(coef=coef, intercept=self.intercept), X)
+        linear = Linear(coef=self.coef, intercept=self.intercept)
+        X, columns = read_named_rows(X, _n_features(linear), Takes(), linear._names)
+        full = np.ndim(self.square) > np.ndim(linear.coef)
+        square = (square_in_order if full else in_order)(self.square, columns, "square")
+        return _scores(unlisted(square, "square"), linear._in_order(columns), X)
 
 
 @Program

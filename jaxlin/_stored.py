@@ -1,17 +1,15 @@
 """Every class that a pickle of a model or a result can hold, under the name that it is stored by.
 
-Pickles name `blank` and `named` in this module, and no other private name, so the classes may move.
-A name here, and the names and meanings of its class's fields, are part of the format.
+Pickles name `blank` in this module, and no other private name, so the classes may move. A name
+here, and the names and meanings of its class's fields, are part of the format.
 """
 
 import copyreg
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from jaxlin import basis
-from jaxlin._data import categories, data, labels, names, sparse, status
+from jaxlin._data import categories, data, labels, sparse, status
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
 from jaxlin._quadratic import Quadratic
@@ -157,17 +155,11 @@ def blank(name: str) -> Any:
     return object.__new__(CLASSES[name])
 
 
-def named(values: Any, axes: Any) -> Any:
-    """An array with names along its axes."""
-    return names.named(values, axes)
-
-
 def _reduce(name: str, instance: Any) -> tuple[Any, ...]:
     return blank, (name,), instance.__getstate__()
 
 
 OWN_CLASSES.update(CLASSES.values())
-copyreg.pickle(names.NamedArray, lambda array: (named, (np.asarray(array), array.axes)))
 for _name, _class in CLASSES.items():
     copyreg.pickle(_class, partial(_reduce, _name))  # a user's subclass is stored as usual
 

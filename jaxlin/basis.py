@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxlin._data.choices import as_choice, find_columns
 from jaxlin._data.features import Takes, read_features
 from jaxlin._data.memory import check_array
-from jaxlin._data.names import Names, axes_of, in_order, named
+from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import narrowed
 from jaxlin._data.ranges import POSITIVE, REAL, Range
@@ -163,7 +163,7 @@ class Fourier(_Basis):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RBF(_Basis):
+class RBF(Named, _Basis):
     r"""One feature for each centre $c$.
 
     $$\exp\left(-\lVert x - c \rVert^2 / (2\, \mathrm{width}^2)\right)$$
@@ -181,8 +181,8 @@ class RBF(_Basis):
 
     def __post_init__(self) -> None:
         centers = read_numbers(self.centers, "centers")
-        centers = centers[:, None] if centers.ndim == 1 else centers
-        object.__setattr__(self, "centers", named(centers, (None, *axes_of(self.centers)[1:])))
+        self._keep_names(names_of(self.centers) if centers.ndim == 2 else None, self._names)
+        object.__setattr__(self, "centers", centers[:, None] if centers.ndim == 1 else centers)
         object.__setattr__(self, "width", read_numbers(self.width, "width"))
 
     def _of_row(self, x: Array) -> Array:
@@ -198,8 +198,10 @@ class RBF(_Basis):
             raise ValueError(f"width must be a scalar, or {shape[0]} values: one for each centre.")
         if not is_traced(self.width) and not np.all(np.asarray(self.width) > 0):
             raise ValueError(f"width must be above 0, not {self.width}.")
-        centers = in_order(self.centers, names, "centers")
-        return self if centers is self.centers else replace(self, centers=centers)
+        if self._names is None:
+            return self
+        order = order_of(self._names, names, "centers")
+        return replace(self, centers=reordered(self.centers, order), _names=None)
 
 
 @dataclass(frozen=True)

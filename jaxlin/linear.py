@@ -13,7 +13,8 @@ from jaxlin._data.constant import is_constant
 from jaxlin._data.features import NUMBERS, Takes
 from jaxlin._data.inputs import read_table
 from jaxlin._data.matrix import Matrix
-from jaxlin._data.names import in_order, keeping_names
+from jaxlin._data.names import Named, Names, names_of, order_of, reordered
+from jaxlin._data.numbers import unlisted
 from jaxlin._data.record import Record
 from jaxlin._data.rows import or_one_row, read_named_rows
 from jaxlin._run.program import Program
@@ -27,7 +28,7 @@ def _n_features(form: Any) -> int:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Linear(Record):
+class Linear(Named, Record):
     r"""One linear score for two classes, or one for each of K classes.
 
     $$g_k(x) = \mathrm{coef}_k \cdot x + \mathrm{intercept}_k$$
@@ -46,8 +47,9 @@ class Linear(Record):
     intercept: Any
 
     def __post_init__(self) -> None:
+        self._keep_names(names_of(self.coef), self._names)
         for name in ("coef", "intercept"):
-            object.__setattr__(self, name, keeping_names(getattr(self, name), name))
+            object.__setattr__(self, name, unlisted(getattr(self, name), name))
 
     @or_one_row(_n_features)
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
@@ -103,8 +105,15 @@ class Linear(Record):
 
     def _with_rows(self, X: Any, takes: Takes) -> tuple["Linear", Any]:
         """The rows, and this with its coefficients in the order of their columns."""
-        X, names = read_named_rows(X, self._shape()[-1], takes)
-        return Linear(coef=in_order(self.coef, names, "coef"), intercept=self.intercept), X
+        X, columns = read_named_rows(X, self._shape()[-1], takes, self._names)
+        return self._in_order(columns), X
+
+    def _in_order(self, columns: Names) -> "Linear":
+        """Without names of its own."""
+        if self._names is None:
+            return self
+        coef = reordered(self.coef, order_of(self._names, columns, "coef"))
+        return Linear(coef=coef, intercept=self.intercept)
 
     def _shape(self) -> tuple[int, ...]:
         coef, intercept = np.shape(self.coef), np.shape(self.intercept)
@@ -207,4 +216,6 @@ def _difference(linear: Linear, k: Any, j: Any) -> Linear:
         coef, intercept = jnp.stack([jnp.zeros_like(coef), coef]), jnp.append(0, intercept)
     pair = jnp.asarray([k, j]).astype(int)
     coef, intercept = (jnp.take(each, pair, axis=0, mode="fill") for each in (coef, intercept))
-    return Linear(coef=coef[0] - coef[1], intercept=intercept[0] - intercept[1])
+    return Linear(
+        coef=coef[0] - coef[1], intercept=intercept[0] - intercept[1], _names=linear._names
+    )

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
-from jaxlin._run.tracing import namespace
+from jaxlin._run.tracing import is_traced, namespace
 
 ULPS = 16  # units in the last place, from the smallest value to the largest
 
@@ -40,7 +40,7 @@ def is_faint(spread: Array, size: Array) -> Array:
     return spread * epsilon() ** 0.5 <= rounding_at(size)
 
 
-def extremes(X: Float[Array, "rows features"], counted: Bool[Array, "rows ..."]) -> Any:
+def extremes(X: Any, counted: Any) -> tuple[Any, Any]:
     """Each column's smallest and largest value among the `counted` cells."""
     xp = namespace(X, counted)
     return xp.where(counted, X, xp.inf).min(axis=0), xp.where(counted, X, -xp.inf).max(axis=0)
@@ -53,7 +53,7 @@ def levelled(X: Float[Array, "rows features"], weights: Float[Array, " rows"]) -
     return X - jnp.where(kept & is_constant(low, high)[None], fixed - low[None], 0)
 
 
-def without_float32_rounding(X: Any, was_float32: Bool[np.ndarray, "..."]) -> Any:
+def without_float32_rounding(X: Any, was_float32: Bool[np.ndarray, "..."], weights: Any) -> Any:
     """A concrete float64 matrix, in which what was constant as float32 still is.
 
     Widened, a float32's last place is half a billion of float64's. So the values within rounding
@@ -61,18 +61,21 @@ def without_float32_rounding(X: Any, was_float32: Bool[np.ndarray, "..."]) -> An
     """
     if not isinstance(X, np.ndarray) or X.dtype != np.float64 or not was_float32.any():
         return X
-    sample = np.sort(X[:: -(-len(X) // 15)], axis=0)  # gaps come last
-    middle = np.take_along_axis(sample, (~np.isnan(sample)).sum(axis=0)[None] // 2 % len(sample), 0)
+    kept = np.ones(len(X), bool) if is_traced(weights) else weights > 0
+    # A few rows show the bulk's value, in the columns that have one. Gaps sort last.
+    sample = np.sort(X[np.flatnonzero(kept)[:: -(-kept.sum() // 15)]], axis=0)
+    counts = np.sum(~np.isnan(sample), axis=0)
+    middle = sample[counts // 2, np.arange(X.shape[1])]
     rounding = rounding_at(middle.astype(np.float32))
-    crowded = (np.abs(sample - middle) <= rounding).sum(axis=0) > (
-        np.abs(sample - middle) > rounding
-    ).sum(axis=0)
-    chosen = np.flatnonzero(was_float32 & crowded & (middle[0] != 0))
-    values, middle, rounding = X[:, chosen], middle[:, chosen], rounding[:, chosen]
-    near, between = (np.abs(values - middle) <= factor * rounding for factor in (1, 1000))
-    # Whole numbers are exact, however close.
-    noisy = (near == between).all(axis=0) & (near & (values != np.floor(values))).any(axis=0)
-    if not noisy.any():
+    crowded = 2 * np.sum(np.abs(sample - middle) <= rounding, axis=0) > counts
+    chosen = np.flatnonzero(was_float32 & crowded & (middle != 0))
+
+    values, middle, rounding = X[:, chosen], middle[chosen], rounding[chosen]
+    near, nearby = (np.abs(values - middle) <= factor * rounding for factor in (1, 1000))
+    low, high = extremes(values, nearby & kept[:, None])
+    # Whole numbers may well be exact, and in float64 are far apart.
+    noisy = (high - low <= rounding) & np.any(near & (values != np.floor(values)), axis=0)
+    if not (noisy & (low < high)).any():
         return X
     X = X.copy()
     X[:, chosen] = np.where(near & noisy, middle, values)

@@ -163,9 +163,9 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
         numeric = dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
         if not numeric and frame.get_column(name).null_count() < len(frame):
             remedy = "If it holds categories, put jl.Encoded around the whole model."
-            if dtype.is_temporal():
+            if dtype in (nw.Duration, nw.Date, nw.Datetime):
                 remedy = FROM_DURATIONS if dtype == nw.Duration else FROM_DATES
-            elif dtype.is_nested():
+            elif dtype.is_nested() or dtype == nw.Time:
                 remedy = "A cell must be one number."
             raise TypeError(
                 f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or drop "

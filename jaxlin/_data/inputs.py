@@ -41,11 +41,12 @@ def read_table(
 ) -> Table:
     """Concrete arguments are checked here, and stay on the host."""
     values, columns, kinds = read_features(X, takes)
-    values, n_rows = without_float32_rounding(values, _float32_columns(X)), values.shape[0]
+    n_rows = values.shape[0]
     codes, labels = _read_response(y, n_rows, n_classes, classifier)
     if labels is not None and n_classes is None:
         warn_of_amounts(y, codes, labels)
     row_weights = read_weights(weights, n_rows)
+    values = without_float32_rounding(values, _float32_columns(X), row_weights)
     group_codes = None
     if groups is not None:
         group_codes, names = encode(
@@ -82,7 +83,8 @@ def _float32_columns(X: Any) -> Any:
     """A mark for each column, or one for all."""
     if isinstance(frame := as_narwhals(X), nw.DataFrame):
         return np.array([dtype == nw.Float32 for dtype in frame.schema.dtypes()])
-    return np.array(isinstance(X, np.ndarray | jax.Array) and X.dtype == np.float32)
+    first = X[0] if isinstance(X, list | tuple) else X
+    return np.array(isinstance(first, np.ndarray | jax.Array) and first.dtype == np.float32)
 
 
 def _read_response(
@@ -118,16 +120,22 @@ def read_weights(weights: Any, n_rows: int) -> Any:
 
 def check_same_order(**arguments: Any) -> None:
     """Rows are matched by position, so refuse pandas indexes that would match them otherwise."""
+    for fault in other_orders(**arguments):
+        raise ValueError(fault)
+
+
+def other_orders(**arguments: Any) -> list[str]:
+    """A line for each such index."""
     indexes = {
         name: value.index
         for name, value in arguments.items()
         if nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
     }
     first = next(iter(indexes), "")
-    for name, index in indexes.items():
-        if not index.equals(indexes[first]) and set(index) == set(indexes[first]):
-            raise ValueError(
-                f"{name} has the index of {first} in another order, and rows are matched by "
-                f"position. If they already line up, pass {name}.to_numpy(). To match them by "
-                f"index, pass {name}.loc[{first}.index]."
-            )
+    return [
+        f"{name} has the index of {first} in another order, and rows are matched by position. If "
+        f"they already line up, pass {name}.to_numpy(). To match them by index, pass "
+        f"{name}.loc[{first}.index]."
+        for name, index in indexes.items()
+        if not index.equals(indexes[first]) and set(index) == set(indexes[first])
+    ]

@@ -37,12 +37,11 @@ def _odd_sort(levels: Levels) -> dict[str, str]:
     """What they are, and what to do about it; or nothing."""
     if any(isinstance(level, datetime.timedelta) for level in levels):
         return {"durations": FROM_DURATIONS}
-    # pandas' Period is no date, but has one.
-    if any(
-        isinstance(level, datetime.date | datetime.time) or hasattr(level, "to_timestamp")
-        for level in levels
-    ):
+    if any(isinstance(level, datetime.date) for level in levels):
         return {"dates or times": FROM_DATES}
+    # Of the two, only pandas' Period has a timestamp.
+    if any(isinstance(level, datetime.time) or hasattr(level, "to_timestamp") for level in levels):
+        return {"dates or times": "Convert them to numbers, such as hours or months."}
     return {"containers": "Split it into columns."} if any(map(is_container, levels)) else {}
 
 

@@ -1,6 +1,7 @@
 """Settings and parameters that carry names, such as a covariance frame, matched by those names."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -13,106 +14,104 @@ from jaxlin._data.status import warn_of
 Names: TypeAlias = tuple[Hashable, ...] | None
 T = TypeVar("T")
 
+COLUMNS = "the columns of X"
 
-class NamedArray(np.ndarray):
-    """An array that remembers the names along each axis of the series or frame that it was.
 
-    The names are no field of a record, so that trees with and without them have one structure. An
-    array that is computed from this one has none.
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A record that turns a series or a frame into an array, and keeps the features' names.
+
+    They are static, so they outlast `jit` and `grad`. They are `None` unless the user gave some.
     """
 
-    axes: tuple[Names, ...] = ()
+    _names: Names = field(
+        default=None, kw_only=True, repr=False, metadata={"static": True, "since": 2}
+    )
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else np.asarray(array)
-
-    def __deepcopy__(self, memo: Any) -> "NamedArray":
-        return named(np.array(self), self.axes)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-
-def named(values: Any, axes: tuple[Names, ...]) -> Any:
-    """`values` with these names along its axes, if there are any and it is concrete."""
-    if not isinstance(values, np.ndarray) or len(axes) != values.ndim or not any(axes):
-        return values
-    array = values.view(NamedArray)
-    array.axes = axes
-    return array
-
-
-def axes_of(value: Any) -> tuple[Names, ...]:
-    """The names along each axis, or `()` if there are none."""
-    if isinstance(value, NamedArray):
-        return value.axes
-    if isinstance(value, Mapping):
-        return (tuple(value),)
-    if nw.dependencies.is_pandas_series(value) or nw.dependencies.is_pandas_dataframe(value):
-        return tuple(map(tuple, value.axes))
-    frame = as_narwhals(value) if hasattr(value, "shape") else None
-    return (None, tuple(frame.columns)) if isinstance(frame, nw.DataFrame) else ()
+    def _keep_names(self, *candidates: Names) -> None:
+        object.__setattr__(self, "_names", next(filter(None, candidates), None))
 
 
 def names_of(value: Any) -> Names:
-    """Along the last axis."""
-    return (axes_of(value) or (None,))[-1]
+    """Along the last axis. A default index, which only counts from 0, names nothing."""
+    if isinstance(value, Named):
+        return value._names
+    if isinstance(value, Mapping):
+        return tuple(value)
+    names = _last_axis(value)
+    return None if names == tuple(range(len(names or ()))) else names
 
 
-def keeping_names(value: Any, name: str) -> Any:
-    """A list, a series, a frame or a masked array as an array. Any other value stays as it is."""
-    if isinstance(value, list | tuple | np.ma.MaskedArray) or hasattr(value, "to_numpy"):
-        return named(as_array(value, name), axes_of(value))
-    return value
+def has_names(tree: Any) -> bool:
+    """Whether any setting within a model does."""
+    return any(map(names_of, jax.tree.leaves(tree, lambda node: bool(names_of(node)))))
 
 
-def in_order(value: Any, wanted: Names, name: str, whose: str = "the columns of X") -> Any:
-    """`value`, in the order of the `wanted` names if it has names too, and otherwise as it is.
+def order_of(own: Names, wanted: Names, name: str, whose: str = COLUMNS) -> np.ndarray | None:
+    """Where each of the `wanted` names lies among a value's `own`, or `None` to go by position.
 
     Args:
         name: The value's, for messages.
         whose: What the wanted names are those of.
     """
-    own, keyed = names_of(value), isinstance(value, Mapping)
-    if own is None or (wanted is None and not keyed):
-        return value
+    if own is None or wanted is None or own == wanted or len(own) != len(wanted):
+        return None  # a wrong length has a message of its own
+    places = {each: place for place, each in enumerate(own)}
+    if not (lacking := [each for each in wanted if each not in places]):
+        return np.array([places[each] for each in wanted])
+    fault = f"{name} has the names {list(own[:5])}, but {whose} are {list(wanted[:5])}."
+    if any(places.get(each, place) != place for place, each in enumerate(wanted)):
+        raise ValueError(f"{fault} It lacks {lacking[:5]}. Rename it, or pass an array.")
+    warn_of([f"{fault} It is matched by position. If that is meant, pass it as an array."])
+    return None
+
+
+def in_order(value: Any, wanted: Names, name: str, whose: str = COLUMNS) -> Any:
+    """A series or a dict in the order of the `wanted` names. Any other value stays as it is."""
+    if not isinstance(value, Mapping):
+        order = order_of(names_of(value), wanted, name, whose)
+        return value if order is None else as_array(value, name)[..., order]
     if wanted is None:
         raise TypeError(f"{name} is a dict, but {whose} have no names. Pass a list in their order.")
-    if _is_reordering(own, wanted):
-        return as_array([value[key] for key in wanted], name) if keyed else _taken(value, wanted)
-    if not keyed and (len(own) != len(wanted) or own == tuple(range(len(own)))):
-        return value  # a wrong shape has its own message, and a default index names nothing
-    fault = f"{name} has the names {list(own[:5])}, but {whose} are {list(wanted[:5])}."
-    if keyed or set(own) & set(wanted):
-        lacking = [each for each in wanted if each not in own]
+    if set(value) != set(wanted):
         raise ValueError(
-            f"{fault} It lacks {lacking[:5]}. Rename it, or pass a list in their order."
+            f"{name} has the keys {list(value)[:5]}, but {whose} are {list(wanted[:5])}. It lacks "
+            f"{[each for each in wanted if each not in value][:5]}. Give it just those keys."
         )
-    warn_of([f"{fault} It is matched by position. If that is meant, pass it as an array."])
-    return value
+    return as_array([value[key] for key in wanted], name)
+
+
+def square_in_order(matrix: Any, wanted: Names, name: str, whose: str = COLUMNS) -> Any:
+    """`in_order` for a matrix of features by features. Its rows follow its columns in any case."""
+    if (own := names_of(matrix)) is None or np.shape(matrix) != (len(own), len(own)):
+        return matrix
+    values, rows = as_array(matrix, name), tuple(getattr(matrix, "index", own))
+    if set(rows) == set(own):
+        values = values[[rows.index(each) for each in own]]
+    return reordered(values, order_of(own, wanted, name, whose), axes=2)
+
+
+def reordered(values: Any, order: np.ndarray | None, axes: int = 1) -> Any:
+    """Along the last one or two axes."""
+    if order is None:
+        return values
+    return values[..., order] if axes == 1 else values[..., order[:, None], order[None]]
 
 
 def leaves_in_order(tree: T, wanted: Names) -> T:
-    """For leaves of unknown meaning: only those whose names are exactly the `wanted` ones."""
+    """For a user's fields, of unknown meaning: those that have exactly the `wanted` names."""
 
     def match(leaf: Any) -> Any:
-        matches = any(_is_reordering(names, wanted) for names in axes_of(leaf))
-        return _taken(leaf, wanted) if matches else leaf
+        if (own := names_of(leaf)) is None or set(own) != set(wanted or ()):
+            return leaf
+        square = np.ndim(leaf) == 2 and set(getattr(leaf, "index", ())) == set(own)
+        return (square_in_order if square else in_order)(leaf, wanted, "A setting")
 
     return tree if wanted is None else jax.tree.map(match, tree)
 
 
-def _is_reordering(own: Names, wanted: Names) -> bool:
-    """The same order counts as one too."""
-    if own is None or wanted is None:
-        return False
-    return len(own) == len(wanted) == len(set(own)) and set(own) == set(wanted)
-
-
-def _taken(value: Any, wanted: Any) -> np.ndarray:
-    array = np.asarray(value)
-    for axis, own in enumerate(axes_of(value)):
-        if own is not None and _is_reordering(own, wanted):
-            places = {name: place for place, name in enumerate(own)}
-            array = array.take([places[name] for name in wanted], axis)
-    return array
+def _last_axis(value: Any) -> Names:
+    if nw.dependencies.is_pandas_series(value):
+        return tuple(value.index)
+    frame = as_narwhals(value) if hasattr(value, "columns") else None
+    return tuple(frame.columns) if isinstance(frame, nw.DataFrame) else None

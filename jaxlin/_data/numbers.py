@@ -15,8 +15,8 @@ from jaxlin._run.tracing import is_traced
 BEYOND_NUMPY = nw.Int128, nw.UInt128
 # NumPy's versions of these have a `__float__` too.
 NO_NUMBERS = str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64
-FROM_DURATIONS = "For a number of days, take column.dt.total_seconds() / 86400."
-FROM_DATES = "For a number of days, take (column - column.min()).dt.total_seconds() / 86400."
+FROM_DURATIONS = "For a number of days, take column / datetime.timedelta(days=1)."
+FROM_DATES = "For a number of days, take (column - column.min()) / datetime.timedelta(days=1)."
 
 
 def as_array(values: Any, name: str) -> Any:
@@ -39,6 +39,12 @@ def as_array(values: Any, name: str) -> Any:
         )
         raise TypeError(f"{name} is a {type(values).__name__}. {remedy}")
     return array
+
+
+def unlisted(value: Any, name: str) -> Any:
+    """A list, a series, a frame or a masked array as an array. Any other value stays as it is."""
+    listed = isinstance(value, list | tuple | np.ma.MaskedArray) or hasattr(value, "to_numpy")
+    return as_array(value, name) if listed else value
 
 
 def as_objects(values: Sequence[Any]) -> np.ndarray:

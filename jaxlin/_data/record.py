@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlin._run.tracing import is_traced
 
-FORMAT = 2  # which added arrays with names
+FORMAT = 2  # which added `_names`
 OWN_CLASSES: set[type] = set()  # `_stored` fills this. A user's class may change its own fields
 
 
@@ -33,20 +33,22 @@ class Stored:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A field that is missing would otherwise take its default in silence."""
-        expected = {field.name for field in dataclasses.fields(self)}
-        if type(self) in OWN_CLASSES and set(state) != expected:
-            lacks, adds = (
-                sorted(a - b, key=str) for a, b in ((expected, set(state)), (set(state), expected))
-            )
-            faults = [f"lacks the fields {lacks}"] * bool(lacks) + [
-                f"has the unknown fields {adds}"
-            ] * bool(adds)
+        self._restore(state, FORMAT)
+
+    def _restore(self, stored: dict[str, Any], number: int) -> None:
+        """A field takes its default only if it came after that format, as its `since` says."""
+        fields = dataclasses.fields(self)
+        later = {f.name: f.default for f in fields if f.metadata.get("since", 1) > number}
+        expected = {field.name for field in fields} - set(later)
+        if type(self) in OWN_CLASSES and set(stored) != expected:
+            lacks, adds = sorted(expected - set(stored)), sorted(set(stored) - expected, key=str)
+            faults = [f"lacks the fields {lacks}"] * bool(lacks)
+            faults += [f"has the unknown fields {adds}"] * bool(adds)
             raise ValueError(
                 f"This stored {type(self).__name__} {' and '.join(faults)}, so the file was "
                 "damaged or altered. Load another copy, or make it again."
             )
-        _fill(self, state.items())
+        _fill(self, (later | stored).items())
 
 
 class Record(Stored):
@@ -71,7 +73,7 @@ class Record(Stored):
                 f"This {type(self).__name__} was stored in format {state['format']}, and this "
                 f"jaxlin reads formats up to {FORMAT}. Upgrade jaxlin."
             )
-        super().__setstate__(state["fields"])
+        self._restore(state["fields"], state["format"])
 
 
 def _to_numpy(leaf: Any) -> Any:

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.features import NUMBERS, Takes, convert_features, open_features
-from jaxlin._data.names import Names, names_of
+from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_objects, is_container
 from jaxlin._run.program import Program
 
@@ -27,22 +27,20 @@ def read_new_rows(
     kinds: Kinds | None = None,
 ) -> Any:
     """`X` for a fit that has seen `n_features` columns, named `columns`, in the fit's order."""
-    if nw.dependencies.is_pandas_series(X) and set(names_of(X) or ()) == set(columns or [None]):
-        X = X.to_dict() if X.index.is_unique else X  # one row of a frame
-    if columns is None and _is_keyed(X):
+    if columns is None and is_keyed(X):
         raise TypeError(
             "X is given by name, but the fit's columns have none. Pass rows as lists, in the order "
             "of its columns."
         )
-    X, names = _open(X, takes)
+    X, names = _open(X, takes, columns)
     if names is not None and columns is not None and names != columns:
         X, names = X[:, _places(names, columns)], columns
     return _read(X, names, n_features, takes, kinds or Kinds())
 
 
-def read_named_rows(X: Any, n_features: int, takes: Takes = NUMBERS) -> tuple[Any, Names]:
-    """`X` for a formula, in its own order, and the names to match the parameters to."""
-    X, names = _open(X, takes)
+def read_named_rows(X: Any, n_features: int, takes: Takes, own: Names) -> tuple[Any, Names]:
+    """`X` for a formula, in its own order, and the names to match the parameters' `own` to."""
+    X, names = _open(X, takes, own)
     return _read(X, names, n_features, takes, Kinds()), names
 
 
@@ -79,14 +77,18 @@ def first_entry(stacked: Any) -> Any:
     return jax.tree.map(lambda each: each[0], stacked)
 
 
-def _is_keyed(X: Any) -> bool:
+def is_keyed(X: Any) -> bool:
+    """Whether rows are given as dicts."""
     listed = isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)
     return bool(listed) or (isinstance(X, Mapping) and not scipy.sparse.issparse(X))  # DOK is one
 
 
-def _open(X: Any, takes: Takes) -> tuple[Any, Names]:
+def _open(X: Any, takes: Takes, expected: Names) -> tuple[Any, Names]:
     """`open_features`, also of a row as a dict, a list of those, or a dict of columns."""
-    if not _is_keyed(X):
+    series = expected is not None and nw.dependencies.is_pandas_series(X)
+    if series and len(X) == len(expected or ()) and set(X.index) == set(expected or ()):
+        X = X.to_dict()  # one row of a frame
+    if not is_keyed(X):
         return open_features(X, takes)
     if isinstance(X, Mapping) and X and all(map(is_container, X.values())):
         if len(set(map(len, X.values()))) > 1:

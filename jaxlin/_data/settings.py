@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jaxlin._data.names import axes_of
 from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record
 
@@ -31,13 +30,8 @@ def _equal(record: Record, other: Any) -> bool:
     trees: list[Any] = [jax.tree.flatten(each) for each in (record, other)]
     (ours, our_tree), (theirs, their_tree) = trees
     return our_tree == their_tree and all(
-        a is b or (np.array_equal(a, b) and _alike_named(a, b))
-        for a, b in zip(ours, theirs, strict=True)
+        a is b or np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True)
     )
-
-
-def _alike_named(a: Any, b: Any) -> bool:
-    return not (axes_of(a) and axes_of(b)) or axes_of(a) == axes_of(b)
 
 
 def _hash(record: Record) -> int:

@@ -12,6 +12,7 @@ from jaxlin._data.names import leaves_in_order
 from jaxlin._engine.model import Model
 from jaxlin._run.program import Program
 from jaxlin.evaluation._arguments import read_arguments
+from jaxlin.linear import Linear
 
 
 def log_posterior(
@@ -46,6 +47,8 @@ def log_posterior(
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     if not isinstance(jacobian, bool | np.bool_):
         raise TypeError(f"jacobian must be True or False, not {jacobian!r}.")
+    if isinstance(params, Linear):
+        params = params._in_order(table.columns)
     return _evaluate(bool(jacobian), model, leaves_in_order(params, table.columns), table.data)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from jaxlin._data.names import axes_of
+from jaxlin._data.names import has_names
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, consequences, describe, explain_flags, warn_of
 from jaxlin._data.text import show, show_settings
@@ -107,7 +107,7 @@ def tune(
     check_folds(table)
     if "log_loss" not in metrics_of(model):
         raise TypeError("This model predicts labels only, so it has no log loss. Use sweep.")
-    if any(map(axes_of, jax.tree.leaves(given, lambda node: isinstance(node, Mapping)))):
+    if has_names(given):
         given = model  # whose settings are in the order of the columns, as the tuned ones will be
     dials, start = read_dials(given, over)
     trial = Trial.of(model, table.data, solver, ("log_loss",), mesh, (dials, steps))

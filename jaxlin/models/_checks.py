@@ -5,12 +5,20 @@ from typing import Any
 import numpy as np
 
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names, has_names
+from jaxlin._engine.summary import column_names
 
 
 def check_switches(model: Any, *names: str) -> None:
     for name in names:
         if not isinstance(value := getattr(model, name), bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
+def stand_in_names(model: Any, table: Table, n_features: int) -> Names:
+    """For features without the columns' names, so that a named setting is not passed over."""
+    named = table.columns is not None and has_names(model)
+    return column_names(None, n_features) if named else None
 
 
 def refuse_labels(model: Any, table: Table) -> None:

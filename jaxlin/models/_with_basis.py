@@ -24,6 +24,7 @@ from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.basis import _as_basis
 from jaxlin.linear import Linear
+from jaxlin.models._checks import stand_in_names
 from jaxlin.optim._solver import Solver
 
 
@@ -73,7 +74,8 @@ class WithBasis(Wrapper):
         super()._checked(table)
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
         features = _checked_features(basis, table.data.X)
-        mapped = Table(replace(table.data, X=features), table.labels, None, Kinds())
+        names = stand_in_names(self.model, table, features.shape[1])
+        mapped = Table(replace(table.data, X=features), table.labels, names, Kinds())
         return replace(self, model=self.model._checked(mapped), basis=basis)
 
     def _check_rows(self, X: Any, columns: Names) -> None:

@@ -208,7 +208,9 @@ def _wrapped(estimator: Any, problem: Problem, alone: bool) -> Translation:
     types = frame.schema.dtypes() if isinstance(frame, nw.DataFrame) else []
     if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in types):
         raise NotCovered("a Classifier is covered only on numbers and booleans")
-    return Translation(estimator.model, problem.X)
+    # The model must see that the rows were float32, to know what their rounding is.
+    single = set(types) == {nw.Float32} or getattr(problem.given, "dtype", None) == np.float32
+    return Translation(estimator.model, problem.X.astype(np.float32) if single else problem.X)
 
 
 _DISCRETE = "alpha force_alpha fit_prior class_prior"

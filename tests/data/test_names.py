@@ -15,7 +15,7 @@ from scipy.stats import multivariate_normal
 import jaxlin as jl
 from jaxlin.models import fisher, gaussian, logistic
 from jaxlin.sklearn import Classifier
-from tests import reference, user_models
+from tests import reference, transforms, user_models
 
 X, Y = reference.sample(18, 3)
 NAMES, TURNED = ["age", "dose", "mass"], ["mass", "age", "dose"]
@@ -50,7 +50,8 @@ def test_a_covariance_and_a_mean(cov):
     model = replace(jl.Gaussian(mean_prior=normal, cov=cov), shrinkage=0.0)
     held = jl.loo(jl.Gaussian(mean_prior=plain, cov=COV), X)
     same(jl.loo(model, FRAME), held)
-    assert jax.jit(lambda model: model.cov.shape)(model) == (3, 3)
+    same(transforms.jit(lambda model: jl.loo(model, FRAME).log_score)(model), held.log_score)
+    assert_allclose(normal.log_prob(FRAME[:2].to_dict("records")), expected[:2])
 
 
 @pytest.mark.parametrize("l2", [SERIES, SERIES.to_dict()], ids=type)
@@ -86,7 +87,13 @@ def test_coefficients_directions_and_centres():
         same(getattr(named, method)(FRAME), getattr(plain, method)(X))
     same(logistic.log_likelihood(named, FRAME, Y), logistic.log_likelihood(plain, X, Y))
     same(*(jl.log_posterior(jl.Logistic(), params, FRAME, Y) for params in (named, plain)))
-    assert jax.tree.structure(named) == jax.tree.structure(plain)
+    same(named.scores(FRAME.iloc[0]), plain.scores(X[:1]))
+    slope = transforms.jit(
+        jax.grad(lambda linear: jl.log_posterior(jl.Logistic(), linear, FRAME, Y))
+    )
+    assert_allclose(slope(named).coef, pd.Series(slope(plain).coef, NAMES)[TURNED])
+    several = jl.Linear(coef=COV_FRAME.loc[NAMES], intercept=0.0)
+    assert_allclose(several.boundary(0, 1).scores(FRAME), X @ (COV[0] - COV[1]))
     quadratic = jl.Quadratic(square=COV_FRAME, coef=SERIES, intercept=0.0)
     assert_allclose(quadratic.scores(FRAME), np.sum(X @ COV * X, axis=1) + X @ VECTOR)
     same(fisher.criterion(SERIES, FRAME, Y), fisher.criterion(VECTOR, X, Y))
@@ -110,8 +117,16 @@ def test_names_that_do_not_match_are_never_passed_over():
         jl.fit(jl.Logistic(l2=SERIES.rename({"dose": "dosis"})), FRAME, Y)
     with pytest.raises(TypeError, match="l2 is a dict"):
         jl.fit(jl.Logistic(l2=SERIES.to_dict()), X, Y)
-    with pytest.warns(jl.FitWarning, match="matched by position"):
-        jl.fit(jl.Logistic(l2=SERIES.rename(str.upper)), FRAME, Y)
+    for model in (
+        jl.Logistic(l2=SERIES.rename(str.upper)),
+        jl.Logistic(l2=SERIES[NAMES].rename({"dose": "dosis"})),
+        jl.WithBasis(jl.Logistic(l2=SERIES), jl.basis.Identity()),
+        jl.SelectFeatures(jl.Logistic(l2=SERIES), 3),
+    ):
+        with pytest.warns(jl.FitWarning, match="matched by position"):
+            jl.fit(model, FRAME, Y)
+    with pytest.warns(jl.FitWarning, match="y has the index of X in another order"):
+        logistic.log_likelihood(jl.Linear(coef=VECTOR, intercept=0.0), FRAME, pd.Series(Y)[::-1])
     assert_array_equal(jl.fit(jl.Logistic(l2=pd.Series(VECTOR)), FRAME, Y).model.l2, VECTOR)
 
 

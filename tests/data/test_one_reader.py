@@ -67,8 +67,8 @@ def test_durations_are_refused_with_a_remedy_that_works(model, library):
     frame = library(FRAME.assign(c=pd.to_timedelta(DAYS, "D")))
     with pytest.raises((TypeError, ValueError), match="Column 'c'") as caught:
         jl.fit(model, frame, Y)
-    remedy = str(caught.value).split("take ")[1].split("86400")[0] + "86400"
-    assert_allclose(eval(remedy, {"column": frame["c"]}), DAYS)
+    remedy = str(caught.value).split("take ")[1].split(". ")[0].rstrip(".")
+    assert_allclose(eval(remedy, {"column": frame["c"], "datetime": datetime}), DAYS)
 
 
 def test_numpys_own_dates_and_durations_are_no_numbers():
@@ -93,8 +93,10 @@ def test_a_few_dates_are_levels_with_a_warning_and_equal_in_any_library(model):
         with pytest.warns(jl.FitWarning, match="'c' of X holds dates") as caught:
             fitted = jl.fit(model, given, Y)
         assert len(caught) == 1
-        remedy = str(caught[0].message).split("take ")[1].split("86400")[0] + "86400"
-        assert_allclose(eval(remedy, {"column": given["c"]}), np.arange(30) % 3)
+        remedy = str(caught[0].message).split("take ")[1].split(". ")[0].rstrip(".")
+        assert_allclose(
+            eval(remedy, {"column": given["c"], "datetime": datetime}), np.arange(30) % 3
+        )
         for rows in (other, stamps.to_numpy()):
             assert_allclose(fitted.proba(rows), fitted.proba(given))
         with pytest.warns(jl.FitWarning, match="holds dates"):

@@ -141,6 +141,15 @@ def test_float32_rounding_is_rounding_in_either_precision(x64):
             assert_same(held_out(jl.GaussianNB(), X), expected, [5])
 
 
+def test_float32_rounding_is_judged_on_the_rows_of_positive_weight_and_spares_a_real_spread():
+    steps = np.where(np.arange(24) == 5, 900, NOISE)
+    X = with_column(0.3 + np.spacing(np.float32(0.3)) * steps).astype(np.float32)
+    model = jl.Logistic(standardize=True)
+    assert jl.fit(model, list(X), Y, weights=steps < 900).params.coef[2] == 0
+    X[:, 2] = 1e6 + 0.0625 * 14 * (np.arange(24) % 3 - 1)
+    assert_allclose(jl.fit(model, X, Y).params.coef, jl.fit(model, X.astype(float), Y).params.coef)
+
+
 def test_a_column_of_ones_that_is_left_out_is_warned_of():
     model = jl.Logistic(l2=0.0, intercept=False, standardize=True)
     for verb in (jl.fit, jl.loo):

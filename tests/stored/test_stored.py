@@ -50,7 +50,7 @@ def test_all_that_was_read_then_reads_the_same_now(number):
 
 def test_the_samples_hold_every_stored_class_and_name_no_other_module():
     names, classes = named_in((samples.FOLDER / f"format-{FORMAT}.pickle").read_bytes())
-    assert names == {("jaxlin._stored", "blank"), ("jaxlin._stored", "named"), ("jaxlin", "Status")}
+    assert names == {("jaxlin._stored", "blank"), ("jaxlin", "Status")}
     assert classes == set(_stored.CLASSES)
 
 
@@ -101,9 +101,18 @@ def test_every_stored_class_refuses_a_field_too_many_or_too_few():
     for name, cls in _stored.CLASSES.items():
         fields = dict.fromkeys(field.name for field in dataclasses.fields(cls))
         for wrong in [fields | {"other": 0}, *[dict(list(fields.items())[1:])] * bool(fields)]:
-            state = {"format": 1, "fields": wrong} if issubclass(cls, Record) else wrong
+            state = {"format": FORMAT, "fields": wrong} if issubclass(cls, Record) else wrong
             with pytest.raises(ValueError, match="damaged or altered"):
                 _stored.blank(name).__setstate__(state)
+
+
+def test_a_field_belongs_only_to_the_formats_that_had_it():
+    fields, linear = {"coef": np.ones(1), "intercept": 0.0}, _stored.blank("Linear")
+    linear.__setstate__({"format": 1, "fields": fields})
+    assert linear.scores([2.0]).tolist() == [2.0]
+    for number, wrong in ((1, fields | {"_names": None}), (2, fields)):
+        with pytest.raises(ValueError, match="_names"):
+            linear.__setstate__({"format": number, "fields": wrong})
 
 
 def test_a_users_class_may_have_gained_a_field():

@@ -29,6 +29,7 @@ from jaxlin._engine.summary import Request, Summary, column_names
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
+from jaxlin.models._checks import stand_in_names
 from jaxlin.models._preparation import InTurn, Preparation
 from jaxlin.models._selection._anova import Centred, highest, separation
 
@@ -112,10 +113,12 @@ class SelectFeatures(Preparation):
                 f"has {data.X.shape[1]} feature(s)."
             )
 
+        names = stand_in_names(self.model, table, int(k))
+
         # On traced rows, since no setting may be taken from columns that differ by fold.
         def check(X: Any) -> None:
             narrow = replace(data, X=take_columns(X, jnp.arange(k)))
-            checked.append(self.model._checked(Table(narrow, table.labels, None, Kinds())))
+            checked.append(self.model._checked(Table(narrow, table.labels, names, Kinds())))
 
         try:
             jax.eval_shape(check, data.X)

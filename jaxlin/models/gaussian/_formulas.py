@@ -13,11 +13,11 @@ from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table, read_table
 from jaxlin._data.memory import check_array
-from jaxlin._data.names import Names, axes_of, in_order, named, names_of
-from jaxlin._data.numbers import as_array, read_numbers
+from jaxlin._data.names import Named, Names, names_of, order_of, reordered, square_in_order
+from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import REAL, Range
-from jaxlin._data.rows import first_entry, read_named_rows
+from jaxlin._data.rows import first_entry, is_keyed, read_named_rows
 from jaxlin._data.settings import Settings
 from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
@@ -28,7 +28,7 @@ from jaxlin.models.gaussian._covariance import Triangular, log_density
 
 
 @dataclass(frozen=True, kw_only=True)
-class Normal(Settings):
+class Normal(Named, Settings):
     """A multivariate Gaussian: of rows, or of a mean as its prior or posterior.
 
     Attributes:
@@ -47,17 +47,17 @@ class Normal(Settings):
         mean = read_numbers(self.mean, "mean")
         if mean.ndim > 1:
             raise ValueError(f"mean must have shape (features,), but has shape {mean.shape}.")
-        names = _given_names(self.mean, self.cov)
-        cov = read_cov(self.cov, mean.size, "cov", names, "those of mean")
-        object.__setattr__(self, "mean", named(mean.reshape(-1), (names,)))
-        object.__setattr__(self, "cov", named(cov, (names, names)))
+        self._keep_names(names_of(self.mean), self._names, names_of(self.cov))
+        cov = square_in_order(self.cov, self._names, "cov", "those of mean")
+        object.__setattr__(self, "mean", mean.reshape(-1))
+        object.__setattr__(self, "cov", read_cov(cov, mean.size, "cov"))
 
     def _in_order(self, columns: Names, name: str) -> "Normal":
-        """With its features in the order of `columns`."""
-        if columns is None or (names := _given_names(self.mean, self.cov)) is None:
+        """With its features in the order of `columns`, and no names of its own."""
+        if self._names is None:
             return self
-        order = np.asarray(in_order(named(np.arange(len(names)), (names,)), columns, name))
-        return Normal(mean=self.mean[order], cov=self.cov[np.ix_(order, order)])
+        order = order_of(self._names, columns, name)
+        return Normal(mean=reordered(self.mean, order), cov=reordered(self.cov, order, axes=2))
 
     def log_prob(self, X: Any) -> Float[Array, "..."]:
         r"""The log density of each row, or of a single point of several features.
@@ -71,10 +71,10 @@ class Normal(Settings):
         """
         check_definite(self.cov, "cov")
         d = len(self.mean)
-        if np.ndim(X) == (d > 1):
+        if not is_keyed(X) and np.ndim(X) == (d > 1):
             point, names = read_numbers(X, "X").reshape(1, -1), names_of(X)
             return first_entry(self._in_order(names, "The Normal").log_prob(point))
-        X, names = read_named_rows(X, d, Takes())
+        X, names = read_named_rows(X, d, Takes(), self._names)
         return _log_prob(self._in_order(names, "The Normal"), X)
 
 
@@ -104,8 +104,8 @@ def mean_posterior(prior: Normal, cov: Any, X: Any, *, weights: Any = None) -> N
     table = _read_rows(X, weights)
     d = table.data.X.shape[1]
     check_mean_prior(prior, d, "prior")
-    names = table.columns or _given_names(prior.mean, cov)
-    cov = read_cov(cov, d, "cov", names)
+    names = table.columns or prior._names
+    cov = read_cov(square_in_order(cov, names, "cov"), d, "cov")
     check_definite(cov, "cov")
     return _mean_posterior(prior._in_order(names, "prior"), cov, table.data)
 
@@ -115,26 +115,8 @@ def pull_to_prior(prior: Normal, cov: Array, mean: Array, total: Array) -> Array
     return cov @ cho_solve(cho_factor(total * prior.cov + cov), prior.mean - mean)
 
 
-def named_cov(cov: Any, name: str) -> Any:
-    """As an array with a frame's names. Rows that lack the columns' names follow the columns."""
-    values, axes = read_numbers(cov, name), axes_of(cov)
-    if len(axes) == 2 and set(axes[0] or ()) != set(axes[1] or ()):
-        axes = axes[1], axes[1]
-    return named(values, axes)
-
-
-def _given_names(*values: Any) -> Names:
-    """The first that are more than a default index."""
-    found = (names for value in values if (names := names_of(value)))
-    return next((names for names in found if names != tuple(range(len(names)))), None)
-
-
-def read_cov(
-    cov: Any, d: int, name: str, names: Names = None, whose: str = "the columns of X"
-) -> Any:
-    """A matrix, in the order of `names` or else of its own columns."""
-    cov = named_cov(cov, name)
-    cov = as_array(in_order(cov, names or names_of(cov), name, whose), name)
+def read_cov(cov: Any, d: int, name: str) -> Any:
+    cov = read_numbers(cov, name)
     if cov.ndim == 0:
         check_array((d, d), f"As a matrix, {name}", "Fit fewer columns.")
         return cov * namespace(cov).eye(d, dtype=cov.dtype)

@@ -9,7 +9,16 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
-from jaxlin._data.names import Names, names_of
+from jaxlin._data.names import (
+    Named,
+    Names,
+    has_names,
+    names_of,
+    order_of,
+    reordered,
+    square_in_order,
+)
+from jaxlin._data.numbers import read_numbers
 from jaxlin._data.precision import least_share
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
@@ -45,7 +54,7 @@ class GaussianParams(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gaussian(ClosedForm):
+class Gaussian(Named, ClosedForm):
     r"""A density model of the rows. It takes no `y`.
 
     Attributes:
@@ -69,7 +78,9 @@ class Gaussian(ClosedForm):
 
     def __post_init__(self) -> None:
         if self.cov is not None:
-            object.__setattr__(self, "cov", _formulas.named_cov(self.cov, "cov"))
+            self._keep_names(names_of(self.cov), self._names)
+            cov = square_in_order(self.cov, None, "cov")
+            object.__setattr__(self, "cov", read_numbers(cov, "cov"))
 
     def init(self, data: Data) -> GaussianParams:
         start = jnp.asarray(data.X)[jnp.argmax(data.weights)]
@@ -133,16 +144,15 @@ class Gaussian(ClosedForm):
             _formulas.check_definite(self._matrix(d), "cov")
             if not is_traced(self.shrinkage) and self.shrinkage != 0:
                 raise ValueError("shrinkage is for an estimated covariance. Leave out it or cov.")
-        return self._in_order(table.columns or names_of(self.cov))
+        return self._in_order(table.columns or self._names)
 
     def _in_order(self, columns: Names) -> Self:
-        """With `cov` and `mean_prior` in the order of `columns`."""
-        changes = {}
-        if names_of(self.cov):
-            changes["cov"] = _formulas.read_cov(self.cov, len(self.cov), "cov", columns)
-        if self.mean_prior is not None:
-            changes["mean_prior"] = self.mean_prior._in_order(columns, "mean_prior")
-        return replace(self, **changes)
+        """With `cov` and `mean_prior` in the order of `columns`, and no names of their own."""
+        if not has_names(self):
+            return self
+        order = order_of(self._names, columns, "cov") if np.ndim(self.cov) else None
+        prior = self.mean_prior and self.mean_prior._in_order(columns, "mean_prior")
+        return replace(self, cov=reordered(self.cov, order, axes=2), mean_prior=prior, _names=None)
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         if self.cov is None:

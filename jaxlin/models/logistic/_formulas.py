@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._data.inputs import check_same_order
+from jaxlin._data.inputs import other_orders
 from jaxlin._data.names import names_of
 from jaxlin._data.numbers import as_array, as_floats, as_vector
 from jaxlin._data.rows import first_entry
+from jaxlin._data.status import warn_of
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
@@ -32,7 +33,7 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
     if not isinstance(y, str) and np.ndim(y) == 0 and np.ndim(X) < 2:
         row = dict(X) if names_of(X) else as_array(X, "X").reshape(1, -1)
         return first_entry(log_likelihood(linear, row, as_array(y, "y").reshape(1)))
-    check_same_order(X=X, y=y)
+    warn_of(other_orders(X=X, y=y))
     values = log_proba(linear.scores(X))
     y = as_floats(as_vector(y, "y", len(values)), "y")
     if not is_traced(y) and not (known := np.isin(y, np.arange(values.shape[1]))).all():

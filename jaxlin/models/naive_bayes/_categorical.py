@@ -1,6 +1,7 @@
 """Naive Bayes for categories."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from jaxlin._data.features import Takes, find_entry, refuse_entries
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import row_sums
 from jaxlin._data.misread import warn_of_odd_levels
-from jaxlin._data.names import Names, in_order, named, names_of
+from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
@@ -79,7 +80,7 @@ class CategoricalParams(Classes):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CategoricalNB(Smoothed):
+class CategoricalNB(Named, Smoothed):
     r"""A distribution over each column's categories in each class. A missing cell is skipped.
 
     $$\theta_{kjc} = (n_{kjc} + \alpha) \big/ (n_{kj} + \alpha C_j)$$
@@ -108,14 +109,10 @@ class CategoricalNB(Smoothed):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (names := names_of(self.n_categories)) not in (
-            None,
-            tuple(range(np.size(self.n_categories))),
-        ):
-            # A static field must be hashable, so the names are kept in pairs with their sizes.
-            pairs = tuple((name, self.n_categories[name]) for name in names or ())
-            object.__setattr__(self, "n_categories", pairs)
-        elif not _is_paired(self.n_categories) and np.ndim(self.n_categories):
+        self._keep_names(names_of(self.n_categories), self._names)
+        if isinstance(self.n_categories, Mapping):
+            object.__setattr__(self, "n_categories", list(self.n_categories.values()))
+        if np.ndim(self.n_categories):
             object.__setattr__(self, "n_categories", tuple(np.asarray(self.n_categories).tolist()))
 
     def _sizes(self, X: Any) -> tuple[int, ...]:
@@ -165,10 +162,9 @@ class CategoricalNB(Smoothed):
 
     def _checked(self, table: Table) -> Self:
         X, given = table.data.X, self.n_categories
-        if _is_paired(given):
-            names, sizes = zip(*given, strict=True)
-            sizes = in_order(named(np.array(sizes), (names,)), table.columns, "n_categories")
-            return replace(self, n_categories=np.asarray(sizes))._checked(table)
+        if self._names is not None and np.ndim(given):
+            sizes = reordered(np.array(given), order_of(self._names, table.columns, "n_categories"))
+            return replace(self, n_categories=sizes, _names=None)._checked(table)
         if given is not None:
             sizes = given if isinstance(given, tuple) else (given,) * X.shape[1]
             if len(sizes) != X.shape[1] or not all(map(_is_size, sizes)):
@@ -189,12 +185,6 @@ class CategoricalNB(Smoothed):
 
     def _can_train_on(self, X: Array) -> Bool[Array, ""]:
         return jnp.all(jnp.isnan(X) | _is_code(X, self._sizes(X)))
-
-
-def _is_paired(sizes: Any) -> bool:
-    return (
-        isinstance(sizes, tuple) and bool(sizes) and all(isinstance(each, tuple) for each in sizes)
-    )
 
 
 def _is_size(size: Any) -> bool:

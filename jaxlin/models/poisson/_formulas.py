@@ -8,10 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.inputs import check_same_order, read_weights
+from jaxlin._data.inputs import check_same_order, other_orders, read_weights
 from jaxlin._data.numbers import as_narwhals, as_vector, read_numbers
 from jaxlin._data.ranges import NOT_NEGATIVE
 from jaxlin._data.record import Record
+from jaxlin._data.status import warn_of
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.models._counts import COUNT_REMEDY, is_no_count
@@ -76,7 +77,7 @@ def log_predictive(gamma: Gamma, counts: Any, *, exposure: Any = 1.0) -> Float[A
     """
     if not isinstance(gamma, Gamma):
         raise TypeError(f"gamma must be a Gamma(shape=..., rate=...), not {gamma!r}.")
-    check_same_order(counts=counts, shape=gamma.shape, rate=gamma.rate)
+    warn_of(other_orders(counts=counts, shape=gamma.shape, rate=gamma.rate))
     counts, exposure = _read_counts(*_alike(counts, exposure))
     _check_axes("gamma.shape", gamma.shape, counts)
     _check_axes("gamma.rate", gamma.rate, counts)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammainc, gammaincc, ndtri
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.inputs import check_same_order
 from jaxlin._data.numbers import as_array, read_numbers
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, POSITIVE, Range
 from jaxlin._data.settings import Settings
@@ -42,6 +43,7 @@ class Gamma(Settings):
     _ranges: ClassVar[dict[str, Range]] = {"shape": POSITIVE, "rate": NOT_NEGATIVE}
 
     def __post_init__(self) -> None:
+        check_same_order(shape=self.shape, rate=self.rate)
         for name, allowed in self._ranges.items():
             if isinstance(value := getattr(self, name), list | tuple):
                 object.__setattr__(self, name, as_array(value, name))
