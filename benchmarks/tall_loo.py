@@ -82,6 +82,18 @@ def growth(dtype: str) -> float:
     return float(np.median([large / small for small, large in rounds[1:]]))
 
 
+def wild_cell(dtype: str) -> float:
+    """The time with one code of 99999, on its own class's side, over that without."""
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    rng = np.random.default_rng(0)
+    clean = rng.normal(size=(4099, 4)).astype(dtype)
+    y, wild = rng.random(len(clean)) < expit(clean[:, 0]), clean.copy()
+    wild[np.argmax(y), 0] = 99999
+    calls = [partial(jl.loo, MODEL, X, y) for X in (wild, clean)]
+    rounds = [[median_time(call) for call in calls] for _ in range(1 + 2 * ROUNDS)]
+    return float(np.median([slow / quick for slow, quick in rounds[1:]]))
+
+
 def beside_refits(name: str, directory: Path, dtype: str) -> list[str]:
     X, y = load(name, directory)
     held, costs = first_call(narrowed := X.astype(dtype, copy=False), y)
@@ -109,6 +121,8 @@ def main() -> None:
         print_table(f"simulated|all folds, warm|one fit|{rest}", rows)
         factor = in_new_process(growth, options.float32)
         print(f"\nTen times the rows cost {factor:.1f} times as much; the target is at most 12.")
+        factor = in_new_process(wild_cell, options.float32)
+        print(f"One wild cell in 4,099 x 4 costs {factor:.1f} times as much; the target is 3.")
     names = [n for n in RATIOS if options.only in (None, n) and datasets.exists(n, options.data)]
     rows = [in_new_process(beside_refits, name, options.data, options.float32) for name in names]
     if rows:
