@@ -8,30 +8,30 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.mode import compilation
-from jaxlin.evaluation._compare import Comparison, compare
-from jaxlin.evaluation._compare_optimizers import (
+from jaxlin.evaluation._choice._sweep import Sweep, sweep
+from jaxlin.evaluation._choice._tune import Tuning, tune
+from jaxlin.evaluation._choice._tuned import Tuned
+from jaxlin.evaluation._evidence._compare import Comparison, compare
+from jaxlin.evaluation._evidence._learning_curve import LearningCurve, learning_curve
+from jaxlin.evaluation._evidence._pair_auc import PairAUC, pair_auc
+from jaxlin.evaluation._evidence._permutation_test import PermutationTest, permutation_test
+from jaxlin.evaluation._fitting._fit import Fit, fit
+from jaxlin.evaluation._fitting._held_out import HeldOut
+from jaxlin.evaluation._fitting._kfold import kfold
+from jaxlin.evaluation._fitting._log_posterior import log_posterior
+from jaxlin.evaluation._fitting._loo import loo
+from jaxlin.evaluation._optimizers._compare_optimizers import (
     OptimizerComparison,
     OptimizerTrace,
     compare_optimizers,
 )
-from jaxlin.evaluation._fit import Fit, fit
-from jaxlin.evaluation._held_out import HeldOut
-from jaxlin.evaluation._kfold import kfold
-from jaxlin.evaluation._learning_curve import LearningCurve, learning_curve
-from jaxlin.evaluation._log_posterior import log_posterior
-from jaxlin.evaluation._loo import loo
-from jaxlin.evaluation._pair_auc import PairAUC, pair_auc
-from jaxlin.evaluation._permutation_test import PermutationTest, permutation_test
-from jaxlin.evaluation._sweep import Sweep, sweep
-from jaxlin.evaluation._tune import Tuning, tune
-from jaxlin.evaluation._tuned import Tuned
 from jaxlin.linear import Linear, is_separable
 from jaxlin.models._discriminant import LDA, QDA
-from jaxlin.models._encoded import Encoded
 from jaxlin.models._firth._model import Firth
-from jaxlin.models._one_versus import OneVsOne, OneVsRest
-from jaxlin.models._selection._model import SelectFeatures
-from jaxlin.models._with_basis import WithBasis
+from jaxlin.models._wrappers._encoded import Encoded
+from jaxlin.models._wrappers._one_versus import OneVsOne, OneVsRest
+from jaxlin.models._wrappers._selection._model import SelectFeatures
+from jaxlin.models._wrappers._with_basis import WithBasis
 from jaxlin.models.fisher import Fisher
 from jaxlin.models.gaussian import Gaussian, Normal
 from jaxlin.models.logistic import Logistic

@@ -13,38 +13,18 @@ from jaxlin._data import categories, data, labels, sparse, status
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
 from jaxlin._quadratic import Quadratic
-from jaxlin.evaluation import (
-    _candidates,
-    _compare,
-    _compare_optimizers,
-    _fit,
-    _grid,
-    _held_out,
-    _learning_curve,
-    _pair_auc,
-    _permutation_test,
-    _scores,
-    _sweep,
-    _tune,
-    _tuned,
-    _tuned_params,
-)
+from jaxlin.evaluation._choice import _candidates, _grid, _sweep, _tune, _tuned, _tuned_params
+from jaxlin.evaluation._common import _scores
+from jaxlin.evaluation._evidence import _compare, _learning_curve, _pair_auc, _permutation_test
+from jaxlin.evaluation._fitting import _fit, _held_out
+from jaxlin.evaluation._optimizers import _compare_optimizers
 from jaxlin.linear import Linear
-from jaxlin.models import (
-    _encoded,
-    _indicators,
-    _one_versus,
-    _with_basis,
-    fisher,
-    gaussian,
-    logistic,
-    naive_bayes,
-    poisson,
-)
+from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
 from jaxlin.models._discriminant import _lda, _qda
 from jaxlin.models._firth import _model as firth
 from jaxlin.models._firth._objective import Design
-from jaxlin.models._selection._model import SelectFeatures, SelectionParams
+from jaxlin.models._wrappers import _encoded, _indicators, _one_versus, _with_basis
+from jaxlin.models._wrappers._selection._model import SelectFeatures, SelectionParams
 from jaxlin.models.fisher._formulas import Scatters
 from jaxlin.models.gaussian._covariance import LowRank, Triangular
 from jaxlin.models.gaussian._model import GaussianParams

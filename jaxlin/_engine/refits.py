@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data, class_totals
+from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.memory import scaled
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import missing_class
@@ -65,4 +66,4 @@ def exact_outcome(values: Float[Array, "width ..."], status: Array, params: Any 
 def _among_classes_seen(log_proba: Float[Array, "rows classes"], data: Data) -> Array:
     seen = class_totals(data) > 0
     masked = jnp.where(seen[None], log_proba, -jnp.inf)
-    return jnp.where(seen.all(), log_proba, jnp.minimum(jax.nn.log_softmax(masked), 0))
+    return jnp.where(seen.all(), log_proba, log_softmax(masked))

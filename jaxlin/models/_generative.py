@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.inputs import Table
+from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.names import in_order
 from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, Range
@@ -21,7 +22,6 @@ from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
 from jaxlin.models._closed_form import ClosedForm
-from jaxlin.models._softmax import log_softmax
 
 SUM_TOLERANCE = 1e-5  # lets through probabilities that were rounded to float32
 

@@ -19,10 +19,10 @@ from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED, Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import without
+from jaxlin._engine.pivotal import find_pivotal
 from jaxlin._engine.refits import Refits, exact_outcome
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._run.program import Program
-from jaxlin.models._pivotal import find_pivotal
 from jaxlin.optim._implicit import with_derivatives_of
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlin as jl
 from jaxlin._data import memory
 from jaxlin._engine.checksum import checksum
-from jaxlin.evaluation import _runs
+from jaxlin.evaluation._common import _runs
 from jaxlin.optim._solver import read_solver
 from tests import reference, two_hosts, user_models
 

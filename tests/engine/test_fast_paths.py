@@ -9,7 +9,7 @@ import scipy.sparse
 import jaxlin as jl
 from jaxlin._engine import hold_out
 from jaxlin._engine.refits import Refits
-from jaxlin.models._selection._anova import Centred
+from jaxlin.models._wrappers._selection._anova import Centred
 from jaxlin.models.gaussian._downdates import Pooled, Separate
 from jaxlin.models.logistic import _space
 from jaxlin.models.logistic._own_newton import OwnNewton

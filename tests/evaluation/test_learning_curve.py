@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxlin as jl
-from jaxlin.evaluation._arguments import generator
-from jaxlin.evaluation._draws import Sampler
+from jaxlin.evaluation._common._arguments import generator
+from jaxlin.evaluation._evidence._draws import Sampler
 from tests import reference, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study

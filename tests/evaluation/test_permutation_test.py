@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxlin as jl
-from jaxlin.evaluation._arguments import generator
-from jaxlin.evaluation._shuffler import read_shuffler
+from jaxlin.evaluation._common._arguments import generator
+from jaxlin.evaluation._evidence._shuffler import read_shuffler
 from tests import reference
 from tests import reference_generative as exact
 from tests import reference_study as study

@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.regression.linear_model import WLS
 
 import jaxlin as jl
-from jaxlin.evaluation import _runs
+from jaxlin.evaluation._common import _runs
 from tests import reference, transforms, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study

@@ -22,7 +22,7 @@ import jaxlin as jl
 from jaxlin import sklearn as drop_in
 from jaxlin._run import program
 from jaxlin._run.mode import VARIABLE
-from jaxlin.evaluation import _runs
+from jaxlin.evaluation._common import _runs
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
 from tests import reference, user_models
 from tests.stored import samples

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.inputs import other_orders
+from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.names import names_of
 from jaxlin._data.numbers import as_array, as_floats, as_vector
 from jaxlin._data.rows import first_entry
@@ -14,7 +15,6 @@ from jaxlin._data.status import warn_of
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 from jaxlin.linear import Linear
-from jaxlin.models._softmax import log_softmax
 
 
 def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:

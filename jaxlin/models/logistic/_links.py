@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
+from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
-from jaxlin.models._softmax import log_softmax
 from jaxlin.models.logistic._formulas import log_proba
 
 

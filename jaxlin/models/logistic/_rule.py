@@ -12,11 +12,11 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import without
+from jaxlin._engine.pivotal import find_pivotal
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, map_in_blocks
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
-from jaxlin.models._pivotal import find_pivotal
 from jaxlin.models.logistic._block_derivatives import BlockFits
 from jaxlin.models.logistic._bound import row_bounds
 from jaxlin.models.logistic._changes import find_changes

@@ -1,0 +1,1 @@
+"""Choosing settings: `sweep`, `tune` and `Tuned`."""

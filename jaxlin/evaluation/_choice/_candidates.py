@@ -1,0 +1,154 @@
+"""The models at all points of a grid."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._data.record import Record, static
+from jaxlin._engine.model import Model
+from jaxlin._engine.shared import Shared
+from jaxlin._run.tracing import is_traced, namespace
+from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._paths import with_settings
+from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
+from jaxlin.evaluation._common._trial import Score, Trial, stack
+
+
+@dataclass(frozen=True)
+class Cohort(Record):
+    """Models that one compiled program serves.
+
+    Attributes:
+        varying: By their number in `first`, the leaves that differ, stacked.
+        points: The members' places in the grid.
+    """
+
+    first: Model
+    varying: dict[int, Any]
+    points: tuple[int, ...] = static()
+
+    @classmethod
+    def of(cls, members: dict[int, Model]) -> "Cohort":
+        columns = enumerate(zip(*map(jax.tree.leaves, members.values()), strict=True))
+        varying = {
+            number: namespace(leaves).stack(leaves)
+            for number, leaves in columns
+            if any(leaf is not leaves[0] for leaf in leaves)
+        }
+        return cls(next(iter(members.values())), varying, tuple(members))
+
+    def member(self, place: Any) -> Model:
+        return _with_leaves(
+            self.first, {n: pick(values, place) for n, values in self.varying.items()}
+        )
+
+    def members(self) -> Iterator[Model]:
+        return map(self.member, range(len(self.points)))
+
+    def scores(self, trial: Trial, tick: Tick) -> Score:
+        items = (
+            np.array(self.points),
+            self.varying,
+        )  # the points give it a length, if nothing varies
+        return run_each(_score_member, trial, self.first, items, tick)
+
+
+@dataclass(frozen=True)
+class Candidates(Record):
+    cohorts: tuple[Cohort, ...]
+
+    @classmethod
+    def of(cls, model: Model, grid: Grid, settle: Callable[[Model], Model]) -> "Candidates":
+        alike: dict[Any, dict[int, Model]] = {}
+        for point in range(math.prod(grid._shape)):
+            candidate = settle(with_settings(model, grid._at(point)))
+            alike.setdefault(stacking_key(candidate), {})[point] = candidate
+        return cls(tuple(map(Cohort.of, alike.values())))
+
+    @property
+    def homes(self) -> tuple[tuple[int, int], ...]:
+        """Each point's cohort, and its place there."""
+        homes = {
+            point: (number, place)
+            for number, cohort in enumerate(self.cohorts)
+            for place, point in enumerate(cohort.points)
+        }
+        return tuple(homes[point] for point in range(len(homes)))
+
+    def at(self, point: Any) -> Model:
+        """The model at a concrete point."""
+        number, place = self.homes[int(point)]
+        return self.cohorts[number].member(place)
+
+    def scores(self, trial: Trial, tick: Tick = lambda count: None) -> Score:
+        """At every point, stacked."""
+        if trial.traced:
+            return self._in_order([cohort.scores(trial, tick) for cohort in self.cohorts])
+        parts = []
+        for _, alike in itertools.groupby(self._simplified(trial), _sharing):
+            models, trials = zip(*alike, strict=True)
+            parts.append(Cohort.of(dict(enumerate(models))).scores(trials[0], tick))
+        return self._in_order(parts)
+
+    def each(self, fn: Callable[[Model, Trial], Any], trial: Trial) -> Any:
+        """`fn` at every point, stacked. It may get any model and rows that hold out alike."""
+        if not trial.traced:
+            return self._in_order([stack([fn(*pair) for pair in self._simplified(trial)])])
+
+        def within(cohort: Cohort) -> Any:
+            places = np.arange(len(cohort.points))
+            return trial.each(lambda place: fn(cohort.member(place), trial), places)
+
+        return self._in_order(list(map(within, self.cohorts)))
+
+    def _simplified(self, trial: Trial) -> Iterator[tuple[Model, Trial]]:
+        rows = Shared(trial.data.X)
+        return (trial.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
+
+    def _in_order(self, parts: list[Any]) -> Any:
+        order = np.argsort(np.concatenate([cohort.points for cohort in self.cohorts]))
+        return jax.tree.map(lambda each: each[order], join(parts))
+
+    def only_at(self, point: Any, fn: Callable[[Model, int], Any]) -> tuple[Any, ...]:
+        """`fn(the point's model, its cohort's number)` for that cohort, and zeros for others."""
+        home, place = jnp.asarray(self.homes)[point]
+
+        def within(number: int, cohort: Cohort) -> Any:
+            call = jax.jit(lambda place: fn(cohort.member(place), number))
+            if len(self.cohorts) == 1:
+                return call(place)
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(call, place))
+            return jax.lax.cond(home == number, call, lambda _: blank, place)
+
+        return tuple(within(*each) for each in enumerate(self.cohorts))
+
+    def call(self, point: Any, fn: Callable[[Model, int], Any]) -> Any:
+        """The same, of a result that has one shape in all cohorts."""
+        if not is_traced(point):
+            return fn(self.at(point), self.homes[int(point)][0])
+        return jax.tree.map(lambda *each: sum(each[1:], each[0]), *self.only_at(point, fn))
+
+
+def _with_leaves(model: Model, changed: dict[int, Any]) -> Model:
+    leaves, tree = jax.tree.flatten(model)
+    return jax.tree.unflatten(tree, (dict(enumerate(leaves)) | changed).values())
+
+
+def _score_member(trial: Trial, first: Model, item: tuple[Any, dict[int, Any]]) -> Score:
+    return trial.score(_with_leaves(first, item[1]))
+
+
+def _sharing(pair: tuple[Model, Trial]) -> Any:
+    return id(pair[1].data.X), stacking_key(pair[0])
+
+
+def stacking_key(tree: Any) -> Any:
+    """What trees must share to be stacked."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)

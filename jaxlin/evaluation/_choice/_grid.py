@@ -1,0 +1,165 @@
+"""The values to try for each setting."""
+
+import itertools
+import numbers
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._data.numbers import as_array
+from jaxlin._data.record import static
+from jaxlin._data.settings import Settings
+from jaxlin._data.text import show
+from jaxlin._run.tracing import is_traced, namespace
+from jaxlin.evaluation._choice._paths import Setting, find_setting, with_settings
+from jaxlin.evaluation._common._runs import pick
+
+
+@dataclass(frozen=True)
+class Options(Settings):
+    """The axes that cannot be traced: switches, shapes and whole records."""
+
+    values: dict[str, tuple[Any, ...]]
+
+    def pick(self, path: str, index: Any) -> Any:
+        """The value at one index, or an array of those at many."""
+        values = self.values[path]
+        if not is_traced(index) and np.ndim(index) == 0:
+            return values[int(index)]
+        if all(isinstance(value, numbers.Real) for value in values):
+            return namespace(index).asarray(values)[index]
+        if is_traced(index):
+            raise TypeError(f"The choice of {path} is no number. Read it outside jit and vmap.")
+        return np.fromiter(values, object)[np.asarray(index)]
+
+
+@dataclass(frozen=True, repr=False)
+class Grid(Settings, Mapping[str, Any]):
+    """Maps paths, in sorted order, to their values. Its points are numbered in C order."""
+
+    _numbers: dict[str, Any]
+    _options: Options = static()
+
+    def __getitem__(self, path: str) -> Any:
+        return (self._numbers | self._options.values)[path]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted([*self._numbers, *self._options.values]))
+
+    def __len__(self) -> int:
+        return len(self._numbers) + len(self._options.values)
+
+    def __repr__(self) -> str:
+        axes = (f"{path!r}: {_describe(values)}" for path, values in self.items())
+        return "{" + ", ".join(axes) + "}"
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.values()))
+
+    def _places(self, index: Any) -> dict[str, Any]:
+        return dict(zip(self, namespace(index).unravel_index(index, self._shape), strict=True))
+
+    def _numbers_at(self, index: Any) -> dict[str, Any]:
+        places = self._places(index)
+        return {path: pick(values, places[path]) for path, values in self._numbers.items()}
+
+    def _at(self, index: Any) -> dict[str, Any]:
+        """The settings at one point."""
+        places, values = self._places(index), self._numbers_at(index)
+        if is_traced(index) and self._options.values:
+            raise TypeError(
+                f"{list(self._options.values)} cannot be traced. Read it outside jit and vmap."
+            )
+        values |= {path: self._options.pick(path, places[path]) for path in self._options.values}
+        return {path: values[path] for path in self}
+
+    def _variants(self, model: Any) -> list[Any]:
+        """`model` with each combination of the options."""
+        options = self._options.values
+        return [
+            with_settings(model, dict(zip(options, values, strict=True)))
+            for values in itertools.product(*options.values())
+        ]
+
+    def _ordered(self) -> dict[str, np.ndarray]:
+        """The axes that run along a line of numbers."""
+        lines = {path: v for path, v in self._numbers.items() if np.ndim(v) == 1}
+        lines |= {path: v for path, v in self._options.values.items() if all(map(_is_number, v))}
+        lines = {path: np.asarray(lines[path]) for path in self if path in lines}
+        return {path: values for path, values in lines.items() if values.min() < values.max()}
+
+    def _edges(self, model: Any, index: int) -> list[str]:
+        """A warning for each axis along which a better value may lie beyond the point."""
+        point, doubts = self._at(index), []
+        for path, values in self._ordered().items():
+            allowed = find_setting(model, path).range
+            limits = () if allowed is None else (allowed.low, allowed.high)
+            if point[path] in (values.min(), values.max()) and point[path] not in limits:
+                way = "smaller" if point[path] == values.min() else "larger"
+                doubts.append(
+                    f"The best {path}, {show(point[path])}, lies on the edge of the grid. Add "
+                    f"{way} values."
+                )
+        return doubts
+
+
+def read_grid(model: Any, grid: Any) -> Grid:
+    if not isinstance(grid, Mapping):
+        raise TypeError(f'grid must map fields to values, as in {{"l2": [0.1, 1]}}, not {grid!r}.')
+    if not grid:
+        raise ValueError('grid is empty. Name a field and its values, as in {"l2": [0.1, 1]}.')
+    arrays, options = {}, {}
+    for path in sorted(grid, key=str):
+        values = _read_axis(path, grid[path], find_setting(model, path))
+        if isinstance(values, tuple):
+            options[path] = values
+            model = with_settings(model, {path: values[0]})  # later paths may lead into it
+        else:
+            arrays[path] = values
+    return Grid(arrays, Options(options))
+
+
+def _read_axis(path: str, values: Any, setting: Setting) -> Any:
+    """An array if the values can be traced, and otherwise a tuple."""
+    name = f"grid[{path!r}]"
+    if isinstance(values, str | Set | Mapping) or not np.iterable(values):
+        raise TypeError(f"{name} must be a list of values, not {values!r}.")
+    if not isinstance(values, np.ndarray | jax.Array) or values.dtype.kind not in "iuf":
+        values = list(values)
+    if len(values) == 0:
+        raise ValueError(f"{name} is empty. Give it at least one value.")
+    if not setting.static and (not isinstance(values, list) or all(map(_is_number, values))):
+        values = as_array(values, name)
+        return values.astype(float) if values.ndim == 1 or values.dtype.kind == "f" else values
+    if is_traced(values):
+        raise TypeError(
+            f"{name} is traced, but holds switches, shapes or records. Pass a concrete list, or "
+            "the path of a number."
+        )
+    return tuple(map(_hashable if setting.static else _as_leaf, values))
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.ndim == 0 and value.dtype.kind in "iuf"
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _hashable(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic | jax.Array) else value
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _as_leaf(value: Any) -> Any:
+    numeric = isinstance(value, list | tuple) and all(map(_is_number, value))
+    return np.array(value, float) if numeric else value
+
+
+def _describe(values: Any) -> str:
+    if isinstance(values, tuple):
+        return repr(list(values))
+    return f"<{show(values)}>" if np.ndim(values) == 1 and not is_traced(values) else "<array>"

@@ -1,0 +1,144 @@
+"""Choosing among candidates on training rows, for one fit and for every fold."""
+
+import functools
+import operator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.record import Record
+from jaxlin._data.status import Status, any_flag, converged
+from jaxlin._engine.estimate import Estimate, nan_unless
+from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome
+from jaxlin._run.program import Program
+from jaxlin.evaluation._choice._candidates import Candidates
+from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._tuned_params import TunedParams
+from jaxlin.evaluation._common._metrics import METRICS
+from jaxlin.evaluation._common._ranking import first_best
+from jaxlin.evaluation._common._runs import Tick, run_each
+from jaxlin.evaluation._common._trial import Score, Trial
+from jaxlin.optim._solver import Solver
+
+PAIRED = 2**22  # log probabilities of all pairs of rows, up to which they are held at once
+
+
+@dataclass(frozen=True)
+class Choice(Record):
+    """What a sweep of the training rows chose.
+
+    Attributes:
+        flags: Each point's status.
+        status: Not `OK` if there was nothing to choose from.
+        close: Whether another point's loss is too near for the error bounds to tell them apart.
+    """
+
+    point: Int[Array, ""]
+    flags: Int[Array, " points"]
+    status: Int[Array, ""]
+    close: Bool[Array, ""]
+
+
+@Program
+def choose(scores: Score) -> Choice:
+    losses, flags = scores.values[:, 0], any_flag(scores.status, axis=0)
+    point = first_best(losses)
+    # Without any flag but a missing class, there was no row whose class could be predicted.
+    futile = jnp.where(converged(flags), flags | int(Status.SINGULAR), flags)
+    status = jnp.where(jnp.isnan(losses[point]), futile, flags & int(Status.INVALID_INPUT))
+    rivals = losses - losses[point] < scores.slack + scores.slack[point]
+    return Choice(point, scores.status, status, rivals.at[point].set(False).any())
+
+
+@Program
+def fit_chosen(
+    grid: Grid, candidates: Candidates, choice: Choice, data: Data, solver: Solver
+) -> Estimate:
+    found = candidates.only_at(choice.point, lambda chosen, _: chosen._estimate(data, solver))
+    fits = nan_unless(choice.status == 0, tuple(each.params for each in found))
+    status = functools.reduce(operator.or_, (each.status for each in found), choice.status)
+    return Estimate(TunedParams._of(grid, candidates, choice.point, fits, choice.flags), status)
+
+
+def nest(
+    candidates: Candidates, inner: Trial, folds: Folds, tick: Tick = lambda count: None
+) -> tuple[Choice, Outcome]:
+    """Each fold's choice, from a sweep in which its rows have weight 0, and its outcome there."""
+    n_rows = len(inner.data.weights)
+    members = folds.members(np.arange(folds.count), n_rows)
+
+    def run(candidate: Model, trial: Trial) -> tuple[Score, Outcome]:
+        fixed, training = trial.frozen(candidate)
+        if _can_pair(fixed, training, folds):
+            scores = _scores_by_pairs(fixed, training, members, tick)
+        else:
+            scores = run_each(_score_without, training, fixed, members, tick)
+        return scores, replace(trial, folds=folds).outcome(candidate)
+
+    scores, outcomes = candidates.each(run, inner)
+    return _gather(scores, outcomes, folds, METRICS[inner.metrics[0]].smooth)
+
+
+def fit_each_fold(
+    grid: Grid, candidates: Candidates, choices: Choice, inner: Trial, folds: Folds
+) -> TunedParams:
+    def refit(fold: Any) -> TunedParams:
+        choice = jax.tree.map(lambda each: each[fold], choices)
+        data = without(inner.data, folds.members(fold, len(inner.data.weights)))
+        return fit_chosen(grid, candidates, choice, data, inner.solver).params
+
+    return inner.each(refit, np.arange(folds.count))
+
+
+def _score_without(trial: Trial, model: Model, members: Int[Array, " width"]) -> Score:
+    return replace(trial, data=without(trial.data, members)).score(model)
+
+
+def _can_pair(model: Model, inner: Trial, folds: Folds) -> bool:
+    data = inner.data
+    single_rows = data.groups is None and folds.width == 1
+    fits = len(data.weights) ** 2 * (data.n_classes or 1) <= PAIRED
+    return single_rows and fits and not inner.traced and model._likes_pairs
+
+
+def _scores_by_pairs(model: Model, inner: Trial, members: Any, tick: Tick) -> Score:
+    """The fit without rows i and j serves i's inner loop and j's, which halves the work."""
+    n_rows = len(inner.data.weights)
+    pairs = np.column_stack(np.triu_indices(n_rows, 1))
+    outcome = replace(inner, folds=Folds.of_pairs(pairs)).outcome(model)
+    entries = np.zeros((n_rows, n_rows), np.int32)  # where the diagonal leads has weight 0
+    entries[pairs[:, ::-1], pairs] = np.arange(pairs.size).reshape(-1, 2)
+    tick(len(members))
+    return jax.tree.map(np.asarray, _score_rows(inner, outcome, entries[members[:, 0]], members))
+
+
+@Program
+def _score_rows(inner: Trial, pairs: Outcome, entries: Array, members: Array) -> Score:
+    def score(fold: tuple[Array, Array]) -> Score:
+        own, held_out = fold
+        outcome = Outcome(pairs.values[own], pairs.error_bound[own], pairs.status[own // 2], None)
+        return replace(inner, data=without(inner.data, held_out)).influences(outcome)[0]
+
+    return jax.lax.map(score, (entries, members))
+
+
+@Program
+def _gather(scores: Score, outcomes: Outcome, folds: Folds, smooth: bool) -> tuple[Choice, Outcome]:
+    """The arguments have the grid's points first."""
+    choices = jax.vmap(choose, 1)(scores)
+    owners, entries = folds.owners, jnp.arange(len(folds.rows))
+    point, failed = choices.point[owners], choices.status[owners] != 0
+    unproven = failed | choices.close[owners] & smooth
+    return choices, Outcome(
+        values=jax.vmap(nan_unless)(~failed, outcomes.values[point, entries]),
+        error_bound=jnp.where(unproven, jnp.inf, outcomes.error_bound[point, entries]),
+        status=outcomes.status[choices.point, jnp.arange(folds.count)] | choices.status,
+        params=None,
+    )

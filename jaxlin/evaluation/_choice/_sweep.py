@@ -1,0 +1,205 @@
+"""Leave-one-out at every point of a grid of settings."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import optax
+from jaxtyping import Array, Int
+
+from jaxlin._data.record import static
+from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
+from jaxlin._data.text import show_settings
+from jaxlin._engine.devices import Mesh
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import if_concrete, is_traced
+from jaxlin.evaluation._choice._candidates import Candidates
+from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._paths import find_setting, with_settings
+from jaxlin.evaluation._choice._tuned import Tuned
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_folds,
+    check_model,
+    read_arguments,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._ranking import first_best, no_worse
+from jaxlin.evaluation._common._scores import Estimates, Metrics, metrics_of
+from jaxlin.evaluation._common._trial import Trial
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sweep(Estimates):
+    """Each metric and its standard error, with one axis for each of `axes`.
+
+    Attributes:
+        grid: Maps each of `axes` to its values.
+        metric: The one that `best` and `simplest` go by.
+        status: For each setting, all flags of its folds.
+    """
+
+    grid: Grid
+    metric: str = static()
+    status: Int[Array, "*axes"]
+    _model: Model
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The grid's fields, sorted."""
+        return tuple(self.grid)
+
+    @property
+    def best(self) -> Any:
+        """The model with the lowest `metric`. A tie goes to the first in the grid."""
+        return with_settings(self._model, self.grid._at(self._best_point()))
+
+    @property
+    def best_index(self) -> tuple[Any, ...]:
+        """Where `best` lies in the grid, as in `result.error[result.best_index]`."""
+        return tuple(self.grid._places(self._best_point()).values())
+
+    def simplest(self, simpler: Mapping[str, Literal["larger", "smaller"]] | None = None) -> Any:
+        """The one-standard-error choice: the simplest model that is within that of the best.
+
+        Simpler means a larger penalty, smoothing, shrinkage or width, or a smaller `k` or degree.
+        Earlier `axes` decide first. Those that hold no numbers keep their best value.
+
+        Args:
+            simpler: Says which values are simpler, for fields of your own: `{"scale": "smaller"}`.
+        """
+        check_concrete("simplest", self)
+        return with_settings(self._model, self.grid._at(self._simplest_point(dict(simpler or {}))))
+
+    def _best_point(self) -> Any:
+        if np.ndim(self.status) != len(self.grid):
+            raise ValueError("This Sweep stacks sweeps. Take one, or read `best` inside the vmap.")
+        values = self._metric(self.metric).ravel()
+        values = values if (known := if_concrete(values)) is None else np.asarray(known)
+        if not is_traced(values) and np.isnan(values).all():
+            raise ValueError(
+                f"There is no best setting, as folds failed at every one: {self._described()}."
+            )
+        return first_best(values)
+
+    def _directions(self) -> dict[str, Any]:
+        ranges = {path: find_setting(self.best, path).range for path in self.grid._ordered()}
+        return {path: allowed and allowed.simpler for path, allowed in ranges.items()}
+
+    def _simplest_point(self, simpler: dict[str, Any]) -> int:
+        if set(simpler) - set(self.axes) or set(simpler.values()) - {"larger", "smaller"}:
+            raise ValueError(f'simpler must map some of {self.axes} to "larger" or "smaller".')
+        best, directions = self._best_point(), self._directions() | simpler
+        values = np.ravel(self._metric(self.metric))
+        error = np.nan_to_num(np.ravel(self.standard_error._metric(self.metric))[best])
+        points = np.flatnonzero(no_worse(values, values[best] + error))
+        lines, home = self.grid._ordered(), self.grid._places(best)
+        for path in set(self.axes) - set(lines):
+            points = points[self.grid._places(points)[path] == home[path]]
+        for path, line in lines.items():
+            if directions[path] is None:
+                raise ValueError(
+                    f'Say which values of {path} are simpler: simplest({{"{path}": "larger"}}), '
+                    'or "smaller".'
+                )
+            along = line[self.grid._places(points)[path]]
+            points = points[along == (along.max() if directions[path] == "larger" else along.min())]
+        return int(points[0])
+
+    def _described(self) -> str:
+        return describe(self.status, "settings")
+
+    def _line(self, title: str, point: int) -> str:
+        shown = self._shown(self.metric, np.unravel_index(point, self.grid._shape))
+        return f"  {title}: {show_settings(self.grid._at(point))}; {self.metric} {shown}"
+
+    def __repr__(self) -> str:
+        if is_traced(self) or getattr(self.status, "ndim", None) != len(self.grid):
+            return "Sweep (traced or stacked)"
+        lines = [f"Sweep of {np.size(self.status)} settings: {self.grid}"]
+        if not np.isnan(self._metric(self.metric)).all():
+            lines.append(self._line("best", self._best_point()))
+            if (directions := self._directions()) and all(directions.values()):
+                lines.append(
+                    self._line("simplest within a standard error", self._simplest_point({}))
+                )
+        return "\n".join([*lines, f"  status {self._described()}"])
+
+
+def sweep(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    grid: Mapping[str, Any],
+    metric: str = "log_loss",
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> Sweep:
+    """`loo` at every combination of the grid's values.
+
+    The best of many losses is optimistic. For one to report, take `loo` of `Tuned`. The arguments
+    not listed here are those of `loo`.
+
+    Args:
+        grid: Maps a field's name, or a path such as `"model.l2"`, to its values.
+        metric: `"log_loss"`, `"error"`, `"balanced_error"` or `"brier"`.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X, y = [[3, 0], [2, 1], [2, 0], [1, 2], [0, 3], [2, 1]], [0, 0, 0, 1, 1, 1]
+        >>> jl.sweep(jl.MultinomialNB(), X, y, grid={"alpha": [0.001, 1, 1000]}).best.alpha
+        1.0
+    """
+    check_model(model)
+    tuned: Any = Tuned(model, grid, metric)
+    points = tuned.grid
+    tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups)
+    check_folds(table)
+    solver = read_solver_for(tuned, optimizer, tol, max_steps)
+    trial = Trial.of(tuned, table.data, solver, metrics_of(tuned), mesh)
+    if trial.traced:
+        scores = _run_traced(tuned._candidates, trial)
+    else:
+        with progress_bar(math.prod(points._shape), "setting", progress) as bar:
+            scores = tuned._candidates.scores(trial, bar.update)
+
+    def by_metric(values: Any) -> dict[str, Any]:
+        return {name: values[:, m].reshape(points._shape) for m, name in enumerate(trial.metrics)}
+
+    result = Sweep(
+        _values=by_metric(scores.values),
+        standard_error=Metrics(_values=by_metric(scores.errors)),
+        grid=points,
+        metric=metric,
+        status=scores.status.reshape(points._shape),
+        _model=model,
+    )
+    if (concrete := if_concrete((result, tuned))) is not None:
+        warn_of(_doubts(*concrete))
+    return result
+
+
+_run_traced = Program(Candidates.scores)
+
+
+def _doubts(result: Sweep, tuned: Tuned) -> list[str]:
+    status = np.asarray(result.status)
+    example = show_settings(result.grid._at(np.argmin(converged(status))))
+    doubts = explain_flags(status, tuned._singular_advice, "settings")
+    doubts += consequences(status, f"Where a fold failed, as at {example}, the metrics are NaN.")
+    if not np.isnan(result._metric(result.metric)).all():
+        best = result._best_point()
+        doubts += result.grid._edges(tuned._candidates.at(best), best)
+    return doubts

@@ -1,0 +1,164 @@
+"""Choosing real-valued settings by the gradient of the held-out log loss."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from jaxlin._data.names import has_names
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import Status, consequences, describe, explain_flags, warn_of
+from jaxlin._data.text import show, show_settings
+from jaxlin._engine.devices import Mesh, agreed, fetch
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.shared import Shared
+from jaxlin._run.program import Program, to_device
+from jaxlin.evaluation._choice._candidates import stacking_key
+from jaxlin.evaluation._choice._dials import Dials, read_dials
+from jaxlin.evaluation._choice._paths import find_setting, with_settings
+from jaxlin.evaluation._choice._search import Probe, follow_gradient, scan
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_folds,
+    check_model,
+    read_arguments,
+    read_count,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._scores import metrics_of
+from jaxlin.evaluation._common._trial import Trial
+from jaxlin.optim._descend import Trace
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Tuning(Record):
+    """What `tune` found.
+
+    Attributes:
+        model: With the tuned settings.
+        log_loss: Its held-out log loss. That is optimistic, as the settings were fitted to it.
+        trace: The `values` of that loss, and its `grad_norms`, after the scan and after each step.
+        status: All flags of the folds there; and `MAX_STEPS` if the loss was still falling.
+    """
+
+    model: Any
+    log_loss: Any
+    trace: Trace
+    status: Any
+    _over: tuple[str, ...] = static()
+
+    def __repr__(self) -> str:
+        found = {path: find_setting(self.model, path).value for path in self._over}
+        return (
+            f"Tuning: {show_settings(found)}\n"
+            f"  log loss {show(self.log_loss)} after {len(self.trace.values) - 1} steps. That is "
+            "optimistic: report loo of Tuned\n"
+            f"  status {describe(self.status)}"
+        )
+
+
+def tune(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    over: str | Iterable[str] | Mapping[str, tuple[float, float]],
+    steps: int = 200,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> Tuning:
+    """Scan the settings coarsely, then descend the exact gradient of `loo`'s log loss by L-BFGS.
+
+    The loss found is optimistic, the more so the more values are tuned. For one to report, take
+    `loo` of `Tuned`. The arguments not listed here are those of `loo`: `optimizer`, `tol` and
+    `max_steps` govern each fit.
+
+    Args:
+        over: The fields' names or paths. Every entry of an array is tuned. A dict gives each field
+            limits `(low, high)`, which may be infinite. By default a field keeps to its own range,
+            and one of your own model's stays above 0.
+        steps: The most steps of the descent.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X, y = [[3, 0], [2, 1], [2, 0], [1, 2], [0, 3], [2, 1]], [0, 0, 0, 1, 1, 1]
+        >>> 0.1 < jl.tune(jl.MultinomialNB(), X, y, over="alpha").model.alpha < 10
+        True
+    """
+    check_model(model)
+    steps, given = read_count("steps", steps, 0), model
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    check_concrete("tune", model, table.data, solver)
+    check_folds(table)
+    if "log_loss" not in metrics_of(model):
+        raise TypeError("This model predicts labels only, so it has no log loss. Use sweep.")
+    if has_names(given):
+        given = model  # whose settings are in the order of the columns, as the tuned ones will be
+    dials, start = read_dials(given, over)
+    trial = Trial.of(model, table.data, solver, ("log_loss",), mesh, (dials, steps))
+    simple, cheaper = trial.simplified(model, Shared(table.data.X))
+    if stacking_key(simple) == stacking_key(model):  # no setting went into the rows
+        trial = cheaper
+    job = to_device(_Job(model, replace(trial, traced=True, differentiable=True), dials))
+
+    with progress_bar(None, "loo", progress) as bar:
+
+        def evaluate(place: np.ndarray) -> Probe:
+            (loss, status), gradient = jax.tree.map(
+                partial(agreed, trial.mesh), fetch(_evaluate(place, job))
+            )
+            bar.update()
+            return Probe(place, float(loss), np.asarray(gradient), int(status))
+
+        path, finished = follow_gradient(
+            evaluate, scan(evaluate, start, dials.scans()), steps, solver.tol
+        )
+    end = path[-1]
+    if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
+        raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")
+    doubts = explain_flags(end.status, model._singular_advice)
+    doubts += consequences(end.status, "Folds failed at every setting tried. The log loss is NaN.")
+    if not finished:
+        doubts.append(
+            f"MAX_STEPS: the descent stopped short after {len(path) - 1} of {steps} steps."
+        )
+    warn_of(doubts)
+    found = {name: np.asarray(value) for name, value in dials.settings(end.place).items()}
+    return Tuning(
+        model=with_settings(given, {name: v if v.ndim else v.item() for name, v in found.items()}),
+        log_loss=np.float64(end.loss),
+        trace=Trace(*np.array([(each.loss, np.linalg.norm(each.gradient)) for each in path]).T),
+        status=np.int32(end.status | (0 if finished else Status.MAX_STEPS)),
+        _over=dials.paths,
+    )
+
+
+@dataclass(frozen=True)
+class _Job(Record):
+    model: Model
+    trial: Trial
+    dials: Dials = static()
+
+
+@Program
+def _evaluate(place: Any, job: _Job) -> Any:
+    def loss(place: Array) -> tuple[Array, Array]:
+        score = job.trial.score(with_settings(job.model, job.dials.settings(place)))
+        return score.values[0], score.status
+
+    return jax.value_and_grad(loss, has_aux=True)(jnp.asarray(place, float))

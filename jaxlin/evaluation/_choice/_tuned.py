@@ -1,0 +1,230 @@
+"""The `Tuned` model."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.data import Data, is_valid
+from jaxlin._data.features import Takes
+from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names
+from jaxlin._data.record import static
+from jaxlin._data.status import converged, explain_flags, warn_of
+from jaxlin._data.text import show_settings
+from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.wrapper import Wrapper
+from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin.evaluation._choice._candidates import Candidates
+from jaxlin.evaluation._choice._grid import read_grid
+from jaxlin.evaluation._choice._nesting import choose, fit_chosen, fit_each_fold, nest
+from jaxlin.evaluation._choice._tuned_params import TunedParams
+from jaxlin.evaluation._common._arguments import count_folds, settled
+from jaxlin.evaluation._common._scores import check_metric, metrics_of
+from jaxlin.evaluation._common._trial import Trial
+from jaxlin.linear import Linear
+from jaxlin.optim._solver import Solver
+
+
+@dataclass(frozen=True)
+class Tuned(Wrapper):
+    """`model`, with the settings that a `sweep` of its training rows finds best.
+
+    So `loo` of it is nested cross-validation. Its `params` have `chosen` and `inner`.
+
+    Attributes:
+        model: Any model.
+        grid: As for `sweep`. A setting at which a fold fails is passed over.
+        metric: What the choice minimises. A tie goes to the first in the grid.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X, y = [[3, 0], [2, 1], [2, 0], [1, 2], [0, 3], [2, 1]], [0, 0, 0, 1, 1, 1]
+        >>> model = Tuned(jl.MultinomialNB(), grid={"alpha": [0.001, 1, 1000]})
+        >>> float(jl.fit(model, X, y).params.chosen["alpha"])
+        1.0
+    """
+
+    grid: Any
+    metric: str = static("log_loss")
+    _settled: Candidates | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "grid", read_grid(self.model, self.grid))
+        variants = self.grid._variants(self.model)
+        if len(set(map(metrics_of, variants))) > 1:
+            raise ValueError("The grid's models do not all have the same metrics.")
+        check_metric(self.metric, variants[0])
+
+    def init(self, data: Data) -> TunedParams:
+        candidates = self._candidates
+        fits = tuple(cohort.first.init(data) for cohort in candidates.cohorts)
+        flags = np.zeros(len(candidates.homes), np.int32)
+        return TunedParams._of(self.grid, candidates, np.int32(0), fits, flags)
+
+    def log_likelihood(self, params: TunedParams, data: Data) -> Float[Array, " rows"]:
+        return self._chosen(params, lambda model, inner: model.log_likelihood(inner, data))
+
+    def log_prior(self, params: TunedParams, data: Data) -> Float[Array, ""]:
+        return self._chosen(params, lambda model, inner: model.log_prior(inner, data))
+
+    def log_proba(self, params: TunedParams, X: Any) -> Float[Array, "rows classes"]:
+        return self._chosen(params, lambda model, inner: model.log_proba(inner, X))
+
+    def _chosen(self, params: TunedParams, fn: Callable[[Model, Any], Any]) -> Any:
+        return self._candidates.call(params._point, lambda model, f: fn(model, params._fits[f]))
+
+    @property
+    def _candidates(self) -> Candidates:
+        return self._settled or Candidates.of(self.model, self.grid, lambda model: model)
+
+    @property
+    def _variants(self) -> list[Model]:
+        """Models that between them have all the static settings."""
+        if self._settled is None:
+            return self.grid._variants(self.model)
+        return [cohort.first for cohort in self._settled.cohorts]
+
+    @property
+    def _takes(self) -> Takes:
+        return functools.reduce(operator.and_, (model._takes for model in self._variants))
+
+    @property
+    def _is_classifier(self) -> bool:
+        return self._variants[0]._is_classifier
+
+    @property
+    def _is_closed_form(self) -> bool:
+        return all(model._is_closed_form for model in self._variants)
+
+    def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
+        return self._variants[0]._ambiguous(scores)
+
+    def _checked(self, table: Table) -> Self:
+        super()._checked(table)
+        _check_enough_folds(table.data, 2)
+        candidates = Candidates.of(self.model, self.grid, lambda model: settled(model, table))
+        checked = replace(self)
+        object.__setattr__(checked, "_settled", candidates)
+        return checked
+
+    def _check_rows(self, X: Any, columns: Names) -> None:
+        for model in self._variants:
+            model._check_rows(X, columns)
+
+    def _check_optimizer(self) -> None:
+        for cohort in self._candidates.cohorts:
+            for model in cohort.members():
+                model._check_optimizer()
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return is_valid(data, missing=self._takes.missing)
+
+    def _workspace(self, data: Data) -> int:
+        return max(model._workspace(data) for model in self._variants) * len(data.weights)
+
+    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
+        return lambda params: self._chosen(params, lambda m, inner: m._log_posterior(data)(inner))
+
+    def _log_jacobian(self, params: TunedParams) -> Float[Array, ""]:
+        return self._chosen(params, lambda model, inner: model._log_jacobian(inner))
+
+    def _scores(self, params: TunedParams, X: Any) -> Float[Array, "rows classes"]:
+        return self._chosen(params, lambda model, inner: model._scores(inner, X))
+
+    def _log_score(self, params: TunedParams, data: Data) -> Float[Array, " rows"]:
+        return self._chosen(params, lambda model, inner: model._log_score(inner, data))
+
+    def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        trial = replace(Trial.of(self, data, solver, (self.metric,)), traced=True)
+        candidates, trial = trial.frozen(self._candidates)
+        choice = choose(candidates.scores(trial))
+        return fit_chosen(self.grid, self._candidates, choice, data, solver)
+
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        _check_enough_folds(task.data, 3)
+        inner = Trial.of(self, task.data, task.solver, (self.metric,))
+        inner = replace(
+            inner,
+            plain=plain,
+            traced=task.traced,
+            differentiable=task.differentiable,
+            mesh=task.mesh,
+        )
+        candidates = self._candidates
+        if task.traced:
+            choices, outcome = _nest_traced(candidates, inner, folds)
+        else:
+            with progress_bar(folds.count * len(candidates.homes), "loo", progress) as bar:
+                choices, outcome = jax.tree.map(
+                    np.asarray, nest(candidates, inner, folds, bar.update)
+                )
+            warn_of(self._passed_over(choices.flags))
+        if not task.keep_params:
+            return outcome
+        fit = _fit_each_fold_traced if task.traced else fit_each_fold
+        return replace(outcome, params=fit(self.grid, candidates, choices, inner, folds))
+
+    def _passed_over(self, flags: Any) -> list[str]:
+        flags = np.asarray(flags).reshape(-1, flags.shape[-1])
+        failed = np.bitwise_or.reduce(np.where(converged(flags), 0, flags))
+        if not failed.any():
+            return []
+        example = show_settings(self.grid._at(np.argmax(failed != 0)))
+        lines = explain_flags(failed, self._singular_advice, "settings")
+        return [f"Tuned passed over settings at which a fold failed, such as {example}.", *lines]
+
+    def _doubts(self, params: TunedParams) -> list[str]:
+        model = self._candidates.at(params._point)
+        any_fitted = converged(np.asarray(params._flags)).any()
+        edges = self.grid._edges(model, int(params._point)) if any_fitted else []
+        return [*self._passed_over(params._flags), *edges, *model._doubts(params.inner)]
+
+    def _evidence(self, params: TunedParams, data: Data) -> Any:
+        return self._candidates.only_at(
+            params._point, lambda model, cohort: model._evidence(params._fits[cohort], data)
+        )
+
+    def _summary(self, params: TunedParams, evidence: Any, request: Request) -> Summary:
+        request = request.noting(f"Chosen on these rows: {show_settings(params.chosen)}.")
+        request = request.objecting("they would ignore that choice")
+        model = self._candidates.at(params._point)
+        return model._summary(params.inner, evidence[int(params._cohort)], request)
+
+    def _concretely(self, params: TunedParams, fn: Callable[[Model, Any], Any]) -> Any:
+        if np.ndim(params._point):
+            return jax.vmap(lambda model, one: model._chosen(one, fn))(self, params)
+        return self._chosen(params, fn)
+
+    def _linear(self, params: TunedParams) -> Linear:
+        return self._concretely(params, lambda model, inner: model._linear(inner))
+
+    def _quadratic(self, params: TunedParams) -> Quadratic:
+        return self._concretely(params, lambda model, inner: model._quadratic(inner))
+
+    def _n_parameters(self, params: TunedParams) -> int:
+        return self._chosen(params, lambda model, inner: model._n_parameters(inner))
+
+
+_nest_traced, _fit_each_fold_traced = Program(nest), Program(fit_each_fold)
+
+
+def _check_enough_folds(data: Data, least: int) -> None:
+    if (count := count_folds(data)) is not None and count < least:
+        unit = "row" if data.groups is None else "group"
+        raise ValueError(
+            f"There are {count} {unit}(s) of positive weight, and at least {least} are needed: the "
+            f"settings are chosen by holding out one {unit} of the training rows."
+        )

@@ -1,0 +1,1 @@
+"""What all verbs share: reading arguments, metrics, and running many validations."""

@@ -1,0 +1,119 @@
+"""Many runs of `loo` that differ in their settings, labels or weights."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxlin._data.record import Record, static
+from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
+from jaxlin._engine.model import Model
+from jaxlin._run.program import to_device
+from jaxlin._run.tracing import is_traced, namespace
+from jaxlin.evaluation._common._trial import Score, Trial
+
+SMALL = 2**26  # numbers in all folds' fits, up to which a run is over too soon to need watching
+BATCH = 32  # small runs in one call, at most
+SECONDS = 0.25  # that such a call should last, for the progress bar and Ctrl-C
+
+Run: TypeAlias = Callable[[Trial, Model, Any], Score]
+Tick: TypeAlias = Callable[[int], Any]
+
+
+@dataclass(frozen=True)
+class _Job(Record):
+    trial: Trial
+    model: Model
+    run: Run = static()
+
+
+def run_each(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Score:
+    """`run(trial, model, item)` along the first axis of the pytree `items`, stacked.
+
+    Args:
+        run: A module's own function, so that its compiled program is found again.
+        tick: Told of the runs that have ended, unless `trial` is traced.
+    """
+    count, mesh = len(jax.tree.leaves(items)[0]), trial.mesh
+    if count < count_devices(mesh):  # then the devices share each run's folds
+        return _in_turn(run, trial, model, items, tick)
+    devices, job = count_devices(mesh), _Job(replace(trial, mesh=None), model, run)
+    if trial.traced:
+        padded = _picked(items, np.minimum(np.arange(count + -count % devices), count - 1))
+        return _picked(spread(_run_all, mesh, job, padded), np.arange(count))
+    small = model._workspace(trial.data) * trial.folds.count <= SMALL
+    if not small and mesh is None:
+        return _in_turn(run, trial, model, items, tick)
+
+    # Going back to Python after each small run would take as long as the run.
+    job = replace(job, trial=replace(job.trial, traced=True, differentiable=False))
+    job, slots = replicated(mesh, to_device(job)), BATCH if small else 1
+    turns = np.arange(slots * devices).reshape(slots, devices).T.ravel()
+    parts, done, size = [], 0, 1
+    while done < count:
+        taken, start = min(size * devices, count - done), time.perf_counter()
+        batch = _picked(items, np.minimum(done + turns, count - 1)), turns < taken
+        parts.append(
+            _picked(fetch(spread(_run_first, mesh, job, batch)), np.argsort(turns)[:taken])
+        )
+        tick(taken)
+        done += taken
+        # The clock must not decide at which run compiling sets in, as that changes last digits.
+        if spread.expect(count - done, _run_first, mesh, job, batch):
+            in_time = size * SECONDS // (time.perf_counter() - start)
+            size = int(agreed(mesh, np.clip(in_time, 1, slots)))
+    return join(parts)
+
+
+def _in_turn(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Score:
+    if trial.traced:
+        return _run_all(_Job(trial, model, run), items)
+    parts = []
+    for place in range(len(jax.tree.leaves(items)[0])):
+        score = run(trial, model, _picked(items, place))
+        parts.append(jax.tree.map(lambda each: np.asarray(each)[None], score))
+        tick(1)
+    return join(parts)
+
+
+def join(parts: list[Any]) -> Any:
+    return jax.tree.map(lambda *each: namespace(each).concatenate(each), *parts)
+
+
+def pick(values: Any, index: Any) -> Any:
+    """`values[index]`. A concrete number becomes a float, for which programs are compiled."""
+    if is_traced(values, index):
+        return jnp.asarray(values)[index]
+    value = np.asarray(values)[np.asarray(index)]
+    return value.item() if value.ndim == 0 and value.dtype.kind == "f" else value
+
+
+def _picked(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda each: pick(each, index), tree)
+
+
+def _run_all(job: _Job, items: Any) -> Score:
+    return jax.lax.map(jax.checkpoint(partial(job.run, job.trial, job.model)), items)
+
+
+def _run_first(job: _Job, batch: tuple[Any, Bool[Array, " slots"]]) -> Score:
+    """Only those marked are run, which come first. The rest are zeros."""
+    items, marked = batch
+    count = marked.sum()
+
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def one(place: Any) -> Score:
+        return job.run(job.trial, job.model, _picked(items, place))
+
+    def store(place: Any, scores: Score) -> Score:
+        return jax.tree.map(lambda every, new: every.at[place].set(new), scores, one(place))
+
+    shapes = jax.eval_shape(one, count)
+    blank = jax.tree.map(lambda each: jnp.zeros((len(marked), *each.shape), each.dtype), shapes)
+    return jax.lax.fori_loop(0, count, store, blank)

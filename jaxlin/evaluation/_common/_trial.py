@@ -1,0 +1,158 @@
+"""Holding out for many models, labels or weights, and keeping only the scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import Status, any_flag, converged, flag
+from jaxlin._engine.devices import Mesh, read_mesh
+from jaxlin._engine.folds import Folds, partition
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import in_trace, is_traced, namespace
+from jaxlin.evaluation._common import _metrics
+from jaxlin.optim._solver import Solver
+
+
+@dataclass(frozen=True)
+class Score(Record):
+    """One run's metrics, which are NaN if a fold of positive weight failed.
+
+    Attributes:
+        status: All flags of those folds.
+        slack: How far the proven bounds leave the log loss or the Brier score open.
+    """
+
+    values: Float[Array, "... metrics"]
+    errors: Float[Array, "... metrics"]
+    status: Int[Array, "..."]
+    slack: Float[Array, "..."]
+
+
+@dataclass(frozen=True)
+class _Truth(Record):
+    """The label, weight and fold of each entry."""
+
+    y: Any
+    weights: Any
+    owners: Any
+    metrics: tuple[str, ...] = static()
+
+
+@dataclass(frozen=True)
+class Trial(Record):
+    """Data, folds and a solver, on which models are judged. The switches are `Task`'s."""
+
+    data: Data
+    folds: Folds
+    solver: Solver
+    metrics: tuple[str, ...] = static()
+    plain: bool = static()
+    traced: bool = static()
+    differentiable: bool = static()
+    mesh: Mesh = static()
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        data: Data,
+        solver: Solver,
+        metrics: tuple[str, ...],
+        mesh: Any = None,
+        others: Any = None,
+    ) -> "Trial":
+        """Leaving out each row or group. All hosts must also agree on `others`."""
+        traced = is_traced(model, data, solver) or in_trace()
+        plain, mesh = (
+            solver.optimizer is not None,
+            read_mesh(mesh, model, data, solver, metrics, others),
+        )
+        return cls(data, partition(data)[0], solver, metrics, plain, traced, traced, mesh)
+
+    def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Trial"]:
+        """An optimizer is left the problem as the user posed it."""
+        model, rows = (model, rows) if self.plain else model._simplified(rows)
+        return model, self.on(X=rows.X)
+
+    def on(self, **changes: Any) -> "Trial":
+        return replace(self, data=replace(self.data, **changes))
+
+    def frozen(self, model: Any) -> tuple[Any, "Trial"]:
+        """For scores that are only compared, and need no derivatives."""
+        pair = model, replace(self, differentiable=False)
+        return jax.lax.stop_gradient(pair) if self.traced else pair
+
+    def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
+        switches = False, self.traced, self.differentiable, self.mesh
+        task = Task(model, self.data, self.solver, self.folds.width, *switches)
+        return model._hold_out(task, self.folds, plain=self.plain, progress=progress)
+
+    def score(self, model: Model) -> Score:
+        return _score(self._truth(), self.outcome(model))
+
+    def influences(self, outcome: Outcome) -> tuple[Score, Float[Array, "metrics folds"], Array]:
+        """Also each fold's part in the metrics' sampling error, and how many folds have one."""
+        return _judge(self._truth(), outcome)
+
+    def each(self, fn: Callable[[Any], Any], items: Any) -> Any:
+        """`fn` along the first axis, stacked."""
+        if self.traced:
+            return jax.lax.map(jax.checkpoint(fn), items)
+        return stack([fn(item) for item in items])
+
+    def _truth(self) -> _Truth:
+        data, rows = self.data, self.folds.rows
+        xp = namespace(data.y, data.weights, rows)
+        y = None if data.y is None else xp.asarray(data.y)[rows]
+        return _Truth(y, xp.asarray(data.weights)[rows], self.folds.owners, self.metrics)
+
+
+def stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+@Program
+def _score(truth: _Truth, outcome: Outcome) -> Score:
+    return _judge(truth, outcome)[0]
+
+
+@Program
+def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
+    values, bound, n_folds = outcome.values, outcome.error_bound, len(outcome.status)
+
+    def by_fold(terms: Array) -> Array:
+        return jax.ops.segment_sum(terms, truth.owners, n_folds)
+
+    counted = by_fold(truth.weights) > 0
+    status = any_flag(jnp.where(counted, outcome.status, 0), axis=0)
+    status |= flag(counted.sum() < 2, Status.INVALID_INPUT)
+    predictable = truth.weights
+    if values.ndim == 2:
+        members = jax.nn.one_hot(truth.y, values.shape[1]) * (truth.weights > 0)[:, None]
+        others = members.sum(axis=0, keepdims=True) - by_fold(members)[truth.owners]
+        predictable = jnp.where(jnp.sum(members * others, axis=1) > 0, truth.weights, 0)
+    means, counts, influences = [], [], []
+    for metric in truth.metrics:
+        weights = predictable if _metrics.METRICS[metric].infinite_if_unseen else truth.weights
+        mean, influence = _metrics.with_influence(metric, values, bound, truth.y, weights)
+        means.append(mean)
+        influences.append(by_fold(influence))
+        counts.append(jnp.sum(by_fold(weights) > 0, dtype=float))
+    slack = 4 * _metrics.pooled("log_loss", -bound, bound, None, truth.weights)
+    spoil = jnp.where(converged(status), 0, jnp.nan)
+    parts, count = jnp.stack(influences) + spoil, jnp.stack(counts)
+    return (
+        Score(jnp.stack(means) + spoil, _metrics.standard_error(parts, count), status, slack),
+        parts,
+        count,
+    )

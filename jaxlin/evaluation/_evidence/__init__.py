@@ -1,0 +1,1 @@
+"""Defending a result: `compare`, `pair_auc`, `permutation_test` and `learning_curve`."""

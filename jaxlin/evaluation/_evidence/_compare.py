@@ -1,0 +1,142 @@
+"""Several models on the same folds."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optax
+
+from jaxlin._data.record import static
+from jaxlin._data.status import consequences, describe, explain_flags, warn_of
+from jaxlin._data.text import tabulate
+from jaxlin._engine.devices import Mesh
+from jaxlin._engine.model import Model
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_folds,
+    read_arguments,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._metrics import METRICS, standard_error
+from jaxlin.evaluation._common._scores import Estimates, Metrics, metrics_of
+from jaxlin.evaluation._common._trial import Trial
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Estimates):
+    """Each metric and its standard error, in the order of `names`. `comparison[name]` gives one's.
+
+    Attributes:
+        status: For each model, all flags of its folds.
+    """
+
+    names: tuple[Hashable, ...] = static()
+    status: Any
+    _influences: dict[str, Any]
+    _counts: dict[str, Any]
+
+    def __getitem__(self, name: Hashable) -> Estimates:
+        return self._contrast(lambda values: values[self._place(name)])
+
+    def difference(self, first: Hashable, second: Hashable) -> Estimates:
+        """`first`'s metrics minus `second`'s, with the standard errors of the paired folds."""
+        return self._contrast(
+            lambda values: values[self._place(first)] - values[self._place(second)]
+        )
+
+    def _place(self, name: Hashable) -> int:
+        if name not in self.names:
+            raise KeyError(f"There is no model {name!r}, only {list(self.names)}.")
+        return self.names.index(name)
+
+    def _contrast(self, of: Any) -> Estimates:
+        with np.errstate(invalid="ignore"):  # of two infinite log losses
+            values = {name: of(values) for name, values in self._values.items()}
+            errors = {
+                n: standard_error(of(self._influences[n]), self._counts[n])[()] for n in values
+            }
+        return Estimates(_values=values, standard_error=Metrics(_values=errors))
+
+    def __repr__(self) -> str:
+        columns: dict[str, Any] = {"": self.names}
+        for metric in (name for name in ("error", "log_loss") if name in self._values):
+            paired = [self.difference(name, self.names[0])._shown(metric) for name in self.names]
+            columns[metric] = [self._shown(metric, place) for place in range(len(self.names))]
+            columns[f"{metric} - first's"] = ["", *paired[1:]]
+        columns["status"] = [describe(status) for status in self.status]
+        return "\n".join(["Comparison on the same folds, with standard errors", *tabulate(columns)])
+
+
+def compare(
+    models: Mapping[Any, Model],
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> Comparison:
+    """`loo` of each model, with paired differences. The other arguments are those of `loo`.
+
+    Args:
+        models: By name. The table shows differences from the first. A metric that a model lacks is
+            NaN.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> models = {"linear": jl.LDA(), "quadratic": jl.QDA()}
+        >>> both = jl.compare(models, [0, 1, 2, 3, 7, 8, 9, 10], [0, 0, 0, 0, 1, 1, 1, 1])
+        >>> float(both.difference("linear", "quadratic").error)
+        0.0
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError(f'models must be a dict, such as {{"lda": jl.LDA()}}, not {models!r}.')
+    runs = []
+    for name, model in models.items():  # all are checked before the first long run
+        try:
+            model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+            solver = read_solver_for(model, optimizer, tol, max_steps)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"That concerns the model {name!r}.")
+            raise
+        check_concrete("compare", model, table.data, solver)
+        check_folds(table)
+        runs.append((model, Trial.of(model, table.data, solver, metrics_of(model), mesh)))
+    if len({model._is_classifier for model, _ in runs}) > 1:
+        raise TypeError("Some models define log_proba and others do not. Compare like with like.")
+
+    found = [trial.influences(trial.outcome(model, progress)) for model, trial in runs]
+    names = [name for name in METRICS if any(name in trial.metrics for _, trial in runs)]
+
+    def by_metric(arrays: list[Any]) -> dict[str, Any]:
+        own = [
+            dict(zip(t.metrics, np.asarray(a), strict=True))
+            for (_, t), a in zip(runs, arrays, strict=True)
+        ]
+        blank = np.full(arrays[0].shape[1:], np.nan)
+        return {name: np.stack([each.get(name, blank) for each in own]) for name in names}
+
+    result = Comparison(
+        _values=by_metric([score.values for score, _, _ in found]),
+        standard_error=Metrics(_values=by_metric([score.errors for score, _, _ in found])),
+        names=tuple(models),
+        status=np.array([score.status for score, _, _ in found]),
+        _influences=by_metric([influences for _, influences, _ in found]),
+        _counts={
+            name: np.nanmax(counts) for name, counts in by_metric([c for *_, c in found]).items()
+        },
+    )
+    doubts = [
+        f"In folds of {name!r}, {line}"
+        for name, (model, _), status in zip(models, runs, result.status, strict=True)
+        for line in explain_flags(status, model._singular_advice)
+    ]
+    warn_of(doubts + consequences(result.status, "That model's metrics are NaN."))
+    return result

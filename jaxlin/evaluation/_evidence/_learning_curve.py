@@ -1,0 +1,167 @@
+"""How the error falls with the number of training rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.status import (
+    Status,
+    consequences,
+    converged,
+    describe,
+    explain_flags,
+    flag,
+    warn_of,
+)
+from jaxlin._data.text import tabulate
+from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
+from jaxlin._engine.estimate import Estimate, missing_class
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.refits import most_in_block, predictions
+from jaxlin._run.program import to_device
+from jaxlin.evaluation._common import _metrics
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_key,
+    generator,
+    read_arguments,
+    read_count,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._scores import Metrics, metrics_of
+from jaxlin.evaluation._evidence._draws import Sampler
+from jaxlin.optim._solver import Solver
+
+LEAST_PADDED = 32  # rows. Sizes are padded to a power of two, so that they share programs
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LearningCurve(Metrics):
+    """Each metric on the rows not drawn, of shape `(sizes, repeats)`.
+
+    Attributes:
+        sizes: The numbers of rows drawn.
+        status: For each draw.
+    """
+
+    sizes: Any
+    status: Any
+
+    def __repr__(self) -> str:
+        metric = "error" if "error" in self._values else "log_loss"
+        values = self._metric(metric)
+        with np.errstate(invalid="ignore"):
+            columns = {"size": self.sizes, f"mean {metric}": values.mean(1), "sd": values.std(1)}
+        columns["failed"] = np.sum(~converged(self.status), axis=1)
+        return "\n".join(
+            [
+                f"LearningCurve, {values.shape[1]} draws of each size",
+                *tabulate(columns),
+                f"  status {describe(self.status, 'draws')}",
+            ]
+        )
+
+
+def learning_curve(
+    key: PRNGKeyArray,
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    sizes: Any,
+    repeats: int,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> LearningCurve:
+    """Fit to random subsets of the rows, and score each fit on the other rows.
+
+    The arguments not listed here are those of `loo`, but `groups` is refused.
+
+    Args:
+        key: A JAX key. It gives every model the same draws, whatever other sizes are asked for.
+        sizes: How many rows to draw, without replacement. Each draw holds every class.
+        repeats: How many draws of each size.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X, y = np.arange(20.0), np.arange(20) // 10
+        >>> curve = jl.learning_curve(jax.random.key(0), jl.LDA(), X, y, sizes=[5, 15], repeats=3)
+        >>> curve.error.shape
+        (2, 3)
+    """
+    if groups is not None:
+        raise ValueError(
+            "learning_curve refuses groups: it draws single rows, so a group would be on both "
+            "sides. Pass one row for each group."
+        )
+    check_key(key)
+    repeats = read_count("repeats", repeats)
+    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    check_concrete("learning_curve", key, model, table.data, solver, sizes)
+    check_two_classes(table)
+    sampler, metrics = Sampler(table.data), metrics_of(model)
+    sizes = sampler.read_sizes(sizes)
+    mesh = read_mesh(mesh, key, model, table.data, solver, sizes, repeats)
+    shared, devices = replicated(mesh, to_device((model, table.data, solver))), count_devices(mesh)
+    values = np.zeros((len(metrics), len(sizes), repeats), table.data.weights.dtype)
+    status = np.zeros((len(sizes), repeats), np.int32)
+    with progress_bar(status.size, "draw", progress) as bar:
+        for place, size in enumerate(sizes):
+            rng = generator(key, size)
+            padded = min(max(sizes), max(LEAST_PADDED, 1 << (size - 1).bit_length()))
+            one = jax.tree.map(lambda each: each[0], sampler.take(np.zeros((1, padded), int), size))
+            chunks = -(-repeats // (devices * most_in_block(model, one)))
+            batch = devices * -(-repeats // (devices * chunks))
+            for start in range(0, repeats, batch):
+                drawn = [sampler.draw(rng, size) for _ in range(min(batch, repeats - start))]
+                index = np.pad(drawn, ((0, batch - len(drawn)), (0, padded - size)), "edge")
+                arguments = _score_each, mesh, shared, (sampler.take(index, size), index)
+                spread.expect(chunks - start // batch, *arguments)
+                scores, flags = fetch(spread(*arguments))
+                values[:, place, start : start + batch] = scores[: len(drawn)].T
+                status[place, start : start + batch] = flags[: len(drawn)]
+                bar.update(len(drawn))
+    failures = status & ~int(Status.MISSING_CLASS)
+    warn_of(
+        explain_flags(status, model._singular_advice, "draws")
+        + consequences(failures, "Those draws' metrics are NaN.")
+    )
+    by_metric = dict(zip(metrics, values, strict=True))
+    return LearningCurve(_values=by_metric, sizes=np.array(sizes), status=status)
+
+
+def _score_each(
+    shared: tuple[Model, Data, Solver], draws: tuple[Data, Int[Array, "draws size"]]
+) -> tuple[Array, Array]:
+    """The draws are fitted together, and scored one at a time, since each predicts all rows."""
+    (model, data, solver), (training, index) = shared, draws
+    found = jax.vmap(lambda rows: model._estimate(rows, solver))(training)
+    metrics = metrics_of(model)
+
+    def score(draw: tuple[Estimate, Array]) -> tuple[Array, Array]:
+        estimate, drawn = draw
+        values = predictions(model, estimate.params, data)
+        weights, bound = data.weights.at[drawn].set(0), jnp.zeros(len(values))
+        scores = jnp.stack([_metrics.pooled(m, values, bound, data.y, weights) for m in metrics])
+        unknown = Status.SINGULAR if model._is_closed_form else Status.DIVERGED
+        status = estimate.status | missing_class(data)
+        status |= flag(jnp.isnan(scores).any() & converged(status), unknown)
+        return jnp.where(converged(status), scores, jnp.nan), status
+
+    return jax.lax.map(score, (found, index))

@@ -1,0 +1,157 @@
+"""Whether held-out predictions are better than chance."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optax
+from jaxtyping import PRNGKeyArray
+
+from jaxlin._data.inputs import check_same_order
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import consequences, describe, explain_flags, warn_of
+from jaxlin._data.text import show
+from jaxlin._engine.devices import Mesh, count_devices
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.shared import Shared
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_folds,
+    check_key,
+    generator,
+    read_arguments,
+    read_count,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._metrics import METRICS
+from jaxlin.evaluation._common._ranking import no_worse
+from jaxlin.evaluation._common._runs import join, run_each
+from jaxlin.evaluation._common._scores import check_metric
+from jaxlin.evaluation._common._trial import Score, Trial
+from jaxlin.evaluation._evidence._shuffler import read_shuffler
+
+LABELS = 2**20  # that are drawn ahead
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PermutationTest(Record):
+    """What `permutation_test` found.
+
+    Attributes:
+        statistic: The held-out `metric` with the true labels. NaN if a fold failed.
+        null: The same for each permutation.
+        p_value: (1 + the permutations that did as well, or failed) / (1 + all permutations).
+        status: All flags of the folds with the true labels.
+        null_status: The same for each permutation.
+    """
+
+    metric: str = static()
+    statistic: Any
+    null: Any
+    p_value: Any
+    status: Any
+    null_status: Any
+
+    def __repr__(self) -> str:
+        known = self.null[~np.isnan(self.null)]
+        chance = (
+            f"median {show(np.median(known))}, best {show(known.min())}" if known.size else "none"
+        )
+        failed = f" ({len(self.null) - known.size} failed)" * (known.size < len(self.null))
+        return (
+            f"PermutationTest, p = {show(self.p_value)}\n"
+            f"  {self.metric} {show(self.statistic)}\n"
+            f"  in {len(self.null)} permutations{failed}: {chance}\n"
+            f"  status {describe(self.status)}"
+        )
+
+
+def permutation_test(
+    key: PRNGKeyArray,
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    n_permutations: int = 999,
+    metric: str = "error",
+    blocks: Any = None,
+    within: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> PermutationTest:
+    """Test that the labels are independent of `X`, by `loo` on shuffled labels.
+
+    The test is valid if every such shuffle was as likely as the true labels. Rows that are
+    correlated need `blocks`. The arguments not listed here are those of `loo`.
+
+    Args:
+        key: A JAX key. With more permutations, the first ones stay the same.
+        metric: As for `sweep`.
+        blocks: A name for each row. The rows of one block have one label, and keep a common one.
+        within: A name for each row. Labels move only among the rows of one name.
+
+    Examples:
+        >>> import jax
+        >>> import jaxlin as jl
+        >>> X, y = np.arange(20.0), np.arange(20) // 10
+        >>> float(jl.permutation_test(jax.random.key(0), jl.LDA(), X, y, n_permutations=99).p_value)
+        0.01
+    """
+    check_key(key)
+    n_permutations = read_count("n_permutations", n_permutations)
+    check_same_order(X=X, y=y, blocks=blocks, within=within)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    check_concrete("permutation_test", key, model, table.data, solver, blocks, within)
+    shuffler, rng = read_shuffler(table.data, blocks, within), generator(key)
+    check_metric(metric, model)
+    check_folds(table)
+    advice, shuffles = (
+        model._singular_advice,
+        (key, n_permutations, shuffler.blocks, shuffler.strata),
+    )
+    trial = Trial.of(model, table.data, solver, (metric,), mesh, shuffles)
+    model, trial = trial.simplified(model, Shared(table.data.X))
+
+    draws = itertools.chain([table.data.y], (shuffler.draw(rng) for _ in range(n_permutations)))
+    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(trial.mesh)
+    with progress_bar(1 + n_permutations, "permutation", progress) as bar:
+        while labels := list(itertools.islice(draws, most)):
+            parts.append(run_each(_score_labels, trial, model, np.stack(labels), bar.update))
+    scores = join(parts)
+    statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
+
+    # A solver's last digits must not turn a tie into a win for the true labels.
+    leeway = np.minimum(scores.slack[0] + scores.slack[1:], 8 * solver.tol) * METRICS[metric].smooth
+    as_good = np.isnan(null) | no_worse(null - np.nan_to_num(leeway), statistic)
+    p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
+    warn_of(
+        shuffler.doubts()
+        + explain_flags(status[0], advice)
+        + consequences(status[0], "The statistic and the p-value are NaN.")
+        + explain_flags(status[1:], advice, "permutations")
+        + consequences(
+            status[1:], "A failed permutation counts as doing as well as the true labels."
+        )
+    )
+    return PermutationTest(
+        metric=metric,
+        statistic=statistic,
+        null=null,
+        p_value=np.float64(p_value),
+        status=status[0],
+        null_status=status[1:],
+    )
+
+
+def _score_labels(trial: Trial, model: Model, y: Any) -> Score:
+    return trial.on(y=y).score(model)

@@ -1,0 +1,144 @@
+"""The result of `loo`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.labels import Labels
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import describe
+from jaxlin._run.tracing import is_traced
+from jaxlin.evaluation._common import _metrics
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeldOut(Record):
+    """What the model fitted without a row, or without its group, says of that row.
+
+    Every array has one entry per row of `X`. The metrics pool all rows by their weights, flagged
+    rows included.
+
+    Attributes:
+        error_bound: A proven bound, rounding aside, on how far any entry of the row's `log_proba`
+            is from the exact refit's; `inf` where none is proven.
+        status: `Status` flags.
+        params: With `keep_params=True`, the parameters fitted without each row, stacked.
+    """
+
+    error_bound: Float[Array, " rows"]
+    status: Int[Array, " rows"]
+    params: Any
+    _log_score: Float[Array, " rows"]
+    _scores: Float[Array, "rows classes"] | None
+    _ambiguous: Bool[Array, " rows"] | None
+    _y: Int[Array, " rows"] | None
+    _weights: Float[Array, " rows"]
+    _labels: Labels | None = static()
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The sorted labels, in the order of `log_proba`'s columns."""
+        return None if self._labels is None else self._labels.array
+
+    @property
+    def log_proba(self) -> Float[Array, "rows classes"]:
+        """Each class's held-out log probability."""
+        self._check_probabilities()
+        return self._classified()[0]
+
+    @property
+    def log_score(self) -> Float[Array, " rows"]:
+        """The log probability of the row's own label, or of the row for a density model."""
+        self._check_probabilities()
+        return self._log_score
+
+    @property
+    def proba(self) -> Float[Array, "rows classes"]:
+        """Each class's held-out probability."""
+        return _metrics.probabilities(self.log_proba)
+
+    @property
+    def predictions(self) -> Any:
+        """The most probable labels. A tie, to within `error_bound`, goes to the first class."""
+        scores, _, labels = self._classified()
+        return labels.decode(_metrics.most_probable(scores, self.error_bound))
+
+    @property
+    def ambiguous(self) -> Bool[Array, " rows"]:
+        """The rows that a one-versus model's fits do not settle. Other models have none."""
+        none = np.zeros(np.shape(self.status), bool)
+        return jax.device_put(none) if self._ambiguous is None else self._ambiguous
+
+    @property
+    def log_loss(self) -> Float[Array, ""]:
+        """Minus the mean of `log_score`."""
+        return self._pooled("log_loss", self.log_score)
+
+    @property
+    def brier(self) -> Float[Array, ""]:
+        """The mean squared error of `proba`, summed over classes."""
+        return self._pooled("brier", self.log_proba)
+
+    @property
+    def confusion(self) -> Float[Array, "classes classes"]:
+        """The weight of each true label (rows) and prediction (columns)."""
+        scores, y, _ = self._classified()
+        return _metrics.confusion(scores, self.error_bound, y, self._weights)
+
+    @property
+    def error(self) -> Float[Array, ""]:
+        """The share of wrong predictions."""
+        return self._pooled("error", self._classified()[0])
+
+    @property
+    def balanced_error(self) -> Float[Array, ""]:
+        """The mean of the classes' error rates."""
+        return self._pooled("balanced_error", self._classified()[0])
+
+    def _pooled(self, metric: str, values: Array) -> Float[Array, ""]:
+        return _metrics.pooled(metric, values, self.error_bound, self._y, self._weights)
+
+    def _check_probabilities(self) -> None:
+        if self._ambiguous is not None:
+            raise TypeError(
+                "A one-versus model predicts labels only: its two-class fits do not add up to "
+                "probabilities. Use predictions, ambiguous, error, balanced_error or confusion."
+            )
+
+    def _classified(self) -> tuple[Array, Array, Labels]:
+        if self._scores is None or self._y is None or self._labels is None:
+            raise TypeError(
+                "The model defines no log_proba, so there are only log_score and log_loss."
+            )
+        return self._scores, self._y, self._labels
+
+    def __repr__(self) -> str:
+        if is_traced(self) or getattr(self.status, "ndim", None) != 1:
+            return "HeldOut (traced or stacked)"
+        if self._scores is None:
+            metrics = f"log loss {self.log_loss:.6g}"
+        elif self._ambiguous is not None:
+            metrics = f"error {self.error:.4g}, {np.asarray(self._ambiguous).sum()} rows ambiguous"
+        else:
+            metrics = (
+                f"error {self.error:.4g}, log loss {self.log_loss:.6g}, Brier {self.brier:.4g}"
+            )
+        return (
+            f"HeldOut, {len(self.status)} rows\n"
+            f"  {metrics}\n"
+            f"  {_describe_bounds(np.asarray(self.error_bound))}\n"
+            f"  status {describe(self.status)}"
+        )
+
+
+def _describe_bounds(bounds: np.ndarray) -> str:
+    proven = np.isfinite(bounds)
+    if not proven.any():
+        return "no error bound was proven"
+    largest = f"largest error bound {bounds[proven].max():.2g}"
+    if proven.all():
+        return largest
+    return f"no error bound was proven for {np.sum(~proven)} of the rows; otherwise, {largest}"

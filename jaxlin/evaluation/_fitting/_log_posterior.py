@@ -1,0 +1,61 @@
+"""The objective that every fit maximises."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.names import leaves_in_order
+from jaxlin._engine.model import Model
+from jaxlin._run.program import Program
+from jaxlin.evaluation._common._arguments import read_arguments
+from jaxlin.linear import Linear
+
+
+def log_posterior(
+    model: Model,
+    params: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    jacobian: bool = False,
+) -> Float[Array, ""]:
+    r"""The scalar that a fit maximises. NaN if traced input is invalid.
+
+    $$\sum_i w_i \log p(y_i \mid x_i, \theta) + \log p(\theta)$$
+
+    The data arguments are those of `fit`.
+
+    Args:
+        jacobian: Pass `True` for a sampler. A prior is a density of rates, probabilities or
+            variances, but `params` hold their logarithms or logits. This adds the log determinant
+            of that map, and so gives the density of `params` themselves.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> params = jl.Linear(coef=[0.0], intercept=0.0)
+        >>> round(float(jl.log_posterior(jl.Logistic(), params, [1, 2], [0, 1])), 4)
+        -1.3863
+    """
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    if not isinstance(jacobian, bool | np.bool_):
+        raise TypeError(f"jacobian must be True or False, not {jacobian!r}.")
+    if isinstance(params, Linear):
+        params = params._in_order(table.columns)
+    return _evaluate(bool(jacobian), model, leaves_in_order(params, table.columns), table.data)
+
+
+@partial(Program, n_static=1)
+def _evaluate(jacobian: bool, model: Model, params: Any, data: Data) -> Array:
+    value = model._log_posterior(data)(params)
+    if jacobian:
+        value += model._log_jacobian(params)
+    # A factor, so that the gradient is NaN too.
+    return jnp.where(model._accepts(data), 1, jnp.nan) * value

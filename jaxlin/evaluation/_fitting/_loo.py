@@ -1,0 +1,109 @@
+"""Leave-one-out cross-validation of all rows at once."""
+
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import optax
+
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import Table
+from jaxlin._data.memory import bytes_of, check_fits
+from jaxlin._data.status import report
+from jaxlin._engine.devices import Mesh, read_mesh
+from jaxlin._engine.folds import Folds, partition
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin._run.program import to_device
+from jaxlin._run.tracing import if_concrete, in_trace, is_traced, namespace, opaque
+from jaxlin.evaluation._common._arguments import check_folds, read_arguments, read_solver_for
+from jaxlin.evaluation._fitting._culprits import constant_columns
+from jaxlin.evaluation._fitting._fit import fit_rows
+from jaxlin.evaluation._fitting._held_out import HeldOut
+from jaxlin.optim._solver import Solver
+
+
+def loo(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    method: Literal["auto", "refit"] = "auto",
+    keep_params: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> HeldOut:
+    """Predict each row from the model fitted without it.
+
+    The arguments not listed here are those of `fit`.
+
+    Args:
+        groups: Rows of one group are held out together.
+        method: `"auto"` takes the model's fast rule if it has one. `"refit"` forces the plain
+            vmapped refits, and so does an `optimizer`.
+        keep_params: Whether to keep the parameters fitted without each row.
+        tol: For `Logistic`'s fast rule, the limit on `error_bound`.
+        progress: Whether to show a progress bar. By default a call that lasts over a second shows
+            one on a terminal or in a notebook. A transformed call shows none.
+        mesh: A `jax.sharding.Mesh`, whose devices share the folds. Each holds all rows.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> held = jl.loo(jl.Logistic(), [0, 0, 0, 0, 0, 0], [0, 0, 0, 1, 1, 1])
+        >>> [round(p, 3) for p in held.proba[:, 1].tolist()]
+        [0.6, 0.6, 0.6, 0.4, 0.4, 0.4]
+    """
+    if method not in ("auto", "refit"):
+        raise ValueError(f'method must be "auto" or "refit", not {method!r}.')
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    check_folds(table)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    if keep_params:
+        _check_kept(model, table.data, solver)
+    folds, fold_of_row = partition(table.data)
+    traced = is_traced(model, table.data, solver) or in_trace()
+    mesh = read_mesh(mesh, model, table.data, solver, method, bool(keep_params))
+    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced, mesh)
+    plain = method == "refit" or optimizer is not None
+    outcome = model._hold_out(task, folds, plain=plain, progress=progress)
+    held = _by_row(model, outcome, folds, fold_of_row, table)
+    if (status := if_concrete(held.status)) is not None:
+        report(status, model._singular_advice, constant_columns(model, table, status))
+    return held
+
+
+def _check_kept(model: Model, data: Data, solver: Solver) -> None:
+    each, n_rows = (
+        bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params),
+        len(data.weights),
+    )
+    check_fits(
+        2 * n_rows * each,  # they are stored by fold, and then by row
+        f"With keep_params, {n_rows:,} sets of parameters of {each / 1e6:.3g} MB each",
+        "Leave it out, and for a row of interest call jl.fit with that row's weight 0.",
+    )
+
+
+def _by_row(
+    model: Model, outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table
+) -> HeldOut:
+    data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
+    values = outcome.values[entry_of_row]
+    classifier, y = values.ndim == 2, opaque(data.y) if is_traced(values) else data.y
+    by_row = {
+        "_log_score": values[np.arange(len(values)), y] if classifier else values,
+        "error_bound": outcome.error_bound[entry_of_row],
+        "status": outcome.status[fold_of_row],
+        "params": jax.tree.map(lambda stacked: stacked[fold_of_row], outcome.params),
+        "_scores": values if classifier else None,
+        "_ambiguous": model._ambiguous(values),
+    }
+    weights = data.weights.copy()  # the user may go on to change their array
+    return HeldOut(**to_device(by_row), _y=data.y, _weights=weights, _labels=table.labels)

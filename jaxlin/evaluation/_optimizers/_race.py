@@ -1,0 +1,178 @@
+"""Stepping an optimizer on one fit, or on all folds' fits, and timing it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.record import Record
+from jaxlin._engine.folds import partition, without
+from jaxlin._engine.model import Model
+from jaxlin._engine.refits import most_in_block
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import pinned
+from jaxlin.evaluation._optimizers._minibatches import Minibatches
+from jaxlin.optim._descend import as_params, take_step
+from jaxlin.optim._solver import read_solver
+
+LONG = 0.05  # seconds, beside which the cost of a call from Python is nothing
+REPEATS = 5  # of a shorter call, whose least time counts
+
+
+@dataclass(frozen=True)
+class Course(Record):
+    """What all optimizers are set to do.
+
+    Attributes:
+        members: The rows that each fit holds out; `None` for one fit to all rows.
+    """
+
+    model: Model
+    data: Data
+    members: Int[Array | np.ndarray, "blocks folds width"] | None
+    batches: Minibatches | None
+
+    def on_all_folds(self) -> "Course":
+        folds = partition(self.data)[0]
+        blocks = -(-folds.count // most_in_block(self.model, self.data))
+        numbers = np.resize(np.arange(folds.count), (blocks, -(-folds.count // blocks)))
+        return replace(self, members=folds.members(numbers, len(self.data.weights)))
+
+    def each(self, fn: Callable[..., Any], *stacks: Any) -> Any:
+        """`fn(a fit's model, its data, *its parts of stacks)`."""
+        if self.members is None:
+            return fn(self.model, self.data, *stacks)
+
+        def one(fold: tuple[Any, ...]) -> Any:
+            return fn(*self.model._unwrapped(without(self.data, fold[0])), *fold[1:])
+
+        return jax.lax.map(jax.vmap(one), (self.members, *stacks))
+
+
+@dataclass(frozen=True)
+class Runner(Record):
+    """An optimizer after `steps`, with the `order` of rows for its next minibatch."""
+
+    params: Any
+    state: Any
+    order: Any
+    steps: Int[Array, ""]
+
+
+@Program
+def find_optima(course: Course) -> tuple[Array, Array]:
+    """Each fit's least objective, and its status."""
+
+    def solve(model: Model, data: Data) -> tuple[Array, Array]:
+        found = model._optimise(data, read_solver())
+        return model._objective(data)(found.params), found.status
+
+    return course.each(solve)
+
+
+@Program
+def find_gap(course: Course, optima: Array, params: Any) -> Float[Array, ""]:
+    """Of the fit that is farthest from its optimum."""
+    values = course.each(lambda model, data, own: model._objective(data)(own), params)
+    gaps = jnp.ravel(values - optima)
+    return gaps[jnp.argmax(jnp.abs(gaps))]
+
+
+def captured_by(optimizer: optax.GradientTransformation, course: Course) -> list[Any]:
+    """The arrays that its steps close over, such as a step size. Raises if it cannot step."""
+    extended = optax.with_extra_args_support(optimizer)
+
+    def one_step(course: Course) -> Runner:
+        return _advance(extended, course, _start(extended, course), jnp.ones((), jnp.int32))
+
+    return list(jax.make_jaxpr(one_step)(course).consts)
+
+
+class Race:
+    """One optimizer's compiled steps."""
+
+    def __init__(self, course: Course, optimizer: optax.GradientTransformation) -> None:
+        optimizer = optax.with_extra_args_support(optimizer)
+        self.start = Program(partial(_start, optimizer))(course)
+        began = time.perf_counter()
+        advance = jax.jit(pinned(partial(_advance, optimizer)))  # what is timed is always compiled
+        program = advance.lower(course, self.start, 1).compile()
+        self.compile_seconds = time.perf_counter() - began
+        self.advance = partial(program, course)
+
+    def seconds(self, steps: int) -> Float[np.ndarray, " steps+1"]:
+        """How long each number of steps takes in one compiled loop.
+
+        It is measured as the steps double, or every `LONG` seconds, and interpolated between.
+        """
+        counts, seconds = [0], [0.0]
+        base, done, spent, stride = self.start, 0, 0.0, 1
+        while counts[-1] < steps:
+            count = min(counts[-1] + stride, steps)
+            end, took = self._timed(base, count - done)
+            counts.append(count)
+            seconds.append(spent + took)
+            stride = count - done
+            if took > LONG:
+                base, done, spent = end, count, seconds[-1]
+        # Noise only adds time, and fewer steps cannot take longer than more.
+        return np.interp(np.arange(steps + 1), counts, np.minimum.accumulate(seconds[::-1])[::-1])
+
+    def _timed(self, runner: Runner, count: int) -> tuple[Runner, float]:
+        times: list[float] = []
+        while len(times) < REPEATS and sum(times) < LONG:
+            began = time.perf_counter()
+            end = jax.block_until_ready(self.advance(runner, count))
+            times.append(time.perf_counter() - began)
+        return end, min(times)
+
+
+def _start(optimizer: Any, course: Course) -> Runner:
+    def begin(model: Model, data: Data) -> tuple[Any, Any]:
+        params = as_params(model.init(data))
+        return params, optimizer.init(params)
+
+    params, state = course.each(begin)
+    order = None if course.batches is None else course.batches.shuffled(0)
+    return Runner(params, state, order, jnp.zeros((), jnp.int32))
+
+
+def _advance(optimizer: Any, course: Course, runner: Runner, count: Array) -> Runner:
+    batches, first, last = course.batches, runner.steps, runner.steps + count
+
+    def run(model: Model, data: Data, params: Any, state: Any) -> tuple[Any, Any]:
+        objective = model._objective(data)
+
+        def step(number: Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+            params, state, order = carry
+            if batches is None:
+                return *_step(optimizer, objective, params, state, same_fn=True), order
+            batch = batches.take(data, order, number)
+            moved = _step(optimizer, lambda at: objective(at, batch), params, state, same_fn=False)
+            return *moved, batches.order_at(number + 1, order, number)
+
+        return jax.lax.fori_loop(first, last, step, (params, state, runner.order))[:2]
+
+    params, state = course.each(run, runner.params, runner.state)
+    order = None if batches is None else batches.order_at(last, runner.order, first)
+    return Runner(params, state, order, last)
+
+
+def _step(
+    optimizer: Any, fn: Callable[[Any], Array], params: Any, state: Any, *, same_fn: bool
+) -> tuple[Any, Any]:
+    kept = [optax.tree.get_all_with_path(state, name) for name in ("value", "grad")]
+    if same_fn and all(len(found) == 1 and found[0][1] is not None for found in kept):
+        # A line search has been here already, and should not be charged twice.
+        value, gradient = optax.value_and_grad_from_state(fn)(params, state=state)
+    else:
+        value, gradient = jax.value_and_grad(fn)(params)
+    return take_step(optimizer, fn, params, state, value, gradient)

@@ -1,0 +1,201 @@
+"""The `Encoded` model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.categories import Kinds, NewLevels
+from jaxlin._data.data import Data, is_valid
+from jaxlin._data.features import Takes, refuse_entries
+from jaxlin._data.inputs import Table
+from jaxlin._data.names import Names
+from jaxlin._data.numbers import as_narwhals
+from jaxlin._data.record import Record, static
+from jaxlin._data.rows import read_new_rows
+from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.summary import Request, Summary
+from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
+from jaxlin.linear import Linear
+from jaxlin.models._checks import check_switches
+from jaxlin.models._wrappers._indicators import Layout, read_layout
+from jaxlin.models._wrappers._preparation import Preparation
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncodedParams(Record):
+    """`inner` holds the parameters on the `features`.
+
+    Attributes:
+        fill: With `impute`, what fills a gap in each column of `X`: a number, or a level's place
+            among the column's levels. Otherwise `None`.
+    """
+
+    inner: Any
+    fill: Float[Array, " columns"] | None
+    _layout: Layout = static(repr=False)
+
+    @property
+    def features(self) -> tuple[Any, ...]:
+        """The names of what the model within sees, such as `"age"` and `"stage=II"`."""
+        return self._layout.features
+
+
+@dataclass(frozen=True)
+class Encoded(Preparation):
+    """`model` on a frame, with indicators in place of each text or categorical column.
+
+    The levels are those of all rows given, in sorted or declared order, and the first is left out.
+    At prediction, any other value is refused; or, where gaps are taken, counts as one and warns.
+
+    Attributes:
+        model: Any model. It keeps its fast rule unless gaps are filled.
+        impute: Fill each gap from the training rows: with the mean of numbers, or else the most
+            frequent value. Without it, only a model that skips gaps takes any.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X = [[1.0, "red"], [None, "red"], [8.0, "blue"], [9.0, None]]
+        >>> fitted = jl.fit(Encoded(jl.Logistic(), impute=True), X, [0, 0, 1, 1])
+        >>> fitted.params.features, fitted.predict([[9.0, "blue"]]).tolist()
+        (('x0', 'x1=red'), [1])
+    """
+
+    impute: bool = static(False)
+    _layout: Layout | None = static(None, repr=False)
+    _gaps: bool = static(True, repr=False)
+
+    @property
+    def _takes(self) -> Takes:
+        lenient = self.impute or self.model._takes.missing
+        new_levels = NewLevels.GAP_WITH_WARNING if lenient else NewLevels.REFUSED
+        return Takes(missing=True, text=True, new_levels=new_levels)
+
+    @property
+    def _fills(self) -> bool:
+        return self.impute and self._gaps
+
+    def _layout_for(self, X: Any) -> Layout:
+        return self._layout or read_layout(X, None, Kinds())
+
+    def _learn(self, data: Data) -> EncodedParams:
+        layout = self._layout_for(data.X)
+        fill = layout.typical(data.X, data.weights) if self.impute else None
+        if fill is not None and not self.model._takes.fractions:
+            fill = jnp.round(fill)
+        return EncodedParams(inner=None, fill=fill, _layout=layout)
+
+    def _features(self, params: EncodedParams, X: Any) -> Array:
+        """`X` is a frame, or an array in which text has become codes."""
+        if self._layout is not None and not self._layout.matches(params._layout):
+            raise ValueError(
+                "The columns or levels in X are not those that params were fitted to. To score "
+                "some rows, pass all, with weight 0 for the rest."
+            )
+        columns = params._layout.columns
+        if isinstance(as_narwhals(X), nw.DataFrame):
+            X = read_new_rows(X, len(columns), columns, self._takes, params._layout.given)
+        X = read_new_rows(X, len(columns), takes=Takes(missing=True))
+        self._check_gaps(X, columns)
+        return _encode(params, X)
+
+    def _unfilled(self, X: Any) -> Array:
+        return _encode(EncodedParams(inner=None, fill=None, _layout=self._layout_for(X)), X)
+
+    def _checked(self, table: Table) -> Self:
+        super()._checked(table)
+        check_switches(self, "impute")
+        data = table.data
+        layout = read_layout(data.X, table.columns, table.kinds)
+        gaps = is_traced(data.X) or bool(np.isnan(data.X).any())
+        placed = replace(self, impute=bool(self.impute), _layout=layout, _gaps=gaps)
+        placed._check_gaps(data.X, table.columns)
+        features = (
+            _prepared(jax.tree.map(lambda _: None, placed), data)
+            if placed._fills
+            else placed._unfilled(data.X)
+        )
+        mapped = Table(
+            replace(data, X=_on_host(features)), table.labels, layout.features, layout.kinds
+        )
+        return replace(placed, model=self.model._checked(mapped))
+
+    def _check_gaps(self, X: Any, columns: Names) -> None:
+        if not (self.impute or self.model._takes.missing):
+            refuse_entries(X, columns, np.isnan, "Set impute=True to fill such gaps.")
+
+    def _check_rows(self, X: Any, columns: Names) -> None:
+        self._check_gaps(X, columns)
+        if not is_traced(X) and not is_traced(features := self._unfilled(X)):
+            known = np.nan_to_num(features) if self.impute else np.asarray(features)
+            self.model._check_rows(known, self._layout_for(X).features)
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        mapped = self._mapped(self._learn(data), data)
+        return is_valid(data, missing=True) & self.model._accepts(mapped)
+
+    def _workspace(self, data: Data) -> int:
+        return self.model._workspace(jax.eval_shape(_unfilled_data, self, data))
+
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        if self._fills:
+            return super()._hold_out(task, folds, plain=plain, progress=progress)
+        inner = replace(task, model=self.model, data=_unfilled_data(self, task.data))
+        outcome = self.model._hold_out(inner, folds, plain=plain, progress=progress)
+        if not task.keep_params:
+            return outcome
+        params = _on_host(_learn_each(self, task.data, folds))
+        return replace(outcome, params=replace(params, inner=outcome.params))
+
+    def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
+        if self._fills:
+            return self, rows
+        return self.model._simplified(rows.derived(self._layout, self._unfilled))
+
+    def _summary(self, params: EncodedParams, evidence: Any, request: Request) -> Summary:
+        request = replace(request, columns=params.features)
+        if references := params._layout.references:
+            request = request.noting(f"Levels are compared with {', '.join(references)}.")
+        if self._fills:
+            request = request.noting("Filled gaps count as observed, which understates the errors.")
+        return self.model._summary(params.inner, evidence, request)
+
+    def _linear(self, params: EncodedParams) -> Linear:
+        return self.model._linear(params.inner)
+
+    def _quadratic(self, params: EncodedParams) -> Quadratic:
+        return self.model._quadratic(params.inner)
+
+
+@Program
+def _encode(params: EncodedParams, X: Array) -> Array:
+    filled = X if params.fill is None else jnp.where(jnp.isnan(X), params.fill[None], X)
+    return params._layout.indicators(filled)
+
+
+@Program
+def _prepared(model: Encoded, data: Data) -> Array:
+    return _encode(model._learn(data), data.X)
+
+
+@Program
+def _learn_each(model: Encoded, data: Data, folds: Folds) -> EncodedParams:
+    members = folds.members(jnp.arange(folds.count), len(data.weights))
+    return jax.lax.map(lambda rows: model._learn(without(data, rows)), members)
+
+
+def _on_host(tree: Any) -> Any:
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def _unfilled_data(model: Encoded, data: Data) -> Data:
+    return replace(data, X=model._unfilled(data.X))

@@ -1,0 +1,214 @@
+"""The `SelectFeatures` model."""
+
+import numbers
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.categories import Kinds
+from jaxlin._data.data import Data, class_count, is_valid
+from jaxlin._data.features import Takes
+from jaxlin._data.inputs import Table
+from jaxlin._data.matrix import take_columns
+from jaxlin._data.memory import scaled
+from jaxlin._data.names import Names
+from jaxlin._data.ranges import Range
+from jaxlin._data.record import Record, static
+from jaxlin._data.rows import read_new_rows
+from jaxlin._data.sparse import Sparse
+from jaxlin._engine.folds import without
+from jaxlin._engine.model import Model
+from jaxlin._engine.refits import BLOCK_NUMBERS, MAX_BLOCK, most_in_block
+from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.summary import Request, Summary, column_names
+from jaxlin._quadratic import Quadratic
+from jaxlin._run.program import Program
+from jaxlin.linear import Linear
+from jaxlin.models._checks import stand_in_names
+from jaxlin.models._wrappers._preparation import InTurn, Preparation
+from jaxlin.models._wrappers._selection._anova import Centred, highest, separation
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SelectionParams(Record):
+    """`inner` holds the parameters on the selected columns, in their order in `X`."""
+
+    inner: Any
+    _mask: Float[Array, " features"]
+
+    @property
+    @Program
+    def selected(self) -> Bool[Array, " features"]:
+        """Marks the selected columns. Over stacked folds, its mean says how often each was."""
+        return self._mask > 0
+
+    def __repr__(self) -> str:
+        return f"SelectionParams(selected={self.selected}, inner={self.inner})"
+
+
+@dataclass(frozen=True)
+class SelectFeatures(Preparation):
+    """`model` on the `k` columns with the highest ANOVA F in the training rows.
+
+    `loo` selects again in each fold. Its `params` have `selected` and `inner`.
+
+    Attributes:
+        model: Any model.
+        k: Constant columns come last, and a tie goes to the first column.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X = [[5, 0, 1], [5, 1, 0], [5, 8, 1], [5, 9, 0]]
+        >>> jl.fit(SelectFeatures(jl.LDA(), k=1), X, [0, 0, 1, 1]).params.selected.tolist()
+        [False, True, False]
+    """
+
+    k: int = static()
+    _width: int | None = static(None, repr=False, compare=False)
+
+    @property
+    def _takes(self) -> Takes:
+        return replace(self.model._takes, missing=False, text=False)
+
+    def _range(self, name: str) -> Range:
+        return Range(1, self._width or np.inf, simpler="smaller")
+
+    def _learn(self, data: Data) -> SelectionParams:
+        return self._selection(separation(data))
+
+    def _selection(self, scores: Float[Array, "... features"]) -> SelectionParams:
+        return SelectionParams(inner=None, _mask=highest(scores, self.k).astype(float))
+
+    def _positions(self, params: SelectionParams) -> Int[Array, "... k"]:
+        return jax.lax.top_k(jnp.asarray(params._mask, jnp.float32), self.k)[1]  # ties keep order
+
+    def _features(self, params: SelectionParams, X: Any) -> Any:
+        X = read_new_rows(X, params._mask.shape[-1], takes=self._takes)
+        return take_columns(X, self._positions(params))
+
+    def _narrow(self, data: Data) -> Data:
+        """Data of the shape that the model within gets."""
+        return jax.eval_shape(_first_columns, self, data)
+
+    def _checked(self, table: Table) -> Self:
+        super()._checked(table)
+        data, k = table.data, self.k
+        checked: list[Model] = []
+        if data.n_classes is None:
+            raise ValueError(
+                "SelectFeatures ranks columns by the classes in y, and there are none."
+            )
+        if (
+            not isinstance(k, numbers.Integral)
+            or isinstance(k, bool)
+            or not 1 <= k <= data.X.shape[1]
+        ):
+            raise ValueError(
+                f"k is {k!r}. It must be an integer from 1 to the number of features, and X "
+                f"has {data.X.shape[1]} feature(s)."
+            )
+
+        names = stand_in_names(self.model, table, int(k))
+
+        # On traced rows, since no setting may be taken from columns that differ by fold.
+        def check(X: Any) -> None:
+            narrow = replace(data, X=take_columns(X, jnp.arange(k)))
+            checked.append(self.model._checked(Table(narrow, table.labels, names, Kinds())))
+
+        try:
+            jax.eval_shape(check, data.X)
+        except ValueError as error:
+            error.add_note(f"Within SelectFeatures, X is any {k} columns, and counts as traced.")
+            raise
+        return replace(self, model=checked[0], k=int(k), _width=data.X.shape[1])
+
+    def _check_rows(self, X: Any, columns: Names) -> None:
+        if self._takes.sparse:  # such a model treats all columns alike, however many there are
+            self.model._check_rows(X, columns)
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return is_valid(data)
+
+    def _workspace(self, data: Data) -> int:
+        return max(np.prod(data.X.shape), self.model._workspace(self._narrow(data)))
+
+    def _fast_rule(self, task: Task) -> Rule:
+        if isinstance(task.data.X, Sparse):
+            return super()._fast_rule(task)
+        return _Selecting(task, _centre(task.data))
+
+    def _summary(self, params: SelectionParams, evidence: Any, request: Request) -> Summary:
+        names = column_names(request.columns, len(params._mask))
+        request = replace(request, columns=tuple(names[j] for j in np.flatnonzero(params.selected)))
+        request = request.objecting(
+            "they would ignore that the columns were selected on these rows"
+        )
+        return self.model._summary(params.inner, evidence, request)
+
+    def _linear(self, params: SelectionParams) -> Linear:
+        return _widened(self, params, self.model._linear(params.inner))
+
+    def _quadratic(self, params: SelectionParams) -> Quadratic:
+        return _widened(self, params, self.model._quadratic(params.inner))
+
+
+@Program
+def _widened(model: SelectFeatures, params: SelectionParams, form: Any) -> Any:
+    """Over all columns, with zeros for those not selected."""
+    if np.ndim(params._mask) > 1:
+        return jax.vmap(partial(_widened, model))(params, form)
+    positions, width = model._positions(params), len(params._mask)
+
+    def widen(array: Array) -> Array:
+        return jnp.zeros((*array.shape[:-1], width)).at[..., positions].set(array)
+
+    form = replace(form, coef=widen(form.coef))
+    if isinstance(form, Quadratic):
+        square = widen(form.square)
+        full = square.ndim > form.coef.ndim
+        return replace(form, square=widen(square.mT).mT if full else square)
+    return form
+
+
+def _first_columns(model: SelectFeatures, data: Data) -> Data:
+    return replace(data, X=take_columns(data.X, jnp.arange(model.k)))
+
+
+_centre = Program(Centred.of)
+
+
+@dataclass(frozen=True)
+class _Selecting(InTurn):
+    """Ranks the columns for a block of folds at once."""
+
+    centred: Centred
+
+    def sizes(self) -> tuple[int, int]:
+        model, data = self._model, self.task.data
+        ranked = scaled(BLOCK_NUMBERS) // (16 * class_count(data) * max(data.X.shape))
+        block = max(1, min(ranked, most_in_block(model.model, model._narrow(data))))
+        return block, max(block, MAX_BLOCK * (block == ranked))
+
+    def block(self, members: Int[Array, "folds width"]) -> Outcome:
+        model, data = self._model, self.task.data
+        scores, lost = self.centred.separations(
+            data, jax.vmap(lambda m: without(data, m).weights)(members)
+        )
+
+        @jax.checkpoint
+        def refit(fold: tuple[Array, SelectionParams, Array]) -> Outcome:
+            rows, params, redo = fold
+            params = jax.lax.cond(redo, lambda: model._learn(without(data, rows)), lambda: params)
+            return self.given(params, rows)
+
+        return jax.lax.map(refit, (members, model._selection(scores), lost))
+
+    @property
+    def _model(self) -> SelectFeatures:
+        assert isinstance(self.task.model, SelectFeatures)
+        return self.task.model
