@@ -49,7 +49,7 @@ class Check:
     model: jl.Model
     predict: Callable[..., np.ndarray]
     shape: tuple[int, int, int]
-    stage: str = "LogisticRule"
+    stage: str = "SharedSteps"
     convert: Callable[[np.ndarray], Any] = np.asarray
     group: int = 1
 
@@ -123,7 +123,7 @@ def closed_form(model: jl.Model, densities: Any, n_features: int = 8, **options:
     return Check(model, exact.classifier(3, densities), (90, n_features, 3), "Shortcut", **options)
 
 
-def logistic(*shape: int, stage: str = "LogisticRule", **options: Any) -> Check:
+def logistic(*shape: int, stage: str = "SharedSteps", **options: Any) -> Check:
     settings = {name: options.pop(name) for name in ("standardize", "balanced") if name in options}
     predict = reference.logistic(shape[2], **settings)
     return Check(jl.Logistic(**settings), predict, shape, stage, **options)

@@ -81,7 +81,7 @@ def logistic(n_classes, n_features=3, **settings):
         n_classes,
         n_features,
         atol=1e-6,
-        stage="LogisticRule",
+        stage="SharedSteps",
     )
 
 

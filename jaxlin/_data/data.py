@@ -1,6 +1,6 @@
 """The rows that a model is fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -63,6 +63,13 @@ def class_count(data: Data) -> int:
     if data.n_classes is None:
         raise ValueError("A classifier needs labels: give Data both y and n_classes.")
     return data.n_classes
+
+
+def labelled(data: Data) -> Data:
+    """`data`, in which rows without classes are all of one class."""
+    if data.n_classes is not None:
+        return data
+    return replace(data, y=jnp.zeros(len(data.weights), jnp.int32), n_classes=1)
 
 
 def class_totals(data: Data) -> Float[Array, " classes"]:

@@ -1,7 +1,8 @@
 """One fit by autodiff and an optimizer, and the faults that can be seen from outside a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,18 @@ from jaxlin.optim._descend import as_params, descend
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
 
-if TYPE_CHECKING:
-    from jaxlin._engine.model import Model
+
+class Fittable(Protocol):
+    """What the engine's generic fits ask of a model. `Model` describes each."""
+
+    @property
+    def _is_classifier(self) -> bool: ...
+    def init(self, data: Data) -> Any: ...
+    def _objective(self, data: Data) -> Callable[..., Array]: ...
+    def _weighted_sum(self, params: Any, data: Data) -> Array: ...
+    def _training_scores(self, params: Any, data: Data) -> Array: ...
+    def _log_score(self, params: Any, data: Data) -> Array: ...
+    def _workspace(self, data: Data) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ def nan_unless(condition: Bool[Array, ""], tree: Any) -> Any:
     return jax.tree.map(spoil, tree)
 
 
-def loss(params: Any, problem: tuple["Model", Data]) -> Array:
+def loss(params: Any, problem: tuple[Fittable, Data]) -> Array:
     """What every fit minimises."""
     model, data = problem
     return model._objective(data)(params)
@@ -50,7 +61,7 @@ def judge_closed_form(params: Any) -> Estimate:
     return Estimate(params, flag(jnp.any(jnp.isnan(ravel_pytree(params)[0])), Status.DIVERGED))
 
 
-def run_optimizer(model: "Model", data: Data, solver: Solver) -> Estimate:
+def run_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
     """Descend from `init`, never from the full fit, which would leak the held-out rows."""
     model, data, solver = jax.lax.stop_gradient((model, data, solver))
     # Tiny weights shrink the decrement without bringing the optimum any closer.
@@ -59,14 +70,14 @@ def run_optimizer(model: "Model", data: Data, solver: Solver) -> Estimate:
     return Estimate(end.params, status)
 
 
-def fit_by_optimizer(model: "Model", data: Data, solver: Solver) -> Estimate:
+def fit_by_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
     found = run_optimizer(model, data, solver)
     faults = _diagnose(*jax.lax.stop_gradient((model, data, found.params)))
     status = jnp.where(found.status == 0, faults, found.status)
     return Estimate(implicit(loss, found.params, (model, data)), status)
 
 
-def _diagnose(model: "Model", data: Data, params: Any) -> Int[Array, ""]:
+def _diagnose(model: Fittable, data: Data, params: Any) -> Int[Array, ""]:
     """The two ways in which a point can pass the test of convergence, and still mislead."""
     objective = model._objective(data)
     fn, point, unravel = flatten(objective, params)

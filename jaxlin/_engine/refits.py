@@ -1,7 +1,7 @@
 """The plain path: the model's own fit, vmapped over the folds' weights."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,9 @@ from jaxlin._data.data import Data, class_totals
 from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.memory import scaled
 from jaxlin._data.status import Status, converged, flag
-from jaxlin._engine.estimate import missing_class
+from jaxlin._engine.estimate import Fittable, missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.rule import Outcome, Rule
-
-if TYPE_CHECKING:
-    from jaxlin._engine.model import Model
 
 BLOCK_NUMBERS = 2**22  # a fit keeps a few arrays of this size for a block
 MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
@@ -44,12 +41,12 @@ class Refits(Rule):
         return Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
 
 
-def most_in_block(model: "Model", data: Data) -> int:
+def most_in_block(model: Fittable, data: Data) -> int:
     """How many fits to data of this shape may be vmapped together."""
     return max(1, min(scaled(MAX_BLOCK), scaled(BLOCK_NUMBERS) // model._workspace(data)))
 
 
-def predictions(model: "Model", params: Any, data: Data) -> Float[Array, "rows ..."]:
+def predictions(model: Fittable, params: Any, data: Data) -> Float[Array, "rows ..."]:
     """What a fit to `data` says of all its rows, as in `Outcome.values`."""
     if model._is_classifier:
         return _among_classes_seen(model._training_scores(params, data), data)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +18,13 @@ from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
 
-if TYPE_CHECKING:
-    from jaxlin._engine.model import Model
-
 
 @dataclass(frozen=True)
 class Task(Record):
     """All that holding out depends on, besides the folds.
 
     Attributes:
+        model: The `Model` that chose the rule, and that only its rule knows more of.
         width: The size that folds are padded to.
         keep_params: Whether the user asked for each fold's parameters.
         traced: Whether all folds must run within one program.
@@ -34,7 +32,7 @@ class Task(Record):
         mesh: The devices that share the folds.
     """
 
-    model: "Model"
+    model: Any
     data: Data
     solver: Solver
     width: int = static()

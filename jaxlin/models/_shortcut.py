@@ -6,13 +6,13 @@ can, and those are left pending, to be computed from their training rows.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.data import Data, class_totals
+from jaxlin._data.data import Data, class_totals, labelled
 from jaxlin._data.memory import scaled
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
@@ -24,9 +24,6 @@ from jaxlin._engine.refits import Refits, exact_outcome
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._run.program import Program
 from jaxlin.optim._implicit import with_derivatives_of
-
-if TYPE_CHECKING:
-    from jaxlin.models._closed_form import ClosedForm
 
 CHUNK_NUMBERS = 2**26  # in a chunk's largest arrays, so that it takes about a second
 
@@ -90,16 +87,9 @@ class Lookup(Downdate):
         return self.values[rows.numbers], jnp.array(False)
 
 
-def labelled(data: Data) -> Data:
-    """`data`, in which the rows of a density model are all of one class."""
-    if data.n_classes is not None:
-        return data
-    return replace(data, y=jnp.zeros(len(data.weights), jnp.int32), n_classes=1)
-
-
 @dataclass(frozen=True)
 class Shortcut(Rule):
-    """`faint` is the downdate's `any_faint`."""
+    """The rule of a `ClosedForm`. `faint` is the downdate's `any_faint`."""
 
     totals: Float[Array, " classes"]
     downdate: Downdate
@@ -153,13 +143,13 @@ class Shortcut(Rule):
         return HeldRows(numbers, cast(Array, X), y, weights, totals)
 
     def _outcome(self, log_densities: Array, totals: Array) -> Outcome:
-        values = _model(self.task)._held_out(log_densities, totals)
+        values = self.task.model._held_out(log_densities, totals)
         return exact_outcome(values, flag(jnp.any(totals == 0), Status.MISSING_CLASS))
 
 
 @Program
 def _summarise(task: Task) -> tuple[Array, Downdate, Array | None]:
-    downdate = _model(task)._downdate(task)
+    downdate = task.model._downdate(task)
     return class_totals(labelled(task.data)), downdate, downdate.any_faint()
 
 
@@ -188,7 +178,3 @@ def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
     return jax.lax.cond(
         pending.any(), lambda: jax.lax.map(refit, (members, pending, values)), lambda: values
     )
-
-
-def _model(task: Task) -> "ClosedForm":
-    return cast("ClosedForm", task.model)

@@ -9,10 +9,10 @@ import scipy.sparse
 import jaxlin as jl
 from jaxlin._engine import hold_out
 from jaxlin._engine.refits import Refits
+from jaxlin._glm import plan
+from jaxlin._glm.folds.own_newton import OwnNewton
 from jaxlin.models._wrappers._selection._anova import Centred
 from jaxlin.models.gaussian._downdates import Pooled, Separate
-from jaxlin.models.logistic import _space
-from jaxlin.models.logistic._own_newton import OwnNewton
 from jaxlin.models.naive_bayes import _gaussian
 from tests import reference, stages
 
@@ -24,7 +24,7 @@ THREE, TRIPLES = np.arange(60) % 3, np.arange(60) // 3
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(_space, "SMALL", 0)
+    monkeypatch.setattr(plan, "SMALL", 0)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def share_of(stage, *arguments, **options):
     ids=["plain", "scaled softmax", "groups", "wide softmax", "wide scaled", "sparse"],
 )
 def test_the_shared_steps_finish_ordinary_folds(model, rows, y, groups):
-    assert share_of("LogisticRule", model, rows, y, groups=groups) > 0.95
+    assert share_of("SharedSteps", model, rows, y, groups=groups) > 0.95
 
 
 def test_so_do_those_for_wide_sparse_rows():
@@ -68,7 +68,7 @@ def test_so_do_those_for_wide_sparse_rows():
 
 def test_the_secant_correction_saves_steps():
     """Without it, a fold's steps converge only linearly, and many need more than these."""
-    assert share_of("LogisticRule", jl.Logistic(), WIDE, Y, max_steps=10) == 1
+    assert share_of("SharedSteps", jl.Logistic(), WIDE, Y, max_steps=10) == 1
 
 
 @pytest.mark.parametrize("model", [jl.MultinomialNB(), jl.BernoulliNB(), jl.PoissonNB()])
@@ -116,7 +116,7 @@ def test_a_nested_loop_rotates_wide_rows_without_a_qr_and_fits_each_pair_once(ta
     with stages.watching() as finished:
         jl.loo(jl.Tuned(jl.Logistic(), {"l2": [10, 100]}), WIDE[:20], Y[:20])
     assert [(task.data.X.shape, task.width) for task in tasks] == 2 * [((20, 20), 2), ((20, 20), 1)]
-    assert len(finished["LogisticRule"]) == 2 * (20 * 19 // 2 + 20)
+    assert len(finished["SharedSteps"]) == 2 * (20 * 19 // 2 + 20)
 
 
 def test_small_runs_share_one_program_and_do_not_each_return_to_python(tasks):

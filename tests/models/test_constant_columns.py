@@ -69,7 +69,7 @@ def test_only_the_folds_at_the_end_of_a_faint_range_leave_the_fast_rule():
     X = with_column(0.3 + ULP * np.where(np.arange(24) == 5, 20, NOISE))
     for model, stage in (
         (jl.GaussianNB(), "Shortcut"),
-        (jl.Logistic(standardize=True), "LogisticRule"),
+        (jl.Logistic(standardize=True), "SharedSteps"),
     ):
         with stages.watching() as finished:
             found = held_out(model, X)
@@ -96,7 +96,7 @@ def test_a_small_real_spread_on_a_large_offset_counts(model, predict):
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_a_total_of_shares_gets_coefficient_zero(form, monkeypatch):
-    monkeypatch.setattr("jaxlin.models.logistic._space.SMALL", 0)
+    monkeypatch.setattr("jaxlin._glm.plan.SMALL", 0)
     total = np.random.default_rng(0).dirichlet(np.ones(3), 24).sum(axis=1)
     assert np.ptp(total) > 0
     model, X = jl.Logistic(standardize=True), form(with_column(total))

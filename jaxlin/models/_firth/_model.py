@@ -16,22 +16,23 @@ from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.fit import has_unknown_effect
+from jaxlin._glm.problem import pose
 from jaxlin._run.program import Program, to_device
 from jaxlin.linear import Linear
 from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import Design, loss
 from jaxlin.models._firth._profile import Profile
 from jaxlin.models.logistic import Logistic
-from jaxlin.models.logistic._cholesky import least_jitter
-from jaxlin.models.logistic._fit import has_unknown_effect
 from jaxlin.models.logistic._inference import checked_request, column_sd
-from jaxlin.models.logistic._problem import pose
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
 
 MAX_FEATURES = 200  # a Newton step takes time in proportion to the rows times their cube
 
 _PLAIN = Logistic(l2=0.0)
+_UNPENALISED = _PLAIN._spec
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Firth(Model):
         return _PLAIN.log_likelihood(params, data)
 
     def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
-        problem = pose(_PLAIN, data)
+        problem = pose(_UNPENALISED, data)
         units = jnp.sum(jnp.log(jnp.where(problem.space.scale > 0, problem.space.scale, 1)))
         return Design.of(problem).log_prior(params.scores(data.X)) - units
 
@@ -108,20 +109,20 @@ class Firth(Model):
             return Estimate(
                 nan_unless(jnp.array(False), self.init(data)), flag(True, Status.SINGULAR)
             )
-        problem = pose(_PLAIN, data)
+        problem = pose(_UNPENALISED, data)
         design = Design.of(problem)
         fixed, frozen, solver = jax.lax.stop_gradient((design, problem, solver))
         w, status = best_of_starts(fixed, solver, lambda w: (w, jnp.zeros(())))
         start = frozen.inverse_hessian(
-            jnp.zeros_like(frozen.link.signs), least_jitter(problem.shape[0])
+            jnp.zeros_like(frozen.loss.targets), least_jitter(problem.shape[0])
         )
-        collinear = frozen.link.seen.all() & ~(start.condition < epsilon() ** -0.75)
+        collinear = frozen.loss.seen.all() & ~(start.condition < epsilon() ** -0.75)
         unknown = flag(
-            has_unknown_effect(_PLAIN, jax.lax.stop_gradient(data), frozen), Status.SINGULAR
+            has_unknown_effect(_UNPENALISED, jax.lax.stop_gradient(data), frozen), Status.SINGULAR
         )
         params = problem.to_linear(implicit(loss, w, design)[:, None])
         status = jnp.where(
-            collinear, np.int32(Status.SINGULAR), status * frozen.link.seen.all() | unknown
+            collinear, np.int32(Status.SINGULAR), status * frozen.loss.seen.all() | unknown
         )
         return Estimate(nan_unless(~collinear, params), status)
 
@@ -131,8 +132,8 @@ class Firth(Model):
             or data.X.shape[1] >= data.X.shape[0]
         ):
             return None
-        problem = pose(_PLAIN, data)
-        w = problem.space.restrict(*problem.link.from_linear(params))[:, 0]
+        problem = pose(_UNPENALISED, data)
+        w = problem.space.restrict(*problem.loss.from_linear(params))[:, 0]
         coef, intercept = problem.space.expand(jnp.eye(len(w)))
         return _Evidence(Design.of(problem), w, jnp.vstack([intercept, coef]), column_sd(data))
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.log_probabilities import log_sigmoid
 from jaxlin._data.record import Record
-from jaxlin.models.logistic._formulas import log_sigmoid
-from jaxlin.models.logistic._problem import Problem
+from jaxlin._glm.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Design(Record):
     def of(cls, problem: Problem) -> "Design":
         space = problem.space
         assert isinstance(space.design, jax.Array)
-        return cls(space.design, problem.link.signs[:, 0], problem.weights, space.penalty > 0)
+        return cls(space.design, problem.loss.targets[:, 0], problem.weights, space.penalty > 0)
 
     def information(self, logits: Float[Array, " rows"]) -> Float[Array, "size size"]:
         curvature = self.weights * jnp.exp(log_sigmoid(logits) + log_sigmoid(-logits))

@@ -9,7 +9,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.constant import levelled
-from jaxlin._data.data import Data, is_valid
+from jaxlin._data.data import Data, is_valid, labelled
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table, read_table
 from jaxlin._data.memory import check_array
@@ -23,7 +23,6 @@ from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.models._means import class_means
-from jaxlin.models._shortcut import labelled
 from jaxlin.models.gaussian._covariance import Triangular, log_density
 
 

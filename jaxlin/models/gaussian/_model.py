@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, labelled
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import (
     Named,
@@ -27,7 +27,7 @@ from jaxlin._run.tracing import is_traced
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._means import Means, class_means, from_mean
-from jaxlin.models._shortcut import Densities, Downdate, HeldRows, labelled
+from jaxlin.models._shortcut import Densities, Downdate, HeldRows
 from jaxlin.models.gaussian import _covariance, _formulas
 from jaxlin.models.gaussian._covariance import Triangular, log_density
 from jaxlin.models.gaussian._downdates import Separate

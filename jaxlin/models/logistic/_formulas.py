@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.inputs import other_orders
-from jaxlin._data.log_probabilities import log_softmax
+from jaxlin._data.log_probabilities import log_softmax, two_class_log_proba
 from jaxlin._data.names import names_of
 from jaxlin._data.numbers import as_array, as_floats, as_vector
 from jaxlin._data.rows import first_entry
@@ -97,16 +97,7 @@ def _from_reference(reference: Linear) -> Linear:
 
 @Program
 def log_proba(scores: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
-    return (
-        log_sigmoid(scores[:, None] * np.array([[-1.0, 1.0]]))
-        if scores.ndim == 1
-        else log_softmax(scores)
-    )
-
-
-def log_sigmoid(z: Array) -> Array:
-    """Keeps its second derivative in both tails, where that of `jax.nn.log_sigmoid` rounds to 0."""
-    return jnp.where(z >= 0, 0, z) - jnp.log1p(jnp.exp(jnp.where(z >= 0, -z, z)))
+    return two_class_log_proba(scores) if scores.ndim == 1 else log_softmax(scores)
 
 
 @Program

@@ -1,7 +1,6 @@
 """Standard errors, intervals and p-values of a two-class fit."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +13,11 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status
 from jaxlin._data.text import show
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.plan import Shapes
+from jaxlin._glm.problem import pose
+from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._cholesky import least_jitter
-from jaxlin.models.logistic._problem import pose
-from jaxlin.models.logistic._space import space_size
-
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
 
 
 @dataclass(frozen=True)
@@ -37,12 +34,12 @@ def column_sd(data: Data) -> Float[Array, " features"]:
     return jnp.where(columns.constant, 0, sd)
 
 
-def gather(model: "Logistic", params: Linear, data: Data) -> Evidence:
-    if space_size(model, data) <= data.X.shape[1] or not model._has_own_solver(data):
+def gather(spec: Specification, params: Linear, data: Data) -> Evidence:
+    if (shapes := Shapes.of(spec, data)).in_span or not shapes.has_hessian:
         return Evidence(column_sd(data), None)
-    problem = pose(model, data)
+    problem = pose(spec, data)
     space = problem.space
-    logits = problem.logits(space.restrict(*problem.link.from_linear(params)))
+    logits = problem.eta(space.restrict(*problem.loss.from_linear(params)))
     covariance = problem.inverse_hessian(logits, least_jitter(problem.shape[0])).matrix
     to_intercept = jnp.append(1, -space.scaling.shift * space.scale)
     variances = jnp.diag(covariance).at[0].set(to_intercept @ covariance @ to_intercept)
@@ -57,16 +54,16 @@ def checked_request(request: Request) -> Request:
     return request.objecting(f"the fit is flagged{remedy}")
 
 
-def summarise(model: "Logistic", params: Linear, evidence: Evidence, request: Request) -> Summary:
-    request, l2 = checked_request(request), np.asarray(model.l2)
-    errors = None if request.objection or model.balanced else evidence.errors
+def summarise(spec: Specification, params: Linear, evidence: Evidence, request: Request) -> Summary:
+    request, l2 = checked_request(request), np.asarray(spec.penalty.l2)
+    errors = None if request.objection or spec.balanced else evidence.errors
     penalty = "none"
     if l2.any():
-        penalty = f"l2 = {show(l2)}" + ", on standardised columns" * model.standardize
+        penalty = f"l2 = {show(l2)}" + ", on standardised columns" * spec.penalty.standardize
         request = request.objecting("the penalty pulls the coefficients towards 0")
         if errors is not None:
             request = request.noting("The standard errors are from the penalised Hessian.")
-    if model.balanced:
+    if spec.balanced:
         request = request.objecting("balanced weights are not counts of rows")
     if errors is None:
         request = request.objecting("there are too many columns")
@@ -87,5 +84,5 @@ def summarise(model: "Logistic", params: Linear, evidence: Evidence, request: Re
         errors=errors,
         intervals=intervals,
         p_values=p_values,
-        intercept=model.intercept,
+        intercept=spec.intercept,
     )

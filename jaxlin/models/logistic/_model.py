@@ -25,22 +25,21 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._glm.choose import choose_rule
+from jaxlin._glm.class_losses import Classes
+from jaxlin._glm.derivatives import differentiable
+from jaxlin._glm.fit import faults_without_penalty, fit_by_newton
+from jaxlin._glm.penalty import Penalty
+from jaxlin._glm.plan import Shapes
+from jaxlin._glm.rotation import rotated
+from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models.logistic import _formulas
-from jaxlin.models.logistic._derivatives import differentiable
-from jaxlin.models.logistic._fit import faults_without_penalty, fit_by_newton
 from jaxlin.models.logistic._inference import Evidence, gather, summarise
-from jaxlin.models.logistic._links import link_for, score_count
-from jaxlin.models.logistic._rotation import rotated
-from jaxlin.models.logistic._rule import choose_rule
-from jaxlin.models.logistic._settings import left_out, penalty, weigher
-from jaxlin.models.logistic._space import space_size
 from jaxlin.optim._solver import Solver, read_solver
-
-MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,18 +80,27 @@ class Logistic(Model):
             object.__setattr__(self, "l2", as_array(self.l2, "l2"))
 
     def init(self, data: Data) -> Linear:
-        classes = () if score_count(data) == 1 else (score_count(data),)
+        classes = () if (scores := Classes().n_scores(data)) == 1 else (scores,)
         return Linear(coef=jnp.zeros((*classes, data.X.shape[1])), intercept=jnp.zeros(classes))
 
     def log_likelihood(self, params: Linear, data: Data) -> Float[Array, " rows"]:
         return _formulas.log_likelihood(params, data.X, data.y)
 
     def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
-        return -penalty(self, data)(params.coef)
+        return -self._spec.penalty_on(data)(params.coef)
 
     @or_one_row(lambda self, params: np.shape(params.coef)[-1])
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
         return _formulas.log_proba(params.scores(X))
+
+    @property
+    def _spec(self) -> Specification:
+        return Specification(
+            likelihood=Classes(),
+            penalty=Penalty(self.l2, self.standardize),
+            intercept=self.intercept,
+            balanced=self.balanced,
+        )
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "standardize", "intercept", "balanced")
@@ -114,7 +122,11 @@ class Logistic(Model):
         return jnp.all(NOT_NEGATIVE.holds(self.l2))
 
     def _log_posterior(self, data: Data) -> Callable[..., Float[Array, ""]]:
-        constrain, weigh, own = self._constraints(data), weigher(self, data), penalty(self, data)
+        constrain, weigh, own = (
+            self._constraints(data),
+            self._spec.weigher(data),
+            self._spec.penalty_on(data),
+        )
 
         def prior(params: Linear) -> Array:
             return self._prior(params, data) if self._customises("log_prior") else -own(params.coef)
@@ -130,13 +142,13 @@ class Logistic(Model):
         return log_posterior
 
     def _objective(self, data: Data) -> Callable[..., Float[Array, ""]]:
-        objective, link = super()._objective(data), link_for(data)
+        objective, loss = super()._objective(data), Classes().loss(data)
         # The intercept of a class without rows is -inf at once, where no optimizer would arrive.
-        return lambda params, *batch: objective(link.to_linear(*link.from_linear(params)), *batch)
+        return lambda params, *batch: objective(loss.to_linear(*loss.from_linear(params)), *batch)
 
     def _constraints(self, data: Data) -> Callable[[Linear], Linear]:
         """Zeroes the coefficients of unused columns, and a finite intercept if there is none."""
-        unused = left_out(self, describe_columns(data.X, data.weights))
+        unused = self._spec.left_out(describe_columns(data.X, data.weights))
         shape = self.init(data).coef.shape
 
         def constrain(params: Linear) -> Linear:
@@ -156,30 +168,30 @@ class Logistic(Model):
 
     def _has_own_solver(self, data: Data) -> bool:
         """Not for a subclass with another objective, nor where the Hessian is too large."""
-        return self._keeps_objective and space_size(self, data) * score_count(data) <= MAX_UNKNOWNS
+        return self._keeps_objective and Shapes.of(self._spec, data).has_hessian
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         if not self._has_own_solver(data):
             found = super()._optimise(data, solver)
             return replace(found, params=self._canonical(found.params, data))
         if solver.optimizer is None:
-            found = fit_by_newton(self, data, solver)
+            found = fit_by_newton(self._spec, data, solver)
         else:
             found = run_optimizer(self, data, solver)
-            status = found.status | faults_without_penalty(self, data, read_solver())
+            status = found.status | faults_without_penalty(self._spec, data, read_solver())
             found = Estimate(self._canonical(found.params, data), status)
-        return replace(found, params=differentiable(self, data, found.params))
+        return replace(found, params=differentiable(self._spec, data, found.params))
 
     def _canonical(self, params: Linear, data: Data) -> Linear:
-        link = link_for(data)
-        coef, intercept = link.from_linear(self._constraints(data)(params))
+        loss = Classes().loss(data)
+        coef, intercept = loss.from_linear(self._constraints(data)(params))
         if self._keeps_objective:  # another prior may prefer another sum over the classes
-            coef, intercept = link.centred(coef), link.centred(intercept[None])[0]
-        return link.to_linear(coef, intercept)
+            coef, intercept = loss.centred(coef), loss.centred(intercept[None])[0]
+        return loss.to_linear(coef, intercept)
 
     def _fast_rule(self, task: Task) -> Rule:
-        if self._has_own_solver(task.data) and not self._customises("fit"):
-            return choose_rule(self, task)
+        if self._keeps_objective and not self._customises("fit"):
+            return choose_rule(self._spec, task)
         return super()._fast_rule(task)
 
     def _simplified(self, rows: Shared) -> tuple[Self, Shared]:
@@ -191,12 +203,12 @@ class Logistic(Model):
 
     def _evidence(self, params: Linear, data: Data) -> Evidence | None:
         known = data.n_classes == 2 and self._keeps_objective and not self._customises("fit")
-        return gather(self, params, data) if known else None
+        return gather(self._spec, params, data) if known else None
 
     def _summary(self, params: Linear, evidence: Evidence | None, request: Request) -> Summary:
         if evidence is None:
             return super()._summary(params, evidence, request)
-        return summarise(self, params, evidence, request)
+        return summarise(self._spec, params, evidence, request)
 
     def _n_parameters(self, params: Linear) -> int:
         *classes, n_features = np.shape(params.coef)

@@ -1,7 +1,7 @@
 """From moments to the variances of Gaussian naive Bayes: tied, smoothed, or ignored."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -9,8 +9,18 @@ from jaxtyping import Array, Bool, Float
 from jaxlin.models._means import nonzero
 from jaxlin.models.naive_bayes._moments import Statistics
 
-if TYPE_CHECKING:
-    from jaxlin.models.naive_bayes._gaussian import GaussianNB
+
+class Pooling(Protocol):
+    """The settings of `GaussianNB` that the variances depend on."""
+
+    @property
+    def tie_classes(self) -> bool: ...
+    @property
+    def tie_features(self) -> bool: ...
+    @property
+    def var_smoothing(self) -> Any: ...
+    @property
+    def smooth_by_largest(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Variances:
         return jnp.log(self.values) + 2 * jnp.log(self.unit)[None]
 
 
-def find_variances(model: "GaussianNB", stats: Statistics) -> Variances:
+def find_variances(model: Pooling, stats: Statistics) -> Variances:
     by_class, overall = stats.by_class, stats.overall
     varies = jnp.minimum(stats.span, overall.squares[0]) > 0  # two tests would slow a refit
     used = overall.total[0] > 0 if model.tie_features else varies

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, labelled
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record
@@ -15,7 +15,7 @@ from jaxlin._run.program import Program
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._counts import Tally, holds_out_groups, is_no_count, refuse_other_than_counts
-from jaxlin.models._shortcut import Lookup, labelled
+from jaxlin.models._shortcut import Lookup
 from jaxlin.models.poisson._formulas import log_likelihood, log_predictive
 from jaxlin.models.poisson._gamma import Gamma, check_prior
 

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._data.sparse import Sparse
-from jaxlin.models.logistic import _dual_rule, _rule, _space
+from jaxlin._glm import choose, plan
+from jaxlin._glm.dual.rule import DualRule
 from tests import reference
 
 N, D = 24, 80
@@ -16,7 +17,7 @@ N, D = 24, 80
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(_space, "SMALL", 0)
+    monkeypatch.setattr(plan, "SMALL", 0)
 
 
 def posts():
@@ -46,7 +47,7 @@ def test_each_row_is_within_its_bound_of_a_refit(l2, intercept, tol):
 def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(route, monkeypatch):
     """They fix the intercept, so rounding in their long products reaches every row."""
     if route == "span":
-        monkeypatch.setattr(_rule, "suits_dual", lambda *_: False)
+        monkeypatch.setattr(choose, "plan", lambda *_: plan.Route.SHARED_STEPS)
     X, y, method = posts()[0], np.arange(N) == 1, "refit" if route == "refit" else "auto"
     X[1], flagged = X[0] * (1 + 1e-6), []
     for l2 in 10.0 ** np.arange(-4, 1):
@@ -59,7 +60,7 @@ def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(route, mo
 
 
 def test_kept_params_are_the_refits_and_need_no_newton_steps(monkeypatch):
-    monkeypatch.setattr(_dual_rule.DualRule, "single", None)
+    monkeypatch.setattr(DualRule, "single", None)
     X, y, weights = posts()
     X[:2] /= 10
     held = jl.loo(jl.Logistic(), scipy.sparse.csr_array(X), y, weights=weights, keep_params=True)

@@ -10,13 +10,13 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin.models.logistic import _space
+from jaxlin._glm import plan
 from tests import reference, transforms
 
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(_space, "SMALL", 0)
+    monkeypatch.setattr(plan, "SMALL", 0)
 
 
 def counts(n, d, n_classes=2):

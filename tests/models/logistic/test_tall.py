@@ -10,8 +10,8 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin.models.logistic import _expansion
-from jaxlin.models.logistic._rule import _fit_all_rows
+from jaxlin._glm.folds.rule import fit_all_rows
+from jaxlin._glm.tall.expansion import Expansion
 from jaxlin.optim._solver import read_solver
 from tests import reference, stages, transforms
 
@@ -129,16 +129,16 @@ def test_small_groups_are_expanded_too(screened):
 @pytest.mark.parametrize("most", [0, 256])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes, most, monkeypatch):
-    monkeypatch.setattr(_expansion, "MAX_CUBIC", most)
+    monkeypatch.setattr("jaxlin._glm.tall.expansion.MAX_CUBIC", most)
     X, y, weights = rows(n_classes, heavy_tails)
     data = jl.Data(X=X, y=y, weights=weights, n_classes=n_classes)
-    fitted = _fit_all_rows(jl.Logistic(), data, read_solver(), span_tol=None)
+    fitted = fit_all_rows(jl.Logistic()._spec, data, read_solver(), span_tol=None)
     problem, full, saturation = fitted["problem"], fitted["full"], fitted["saturation"]
     steps = np.random.default_rng(0).normal(size=(*problem.shape, 40)) * np.logspace(-3, -0.5, 40)
 
     @transforms.jit
     def expand(problem, full):
-        expansion = _expansion.Expansion.of(problem, full, saturation)
+        expansion = Expansion.of(problem, full, saturation)
         return expansion.gradient(steps)[0], expansion.remainder(steps)
 
     gradient, bound = expand(problem, full)
@@ -153,7 +153,7 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
 
 
 def test_sparse_rows_with_few_columns_give_what_dense_ones_do(screened, monkeypatch):
-    monkeypatch.setattr("jaxlin.models.logistic._space.SMALL", 0)
+    monkeypatch.setattr("jaxlin._glm.plan.SMALL", 0)
     X, y, weights = rows(2, rare_indicators)
     X[1000:] = 0
     sparse = jl.loo(jl.Logistic(standardize=True), scipy.sparse.csr_array(X), y, weights=weights)
@@ -172,7 +172,7 @@ def test_separated_rows_are_flagged_and_not_proven(screened):
 
 def test_jit_and_grad_give_the_concrete_values_and_their_slopes(screened, monkeypatch):
     n = 1500  # the differences need tight fits, whose time grows with its square
-    monkeypatch.setattr("jaxlin.models.logistic._rule.MANY_FOLDS", n)
+    monkeypatch.setattr("jaxlin._glm.plan.MANY_FOLDS", n)
     X, y, weights = (each[:n] for each in rows(3, heavy_tails))
     model, tilt = jl.Logistic(standardize=True, balanced=True), np.cos(np.arange(n))
 

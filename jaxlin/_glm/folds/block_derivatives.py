@@ -1,7 +1,7 @@
 """Derivatives of a block of single-row folds, around one Hessian."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,12 @@ from jaxlin._data.columns import ColumnUnits, median_of_three
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._engine.folds import without
+from jaxlin._glm.derivatives import data_term, solve_with_own_hessian
+from jaxlin._glm.folds.block_solve import conjugate_gradients
+from jaxlin._glm.folds.shared_steps import Block
+from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._block_solve import conjugate_gradients
-from jaxlin.models.logistic._derivatives import solve_with_own_hessian
-from jaxlin.models.logistic._links import link_for
-from jaxlin.models.logistic._settings import left_out, row_weights
-from jaxlin.models.logistic._shared_steps import Block
 from jaxlin.optim._implicit import implicit
-
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
 
 Stacked: TypeAlias = tuple[Float[Array, "folds features scores"], Float[Array, "folds scores"]]
 
@@ -33,7 +29,7 @@ class BlockFits(Record):
         apart: The folds that are too far from the fit to all rows to use its Hessian.
     """
 
-    model: "Logistic"
+    spec: Specification
     data: Data
     block: Block
     apart: Bool[Array, " folds"]
@@ -41,14 +37,18 @@ class BlockFits(Record):
 
     def differentiable(self, params: Linear) -> Linear:
         """The stacked optima `params`, with implicit derivatives."""
-        links = jax.vmap(lambda rows: link_for(without(self.data, rows)))(self.block.members)
-        finite = jax.vmap(type(links).from_linear)(links, params)
-        return jax.vmap(type(links).to_linear)(links, *implicit(_loss, finite, self, _solve))
+        losses = jax.vmap(lambda rows: self.spec.likelihood.loss(without(self.data, rows)))(
+            self.block.members
+        )
+        finite = jax.vmap(type(losses).from_linear)(losses, params)
+        return jax.vmap(type(losses).to_linear)(
+            losses, *implicit(_objectives, finite, self, _solve)
+        )
 
 
-def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
+def _objectives(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
     """The sum of the folds' objectives, with their variances taken by matrix products."""
-    model, data, unit = fits.model, fits.data, fits.block.problem.space.scaling.columns.unit
+    spec, data, unit = fits.spec, fits.data, fits.block.problem.space.scaling.columns.unit
     # This centre lies among the training rows' values, whichever one row is held out.
     kept = jnp.nonzero(data.weights > 0, size=3)[0]
     centre = median_of_three(*jax.lax.stop_gradient(data.X[kept]))
@@ -57,16 +57,12 @@ def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
     def one(coef: Array, intercept: Array, rows: Array) -> Array:
         fold = without(data, rows)
         constant = (fold.weights > 0).astype(float) @ (deviations != 0).astype(float) == 0
-        coef = jnp.where(left_out(model, ColumnUnits(centre, unit, constant))[:, None], 0, coef)
-        link, size = link_for(fold), coef**2
-        log_proba = link.log_proba(data.X @ coef + model.intercept * intercept[None])
-        own = (data.y[:, None] == jnp.arange(len(link.seen))[None]) & link.seen[None]
-        if model.standardize:
+        coef = jnp.where(spec.left_out(ColumnUnits(centre, unit, constant))[:, None], 0, coef)
+        variance = None
+        if spec.penalty.standardize:
             shares = fold.weights / fold.weights.sum()
             variance = shares @ deviations**2 - (shares @ deviations) ** 2
-            size = (coef * unit[:, None]) ** 2 * variance[:, None]
-        fit = row_weights(model, fold) @ jnp.sum(jnp.where(own, log_proba, 0), axis=1)
-        return jnp.sum(model.l2 * size.sum(axis=1)) / 2 - fit
+        return data_term(spec, fold, coef, intercept) + spec.penalty.value(coef.T, unit, variance)
 
     return jax.vmap(one)(*params, fits.block.members).sum()
 
@@ -74,19 +70,19 @@ def _loss(params: Stacked, fits: BlockFits) -> Float[Array, ""]:
 def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
     """Each fold's inverse Hessian, in the units of `X`."""
     block = fits.block
-    space, link = block.problem.space, block.problem.link
+    space, loss = block.problem.space, block.problem.loss
 
     def expand(w: Array) -> Stacked:
-        coef, intercept = jax.vmap(space.expand, 2)(link.centred(w))
-        return coef, fits.model.intercept * intercept
+        coef, intercept = jax.vmap(space.expand, 2)(loss.centred(w))
+        return coef, fits.spec.intercept * intercept
 
     optima = jax.vmap(space.restrict, out_axes=2)(*params)
     (pulled,) = jax.linear_transpose(expand, optima)(b)
-    curvature = link.curvature(block.problem.logits(optima), block.weights())
+    curvature = loss.hessian_times(block.problem.eta(optima), block.weights())
 
     def hessian_times(v: Array) -> Array:
-        image = block.problem.pull_back(curvature(block.problem.logits(v)))
-        return image + block.penalty() * link.centred(v)
+        image = block.problem.pull_back(curvature(block.problem.eta(v)))
+        return image + block.penalty() * loss.centred(v)
 
     w, solved = conjugate_gradients(block, hessian_times, pulled, fits.tol, fits.apart)
     if (constant := block.changes.constant) is not None:
@@ -96,7 +92,7 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
         fold = jnp.argmin(state[1])
         own, rhs = jax.tree.map(lambda each: each[fold], (params, b))
         data = without(fits.data, block.members[fold])
-        x = solve_with_own_hessian(own, (fits.model, data, None), rhs)
+        x = solve_with_own_hessian(own, (fits.spec, data, None), rhs)
         return jax.tree.map(lambda every, one: every.at[fold].set(one), state, (x, True))
 
     return jax.lax.while_loop(lambda state: ~state[1].all(), redo, (expand(w), solved))[0]

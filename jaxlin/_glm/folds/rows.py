@@ -11,11 +11,11 @@ from jaxlin._data.matrix import Matrix, dot
 from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
-from jaxlin.models.logistic._links import Link
-from jaxlin.models.logistic._problem import Problem
-from jaxlin.models.logistic._saturation import Saturation
+from jaxlin._glm.folds.saturation import Saturation
+from jaxlin._glm.loss import Loss
+from jaxlin._glm.problem import Problem
 
-TILE = 2**19  # logits of a block that are worked on at once, within the processor's cache
+TILE = 2**19  # entries of `eta` that are worked on at once, within the processor's cache
 
 
 @dataclass(frozen=True)
@@ -24,34 +24,34 @@ class Rows(Record):
 
     design: Matrix
     transposed: Matrix
-    link: Link
-    logits: Float[Array, "rows scores"]
+    loss: Loss
+    eta: Float[Array, "rows scores"]
     depth: Float[Array, "rows scores"]
 
     @classmethod
-    def of(cls, problem: Problem, logits: Array, saturation: Saturation) -> "Rows":
+    def of(cls, problem: Problem, eta: Array, saturation: Saturation) -> "Rows":
         space = problem.space
-        return cls(space.design, space.transposed, problem.link, logits, saturation.depth)
+        return cls(space.design, space.transposed, problem.loss, eta, saturation.depth)
 
     def at(self, index: Any) -> "Rows":
         """Of dense rows, by their numbers or by `jax.ds`."""
-        design, link = jnp.asarray(self.design)[index], self.link
+        design, loss = jnp.asarray(self.design)[index], self.loss
         transposed = jax.lax.optimization_barrier(design.T)
-        link = replace(link, signs=link.signs[index])
-        return Rows(design, transposed, link, self.logits[index], self.depth[index])
+        loss = replace(loss, targets=loss.targets[index])
+        return Rows(design, transposed, loss, self.eta[index], self.depth[index])
 
     def gradient(
         self, step: Float[Array, "size scores folds"], weights: Float[Array, "rows folds"]
     ) -> tuple[Float[Array, "size scores folds"], Float[Array, " folds"]]:
-        """The loss's gradient after `step`, and the most that a weighted row's logits move."""
+        """The loss's gradient after `step`, and the most that a weighted row's `eta` moves."""
         change = dot(self.design, step)
-        residual, moved = self.link.after(self.logits[..., None], change, self.depth[..., None])
+        residual, moved = self.loss.after(self.eta[..., None], change, self.depth[..., None])
         moved = jnp.where(weights > 0, moved, 0)
         return dot(self.transposed, weights[:, None] * residual), jnp.max(moved, axis=0)
 
     def gradient_by_tiles(self, step: Array, weigh: Any) -> tuple[Array, Array]:
         """The same, where `weigh(index)` gives the weights of the rows `[index]`."""
-        n, size = len(self.logits), self.tile(step[0].size)
+        n, size = len(self.eta), self.tile(step[0].size)
         if size == n:
             return self.gradient(step, weigh(slice(None)))
 
@@ -64,7 +64,7 @@ class Rows(Record):
         zeros = jnp.zeros_like(step), jnp.zeros(step.shape[2])
         return jax.lax.fori_loop(0, -(-n // size), add, zeros)
 
-    def tile(self, logits_per_row: int) -> int:
+    def tile(self, numbers_per_row: int) -> int:
         """How many rows to take at once."""
-        n, most = len(self.logits), max(self.design.shape[1], 64, scaled(TILE) // logits_per_row)
+        n, most = len(self.eta), max(self.design.shape[1], 64, scaled(TILE) // numbers_per_row)
         return n if isinstance(self.design, Sparse) or n <= 2 * most else -(-n // -(-n // most))

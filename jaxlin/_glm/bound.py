@@ -1,4 +1,9 @@
-"""The proof that an iterate is near the optimum. docs/exactness.md derives it."""
+r"""The proof that an iterate $w$ is near the optimum. docs/exactness.md derives it.
+
+Let $P$ be the matrix that the steps use. If the curvature at distance $t$ from $w$ is at least
+$e^{-m - Rt} P$, the objective's slope turns positive within a distance that follows from the
+gradient alone. A row's outputs then move by at most its reach times that distance.
+"""
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -13,7 +18,7 @@ def distance_after_step(decrement: Array, noise: Array, drift: Array, reach: Arr
         decrement: $\lVert g \rVert$, the gradient at $w$ in the norm of $P^{-1}$.
         noise: An allowance for rounding in the gradient.
         drift: $m$, such that the Hessian at $w$ lies between $e^{-m} P$ and $e^m P$.
-        reach: $R$, the most that a step of length 1 moves a training row's log probabilities.
+        reach: $R$, the largest reach of a training row, times the loss's `curvature_rate`.
     """
     least = jnp.exp(drift) * (decrement + noise)
     pull = reach * least
@@ -21,12 +26,12 @@ def distance_after_step(decrement: Array, noise: Array, drift: Array, reach: Arr
     return jnp.where(pull < 1, jnp.maximum(distance - decrement, 0), jnp.inf)
 
 
-def drift_from_slack(slack: Array) -> Array:
-    """The drift of a Hessian that is at least `1 - slack` times $P$, or else `inf`."""
-    return jnp.where(slack < 0.5, 2 * slack, jnp.inf)
+def drift_from_share(share: Array) -> Array:
+    """The drift of a Hessian that is within this share of $P$, or else `inf`."""
+    return jnp.where(share < 0.5, 2 * share, jnp.inf)
 
 
-def row_bounds(reach: Array, distance: Array, blur: Array) -> Array:
-    """The error in log probabilities that a distance allows; `inf` in place of NaN."""
-    bound = reach * distance + blur
+def row_bounds(reach: Array, distance: Array, rounding: Array) -> Array:
+    """The error in a row's outputs that a distance allows; `inf` in place of NaN."""
+    bound = reach * distance + rounding
     return jnp.where(bound < jnp.inf, bound, jnp.inf)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record
-from jaxlin.models.logistic._shared_steps import MAX_SHARED_STEPS, Block, totals
-
-if TYPE_CHECKING:
-    pass
-
-Stacked: TypeAlias = tuple[Float[Array, "folds features scores"], Float[Array, "folds scores"]]
+from jaxlin._glm.folds.shared_steps import MAX_SHARED_STEPS, Block, fold_sums
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,7 @@ def conjugate_gradients(
 
     def advance(state: _State, residual: Array) -> _State:
         step = block.downdate.solve(block.full.inverse, residual)
-        size = totals(residual * step)
+        size = fold_sums(residual * step)
         carried = jnp.where(state.size > 0, size / state.size, 0)[None, None]
         return _State(state.x, residual, step + carried * state.direction, size, state.steps + 1)
 
@@ -55,7 +49,7 @@ def conjugate_gradients(
     def iterate(state: _State) -> _State:
         v = state.direction
         image = hessian_times(v)
-        length = jnp.where(moving(state), state.size / totals(v * image), 0)[None, None]
+        length = jnp.where(moving(state), state.size / fold_sums(v * image), 0)[None, None]
         return advance(replace(state, x=state.x + length * v), state.residual - length * image)
 
     end = jax.lax.while_loop(

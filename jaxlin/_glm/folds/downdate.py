@@ -1,25 +1,31 @@
-"""Taking each fold's rows out of the Hessian of the fit to all rows."""
+r"""Taking each fold's rows out of the Hessian $H$ of the fit to all rows.
 
-from dataclasses import dataclass
+With the held-out rows $U$ and their weighted curvature $C$, a fold's preconditioner is
+$P = H - U C U^\top$. By Woodbury's identity, with the leverage $L = U^\top H^{-1} U$,
+
+$$P^{-1} = H^{-1} + H^{-1} U\, (I - C L)^{-1} C\, U^\top H^{-1}.$$
+"""
+
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
-from jaxlin.models.logistic._bound import drift_from_slack
-from jaxlin.models.logistic._newton import Point
-from jaxlin.models.logistic._problem import Inverse, Problem
+from jaxlin._glm.bound import drift_from_share
+from jaxlin._glm.newton import Point
+from jaxlin._glm.problem import Inverse, Problem
 
 
 @dataclass(frozen=True)
 class Downdate(Record):
     """Each fold's preconditioner P: the full fit's Hessian H without the held-out rows.
 
-    By Woodbury's identity, `inv(P) = inv(H) + inv(H) @ U @ core @ U.T @ inv(H)`, where U has a
-    column for each of the held-out `rows` and each score.
-
     Attributes:
+        rows: U has a column for each of these and each score.
+        core: `inv(I - C @ L) @ C`.
         growth: At least the norm of `inv(P) @ H`.
         drift: Allows for the jitter in H, which the subtraction magnifies.
     """
@@ -29,8 +35,8 @@ class Downdate(Record):
     growth: Float[Array, " folds"]
     drift: Float[Array, " folds"]
 
-    def logits(self, w: Float[Array, "size scores folds"]) -> Float[Array, "width scores folds"]:
-        """`U.T @ w`: the held-out rows' logits."""
+    def eta(self, w: Float[Array, "size scores folds"]) -> Float[Array, "width scores folds"]:
+        """`U.T @ w`: the held-out rows' linear predictors."""
         return jnp.sum(self.rows[:, :, None] * w[None], axis=1)
 
     def pull_back(self, residual: Float[Array, "width scores folds"]) -> Array:
@@ -39,7 +45,7 @@ class Downdate(Record):
 
     def solve(self, inverse: Inverse, g: Float[Array, "size scores folds"]) -> Array:
         """`inv(P) @ g`."""
-        along = self.logits(inverse(g))
+        along = self.eta(inverse(g))
         mixed = jnp.sum(self.core * along.reshape(1, *self.core.shape[1:]), axis=1)
         return inverse(g + self.pull_back(mixed.reshape(along.shape)))
 
@@ -47,23 +53,23 @@ class Downdate(Record):
 def find_downdate(problem: Problem, full: Point, members: Int[Array, "folds width"]) -> Downdate:
     folds, rank = len(members), members.shape[1] * problem.shape[1]
     rows = take_rows(problem.space.design, members)
-    spokes = jnp.einsum("fwq,qkpc->fwkpc", rows, full.inverse.matrix.reshape(2 * problem.shape))
-    leverage = jnp.einsum("fvp,fwkpc->fvcwk", rows, spokes)
+    solved = jnp.einsum("fwq,qkpc->fwkpc", rows, full.inverse.matrix.reshape(2 * problem.shape))
+    leverage = jnp.einsum("fvp,fwkpc->fvcwk", rows, solved)
     curvature = _curvature(problem, full, members)
     remainder = jnp.eye(rank)[None] - curvature @ leverage.reshape(folds, rank, rank)
     gain = 1 / remainder if rank == 1 else jnp.linalg.inv(remainder)
     # The eigenvalues of `gain` are all at least 1, so their squares' sum bounds the largest.
     growth = jnp.sqrt(jnp.sum(gain * gain.mT, axis=(1, 2)) - (rank - 1))
-    drift = jnp.where(growth > 0.5, drift_from_slack(full.inverse.slack * growth), jnp.inf)
+    drift = jnp.where(growth > 0.5, drift_from_share(full.inverse.jitter_share * growth), jnp.inf)
     return Downdate(rows.transpose(1, 2, 0), (gain @ curvature).transpose(1, 2, 0), growth, drift)
 
 
 def _curvature(problem: Problem, full: Point, members: Array) -> Float[Array, "folds rank rank"]:
-    """The held-out rows' part of the Hessian in their logits, as a block-diagonal matrix."""
+    """The held-out rows' part of the Hessian in their `eta`, as a block-diagonal matrix."""
     (folds, width), scores = members.shape, problem.shape[1]
-    p, rest = problem.link.odds(take_rows(full.logits, members.ravel()))
+    loss = replace(problem.loss, targets=take_rows(problem.loss.targets, members.ravel()))
     weights = jnp.take(problem.weights, members.ravel(), mode="fill", fill_value=0)
-    partner = jnp.where(jnp.eye(scores, dtype=bool)[None], rest[:, None], -p[:, None])
-    blocks = ((weights[:, None] * p)[..., None] * partner).reshape(folds, width, scores, 1, scores)
+    each = loss.curvature(take_rows(full.eta, members.ravel()))(*np.indices((scores, scores)))
+    blocks = (weights[:, None, None] * each).reshape(folds, width, scores, 1, scores)
     matrix = blocks * jnp.eye(width)[None, :, None, :, None]
     return matrix.reshape(folds, width * scores, width * scores)

@@ -1,32 +1,28 @@
-"""A two-class fit to wide sparse rows, through their inner products alone.
+"""A fit of one score to wide sparse rows, through their inner products alone.
 
 In units where the penalty is 1, the coefficients are `rows.T @ alpha`, and with an intercept
 `alpha` sums to 0. A gradient is `rows.T @ g` too, and is held as `g = residual + alpha`.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data, class_totals
+from jaxlin._data.data import Data
 from jaxlin._data.matrix import Matrix, dot, gram
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.summation import careful_sums
-from jaxlin.models.logistic._links import Link, link_for
-from jaxlin.models.logistic._newton import step_length
-from jaxlin.models.logistic._settings import choose_scaling
-from jaxlin.models.logistic._space import rescale
+from jaxlin._glm.loss import Loss
+from jaxlin._glm.newton import line_search
+from jaxlin._glm.scaling import choose_scaling, rescale
+from jaxlin._glm.specification import Specification, totals_of
 from jaxlin.optim._solver import Solver
 
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
-
-NEAR = 1e-3  # a step that moves no logit farther is left for the folds to take
+NEAR = 1e-3  # a step that moves no `eta` farther is left for the folds to take
 
 
 @dataclass(frozen=True)
@@ -36,25 +32,25 @@ class Dual(Record):
     Attributes:
         shift: `rows` is `(X - shift) * scale`.
         lengths: Those of the `rows`.
-        hat: The rows' inner products under the inverse Hessian. A Newton step for `g` changes the
-            logits by `hat @ g`, and `alpha` by `g - curvature * (hat @ g)`.
+        hat: The rows' inner products under the inverse Hessian. A Newton step for `g` changes
+            `eta` by `hat @ g`, and `alpha` by `g - curvature * (hat @ g)`.
         lever: The same step changes the intercept by `lever.T @ g`.
-        slack: An allowance for rounding in `hat`, as in `Inverse`.
+        jitter_share: An allowance for rounding in `hat`, as in `Inverse`.
     """
 
     rows: Matrix
     shift: Float[Array, " features"]
     scale: Float[Array, " features"]
-    link: Link
+    loss: Loss
     totals: Float[Array, " classes"]
     lengths: Float[Array, " rows"]
     alpha: Float[Array, "rows 1"]
     intercept: Float[Array, ""]
-    logits: Float[Array, "rows 1"]
+    eta: Float[Array, "rows 1"]
     curvature: Float[Array, "rows 1"]
     hat: Float[Array, "rows rows"]
     lever: Float[Array, "rows 1"]
-    slack: Float[Array, ""]
+    jitter_share: Float[Array, ""]
     found: Bool[Array, ""]
 
     def expand(self, alpha: Float[Array, "rows k"], intercept: Array) -> tuple[Array, Array]:
@@ -74,7 +70,7 @@ class _Step(Record):
 
     alpha: Array
     intercept: Array
-    logits: Array
+    eta: Array
     curvature: Array
     lower: Array
     shifting: Array
@@ -84,29 +80,29 @@ class _Step(Record):
     count: Array
 
 
-def fit_dual(model: "Logistic", data: Data, solver: Solver) -> Dual:
-    scaling, link = choose_scaling(model, data.X, data.weights), link_for(data)
+def fit_dual(spec: Specification, data: Data, solver: Solver) -> Dual:
+    scaling, loss = choose_scaling(spec, data.X, data.weights), spec.likelihood.loss(data)
     scale = scaling.scale / jnp.sqrt(scaling.penalty)
     rows = rescale(data.X, scaling.shift, scale)
     kernel, weights = gram(rows, rows.T), data.weights[:, None]
 
     @jax.jit  # traced once, for its shapes and for the loop
     def advance(alpha: Array, intercept: Array, count: Array) -> _Step:
-        logits = careful_sums(kernel * alpha.T) + intercept
-        curvature = weights * jnp.multiply(*link.odds(logits))
-        root, g = jnp.sqrt(curvature), weights * link.residual(logits) + alpha
+        eta = careful_sums(kernel * alpha.T) + intercept
+        curvature = weights * loss.curvature(eta)(0, 0)[:, None]
+        root, g = jnp.sqrt(curvature), weights * loss.residual(eta) + alpha
         matrix = jax.lax.optimization_barrier(jnp.eye(len(g)) + root * kernel * root.T)
         lower = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
         right = jnp.hstack([root * dot(kernel, g), root])
         absorbed, shifting = jnp.split(root * cho_solve((lower, True), right), 2, axis=1)
-        shift = jnp.sum(g - absorbed - alpha) / jnp.sum(shifting) if model.intercept else 0.0
+        shift = jnp.sum(g - absorbed - alpha) / jnp.sum(shifting) if spec.intercept else 0.0
         step = g - absorbed - shift * shifting
         change = dot(kernel, step) + shift
         moving = jnp.max(jnp.where(weights > 0, jnp.abs(change), 0))
         penalty = jnp.vdot(change, step), jnp.vdot(change, alpha)
-        length = step_length(link, data.weights, logits, change, moving, *penalty)
+        length = line_search(loss, data.weights, eta, change, moving, penalty)
         ahead = alpha - length * step, intercept - length * shift, count + 1
-        return _Step(alpha, intercept, logits, curvature, lower, shifting, moving, *ahead)
+        return _Step(alpha, intercept, eta, curvature, lower, shifting, moving, *ahead)
 
     first = jnp.zeros_like(weights), jnp.zeros(()), jnp.zeros((), jnp.int32)
     end = jax.lax.while_loop(
@@ -116,22 +112,22 @@ def fit_dual(model: "Logistic", data: Data, solver: Solver) -> Dual:
         lambda at: advance(at.next_alpha, at.next_intercept, at.count),
         jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, *first)),
     )
-    hat, lever = _hat(kernel, end, model.intercept)
+    hat, lever = _hat(kernel, end, spec.intercept)
     return Dual(
         rows=rows,
         shift=scaling.shift,
         scale=scale,
-        link=link,
-        totals=class_totals(data),
+        loss=loss,
+        totals=totals_of(data),
         lengths=jnp.sqrt(jnp.diag(kernel)),
         alpha=end.alpha,
         intercept=end.intercept,
-        logits=end.logits,
+        eta=end.eta,
         curvature=end.curvature,
         hat=hat,
         lever=lever,
-        slack=8 * epsilon() * (1 + jnp.max(end.curvature[:, 0] * jnp.diag(kernel))),
-        found=(end.moving <= 1) & link.seen.all() & (model.l2 > 0),
+        jitter_share=8 * epsilon() * (1 + jnp.max(end.curvature[:, 0] * jnp.diag(kernel))),
+        found=(loss.curvature_rate * end.moving <= 1) & loss.seen.all() & (spec.penalty.l2 > 0),
     )
 
 

@@ -1,6 +1,4 @@
-"""Logistic regression's own fit, with its status."""
-
-from typing import TYPE_CHECKING
+"""The fit to all rows, with its status."""
 
 import jax
 import jax.numpy as jnp
@@ -10,47 +8,49 @@ from jaxlin._data.columns import are_constant
 from jaxlin._data.data import Data
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate
-from jaxlin.models.logistic._newton import error_bounds, explain, solve
-from jaxlin.models.logistic._problem import Problem, pose
+from jaxlin._glm.newton import error_bounds, explain, solve
+from jaxlin._glm.problem import Problem, pose
+from jaxlin._glm.specification import Specification
 from jaxlin.optim._solver import Solver
 
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
 
-
-def fit_by_newton(model: "Logistic", data: Data, solver: Solver) -> Estimate:
+def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:
     """The fit, without derivatives. `tol` limits the error for every training row."""
-    model, data, solver = jax.lax.stop_gradient((model, data, solver))
-    problem = pose(model, data)
+    spec, data, solver = jax.lax.stop_gradient((spec, data, solver))
+    problem = pose(spec, data)
     # The last digits cost one more step at most, and users print coefficients.
     point = solve(problem, jnp.zeros(problem.shape), solver, margin=1e-3)
     bound = jnp.max(jnp.where(data.weights > 0, error_bounds(problem, point), 0))
     status = explain(problem, point, bound, solver.tol)
-    unknown = flag(has_unknown_effect(model, data, problem), Status.SINGULAR)
+    unknown = flag(has_unknown_effect(spec, data, problem), Status.SINGULAR)
     return Estimate(problem.to_linear(point.best), status | unknown)
 
 
-def may_have_unknown_effect(model: "Logistic", problem: Problem) -> Bool[Array, ""]:
+def may_have_unknown_effect(spec: Specification, problem: Problem) -> Bool[Array, ""]:
     """Whether an unpenalised column is constant in the training rows, and there are other rows."""
     unused = problem.space.scaling.scale == 0
-    return jnp.array(False) if model.standardize else unused.any() & (problem.weights == 0).any()
+    return (
+        jnp.array(False)
+        if spec.penalty.standardize
+        else unused.any() & (problem.weights == 0).any()
+    )
 
 
-def has_unknown_effect(model: "Logistic", data: Data, problem: Problem) -> Bool[Array, ""]:
+def has_unknown_effect(spec: Specification, data: Data, problem: Problem) -> Bool[Array, ""]:
     """Whether such a column differs in one of those rows, whose prediction is then arbitrary."""
     scaling = problem.space.scaling
 
     def differs() -> Array:
         return jnp.any((scaling.scale == 0) & ~are_constant(data.X, jnp.ones_like(data.weights)))
 
-    return jax.lax.cond(may_have_unknown_effect(model, problem), differs, lambda: False)
+    return jax.lax.cond(may_have_unknown_effect(spec, problem), differs, lambda: False)
 
 
-def faults_without_penalty(model: "Logistic", data: Data, solver: Solver) -> Int[Array, ""]:
+def faults_without_penalty(spec: Specification, data: Data, solver: Solver) -> Int[Array, ""]:
     """What Newton's method finds where `l2` has a zero. An optimizer sees only a small gradient."""
     faults = int(Status.SEPARATED | Status.SINGULAR)
     return jax.lax.cond(
-        jnp.any(jnp.asarray(model.l2) == 0),
-        lambda: fit_by_newton(model, data, solver).status & faults,
+        jnp.any(jnp.asarray(spec.penalty.l2) == 0),
+        lambda: fit_by_newton(spec, data, solver).status & faults,
         lambda: flag(False, Status.OK),
     )

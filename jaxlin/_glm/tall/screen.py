@@ -1,7 +1,7 @@
 """For many rows: steps on an expansion, which prove most folds without touching the other rows."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,15 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.memory import scaled
 from jaxlin._engine.rule import Outcome, Rule, map_in_blocks
-from jaxlin.models.logistic._block_solve import conjugate_gradients
-from jaxlin.models.logistic._changes import find_changes
-from jaxlin.models.logistic._downdate import find_downdate
-from jaxlin.models.logistic._expansion import Steps
-from jaxlin.models.logistic._origin import Origin, find_origin
-from jaxlin.models.logistic._shared_steps import Block, Pass
+from jaxlin._glm import plan
+from jaxlin._glm.folds.block_solve import conjugate_gradients
+from jaxlin._glm.folds.changes import find_changes
+from jaxlin._glm.folds.downdate import find_downdate
+from jaxlin._glm.folds.rule import SharedSteps
+from jaxlin._glm.folds.shared_steps import Block, Pass
+from jaxlin._glm.tall.expansion import Steps
+from jaxlin._glm.tall.origin import Origin, find_origin
 from jaxlin.optim._implicit import implicit_root
-
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._rule import LogisticRule
 
 BLOCK_NUMBERS = 2**18  # in the largest array that a block needs
 CHUNK_NUMBERS = 2**24  # in those of a chunk's blocks together
@@ -42,19 +41,15 @@ class ExpandedBlock(Block):
             gradient += jnp.tensordot(origin.by_class, factors - 1, axes=1)
             weights *= jnp.take_along_axis(factors.T, self.y.at[self.members].get(mode="clip"), 1)
             error += jnp.abs(factors - 1).max(0) * jnp.exp(moved) * origin.expansion.length(step)
-        signs = take_rows(self.problem.link.signs, self.members).transpose(1, 2, 0)
-        residual = replace(self.problem.link, signs=signs).residual(self.downdate.logits(w))
+        targets = take_rows(self.problem.loss.targets, self.members).transpose(1, 2, 0)
+        residual = replace(self.problem.loss, targets=targets).residual(self.downdate.eta(w))
         return Pass(gradient - self.downdate.pull_back(weights.T[:, None] * residual), moved, error)
 
 
 @dataclass(frozen=True)
 class Screen(Rule):
-    rule: "LogisticRule"
+    rule: SharedSteps
     origin: Origin
-
-    @classmethod
-    def before(cls, rule: "LogisticRule") -> "Screen":
-        return cls(rule.task, rule, find_origin(rule))
 
     def sizes(self) -> tuple[int, int]:
         (size, scores), rank = self.origin.w.shape, self.task.width * self.origin.w.shape[1]
@@ -76,7 +71,7 @@ class Screen(Rule):
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
         """Those of the expansion's optima. Pending folds get harmless ones, to be replaced."""
-        space, link = self.rule.problem.space, self.rule.problem.link
+        space, loss = self.rule.problem.space, self.rule.problem.loss
         n_rows, tol = len(self.task.data.weights), jax.lax.stop_gradient(self.task.solver.tol)
 
         @jax.checkpoint
@@ -84,17 +79,17 @@ class Screen(Rule):
             members, outcome = part
             assert outcome.pending is not None
             block = self._block(jnp.where(outcome.pending[:, None], n_rows, members))
-            finite = jax.vmap(link.from_linear)(outcome.params)
+            finite = jax.vmap(loss.from_linear)(outcome.params)
             optima = jax.vmap(space.restrict, out_axes=2)(*finite)
             optima = jnp.where(outcome.pending[None, None], self.rule.full.w[..., None], optima)
             w = implicit_root(_gradient, optima, (block, tol), _solve)
-            log_proba = jax.vmap(link.log_proba, 2)(block.downdate.logits(w))
+            outputs = jax.vmap(loss.outputs, 2)(block.downdate.eta(w))
             moves = (
-                jnp.where(link.seen[None, None], log_proba, 0),
-                jax.vmap(space.expand, 2)(link.centred(w)),
+                jnp.where(loss.seen[None, None], outputs, 0),
+                jax.vmap(space.expand, 2)(loss.centred(w)),
             )
             values, (coef, intercept) = jax.tree.map(lambda x: x - jax.lax.stop_gradient(x), moves)
-            params = jax.vmap(link.to_linear)(finite[0] + coef, finite[1] + intercept)
+            params = jax.vmap(loss.to_linear)(finite[0] + coef, finite[1] + intercept)
             return replace(outcome, values=outcome.values + values, params=params)
 
         return map_in_blocks(attach, (members, outcome), self.sizes()[0])
@@ -103,16 +98,24 @@ class Screen(Rule):
         rule, problem, data = self.rule, self.origin.problem, self.task.data
         downdate = find_downdate(rule.problem, rule.full, members)
         rows = take_rows(problem.space.design, members).transpose(1, 2, 0)
-        changes = find_changes(rule.model, data, problem, members)
+        changes = find_changes(rule.spec, data, problem, members)
         downdate = replace(downdate, rows=rows)
         return ExpandedBlock(
             problem, rule.full, rule.saturation, members, changes, downdate, data.y, self.origin
         )
 
 
+@dataclass(frozen=True)
+class Screened(SharedSteps):
+    """Shared steps, for the folds that a `Screen` has not proven."""
+
+    def screen(self, n_folds: int) -> Rule | None:
+        return Screen(self.task, self, find_origin(self)) if n_folds >= plan.MANY_FOLDS else None
+
+
 def _gradient(w: Steps, arguments: tuple[ExpandedBlock, Any]) -> Steps:
     block = arguments[0]
-    return block._pass(w).gradient + block.penalty() * block.problem.link.centred(w)
+    return block._pass(w).gradient + block.penalty() * block.problem.loss.centred(w)
 
 
 def _solve(w: Steps, arguments: tuple[ExpandedBlock, Array], b: Steps) -> Steps:

@@ -5,26 +5,20 @@ optimum lies in the span of the rows, and one coordinate per row stands in for t
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
-from jaxlin._data.matrix import Matrix, dense, dot, gram, map_entries, take_rows, with_first_column
+from jaxlin._data.matrix import Matrix, dense, dot, gram, take_rows, with_first_column
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
-from jaxlin.models.logistic._cholesky import cholesky, least_jitter
-from jaxlin.models.logistic._settings import Scaling, choose_scaling
+from jaxlin._glm.cholesky import cholesky, least_jitter
+from jaxlin._glm.plan import Shapes, working_rows
+from jaxlin._glm.scaling import Scaling, choose_scaling, rescale
+from jaxlin._glm.specification import Specification
 
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
-
-SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
-TALL = 100  # rows for each unknown, from which most folds are proven from an expansion
-NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
 SPARE = 1e-4  # the share of `tol` that a span's relative error may have
 
 
@@ -51,7 +45,7 @@ class Span(Record):
 
 @dataclass(frozen=True)
 class Space(Record):
-    """Logits are `design @ w`, and the penalty is half of `penalty @ w**2`.
+    """`eta` is `design @ w`, and the penalty is half of `penalty @ w**2`.
 
     Attributes:
         transposed: `design.T`, stored: XLA's quick products on a CPU take no transposed left side.
@@ -75,7 +69,7 @@ class Space(Record):
         return coef, w[0] - self.scaling.shift @ coef
 
     def restrict(self, coef: Float[Array, "features scores"], intercept: Array) -> Array:
-        """The `w` that gives the training rows these coefficients' logits."""
+        """The `w` that gives the training rows these coefficients' `eta`."""
         used = self.scale[:, None] > 0
         scaled = jnp.where(used, coef / self.scale[:, None], 0)
         if self.span is not None:
@@ -83,52 +77,26 @@ class Space(Record):
         return jnp.concatenate([(intercept + self.scaling.shift @ coef)[None], scaled])
 
 
-def space_size(model: "Logistic", data: Data) -> int:
-    n, d = data.X.shape
-    return 1 + min(d, n + _count_apart(model, data))
-
-
-def working_rows(X: Matrix) -> Matrix:
-    """`X`, made dense if that takes little more memory."""
-    if not isinstance(X, Sparse):
-        return X
-    n, d = X.shape
-    narrow = d < MAX_NARROW and n >= TALL * d and n * d <= NARROW
-    return dense(X) if narrow or n * d <= max(SMALL, 4 * X.values.size) else X
-
-
-def choose_space(model: "Logistic", data: Data, tol: Array | None = None) -> Space:
+def choose_space(spec: Specification, data: Data, tol: Array | None = None) -> Space:
     """With a `tol`, a span may give up digits that it does not ask for."""
-    X = working_rows(data.X)
-    scaling = choose_scaling(model, X, data.weights)
-    if space_size(model, data) > X.shape[1]:
-        design, penalty, scale = (
-            rescale(X, scaling.shift, scaling.scale),
-            scaling.penalty,
-            scaling.scale,
-        )
-        span = None
+    X, shapes = working_rows(data.X), Shapes.of(spec, data)
+    scaling = choose_scaling(spec, X, data.weights)
+    design: Matrix
+    if shapes.in_span:
+        design, penalty, scale, span = _reduce(X, scaling, shapes.n_apart, tol)
     else:
-        design, penalty, scale, span = _reduce(X, scaling, _count_apart(model, data), tol)
+        design = rescale(X, scaling.shift, scaling.scale)
+        penalty, scale, span = scaling.penalty, scaling.scale, None
     # Without an intercept its column is zero, and a penalty holds its coordinate at 0.
-    design = jax.lax.optimization_barrier(with_first_column(design, float(model.intercept)))
+    design = jax.lax.optimization_barrier(with_first_column(design, float(spec.intercept)))
     return Space(
         design,
         design.T,
-        jnp.pad(penalty, (1, 0), constant_values=float(not model.intercept)),
+        jnp.pad(penalty, (1, 0), constant_values=float(not spec.intercept)),
         scale,
         scaling,
         span,
     )
-
-
-def rescale(X: Matrix, shift: Array, scale: Array) -> Matrix:
-    return map_entries(X, lambda x, shift, scale: (x - shift) * scale, shift, scale)
-
-
-def _count_apart(model: "Logistic", data: Data) -> int:
-    """More unpenalised columns than rows leave no unique optimum, so this many always suffice."""
-    return data.X.shape[0] if np.ndim(model.l2) else 0
 
 
 def _reduce(

@@ -1,7 +1,7 @@
 """The loss's third derivative, summed over rows once, for all folds to use."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
+from jaxlin._glm.folds.rows import Rows
 from jaxlin._run.tracing import opaque
-from jaxlin.models.logistic._links import Link
-from jaxlin.models.logistic._rows import Rows
 
 TILE = 2**17  # products of two columns that are formed at once
 
@@ -25,7 +24,7 @@ class Cubic(Record):
 
     @classmethod
     def of(cls, rows: Rows, weights: Float[Array, " rows"]) -> "Cubic":
-        size, scores = rows.design.shape[1], rows.logits.shape[1]
+        size, scores = rows.design.shape[1], rows.eta.shape[1]
         (_, pair_of), (_, triple_of) = _unordered(size, 2), _unordered(scores, 3)
         column, score = np.divmod(np.arange(size * scores), scores)
         first, second = _unordered(size * scores, 2)[0]
@@ -41,15 +40,15 @@ class Cubic(Record):
 
 
 def _summed(rows: Rows, weights: Array) -> Float[Array, "column_pairs size score_triples"]:
-    (n, size), scores = rows.design.shape, rows.logits.shape[1]
+    (n, size), scores = rows.design.shape, rows.eta.shape[1]
     first, second = _unordered(size, 2)[0]
     triples = _unordered(scores, 3)[0]
     tile = min(n, max(256, scaled(TILE) // max(len(first), size * triples.shape[1])))
 
     @jax.checkpoint
-    def add(total: Array, part: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        design, logits, weights = part
-        third = weights[:, None] * _third(rows.link, logits, *triples)
+    def add(total: Array, part: tuple[Array, ...]) -> tuple[Array, None]:
+        design, eta, targets, weights = part
+        third = weights[:, None] * replace(rows.loss, targets=targets).third(eta)(*triples)
         columns = jax.lax.optimization_barrier(design.T)
         right = (design[:, :, None] * third[:, None, :]).reshape(tile, -1)
         return total + (columns[first] * columns[second]) @ right, None
@@ -58,20 +57,9 @@ def _summed(rows: Rows, weights: Array) -> Float[Array, "column_pairs size score
         padded = jnp.pad(array, [(0, -n % tile)] + [(0, 0)] * (array.ndim - 1))
         return padded.reshape(-1, tile, *array.shape[1:])
 
-    tiles = jax.tree.map(in_tiles, (rows.design, rows.logits, weights))
+    tiles = jax.tree.map(in_tiles, (rows.design, rows.eta, rows.loss.targets, weights))
     total, _ = jax.lax.scan(add, jnp.zeros((len(first), size * triples.shape[1])), tiles)
     return total.reshape(len(first), size, -1)
-
-
-def _third(link: Link, logits: Array, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Array:
-    """Each row's derivative in the logits `a`, `b` and `c`."""
-    p, rest = link.odds(logits)
-
-    def slope(k: np.ndarray, j: np.ndarray) -> Array:
-        """Of `log p[k]` in the logit `j`."""
-        return jnp.where((k == j)[None], rest[:, k], -p[:, j])
-
-    return p[:, a] * (slope(a, b) * slope(a, c) - p[:, b] * slope(b, c))
 
 
 def _unordered(count: int, order: int) -> tuple[Int[np.ndarray, "order tuples"], np.ndarray]:

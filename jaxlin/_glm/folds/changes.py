@@ -1,24 +1,18 @@
 """How each fold's weights and scaling differ from those of the fit to all rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.data import Data, class_count
+from jaxlin._data.data import Data, labelled
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
-from jaxlin.models.logistic._problem import Problem
-from jaxlin.models.logistic._settings import class_weights
+from jaxlin._glm.problem import Problem
+from jaxlin._glm.specification import Specification, class_weights
 
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
-
-LEAST_SHARE = (
-    1e-3  # of a class's weight or a sum of squares that a fold must keep, to subtract well
-)
+LEAST_SHARE = 1e-3  # of a class's weight or a sum of squares that a fold must keep, to subtract
 
 
 @dataclass(frozen=True)
@@ -40,18 +34,19 @@ class Changes(Record):
 
 
 def find_changes(
-    model: "Logistic", data: Data, problem: Problem, members: Int[Array, "folds width"]
+    spec: Specification, data: Data, problem: Problem, members: Int[Array, "folds width"]
 ) -> Changes:
     weights = jnp.take(data.weights, members, mode="fill", fill_value=0)
-    classes = jax.nn.one_hot(data.y.at[members].get(mode="clip"), class_count(data), axis=0)
-    shared, seen = problem.totals[:, None], problem.link.seen[:, None]
+    codes = labelled(data).y.at[members].get(mode="clip")
+    classes = jax.nn.one_hot(codes, len(problem.totals), axis=0)
+    shared, seen = problem.totals[:, None], problem.loss.seen[:, None]
     totals = shared - jnp.sum(classes * weights[None], axis=2)
     drift = jnp.where(jnp.any(seen & ~(totals > LEAST_SHARE * shared), axis=0), jnp.inf, 0)
     factors = variance = constant = None
-    if model.standardize:
+    if spec.penalty.standardize:
         variance, constant = _variance(data, problem, members, totals.sum(axis=0))
         drift += _largest_log(variance)
-    if model.balanced:
+    if spec.balanced:
         factors = jnp.where(seen, class_weights(totals) / class_weights(shared), 1)
         drift += _largest_log(factors)
     return Changes(factors, variance, constant, drift)

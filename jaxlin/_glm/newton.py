@@ -1,4 +1,8 @@
-"""One fit by damped Newton steps, which ends with a proof or with the reason why there is none."""
+r"""One fit by damped Newton steps, which ends with a proof or with the reason why there is none.
+
+Each step is $w \leftarrow w - t\, H^{-1} g$, with the length $t$ from `line_search`. The Newton
+decrement $\sqrt{g^\top H^{-1} g}$ gives the distance to the optimum, by `bound.py`.
+"""
 
 from dataclasses import dataclass
 
@@ -11,23 +15,23 @@ from jaxlin._data.data import mean_weight
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
-from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack, row_bounds
-from jaxlin.models.logistic._cholesky import least_jitter
-from jaxlin.models.logistic._links import Link
-from jaxlin.models.logistic._problem import Inverse, Problem
+from jaxlin._glm.bound import distance_after_step, drift_from_share, row_bounds
+from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.loss import Loss
+from jaxlin._glm.problem import Inverse, Problem
 from jaxlin.optim._solver import Solver
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Point(Record):
     """An iterate `w`, and what its own Hessian says of it.
 
     Attributes:
-        residual: The gradient of the weighted loss in the logits.
+        residual: The gradient of the weighted loss in `eta`.
         misfit: The sum of the residuals' sizes.
         step: The Newton step, to be subtracted.
-        change: What that step does to the logits.
-        moving: The most that it alters a training row's log probabilities.
+        change: What that step does to `eta`.
+        moving: The largest spread of that change in a training row.
         noise: An allowance for rounding in `decrement`.
         reach: See `Problem.reach`. It is `inf` while the step is too long for any proof.
         farthest: The largest `reach` of a training row.
@@ -35,7 +39,7 @@ class Point(Record):
     """
 
     w: Float[Array, "size scores"]
-    logits: Float[Array, "rows scores"]
+    eta: Float[Array, "rows scores"]
     residual: Float[Array, "rows scores"]
     misfit: Float[Array, ""]
     gradient: Float[Array, "size scores"]
@@ -77,6 +81,7 @@ def solve(
         stalled = point.decrement <= 4 * point.noise
         all_rows_right = unpenalised & (point.misfit < epsilon() ** 0.5 * lightest)
         spent = (steps >= solver.max_steps) | (jitter > 1) | ~jnp.isfinite(point.misfit)
+        # A Hessian that could not be factored is tried again at the same point, with more jitter.
         factored = jnp.isfinite(point.decrement)
         w_next = jnp.where(factored, w - _step_length(problem, point) * point.step, w)
         finished = proven | stalled | all_rows_right | spent
@@ -93,102 +98,108 @@ def solve(
 
 
 def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
-    return row_bounds(point.reach, point.distance, blur(problem, point))
+    return row_bounds(point.reach, point.distance, span_error(problem, point))
 
 
-def blur(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[Array, "..."]:
-    """How far a span's jitter, which gives each row a column of its own, can move a logit.
+def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[Array, "..."]:
+    """How far a span's jitter, which gives each row a column of its own, can move an output.
 
-    The fit answers a shift in one row's logit by moving the others, and far more so if rows of
-    different classes nearly coincide. A fold magnifies that by its `growth`.
+    The fit answers a shift in one row's `eta` by moving the others, and far more so if rows with
+    different responses nearly coincide. A fold magnifies that by its `growth`.
     """
-    span, link = problem.space.span, problem.link
+    span, loss = problem.space.span, problem.loss
     if span is None:
         return jnp.zeros(jnp.shape(growth))
     shift = span.noise[:, None] * point.residual
-    pulled = problem.pull_back(link.curvature(point.logits, problem.weights)(shift))
-    passed = 2 * growth * jnp.max(link.spread(problem.logits(point.inverse(pulled))))
-    return jnp.max(jnp.abs(shift)) + passed
+    pulled = problem.pull_back(loss.hessian_times(point.eta, problem.weights)(shift))
+    passed_on = 2 * growth * jnp.max(loss.spread(problem.eta(point.inverse(pulled))))
+    return jnp.max(jnp.abs(shift)) + passed_on
 
 
 def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Array, ""]:
     """`OK` if `bound` meets `tol`, and otherwise the reason."""
-    flat = point.decrement**2 <= 4 * epsilon() ** 0.5 * jnp.maximum(
-        point.misfit, mean_weight(problem.weights)
-    )
+    scale = jnp.maximum(point.misfit, mean_weight(problem.weights))
+    flat = point.decrement**2 <= 4 * epsilon() ** 0.5 * scale
     separated = _unpenalised(problem) & (point.distance == jnp.inf) & flat & (point.moving > 1e-3)
-    singular = (drift_from_slack(point.inverse.slack) == jnp.inf) | (blur(problem, point) > tol)
+    mostly_jitter = drift_from_share(point.inverse.jitter_share) == jnp.inf
+    singular = mostly_jitter | (span_error(problem, point) > tol)
     faults = [bound <= tol, ~jnp.isfinite(point.misfit), separated, singular]
     kinds = [Status.OK, Status.DIVERGED, Status.SEPARATED, Status.SINGULAR]
     return jnp.select(faults, [flag(True, kind) for kind in kinds], flag(True, Status.MAX_STEPS))
 
 
+def line_search(
+    loss: Loss,
+    weights: Float[Array, " rows"],
+    eta: Float[Array, "rows scores"],
+    change: Float[Array, "rows scores"],
+    moving: Float[Array, ""],
+    penalty_slope: tuple[Array, Array],
+) -> Float[Array, ""]:
+    """A length near the minimum along `-change`. It goes by slopes, which round later than values.
+
+    Args:
+        moving: As in `Point`.
+        penalty_slope: The `(a, b)` for which the penalty's slope there is `a * length - b`.
+    """
+    # The curvature grows by at most exp(length * rate), so the slope is still negative here.
+    rate = loss.curvature_rate * moving
+    safe = jnp.where(rate > 0, jnp.log1p(rate) / rate, 1)
+    lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
+    residuals = loss.residual(eta[..., None] - lengths[None, None] * change[..., None])
+    slopes = lengths * penalty_slope[0] - penalty_slope[1]
+    slopes -= jnp.tensordot(weights[:, None] * change, residuals, axes=2)
+    short, fall, rise = lengths[:-1], -slopes[:-1], jnp.maximum(slopes[1:], 0)
+    # A secant that at most doubles a descending length cannot give back what that length gained.
+    guesses = short + jnp.minimum(lengths[1:] - short, short) * fall / (fall + rise)
+    return jnp.max(jnp.where((fall > 0) & (guesses > 0), guesses, safe))
+
+
 def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -> Point:
-    logits = problem.logits(w)
-    residual = problem.weights[:, None] * problem.link.residual(logits)
+    loss, eta = problem.loss, problem.eta(w)
+    residual = problem.weights[:, None] * loss.residual(eta)
     misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
     gradient = problem.pull_back(residual) + problem.space.penalty[:, None] * w
-    inverse = problem.inverse_hessian(logits, jitter)
+    inverse = problem.inverse_hessian(eta, jitter)
     step = inverse(gradient)
     decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
     # Each term of the gradient is rounded in proportion to its residual.
     noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, typical_weight))
-    step = problem.link.centred(step)
-    change = problem.logits(step)
-    moving = jnp.max(jnp.where(problem.weights > 0, problem.link.spread(change), 0))
+
+    step = loss.centred(step)
+    change = problem.eta(step)
+    moving = jnp.max(jnp.where(problem.weights > 0, loss.spread(change), 0))
+    # The reach costs as much as the Hessian, and after a long step nothing could be proven.
     reach = jax.lax.cond(
-        moving < 0.5, problem.reach, lambda _: jnp.full(len(logits), jnp.inf, float), inverse
+        loss.curvature_rate * moving < 0.5,
+        problem.reach,
+        lambda _: jnp.full(len(eta), jnp.inf, float),
+        inverse,
     )
     farthest = jnp.max(jnp.where(problem.weights > 0, reach, 0))
-    distance = distance_after_step(decrement, noise, drift_from_slack(inverse.slack), farthest)
+    drift = drift_from_share(inverse.jitter_share)
     return Point(
-        w,
-        logits,
-        residual,
-        misfit,
-        gradient,
-        inverse,
-        step,
-        change,
-        moving,
-        decrement,
-        noise,
-        reach,
-        farthest,
-        distance,
+        w=w,
+        eta=eta,
+        residual=residual,
+        misfit=misfit,
+        gradient=gradient,
+        inverse=inverse,
+        step=step,
+        change=change,
+        moving=moving,
+        decrement=decrement,
+        noise=noise,
+        reach=reach,
+        farthest=farthest,
+        distance=distance_after_step(decrement, noise, drift, loss.curvature_rate * farthest),
     )
 
 
 def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
     pulled = problem.space.penalty[:, None] * point.step
-    penalty = jnp.vdot(pulled, point.step), jnp.vdot(pulled, point.w)
-    return step_length(
-        problem.link, problem.weights, point.logits, point.change, point.moving, *penalty
-    )
-
-
-def step_length(
-    link: Link,
-    weights: Array,
-    logits: Array,
-    change: Array,
-    moving: Array,
-    bend: Array,
-    pull: Array,
-) -> Float[Array, ""]:
-    """Near the minimum along a step, by slopes: rounding hides the values' changes sooner.
-
-    The penalty's slope along it is `length * bend - pull`. The rest is as in `Point`.
-    """
-    # The curvature grows by at most exp(length * moving), so the slope is still negative here.
-    safe = jnp.where(moving > 0, jnp.log1p(moving) / moving, 1)
-    lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
-    residuals = link.residual(logits[..., None] - lengths[None, None] * change[..., None])
-    slopes = lengths * bend - pull - jnp.tensordot(weights[:, None] * change, residuals, axes=2)
-    short, fall, rise = lengths[:-1], -slopes[:-1], jnp.maximum(slopes[1:], 0)
-    # A secant that at most doubles a descending length cannot give back what that length gained.
-    guesses = short + jnp.minimum(lengths[1:] - short, short) * fall / (fall + rise)
-    return jnp.max(jnp.where((fall > 0) & (guesses > 0), guesses, safe))
+    slope = jnp.vdot(pulled, point.step), jnp.vdot(pulled, point.w)
+    return line_search(problem.loss, problem.weights, point.eta, point.change, point.moving, slope)
 
 
 def _unpenalised(problem: Problem) -> Bool[Array, ""]:

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.columns import median_of_three
 from jaxlin._data.precision import least_share
+from jaxlin._glm.cholesky import cholesky
 from jaxlin._run.program import Program
-from jaxlin.models.logistic._cholesky import cholesky
 
 
 def rotated(X: Float[Array, "rows features"], *, centre: bool) -> Float[np.ndarray, "rows rows"]:

@@ -1,7 +1,6 @@
-"""What every rule of `Logistic` falls back on: a fold's own Hessian, for steps and derivatives."""
+"""What every rule falls back on: a fold's own Hessian, for Newton steps and for derivatives."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,39 +14,37 @@ from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
+from jaxlin._glm.derivatives import differentiable, output_tangent
+from jaxlin._glm.fit import has_unknown_effect
+from jaxlin._glm.newton import error_bounds, explain, solve
+from jaxlin._glm.plan import Shapes
+from jaxlin._glm.problem import pose
+from jaxlin._glm.space import Space
+from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._derivatives import differentiable, log_proba_tangent
-from jaxlin.models.logistic._fit import has_unknown_effect
-from jaxlin.models.logistic._links import score_count
-from jaxlin.models.logistic._newton import error_bounds, explain, solve
-from jaxlin.models.logistic._problem import pose
-from jaxlin.models.logistic._space import Space, space_size
 from jaxlin.optim._solver import Solver
-
-if TYPE_CHECKING:
-    from jaxlin.models.logistic._model import Logistic
 
 
 @dataclass(frozen=True)
 class OwnNewton(Rule):
-    @property
-    def model(self) -> "Logistic":
-        return cast("Logistic", self.task.model)
+    """It reads `spec`, and never the task's model."""
+
+    spec: Specification
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
-        model, data, solver = fixed(self.task)
+        spec, data, solver = without_derivatives(self.spec, self.task)
         data = without(data, members)
-        problem = pose(model, data, self._shared_space)
+        problem = pose(spec, data, self._shared_space)
         coef, intercept, found = self._full_fit()
         # A warm start cannot leak if the fold's optimum is sure to be unique.
         safe = jnp.all(problem.space.penalty[1:] > 0) & found
-        start = problem.link.centred(jnp.where(safe, problem.space.restrict(coef, intercept), 0))
+        start = problem.loss.centred(jnp.where(safe, problem.space.restrict(coef, intercept), 0))
         point = solve(problem, start, solver, margin=1)
-        unknown = has_unknown_effect(model, data, problem)
+        unknown = has_unknown_effect(spec, data, problem)
         bounds = jnp.take(error_bounds(problem, point), members, mode="fill", fill_value=0)
         status = explain(problem, point, jnp.max(bounds), solver.tol)
         return Outcome(
-            values=problem.link.log_proba(take_rows(problem.logits(point.best), members)),
+            values=problem.loss.outputs(take_rows(problem.eta(point.best), members)),
             error_bound=jnp.where(unknown, jnp.inf, bounds),
             status=status | missing_class(data) | flag(unknown, Status.SINGULAR),
             params=problem.to_linear(point.best) if self._needs_params else None,
@@ -59,19 +56,22 @@ class OwnNewton(Rule):
 
     def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
         """The params with derivatives, and zeros that have those of the values."""
-        model, data = self.model, self.task.data
+        spec, data = self.spec, self.task.data
 
         @jax.checkpoint
         def attach(fold: tuple[Array, Linear]) -> tuple[Linear, Array]:
             rows, params = fold
-            training = without(data, rows)
-            params = differentiable(model, training, params, self._shared_space)
-            return params, log_proba_tangent(training, params, rows)
+            params = differentiable(spec, without(data, rows), params, self._shared_space)
+            return params, self._tangent(params, rows)
 
-        (n, d), unknowns = data.X.shape, space_size(model, data) * score_count(data)
+        (n, d), unknowns = data.X.shape, Shapes.of(spec, data).n_unknowns
         most = min(scaled(32), scaled(BLOCK_NUMBERS) // max(n * d, unknowns**2))
         batch = even_batch(len(members), most)
         return jax.lax.map(attach, (members, outcome.params), batch_size=batch)
+
+    def _tangent(self, params: Linear, members: Int[Array, " width"]) -> Array:
+        training = without(self.task.data, members)
+        return output_tangent(self.spec.likelihood.loss(training), training, params, members)
 
     def _full_fit(self) -> tuple[Float[Array, "features scores"], Array, Bool[Array, ""]]:
         """The coefficients and intercepts for all rows, and whether they are an optimum."""
@@ -87,7 +87,7 @@ class OwnNewton(Rule):
         return self.task.keep_params or self.task.differentiable
 
 
-def fixed(task: Task) -> tuple["Logistic", Data, Solver]:
-    """What the solvers read, without derivatives."""
-    inputs = (cast("Logistic", task.model), task.data, task.solver)
+def without_derivatives(spec: Specification, task: Task) -> tuple[Specification, Data, Solver]:
+    """What the solvers read. Derivatives are attached to their answers afterwards."""
+    inputs = spec, task.data, task.solver
     return jax.lax.stop_gradient(inputs) if task.traced else inputs

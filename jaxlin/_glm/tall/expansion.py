@@ -1,7 +1,11 @@
-"""The loss's gradient near the fit to all rows, at a cost that does not grow with the rows.
+r"""The loss's gradient near the fit to all rows, at a cost that does not grow with the rows.
 
 The rows that a step can move farthest are kept as they are. The others become a Taylor polynomial,
-with a bound on its remainder that docs/exactness.md derives.
+of degree $k$ in the step $\delta$. docs/exactness.md derives the bound on its remainder,
+
+$$e^{M r \lVert\delta\rVert}\, (M \lVert\delta\rVert)^k \sqrt{\delta^\top Q \delta} / (k + 1)!,$$
+
+where $r$ is the largest reach among those rows, and $Q$ is `tail`.
 """
 
 from dataclasses import dataclass, replace
@@ -13,11 +17,11 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
-from jaxlin.models.logistic._cubic import Cubic
-from jaxlin.models.logistic._newton import Point
-from jaxlin.models.logistic._problem import Problem
-from jaxlin.models.logistic._rows import Rows
-from jaxlin.models.logistic._saturation import Saturation
+from jaxlin._glm.folds.rows import Rows
+from jaxlin._glm.folds.saturation import Saturation
+from jaxlin._glm.newton import Point
+from jaxlin._glm.problem import Problem
+from jaxlin._glm.tall.cubic import Cubic
 
 MAX_CUBIC = 256  # unknowns. The third derivative then takes 67 MB
 
@@ -35,7 +39,7 @@ class Expansion(Record):
         reach: The largest among them.
         metric: The whole objective's Hessian, in whose norm steps are measured.
         longest: The longest step that the remainder holds for, since inert rows are not in it.
-        slack: That of the Hessian's inverse.
+        jitter_share: That of the Hessian's inverse.
         condition: That of the Hessian's inverse.
     """
 
@@ -49,16 +53,16 @@ class Expansion(Record):
     reach: Float[Array, ""]
     metric: Square
     longest: Float[Array, ""]
-    slack: Float[Array, ""]
+    jitter_share: Float[Array, ""]
     condition: Float[Array, ""]
 
     @classmethod
     def of(
         cls, problem: Problem, full: Point, saturation: Saturation, wanted: Array | bool = True
     ) -> "Expansion":
-        """Differentiable in `problem` and `full.logits`. Degree 2 is tried only if `wanted`."""
-        (size, scores), rows = problem.shape, Rows.of(problem, full.logits, saturation)
-        unknowns, n = size * scores, len(full.logits)
+        """Differentiable in `problem` and `full.eta`. Degree 2 is tried only if `wanted`."""
+        (size, scores), rows = problem.shape, Rows.of(problem, full.eta, saturation)
+        unknowns, n = size * scores, len(full.eta)
         cubic = unknowns <= MAX_CUBIC and unknowns**2 <= n
         # An inert row adds next to nothing, so however wild it is, it needs no place among the far.
         reach = jnp.where((problem.weights > 0) & ~saturation.inert, full.reach, 0)
@@ -71,14 +75,14 @@ class Expansion(Record):
             space = replace(
                 problem.space, design=rows.design, transposed=rows.transposed, penalty=penalty
             )
-            posed = replace(problem, space=space, link=rows.link, weights=weights)
-            return posed.hessian(*rows.link.odds(rows.logits))
+            posed = replace(problem, space=space, loss=rows.loss, weights=weights)
+            return posed.hessian(rows.loss.curvature(rows.eta))
 
         hessian, curved = curvature(rows, near, jnp.zeros(size)), jnp.logical_and(cubic, wanted)
         return cls(
             far=far,
             far_weights=far_weights,
-            slope=problem.pull_back(near[:, None] * problem.link.residual(full.logits)),
+            slope=problem.pull_back(near[:, None] * problem.loss.residual(full.eta)),
             hessian=hessian,
             cubic=_cubic_if(wanted, rows, near) if cubic else None,
             curved=curved,
@@ -86,17 +90,17 @@ class Expansion(Record):
             reach=jnp.max(reach),
             metric=hessian + curvature(far, far_weights, problem.space.penalty),
             longest=jnp.where(saturation.inert.any(), 1, jnp.inf),
-            slack=full.inverse.slack,
+            jitter_share=full.inverse.jitter_share,
             condition=full.inverse.condition,
         )
 
     @property
     def numbers(self) -> int:
         """In the largest array that one fold needs."""
-        return max(self.far.logits.size, 0 if self.cubic is None else self.cubic.packed.shape[1])
+        return max(self.far.eta.size, 0 if self.cubic is None else self.cubic.packed.shape[1])
 
     def gradient(self, step: Steps) -> tuple[Steps, Float[Array, " folds"]]:
-        """Of all rows' loss, and the most that any row's logits can have moved."""
+        """Of all rows' loss, and the most that any row's `eta` can have moved."""
         exact, moved = self.far.gradient(step, self.far_weights[:, None])
         flat = step.reshape(len(self.hessian), -1)
         change = self.hessian @ flat + (0 if self.cubic is None else self.cubic.gradient(flat))
@@ -106,15 +110,18 @@ class Expansion(Record):
     def remainder(self, step: Steps) -> Float[Array, " folds"]:
         """A bound on the error of `gradient`, in the norm of the inverse Hessian."""
         length = self.length(step)
-        power = jnp.where(self.curved, length**2 / 6, length / 2)
+        # The log of a row's curvature has changed by at most this times its reach.
+        drift = self.far.loss.curvature_rate * length
+        power = jnp.where(self.curved, drift**2 / 6, drift / 2)
         # Where columns are nearly collinear, the terms of the sums cancel.
-        rounding = (self.slack + epsilon() * self.condition**1.5 * self.reach * length) * length
-        taylor = jnp.exp(self.reach * length) * power * _norm(self.tail, step)
+        cancelled = epsilon() * self.condition**1.5 * self.reach * length
+        rounding = (self.jitter_share + cancelled) * length
+        taylor = jnp.exp(self.reach * drift) * power * _norm(self.tail, step)
         return jnp.where(length <= self.longest, taylor + rounding, jnp.inf)
 
     def length(self, step: Steps) -> Float[Array, " folds"]:
         """At least that in the jittered Hessian's norm, which the rows' reach refers to."""
-        return _norm(self.metric, step) * jax.lax.rsqrt(1 - self.slack)
+        return _norm(self.metric, step) * jax.lax.rsqrt(1 - self.jitter_share)
 
 
 def _cubic_if(wanted: Array | bool, rows: Rows, weights: Array) -> Cubic:

@@ -1,6 +1,12 @@
-"""Iterating a block of folds together, around the Hessian of the fit to all rows.
+r"""Iterating a block of folds together, around the Hessian of the fit to all rows.
 
-Such a shared step costs two matrix products with the design, and one sigmoid per row and fold.
+Each fold starts from the fit to all rows, and takes *shared steps*
+
+$$w \leftarrow w - P^{-1} g(w) - \text{a BFGS correction},$$
+
+where $g$ is its true gradient, and $P$ the shared Hessian without its held-out rows. For all folds
+of a block, the gradients are two matrix products with the design. A fold stops once `bound.py`
+proves it near enough to its optimum.
 """
 
 from collections.abc import Callable
@@ -13,14 +19,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
+from jaxlin._glm.bound import distance_after_step, drift_from_share
+from jaxlin._glm.folds.changes import Changes
+from jaxlin._glm.folds.downdate import Downdate
+from jaxlin._glm.folds.rows import Rows
+from jaxlin._glm.folds.saturation import Saturation
+from jaxlin._glm.newton import Point
+from jaxlin._glm.problem import Problem
 from jaxlin.linear import Linear
-from jaxlin.models.logistic._bound import distance_after_step, drift_from_slack
-from jaxlin.models.logistic._changes import Changes
-from jaxlin.models.logistic._downdate import Downdate
-from jaxlin.models.logistic._newton import Point
-from jaxlin.models.logistic._problem import Problem
-from jaxlin.models.logistic._rows import Rows
-from jaxlin.models.logistic._saturation import Saturation
 
 MAX_SHARED_STEPS = 30  # by then a fold's own Newton steps are cheaper
 
@@ -49,7 +55,7 @@ class Pass(Record):
     """The gradient of each fold's loss.
 
     Attributes:
-        moved: At least the most that a training row's logits have moved from the full fit.
+        moved: At least the most that a training row's `eta` has moved from the full fit.
         error: A bound on that of `gradient`, in the norm of the full fit's inverse Hessian.
     """
 
@@ -60,7 +66,10 @@ class Pass(Record):
 
 @dataclass(frozen=True)
 class Block(Record):
-    """A block of folds, and the fit to all rows that they start from."""
+    """A block of folds, and the fit to all rows that they start from.
+
+    `y` is read only for balanced classes.
+    """
 
     problem: Problem
     full: Point
@@ -68,26 +77,26 @@ class Block(Record):
     members: Int[Array, "folds width"]
     changes: Changes
     downdate: Downdate
-    y: Int[Array, " rows"]
+    y: Any
 
     most_steps: ClassVar[int] = MAX_SHARED_STEPS
 
     @property
-    def stretch(self) -> Float[Array, " folds"]:
+    def reach_growth(self) -> Float[Array, " folds"]:
         """The most that a row's reach grows from the full fit's norm to the fold's."""
         return jnp.sqrt(self.downdate.growth)
 
     def reach(self) -> Float[Array, "folds width"]:
         """The held-out rows' reach in their fold's norm."""
         own = jnp.take(self.full.reach, self.members, mode="fill", fill_value=0)
-        return self.stretch[:, None] * own
+        return self.reach_growth[:, None] * own
 
     def run(self, allowed: Float[Array, " folds"], max_steps: Array) -> Iterate:
         """Step until each fold is proven within its `allowed` distance, or is hopeless."""
 
         def advance(previous: Iterate, v: Array, first: Array) -> tuple[Iterate, Array]:
             latest = self._inspect(v, allowed, first)
-            step = jnp.where(latest.settled[None, None], 0, _secant_step(previous, latest))
+            step = jnp.where(latest.settled[None, None], 0, _corrected_step(previous, latest))
             return latest, v - step
 
         folds = len(self.members)
@@ -98,15 +107,15 @@ class Block(Record):
 
     def params(self, end: Iterate) -> Linear:
         """Each fold's `w - step`, in the units of `X`."""
-        space, link = self.problem.space, self.problem.link
-        shared, intercept = jax.vmap(space.expand, 2, -1)(link.centred(end.v - end.step))
+        space, loss = self.problem.space, self.problem.loss
+        shared, intercept = jax.vmap(space.expand, 2, -1)(loss.centred(end.v - end.step))
         coef = shared
         if self._bends:
-            coef += space.scale[:, None, None] * self._bend(link.centred(end.v))
+            coef += space.scale[:, None, None] * self._bend(loss.centred(end.v))
         if self.changes.constant is not None:
             coef = jnp.where(self.changes.constant[:, None], 0, coef)
             intercept -= jnp.tensordot(space.scaling.shift, coef - shared, axes=1)
-        return jax.vmap(link.to_linear, -1)(coef, intercept)
+        return jax.vmap(loss.to_linear, -1)(coef, intercept)
 
     @property
     def _bends(self) -> bool:
@@ -140,7 +149,7 @@ class Block(Record):
 
     def weights(self, index: Any = slice(None)) -> Float[Array, "rows folds"]:
         """Each fold's own, for the rows `[index]`."""
-        numbers, factors = jnp.arange(len(self.y))[index], self.changes.factors
+        numbers, factors = jnp.arange(len(self.problem.weights))[index], self.changes.factors
         held_out = jnp.any(numbers[:, None, None] == self.members[None], axis=2)
         weights = jnp.where(held_out, 0, self.problem.weights[index][:, None])
         return weights if factors is None else weights * factors[self.y[index]]
@@ -151,21 +160,26 @@ class Block(Record):
             found = self._pass(w)
         else:
             found = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
-        gradient = found.gradient + self.penalty() * self.problem.link.centred(v)
+        gradient = found.gradient + self.penalty() * self.problem.loss.centred(v)
         step = self.downdate.solve(full.inverse, gradient)
-        decrement = jnp.sqrt(jnp.abs(totals(gradient * step)))
-        drift = found.moved + self.changes.drift + self.downdate.drift
-        drift += drift_from_slack(2 * saturation.share * self.downdate.growth)
-        noise = self.stretch * (full.noise + found.error)
-        distance = distance_after_step(decrement, noise, drift, self.stretch * saturation.farthest)
+        decrement = jnp.sqrt(jnp.abs(fold_sums(gradient * step)))
+
+        # The m and the R of the bound, in the norm of the fold's own preconditioner.
+        rate = self.problem.loss.curvature_rate
+        drift = rate * found.moved + self.changes.drift + self.downdate.drift
+        drift += drift_from_share(2 * saturation.share * self.downdate.growth)
+        reach = rate * self.reach_growth * saturation.farthest
+        noise = self.reach_growth * (full.noise + found.error)
+        distance = distance_after_step(decrement, noise, drift, reach)
         # Farther away, a saturated class might gain curvature.
-        near = self.stretch * (decrement + distance) <= saturation.radius
+        near = self.reach_growth * (decrement + distance) <= saturation.radius
         distance = jnp.where(near, distance, jnp.inf)
+        # Even a gradient of 0 would then prove too little.
         hopeless = ~(jnp.exp(drift) * noise <= allowed)
         return Iterate(v, w, gradient, step, distance, (distance <= allowed) | hopeless)
 
     def _pass(self, w: Array) -> Pass:
-        rows = Rows.of(self.problem, self.full.logits, self.saturation)
+        rows = Rows.of(self.problem, self.full.eta, self.saturation)
         gradient, moved = rows.gradient_by_tiles(w - self.full.w[..., None], self.weights)
         return Pass(gradient, moved, jnp.zeros_like(moved))
 
@@ -192,24 +206,25 @@ def until_settled(advance: Callable[..., tuple[Any, Any]], blank: Any, most_step
     return jax.lax.while_loop(unfinished, step, (blank, blank.v, jnp.zeros((), jnp.int32)))[0]
 
 
-def _secant_step(previous: Iterate, latest: Iterate) -> Array:
-    moved, swerve = latest.v - previous.v, latest.step - previous.step
-    a, b = secant(moved, latest.gradient - previous.gradient, swerve, latest.gradient, latest.step)
-    return latest.step + a * moved + b * swerve
+def _corrected_step(previous: Iterate, latest: Iterate) -> Array:
+    s, y = latest.v - previous.v, latest.gradient - previous.gradient
+    Hy = latest.step - previous.step
+    a, b = bfgs_correction(s, y, Hy, latest.gradient, latest.step)
+    return latest.step + a * s + b * Hy
 
 
-def secant(moved: Array, turned: Array, swerve: Array, gradient: Array, step: Array) -> Array:
-    """What one BFGS update of P adds to `step`, as multiples of `moved` and `swerve`.
+def bfgs_correction(s: Array, y: Array, Hy: Array, g: Array, Hg: Array) -> Array:
+    """The `(a, b)` with `H₊g = Hg + a·s + b·Hy`, after a step `s` that changed the gradient by `y`.
 
-    A fold's curvature changes mostly along its path. The first three arguments are the latest
-    changes in the point, the gradient and the step.
+    H is the inverse of P, and H₊ its BFGS update. One update is enough, since a fold's curvature
+    changes mostly along its path. Without a previous step, `s` is 0, and so are `a` and `b`.
     """
-    pairs = (moved * turned, moved * gradient, turned * step, turned * swerve)
-    bend, slope, push, twist = totals(jnp.stack(pairs, axis=2))[:, None, None]
-    along = slope / bend
-    return jnp.where(bend[None] > 0, jnp.stack([along - (push - along * twist) / bend, -along]), 0)
+    products = jnp.stack([s * y, s * g, y * Hg, y * Hy], axis=2)
+    sy, sg, yHg, yHy = fold_sums(products)[:, None, None]
+    alpha = sg / sy
+    return jnp.where(sy[None] > 0, jnp.stack([alpha - (yHg - alpha * yHy) / sy, -alpha]), 0)
 
 
-def totals(terms: Float[Array, "size scores ..."]) -> Array:
+def fold_sums(terms: Float[Array, "size scores ..."]) -> Array:
     """Sums over the first two axes. As a product this is one kernel; as a reduction, three."""
     return jnp.tensordot(jnp.ones(terms.shape[:2]), terms, axes=2)

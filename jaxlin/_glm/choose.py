@@ -1,0 +1,32 @@
+"""From a specification and a task to the rule that its route needs."""
+
+from dataclasses import replace
+
+from jaxlin._data.sparse import Sparse
+from jaxlin._engine.refits import Refits
+from jaxlin._engine.rule import Rule, Task
+from jaxlin._glm.dual.rule import DualRule
+from jaxlin._glm.folds.rule import SharedSteps, WithoutSharing
+from jaxlin._glm.plan import Route, Shapes, plan, working_rows
+from jaxlin._glm.specification import Specification
+from jaxlin._glm.tall.screen import Screened
+from jaxlin._run.program import Program
+
+RULES: dict[Route, type[SharedSteps] | type[DualRule]] = {
+    Route.EXPANSION: Screened,
+    Route.SHARED_STEPS: SharedSteps,
+    Route.OWN_NEWTON: WithoutSharing,
+    Route.DUAL: DualRule,
+}
+
+_working_rows = Program(working_rows)
+
+
+def choose_rule(spec: Specification, task: Task) -> Rule:
+    """It has fitted all rows, and is ready for blocks of folds."""
+    route = plan(Shapes.of(spec, task.data), task.width)
+    if route is Route.NO_HESSIAN:
+        return Refits(task)
+    if isinstance(task.data.X, Sparse):
+        task = replace(task, data=replace(task.data, X=_working_rows(task.data.X)))
+    return RULES[route].prepare(spec, task)

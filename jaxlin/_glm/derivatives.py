@@ -1,0 +1,82 @@
+r"""Implicit derivatives of a fit: one solve with its own Hessian.
+
+At the optimum the gradient $g$ is 0 for all settings and data $\theta$, so
+$\partial\beta = -H^{-1}\, \partial_\theta g$. JAX finds the last factor from `objective`.
+"""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.columns import describe_columns
+from jaxlin._data.data import Data
+from jaxlin._data.matrix import take_rows
+from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.loss import Loss
+from jaxlin._glm.problem import pose
+from jaxlin._glm.space import Space
+from jaxlin._glm.specification import Specification
+from jaxlin.linear import Linear
+from jaxlin.optim._implicit import implicit
+
+Coefficients: TypeAlias = tuple[Float[Array, "features scores"], Float[Array, " scores"]]
+Given: TypeAlias = tuple[Specification, Data, Space | None]
+
+
+def differentiable(
+    spec: Specification, data: Data, params: Linear, space: Space | None = None
+) -> Linear:
+    """The optimum `params`, with implicit derivatives. `space` saves choosing one again."""
+    loss = spec.likelihood.loss(data)
+    finite = loss.from_linear(params)
+    return loss.to_linear(*implicit(objective, finite, (spec, data, space), solve_with_own_hessian))
+
+
+def output_tangent(
+    loss: Loss, data: Data, params: Linear, rows: Int[Array, " width"]
+) -> Float[Array, "width outputs"]:
+    """Zeros that have the derivatives of these rows' outputs.
+
+    Added to the solver's values, which are free of the cancellation between offset and intercept.
+    """
+    coef, intercept = loss.from_linear(params)
+    few = isinstance(data.X, jax.Array) and len(rows) < len(data.X)
+    eta = take_rows(data.X, rows) @ coef if few else take_rows(data.X @ coef, rows)
+    values = jnp.where(loss.seen[None], loss.outputs(eta + intercept[None]), 0)
+    return values - jax.lax.stop_gradient(values)
+
+
+def objective(params: Coefficients, given: Given) -> Float[Array, ""]:
+    """In the units of `X`. A parameter that must be 0 does not enter it."""
+    (coef, intercept), (spec, data, _) = params, given
+    coef = jnp.where(spec.left_out(describe_columns(data.X, data.weights))[:, None], 0, coef)
+    return data_term(spec, data, coef, intercept) + spec.penalty_on(data)(coef.T)
+
+
+def data_term(spec: Specification, data: Data, coef: Array, intercept: Array) -> Float[Array, ""]:
+    eta = data.X @ coef + spec.intercept * intercept[None]
+    return spec.row_weights(data) @ spec.likelihood.loss(data).value(eta)
+
+
+def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) -> Coefficients:
+    """The inverse Hessian in the units of `X`, by way of the space."""
+    spec, data, space = given
+    problem = pose(spec, data, space)
+    space, loss = problem.space, problem.loss
+    eta = data.X @ params[0] + params[1][None]
+    inverse = problem.inverse_hessian(eta, least_jitter(problem.shape[0] * problem.shape[1]))
+
+    def expand(w: Array) -> Coefficients:
+        return space.expand(loss.centred(w))
+
+    (pulled,) = jax.linear_transpose(expand, jnp.zeros(problem.shape))(b)
+    coef, intercept = expand(inverse(pulled))
+    if space.span is not None:
+        # Outside the rows' span the only curvature is the penalty's, which is 1 in these units.
+        scale = space.scale.at[space.span.apart].set(0)[:, None]
+        scaled = scale * loss.centred(b[0] - space.scaling.shift[:, None] * b[1][None])
+        outside = scale * (scaled - space.span.expand(space.span.project(scaled)))
+        coef, intercept = coef + outside, intercept - space.scaling.shift @ outside
+    return coef, intercept if spec.intercept else jnp.zeros_like(intercept)

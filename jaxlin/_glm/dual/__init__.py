@@ -1,0 +1,1 @@
+"""Wide sparse rows, through their inner products alone."""

@@ -1,0 +1,1 @@
+"""All folds at once, by steps around the Hessian of the fit to all rows."""

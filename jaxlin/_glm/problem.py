@@ -1,0 +1,117 @@
+r"""One weighted fit, in the solver's coordinates. It is all that a solver sees.
+
+With the design $A$, the rows' weights $w_i$ and the penalty's diagonal $\Lambda$, the Hessian is
+
+$$H = \textstyle\sum_i w_i\, a_i a_i^\top \otimes \ell''_i + \Lambda \otimes C,$$
+
+where $\ell''_i$ has a row and a column for each score, and $C$ is the loss's `centring`.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxlin._data.data import Data
+from jaxlin._data.matrix import dot, gram, quadratic_forms
+from jaxlin._data.record import Record
+from jaxlin._glm.cholesky import cholesky, identity
+from jaxlin._glm.loss import ByScores, Loss
+from jaxlin._glm.space import Space, choose_space
+from jaxlin._glm.specification import Specification, totals_of
+from jaxlin.linear import Linear
+
+
+@dataclass(frozen=True)
+class Inverse(Record):
+    """The inverse of a Hessian, to whose diagonal a relative jitter was added.
+
+    Attributes:
+        matrix: Zero for the scores that do not move.
+        condition: At least the norm of the inverse of the Hessian scaled to a unit diagonal.
+        jitter_share: The true Hessian is at least `1 - jitter_share` times the jittered one.
+    """
+
+    matrix: Float[Array, "size*scores size*scores"]
+    condition: Float[Array, ""]
+    jitter_share: Float[Array, ""]
+
+    def __call__(self, g: Float[Array, "size scores ..."]) -> Float[Array, "size scores ..."]:
+        return dot(self.matrix, g.reshape(len(self.matrix), -1)).reshape(g.shape)
+
+
+@dataclass(frozen=True)
+class Problem(Record):
+    """`totals` are the classes' weights before any balancing."""
+
+    space: Space
+    loss: Loss
+    weights: Float[Array, " rows"]
+    totals: Float[Array, " classes"]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the coordinates `w`."""
+        return len(self.space.penalty), self.loss.targets.shape[1]
+
+    def eta(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
+        return dot(self.space.design, w)
+
+    def pull_back(self, residual: Float[Array, "rows scores ..."]) -> Array:
+        """The transpose of `eta`, which takes residuals to a gradient."""
+        return dot(self.space.transposed, residual)
+
+    def hessian(self, curvature: ByScores) -> Float[Array, "size*scores size*scores"]:
+        """One product with the design for each pair of scores, without regard to their order."""
+        size, scores = self.shape
+        first, second = np.triu_indices(scores)
+        centring = self.loss.centring()
+
+        def block(pair: tuple[Array, Array]) -> Array:
+            prior = (centring[pair] * self.space.penalty)[:, None] * identity(size)
+            weights = self.weights * curvature(*pair)
+            return gram(self.space.transposed, self.space.design, weights) + prior
+
+        if scores == 1:
+            return block((first[0], second[0]))
+        place = np.zeros((scores, scores), int)
+        place[first, second] = place[second, first] = np.arange(len(first))
+        blocks = jax.lax.map(jax.checkpoint(block), (first, second))[place]
+        return blocks.transpose(2, 0, 3, 1).reshape(size * scores, size * scores)
+
+    def inverse_hessian(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Inverse:
+        size, scores = self.shape
+        curvature, each = self.loss.curvature(eta), np.arange(scores)
+        movable = jnp.tile(self.loss.movable(self.weights @ curvature(each, each)), size)
+        both = movable[:, None] & movable[None, :]
+        factor = cholesky(jnp.where(both, self.hessian(curvature), identity(size * scores)), jitter)
+        # LAPACK's columns are these rows, so nothing is copied unless XLA merges the transposes.
+        root = jax.lax.optimization_barrier(factor.unit_inverse().T)
+        unit = root @ root.T
+        # A zero on the diagonal is curvature that has underflowed.
+        condition = jnp.where(jnp.all(factor.lengths > 0), jnp.linalg.norm(unit), 1 / jitter)
+        matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)
+        return Inverse(matrix, condition, jitter_share=condition * jitter)
+
+    def reach(self, inverse: Inverse) -> Float[Array, " rows"]:
+        """At least the spread that a step of length 1 in the Hessian's norm can give each row."""
+        size, scores = self.shape
+        blocks = inverse.matrix.reshape(size, scores, size, scores)
+
+        def lengths(k: Array | int) -> Array:
+            return jnp.sqrt(jnp.abs(quadratic_forms(self.space.design, blocks[:, k, :, k])))
+
+        if scores == 1:
+            return lengths(0)
+        # The spread of several scores is at most twice the largest change.
+        return 2 * jnp.max(jax.lax.map(lengths, jnp.arange(scores)), axis=0)
+
+    def to_linear(self, w: Float[Array, "size scores"]) -> Linear:
+        return self.loss.to_linear(*self.space.expand(self.loss.centred(w)))
+
+
+def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem:
+    space = space or choose_space(spec, data)
+    return Problem(space, spec.likelihood.loss(data), spec.row_weights(data), totals_of(data))

@@ -1,0 +1,1 @@
+"""Many rows: most folds are proven from an expansion, without a pass over the rows."""
