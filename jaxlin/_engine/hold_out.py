@@ -26,7 +26,7 @@ from jaxlin._run.tracing import opaque
 
 
 @dataclass(frozen=True)
-class _Job(Record):
+class _AllFolds(Record):
     task: Task
     folds: Folds
     plain: bool = static()
@@ -41,12 +41,12 @@ class _Job(Record):
 
 def hold_out(task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
     """`values` and `error_bound` for each entry of `folds`; `status` and `params` for each fold."""
-    job = _Job(task, folds, plain)
+    job = _AllFolds(task, folds, plain)
     stored = _run_traced(job) if task.traced else _run_on_host(job, progress)
     return jax.tree.map(lambda array: array[:-1], stored)
 
 
-def _run_on_host(job: _Job, progress: bool | None) -> Outcome:
+def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
     """Python drives equal chunks, so that Ctrl-C and a progress bar work between them.
 
     The programs for pending folds are only traced if there are any.
@@ -83,7 +83,7 @@ def _run_on_host(job: _Job, progress: bool | None) -> Outcome:
 
 
 def _outcomes(
-    job: _Job, fn: Callable[..., Outcome], rule: Rule, chunks: Any
+    job: _AllFolds, fn: Callable[..., Outcome], rule: Rule, chunks: Any
 ) -> Iterator[tuple[Any, Outcome]]:
     """Each chunk's folds and their outcome. The devices work on the next while that is stored."""
     mesh, queued = job.task.mesh, []
@@ -99,7 +99,7 @@ def _outcomes(
 
 
 @Program
-def _run_traced(job: _Job) -> Outcome:
+def _run_traced(job: _AllFolds) -> Outcome:
     job = opaque(job)
     screen, rule = job.prepare()
     chunks = jnp.asarray(schedule(screen or rule, job.folds))

@@ -48,7 +48,7 @@ class Minimum(Record):
 
 
 @dataclass(frozen=True)
-class _Job(Record):
+class _Minimization(Record):
     init: Any
     captured: list[Array]
     solver: Solver
@@ -92,7 +92,7 @@ def minimize(
     # A new function each time: JAX would otherwise keep what `fn` closed over at its first call.
     pure, captured = jax.closure_convert(lambda params: fn(params), init)
     length = int(solver.max_steps) + 1 if trace else None
-    params, value, steps, status, path = _run(_Job(init, captured, solver, pure, length))
+    params, value, steps, status, path = _run(_Minimization(init, captured, solver, pure, length))
     report(status)
     if not is_traced(steps):
         path = jax.tree.map(lambda values: _head(int(steps) + 1, values), path)
@@ -110,7 +110,7 @@ def _head(count: int, values: Array) -> Array:
 
 
 @Program
-def _run(job: _Job) -> tuple[Any, Array, Array, Array, Trace | None]:
+def _run(job: _Minimization) -> tuple[Any, Array, Array, Array, Trace | None]:
     fn, fixed = job.fn, jax.lax.stop_gradient(job)
     end, status = descend(
         lambda at: fn(at, *fixed.captured), fixed.init, fixed.solver, job.trace_length

@@ -34,7 +34,7 @@ def conjugate_gradients(
     b = b / jnp.where(unit > 0, unit, 1)
 
     def advance(state: _State, residual: Array) -> _State:
-        step = block.downdate.solve(block.full.inverse, residual)
+        step = block.preconditioner.solve(block.full.inverse, residual)
         size = fold_sums(residual * step)
         carried = jnp.where(state.size > 0, size / state.size, 0)[None, None]
         return _State(state.x, residual, step + carried * state.direction, size, state.steps + 1)

@@ -21,8 +21,8 @@ from jaxlin._glm.bound import row_bounds
 from jaxlin._glm.fit import may_have_unknown_effect
 from jaxlin._glm.folds.block_derivatives import BlockFits
 from jaxlin._glm.folds.changes import find_changes
-from jaxlin._glm.folds.downdate import find_downdate
 from jaxlin._glm.folds.own_newton import OwnNewton, without_derivatives
+from jaxlin._glm.folds.preconditioner import find_preconditioner
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation, find_saturation
 from jaxlin._glm.folds.shared_steps import Block
@@ -69,7 +69,7 @@ class SharedSteps(OwnNewton):
 
     def outcome_of(self, block: Block) -> Outcome:
         problem, solver = self.problem, without_derivatives(self.spec, self.task)[2]
-        reach, rounding = block.reach(), span_error(problem, self.full, block.downdate.growth)
+        reach, rounding = block.reach(), span_error(problem, self.full, block.preconditioner.growth)
         # Kept parameters may be used on any row.
         kept = self.task.keep_params
         farthest = block.reach_growth * self.farthest if kept else reach.max(axis=1)
@@ -77,7 +77,7 @@ class SharedSteps(OwnNewton):
         end = block.run(allowed, solver.max_steps)
         status = flag(~problem.loss.seen.all(), Status.MISSING_CLASS)
         return Outcome(
-            values=jax.vmap(problem.loss.outputs, 2)(block.downdate.eta(end.w - end.step)),
+            values=jax.vmap(problem.loss.outputs, 2)(block.preconditioner.eta(end.w - end.step)),
             error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
             status=jnp.full(len(block.members), status),
             params=block.params(end) if self._needs_params else None,
@@ -128,8 +128,10 @@ class SharedSteps(OwnNewton):
     def _block(self, members: Int[Array, "folds width"]) -> Block:
         spec, data, _ = without_derivatives(self.spec, self.task)
         changes = find_changes(spec, data, self.problem, members)
-        downdate = find_downdate(self.problem, self.full, members)
-        return Block(self.problem, self.full, self.saturation, members, changes, downdate, data.y)
+        preconditioner = find_preconditioner(self.problem, self.full, members)
+        return Block(
+            self.problem, self.full, self.saturation, members, changes, preconditioner, data.y
+        )
 
     @property
     def _shared_space(self) -> Space | None:

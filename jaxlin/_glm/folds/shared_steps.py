@@ -21,7 +21,7 @@ from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
 from jaxlin._glm.bound import distance_after_step, drift_from_share
 from jaxlin._glm.folds.changes import Changes
-from jaxlin._glm.folds.downdate import Downdate
+from jaxlin._glm.folds.preconditioner import Preconditioner
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
 from jaxlin._glm.newton import Point
@@ -76,7 +76,7 @@ class Block(Record):
     saturation: Saturation
     members: Int[Array, "folds width"]
     changes: Changes
-    downdate: Downdate
+    preconditioner: Preconditioner
     y: Any
 
     most_steps: ClassVar[int] = MAX_SHARED_STEPS
@@ -84,7 +84,7 @@ class Block(Record):
     @property
     def reach_growth(self) -> Float[Array, " folds"]:
         """The most that a row's reach grows from the full fit's norm to the fold's."""
-        return jnp.sqrt(self.downdate.growth)
+        return jnp.sqrt(self.preconditioner.growth)
 
     def reach(self) -> Float[Array, "folds width"]:
         """The held-out rows' reach in their fold's norm."""
@@ -161,13 +161,13 @@ class Block(Record):
         else:
             found = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
         gradient = found.gradient + self.penalty() * self.problem.loss.centred(v)
-        step = self.downdate.solve(full.inverse, gradient)
+        step = self.preconditioner.solve(full.inverse, gradient)
         decrement = jnp.sqrt(jnp.abs(fold_sums(gradient * step)))
 
         # The m and the R of the bound, in the norm of the fold's own preconditioner.
         rate = self.problem.loss.curvature_rate
-        drift = rate * found.moved + self.changes.drift + self.downdate.drift
-        drift += drift_from_share(2 * saturation.share * self.downdate.growth)
+        drift = rate * found.moved + self.changes.drift + self.preconditioner.drift
+        drift += drift_from_share(2 * saturation.share * self.preconditioner.growth)
         reach = rate * self.reach_growth * saturation.farthest
         noise = self.reach_growth * (full.noise + found.error)
         distance = distance_after_step(decrement, noise, drift, reach)
@@ -187,7 +187,7 @@ class Block(Record):
         """`_pass` at the full fit, where only the held-out rows need be touched."""
         full, zeros = self.full, jnp.zeros(len(self.members))
         every_row = full.gradient - self.problem.space.penalty[:, None] * full.w
-        held_out = self.downdate.pull_back(
+        held_out = self.preconditioner.pull_back(
             take_rows(full.residual, self.members).transpose(1, 2, 0)
         )
         return Pass(every_row[..., None] - held_out, zeros, zeros)

@@ -13,7 +13,7 @@ from jaxlin._engine.rule import Outcome, Rule, map_in_blocks
 from jaxlin._glm import plan
 from jaxlin._glm.folds.block_solve import conjugate_gradients
 from jaxlin._glm.folds.changes import find_changes
-from jaxlin._glm.folds.downdate import find_downdate
+from jaxlin._glm.folds.preconditioner import find_preconditioner
 from jaxlin._glm.folds.rule import SharedSteps
 from jaxlin._glm.folds.shared_steps import Block, Pass
 from jaxlin._glm.tall.expansion import Steps
@@ -42,8 +42,10 @@ class ExpandedBlock(Block):
             weights *= jnp.take_along_axis(factors.T, self.y.at[self.members].get(mode="clip"), 1)
             error += jnp.abs(factors - 1).max(0) * jnp.exp(moved) * origin.expansion.length(step)
         targets = take_rows(self.problem.loss.targets, self.members).transpose(1, 2, 0)
-        residual = replace(self.problem.loss, targets=targets).residual(self.downdate.eta(w))
-        return Pass(gradient - self.downdate.pull_back(weights.T[:, None] * residual), moved, error)
+        residual = replace(self.problem.loss, targets=targets).residual(self.preconditioner.eta(w))
+        return Pass(
+            gradient - self.preconditioner.pull_back(weights.T[:, None] * residual), moved, error
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Screen(Rule):
             optima = jax.vmap(space.restrict, out_axes=2)(*finite)
             optima = jnp.where(outcome.pending[None, None], self.rule.full.w[..., None], optima)
             w = implicit_root(_gradient, optima, (block, tol), _solve)
-            outputs = jax.vmap(loss.outputs, 2)(block.downdate.eta(w))
+            outputs = jax.vmap(loss.outputs, 2)(block.preconditioner.eta(w))
             moves = (
                 jnp.where(loss.seen[None, None], outputs, 0),
                 jax.vmap(space.expand, 2)(loss.centred(w)),
@@ -96,12 +98,19 @@ class Screen(Rule):
 
     def _block(self, members: Int[Array, "folds width"]) -> ExpandedBlock:
         rule, problem, data = self.rule, self.origin.problem, self.task.data
-        downdate = find_downdate(rule.problem, rule.full, members)
+        preconditioner = find_preconditioner(rule.problem, rule.full, members)
         rows = take_rows(problem.space.design, members).transpose(1, 2, 0)
         changes = find_changes(rule.spec, data, problem, members)
-        downdate = replace(downdate, rows=rows)
+        preconditioner = replace(preconditioner, rows=rows)
         return ExpandedBlock(
-            problem, rule.full, rule.saturation, members, changes, downdate, data.y, self.origin
+            problem,
+            rule.full,
+            rule.saturation,
+            members,
+            changes,
+            preconditioner,
+            data.y,
+            self.origin,
         )
 
 

@@ -17,7 +17,7 @@ from jaxlin._run.tracing import is_traced, namespace
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import with_settings
 from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
-from jaxlin.evaluation._common._trial import Score, Trial, stack
+from jaxlin.evaluation._common._validation import Score, Validation, stack
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Cohort(Record):
     def members(self) -> Iterator[Model]:
         return map(self.member, range(len(self.points)))
 
-    def scores(self, trial: Trial, tick: Tick) -> Score:
+    def scores(self, validation: Validation, tick: Tick) -> Score:
         items = (
             np.array(self.points),
             self.varying,
         )  # the points give it a length, if nothing varies
-        return run_each(_score_member, trial, self.first, items, tick)
+        return run_each(_score_member, validation, self.first, items, tick)
 
 
 @dataclass(frozen=True)
@@ -86,30 +86,30 @@ class Candidates(Record):
         number, place = self.homes[int(point)]
         return self.cohorts[number].member(place)
 
-    def scores(self, trial: Trial, tick: Tick = lambda count: None) -> Score:
+    def scores(self, validation: Validation, tick: Tick = lambda count: None) -> Score:
         """At every point, stacked."""
-        if trial.traced:
-            return self._in_order([cohort.scores(trial, tick) for cohort in self.cohorts])
+        if validation.traced:
+            return self._in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
         parts = []
-        for _, alike in itertools.groupby(self._simplified(trial), _sharing):
-            models, trials = zip(*alike, strict=True)
-            parts.append(Cohort.of(dict(enumerate(models))).scores(trials[0], tick))
+        for _, alike in itertools.groupby(self._simplified(validation), _sharing):
+            models, validations = zip(*alike, strict=True)
+            parts.append(Cohort.of(dict(enumerate(models))).scores(validations[0], tick))
         return self._in_order(parts)
 
-    def each(self, fn: Callable[[Model, Trial], Any], trial: Trial) -> Any:
+    def each(self, fn: Callable[[Model, Validation], Any], validation: Validation) -> Any:
         """`fn` at every point, stacked. It may get any model and rows that hold out alike."""
-        if not trial.traced:
-            return self._in_order([stack([fn(*pair) for pair in self._simplified(trial)])])
+        if not validation.traced:
+            return self._in_order([stack([fn(*pair) for pair in self._simplified(validation)])])
 
         def within(cohort: Cohort) -> Any:
             places = np.arange(len(cohort.points))
-            return trial.each(lambda place: fn(cohort.member(place), trial), places)
+            return validation.each(lambda place: fn(cohort.member(place), validation), places)
 
         return self._in_order(list(map(within, self.cohorts)))
 
-    def _simplified(self, trial: Trial) -> Iterator[tuple[Model, Trial]]:
-        rows = Shared(trial.data.X)
-        return (trial.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
+    def _simplified(self, validation: Validation) -> Iterator[tuple[Model, Validation]]:
+        rows = Shared(validation.data.X)
+        return (validation.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
 
     def _in_order(self, parts: list[Any]) -> Any:
         order = np.argsort(np.concatenate([cohort.points for cohort in self.cohorts]))
@@ -140,11 +140,11 @@ def _with_leaves(model: Model, changed: dict[int, Any]) -> Model:
     return jax.tree.unflatten(tree, (dict(enumerate(leaves)) | changed).values())
 
 
-def _score_member(trial: Trial, first: Model, item: tuple[Any, dict[int, Any]]) -> Score:
-    return trial.score(_with_leaves(first, item[1]))
+def _score_member(validation: Validation, first: Model, item: tuple[Any, dict[int, Any]]) -> Score:
+    return validation.score(_with_leaves(first, item[1]))
 
 
-def _sharing(pair: tuple[Model, Trial]) -> Any:
+def _sharing(pair: tuple[Model, Validation]) -> Any:
     return id(pair[1].data.X), stacking_key(pair[0])
 
 

@@ -24,7 +24,7 @@ from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._common._ranking import first_best
 from jaxlin.evaluation._common._runs import Tick, run_each
-from jaxlin.evaluation._common._trial import Score, Trial
+from jaxlin.evaluation._common._validation import Score, Validation
 from jaxlin.optim._solver import Solver
 
 PAIRED = 2**22  # log probabilities of all pairs of rows, up to which they are held at once
@@ -53,7 +53,7 @@ def choose(scores: Score) -> Choice:
     # Without any flag but a missing class, there was no row whose class could be predicted.
     futile = jnp.where(converged(flags), flags | int(Status.SINGULAR), flags)
     status = jnp.where(jnp.isnan(losses[point]), futile, flags & int(Status.INVALID_INPUT))
-    rivals = losses - losses[point] < scores.slack + scores.slack[point]
+    rivals = losses - losses[point] < scores.error_bound + scores.error_bound[point]
     return Choice(point, scores.status, status, rivals.at[point].set(False).any())
 
 
@@ -68,26 +68,26 @@ def fit_chosen(
 
 
 def nest(
-    candidates: Candidates, inner: Trial, folds: Folds, tick: Tick = lambda count: None
+    candidates: Candidates, inner: Validation, folds: Folds, tick: Tick = lambda count: None
 ) -> tuple[Choice, Outcome]:
     """Each fold's choice, from a sweep in which its rows have weight 0, and its outcome there."""
     n_rows = len(inner.data.weights)
     members = folds.members(np.arange(folds.count), n_rows)
 
-    def run(candidate: Model, trial: Trial) -> tuple[Score, Outcome]:
-        fixed, training = trial.frozen(candidate)
+    def run(candidate: Model, validation: Validation) -> tuple[Score, Outcome]:
+        fixed, training = validation.frozen(candidate)
         if _can_pair(fixed, training, folds):
             scores = _scores_by_pairs(fixed, training, members, tick)
         else:
             scores = run_each(_score_without, training, fixed, members, tick)
-        return scores, replace(trial, folds=folds).outcome(candidate)
+        return scores, replace(validation, folds=folds).outcome(candidate)
 
     scores, outcomes = candidates.each(run, inner)
     return _gather(scores, outcomes, folds, METRICS[inner.metrics[0]].smooth)
 
 
 def fit_each_fold(
-    grid: Grid, candidates: Candidates, choices: Choice, inner: Trial, folds: Folds
+    grid: Grid, candidates: Candidates, choices: Choice, inner: Validation, folds: Folds
 ) -> TunedParams:
     def refit(fold: Any) -> TunedParams:
         choice = jax.tree.map(lambda each: each[fold], choices)
@@ -97,18 +97,18 @@ def fit_each_fold(
     return inner.each(refit, np.arange(folds.count))
 
 
-def _score_without(trial: Trial, model: Model, members: Int[Array, " width"]) -> Score:
-    return replace(trial, data=without(trial.data, members)).score(model)
+def _score_without(validation: Validation, model: Model, members: Int[Array, " width"]) -> Score:
+    return replace(validation, data=without(validation.data, members)).score(model)
 
 
-def _can_pair(model: Model, inner: Trial, folds: Folds) -> bool:
+def _can_pair(model: Model, inner: Validation, folds: Folds) -> bool:
     data = inner.data
     single_rows = data.groups is None and folds.width == 1
     fits = len(data.weights) ** 2 * (data.n_classes or 1) <= PAIRED
     return single_rows and fits and not inner.traced and model._likes_pairs
 
 
-def _scores_by_pairs(model: Model, inner: Trial, members: Any, tick: Tick) -> Score:
+def _scores_by_pairs(model: Model, inner: Validation, members: Any, tick: Tick) -> Score:
     """The fit without rows i and j serves i's inner loop and j's, which halves the work."""
     n_rows = len(inner.data.weights)
     pairs = np.column_stack(np.triu_indices(n_rows, 1))
@@ -120,7 +120,7 @@ def _scores_by_pairs(model: Model, inner: Trial, members: Any, tick: Tick) -> Sc
 
 
 @Program
-def _score_rows(inner: Trial, pairs: Outcome, entries: Array, members: Array) -> Score:
+def _score_rows(inner: Validation, pairs: Outcome, entries: Array, members: Array) -> Score:
     def score(fold: tuple[Array, Array]) -> Score:
         own, held_out = fold
         outcome = Outcome(pairs.values[own], pairs.error_bound[own], pairs.status[own // 2], None)

@@ -30,7 +30,7 @@ from jaxlin.evaluation._common._arguments import (
 )
 from jaxlin.evaluation._common._ranking import first_best, no_worse
 from jaxlin.evaluation._common._scores import Estimates, Metrics, metrics_of
-from jaxlin.evaluation._common._trial import Trial
+from jaxlin.evaluation._common._validation import Validation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -168,15 +168,17 @@ def sweep(
     tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
-    trial = Trial.of(tuned, table.data, solver, metrics_of(tuned), mesh)
-    if trial.traced:
-        scores = _run_traced(tuned._candidates, trial)
+    validation = Validation.of(tuned, table.data, solver, metrics_of(tuned), mesh)
+    if validation.traced:
+        scores = _run_traced(tuned._candidates, validation)
     else:
         with progress_bar(math.prod(points._shape), "setting", progress) as bar:
-            scores = tuned._candidates.scores(trial, bar.update)
+            scores = tuned._candidates.scores(validation, bar.update)
 
     def by_metric(values: Any) -> dict[str, Any]:
-        return {name: values[:, m].reshape(points._shape) for m, name in enumerate(trial.metrics)}
+        return {
+            name: values[:, m].reshape(points._shape) for m, name in enumerate(validation.metrics)
+        }
 
     result = Sweep(
         _values=by_metric(scores.values),

@@ -21,7 +21,7 @@ from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
 from jaxlin._run.program import Program, to_device
 from jaxlin.evaluation._choice._candidates import stacking_key
-from jaxlin.evaluation._choice._dials import Dials, read_dials
+from jaxlin.evaluation._choice._coordinates import Coordinates, read_coordinates
 from jaxlin.evaluation._choice._paths import find_setting, with_settings
 from jaxlin.evaluation._choice._search import Probe, follow_gradient, scan
 from jaxlin.evaluation._common._arguments import (
@@ -33,7 +33,7 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._scores import metrics_of
-from jaxlin.evaluation._common._trial import Trial
+from jaxlin.evaluation._common._validation import Validation
 from jaxlin.optim._descend import Trace
 
 
@@ -109,24 +109,26 @@ def tune(
         raise TypeError("This model predicts labels only, so it has no log loss. Use sweep.")
     if has_names(given):
         given = model  # whose settings are in the order of the columns, as the tuned ones will be
-    dials, start = read_dials(given, over)
-    trial = Trial.of(model, table.data, solver, ("log_loss",), mesh, (dials, steps))
-    simple, cheaper = trial.simplified(model, Shared(table.data.X))
+    coordinates, start = read_coordinates(given, over)
+    validation = Validation.of(model, table.data, solver, ("log_loss",), mesh, (coordinates, steps))
+    simple, cheaper = validation.simplified(model, Shared(table.data.X))
     if stacking_key(simple) == stacking_key(model):  # no setting went into the rows
-        trial = cheaper
-    job = to_device(_Job(model, replace(trial, traced=True, differentiable=True), dials))
+        validation = cheaper
+    job = to_device(
+        _TuningProblem(model, replace(validation, traced=True, differentiable=True), coordinates)
+    )
 
     with progress_bar(None, "loo", progress) as bar:
 
         def evaluate(place: np.ndarray) -> Probe:
             (loss, status), gradient = jax.tree.map(
-                partial(agreed, trial.mesh), fetch(_evaluate(place, job))
+                partial(agreed, validation.mesh), fetch(_evaluate(place, job))
             )
             bar.update()
             return Probe(place, float(loss), np.asarray(gradient), int(status))
 
         path, finished = follow_gradient(
-            evaluate, scan(evaluate, start, dials.scans()), steps, solver.tol
+            evaluate, scan(evaluate, start, coordinates.scans()), steps, solver.tol
         )
     end = path[-1]
     if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
@@ -138,27 +140,27 @@ def tune(
             f"MAX_STEPS: the descent stopped short after {len(path) - 1} of {steps} steps."
         )
     warn_of(doubts)
-    found = {name: np.asarray(value) for name, value in dials.settings(end.place).items()}
+    found = {name: np.asarray(value) for name, value in coordinates.settings(end.place).items()}
     return Tuning(
         model=with_settings(given, {name: v if v.ndim else v.item() for name, v in found.items()}),
         log_loss=np.float64(end.loss),
         trace=Trace(*np.array([(each.loss, np.linalg.norm(each.gradient)) for each in path]).T),
         status=np.int32(end.status | (0 if finished else Status.MAX_STEPS)),
-        _over=dials.paths,
+        _over=coordinates.paths,
     )
 
 
 @dataclass(frozen=True)
-class _Job(Record):
+class _TuningProblem(Record):
     model: Model
-    trial: Trial
-    dials: Dials = static()
+    validation: Validation
+    coordinates: Coordinates = static()
 
 
 @Program
-def _evaluate(place: Any, job: _Job) -> Any:
+def _evaluate(place: Any, job: _TuningProblem) -> Any:
     def loss(place: Array) -> tuple[Array, Array]:
-        score = job.trial.score(with_settings(job.model, job.dials.settings(place)))
+        score = job.validation.score(with_settings(job.model, job.coordinates.settings(place)))
         return score.values[0], score.status
 
     return jax.value_and_grad(loss, has_aux=True)(jnp.asarray(place, float))

@@ -32,7 +32,7 @@ from jaxlin.evaluation._choice._nesting import choose, fit_chosen, fit_each_fold
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._arguments import count_folds, settled
 from jaxlin.evaluation._common._scores import check_metric, metrics_of
-from jaxlin.evaluation._common._trial import Trial
+from jaxlin.evaluation._common._validation import Validation
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -148,14 +148,14 @@ class Tuned(Wrapper):
         return self._chosen(params, lambda model, inner: model._log_score(inner, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        trial = replace(Trial.of(self, data, solver, (self.metric,)), traced=True)
-        candidates, trial = trial.frozen(self._candidates)
-        choice = choose(candidates.scores(trial))
+        validation = replace(Validation.of(self, data, solver, (self.metric,)), traced=True)
+        candidates, validation = validation.frozen(self._candidates)
+        choice = choose(candidates.scores(validation))
         return fit_chosen(self.grid, self._candidates, choice, data, solver)
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         _check_enough_folds(task.data, 3)
-        inner = Trial.of(self, task.data, task.solver, (self.metric,))
+        inner = Validation.of(self, task.data, task.solver, (self.metric,))
         inner = replace(
             inner,
             plain=plain,

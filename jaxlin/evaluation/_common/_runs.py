@@ -16,43 +16,43 @@ from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spr
 from jaxlin._engine.model import Model
 from jaxlin._run.program import to_device
 from jaxlin._run.tracing import is_traced, namespace
-from jaxlin.evaluation._common._trial import Score, Trial
+from jaxlin.evaluation._common._validation import Score, Validation
 
 SMALL = 2**26  # numbers in all folds' fits, up to which a run is over too soon to need watching
 BATCH = 32  # small runs in one call, at most
 SECONDS = 0.25  # that such a call should last, for the progress bar and Ctrl-C
 
-Run: TypeAlias = Callable[[Trial, Model, Any], Score]
+Run: TypeAlias = Callable[[Validation, Model, Any], Score]
 Tick: TypeAlias = Callable[[int], Any]
 
 
 @dataclass(frozen=True)
-class _Job(Record):
-    trial: Trial
+class _Runs(Record):
+    validation: Validation
     model: Model
     run: Run = static()
 
 
-def run_each(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Score:
-    """`run(trial, model, item)` along the first axis of the pytree `items`, stacked.
+def run_each(run: Run, validation: Validation, model: Model, items: Any, tick: Tick) -> Score:
+    """`run(validation, model, item)` along the first axis of the pytree `items`, stacked.
 
     Args:
         run: A module's own function, so that its compiled program is found again.
-        tick: Told of the runs that have ended, unless `trial` is traced.
+        tick: Told of the runs that have ended, unless `validation` is traced.
     """
-    count, mesh = len(jax.tree.leaves(items)[0]), trial.mesh
+    count, mesh = len(jax.tree.leaves(items)[0]), validation.mesh
     if count < count_devices(mesh):  # then the devices share each run's folds
-        return _in_turn(run, trial, model, items, tick)
-    devices, job = count_devices(mesh), _Job(replace(trial, mesh=None), model, run)
-    if trial.traced:
+        return _in_turn(run, validation, model, items, tick)
+    devices, job = count_devices(mesh), _Runs(replace(validation, mesh=None), model, run)
+    if validation.traced:
         padded = _picked(items, np.minimum(np.arange(count + -count % devices), count - 1))
         return _picked(spread(_run_all, mesh, job, padded), np.arange(count))
-    small = model._workspace(trial.data) * trial.folds.count <= SMALL
+    small = model._workspace(validation.data) * validation.folds.count <= SMALL
     if not small and mesh is None:
-        return _in_turn(run, trial, model, items, tick)
+        return _in_turn(run, validation, model, items, tick)
 
     # Going back to Python after each small run would take as long as the run.
-    job = replace(job, trial=replace(job.trial, traced=True, differentiable=False))
+    job = replace(job, validation=replace(job.validation, traced=True, differentiable=False))
     job, slots = replicated(mesh, to_device(job)), BATCH if small else 1
     turns = np.arange(slots * devices).reshape(slots, devices).T.ravel()
     parts, done, size = [], 0, 1
@@ -71,12 +71,12 @@ def run_each(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Sc
     return join(parts)
 
 
-def _in_turn(run: Run, trial: Trial, model: Model, items: Any, tick: Tick) -> Score:
-    if trial.traced:
-        return _run_all(_Job(trial, model, run), items)
+def _in_turn(run: Run, validation: Validation, model: Model, items: Any, tick: Tick) -> Score:
+    if validation.traced:
+        return _run_all(_Runs(validation, model, run), items)
     parts = []
     for place in range(len(jax.tree.leaves(items)[0])):
-        score = run(trial, model, _picked(items, place))
+        score = run(validation, model, _picked(items, place))
         parts.append(jax.tree.map(lambda each: np.asarray(each)[None], score))
         tick(1)
     return join(parts)
@@ -98,18 +98,18 @@ def _picked(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda each: pick(each, index), tree)
 
 
-def _run_all(job: _Job, items: Any) -> Score:
-    return jax.lax.map(jax.checkpoint(partial(job.run, job.trial, job.model)), items)
+def _run_all(job: _Runs, items: Any) -> Score:
+    return jax.lax.map(jax.checkpoint(partial(job.run, job.validation, job.model)), items)
 
 
-def _run_first(job: _Job, batch: tuple[Any, Bool[Array, " slots"]]) -> Score:
+def _run_first(job: _Runs, batch: tuple[Any, Bool[Array, " slots"]]) -> Score:
     """Only those marked are run, which come first. The rest are zeros."""
     items, marked = batch
     count = marked.sum()
 
     @jax.jit  # so that it is traced once, for its shapes and for the loop
     def one(place: Any) -> Score:
-        return job.run(job.trial, job.model, _picked(items, place))
+        return job.run(job.validation, job.model, _picked(items, place))
 
     def store(place: Any, scores: Score) -> Score:
         return jax.tree.map(lambda every, new: every.at[place].set(new), scores, one(place))

@@ -20,7 +20,7 @@ from jaxlin.evaluation._common._arguments import (
 )
 from jaxlin.evaluation._common._metrics import METRICS, standard_error
 from jaxlin.evaluation._common._scores import Estimates, Metrics, metrics_of
-from jaxlin.evaluation._common._trial import Trial
+from jaxlin.evaluation._common._validation import Validation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,12 +108,14 @@ def compare(
             raise
         check_concrete("compare", model, table.data, solver)
         check_folds(table)
-        runs.append((model, Trial.of(model, table.data, solver, metrics_of(model), mesh)))
+        runs.append((model, Validation.of(model, table.data, solver, metrics_of(model), mesh)))
     if len({model._is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
-    found = [trial.influences(trial.outcome(model, progress)) for model, trial in runs]
-    names = [name for name in METRICS if any(name in trial.metrics for _, trial in runs)]
+    found = [
+        validation.influences(validation.outcome(model, progress)) for model, validation in runs
+    ]
+    names = [name for name in METRICS if any(name in validation.metrics for _, validation in runs)]
 
     def by_metric(arrays: list[Any]) -> dict[str, Any]:
         own = [

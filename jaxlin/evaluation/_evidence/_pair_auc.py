@@ -35,7 +35,7 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._metrics import standard_error
-from jaxlin.evaluation._common._trial import Trial
+from jaxlin.evaluation._common._validation import Validation
 
 MAX_PAIRS = 100_000
 
@@ -119,11 +119,11 @@ def pair_auc(
         numbers = np.sort(rng.choice(total, limit, replace=False))
     pairs = np.column_stack([first[numbers // len(second)], second[numbers % len(second)]])
 
-    trial = replace(
-        Trial.of(model, table.data, solver, (), mesh, pairs), folds=Folds.of_pairs(pairs)
+    validation = replace(
+        Validation.of(model, table.data, solver, (), mesh, pairs), folds=Folds.of_pairs(pairs)
     )
-    outcome = trial.outcome(model, progress)
-    gaps, widths = _settled_gaps(model, trial, outcome)
+    outcome = validation.outcome(model, progress)
+    gaps, widths = _settled_gaps(model, validation, outcome)
     wins = np.where(np.abs(gaps) <= widths, 0.5, (1.0 + np.sign(gaps).astype(float)) / 2)
     wins = np.where(converged(outcome.status), wins, np.nan)
     shares = table.data.weights[pairs].astype(float).prod(axis=1)
@@ -157,17 +157,19 @@ def _two_classes(model: Model, table: Table) -> list[np.ndarray]:
     return rows
 
 
-def _settled_gaps(model: Model, trial: Trial, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+def _settled_gaps(
+    model: Model, validation: Validation, outcome: Outcome
+) -> tuple[np.ndarray, np.ndarray]:
     """`_gaps`, solved further where the error bounds leave a pair's order open."""
     gaps, widths = _gaps(outcome)
     unsure = (np.abs(gaps) <= widths) & (gaps != 0) & (widths > 4 * negligible())
     if unsure.any() and not model._is_closed_form:
-        solver = replace(trial.solver, tol=np.full_like(trial.solver.tol, negligible()))
-        folds = Folds.of_pairs(np.reshape(trial.folds.rows, (-1, 2))[unsure])
+        solver = replace(validation.solver, tol=np.full_like(validation.solver.tol, negligible()))
+        folds = Folds.of_pairs(np.reshape(validation.folds.rows, (-1, 2))[unsure])
         with warnings.catch_warnings(
             action="ignore", category=FitWarning
         ):  # tol may be beyond reach
-            new, narrow = _gaps(replace(trial, solver=solver, folds=folds).outcome(model))
+            new, narrow = _gaps(replace(validation, solver=solver, folds=folds).outcome(model))
         better = (narrow < widths[unsure]) & (np.abs(new - gaps[unsure]) <= widths[unsure])
         places = np.flatnonzero(unsure)[better]
         gaps[places], widths[places] = new[better], narrow[better]

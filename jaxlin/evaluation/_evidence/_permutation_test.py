@@ -29,7 +29,7 @@ from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._common._ranking import no_worse
 from jaxlin.evaluation._common._runs import join, run_each
 from jaxlin.evaluation._common._scores import check_metric
-from jaxlin.evaluation._common._trial import Score, Trial
+from jaxlin.evaluation._common._validation import Score, Validation
 from jaxlin.evaluation._evidence._shuffler import read_shuffler
 
 LABELS = 2**20  # that are drawn ahead
@@ -119,19 +119,22 @@ def permutation_test(
         model._singular_advice,
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
-    trial = Trial.of(model, table.data, solver, (metric,), mesh, shuffles)
-    model, trial = trial.simplified(model, Shared(table.data.X))
+    validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)
+    model, validation = validation.simplified(model, Shared(table.data.X))
 
     draws = itertools.chain([table.data.y], (shuffler.draw(rng) for _ in range(n_permutations)))
-    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(trial.mesh)
+    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(validation.mesh)
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
         while labels := list(itertools.islice(draws, most)):
-            parts.append(run_each(_score_labels, trial, model, np.stack(labels), bar.update))
+            parts.append(run_each(_score_labels, validation, model, np.stack(labels), bar.update))
     scores = join(parts)
     statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
 
     # A solver's last digits must not turn a tie into a win for the true labels.
-    leeway = np.minimum(scores.slack[0] + scores.slack[1:], 8 * solver.tol) * METRICS[metric].smooth
+    leeway = (
+        np.minimum(scores.error_bound[0] + scores.error_bound[1:], 8 * solver.tol)
+        * METRICS[metric].smooth
+    )
     as_good = np.isnan(null) | no_worse(null - np.nan_to_num(leeway), statistic)
     p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
     warn_of(
@@ -153,5 +156,5 @@ def permutation_test(
     )
 
 
-def _score_labels(trial: Trial, model: Model, y: Any) -> Score:
-    return trial.on(y=y).score(model)
+def _score_labels(validation: Validation, model: Model, y: Any) -> Score:
+    return validation.on(y=y).score(model)

@@ -26,7 +26,13 @@ from jaxlin.evaluation._common._arguments import (
     read_count,
 )
 from jaxlin.evaluation._optimizers._minibatches import Minibatches
-from jaxlin.evaluation._optimizers._race import Course, Race, captured_by, find_gap, find_optima
+from jaxlin.evaluation._optimizers._steps import (
+    CompiledSteps,
+    Fits,
+    captured_by,
+    find_gap,
+    find_optima,
+)
 from jaxlin.optim._solver import Solver, read_solver
 
 STEPS = 1000
@@ -141,24 +147,24 @@ def compare_optimizers(
             f"In {type(inner).__name__}.log_likelihood, a row's value depends on other rows or "
             "on the weights, so minibatches would change the objective. Leave out batch_size."
         )
-    course = Course(inner, data, None, batches)
+    fits = Fits(inner, data, None, batches)
     if leave_one_out:
-        course = Course(model, table.data, None, batches).on_all_folds()
-    course = to_device(course)
+        fits = Fits(model, table.data, None, batches).on_all_folds()
+    fits = to_device(fits)
     for name, optimizer in optimizers.items():  # all are checked before the first long run
         try:
-            check_concrete("compare_optimizers", captured_by(optimizer, course))
+            check_concrete("compare_optimizers", captured_by(optimizer, fits))
         except TypeError as error:
             error.add_note(f"That concerns the optimizer {name!r}.")
             raise
-    optima, status = find_optima(course)
+    optima, status = find_optima(fits)
     if not converged(status := np.bitwise_or.reduce(np.asarray(status), axis=None)):
         fault = " ".join(explain_flags(status, model._singular_advice))
         raise ValueError(
             f"There is no optimum to measure gaps from{' in some folds' * leave_one_out}. {fault}"
         )
 
-    traces = tuple(_trace(course, optima, solver, progress) for solver in solvers)
+    traces = tuple(_trace(fits, optima, solver, progress) for solver in solvers)
     result = OptimizerComparison(names=tuple(optimizers), _traces=traces)
     margin = default_tol() + 64 * epsilon() * np.abs(np.asarray(optima)).max()
     warn_of([line for name in result.names for line in _doubts(name, result[name], margin)])
@@ -195,22 +201,22 @@ def _rows_stand_alone(model: Model, data: Data, batches: Minibatches) -> Bool[Ar
     return jnp.allclose(alone, among_all, epsilon() ** 0.4, epsilon() ** 0.4, equal_nan=True)
 
 
-def _trace(course: Course, optima: Array, solver: Solver, progress: bool | None) -> OptimizerTrace:
+def _trace(fits: Fits, optima: Array, solver: Solver, progress: bool | None) -> OptimizerTrace:
     """The gaps come from one run, a step at a time, and the seconds from another without them."""
-    race = Race(course, solver.optimizer)
-    runner = race.start
-    gaps = [float(find_gap(course, optima, runner.params))]
+    steps = CompiledSteps(fits, solver.optimizer)
+    iterate = steps.start
+    gaps = [float(find_gap(fits, optima, iterate.params))]
     with progress_bar(int(solver.max_steps), "step", progress) as bar:
         while len(gaps) <= solver.max_steps and solver.tol < abs(gaps[-1]) < np.inf:
-            runner = race.advance(runner, 1)
-            gaps.append(float(find_gap(course, optima, runner.params).block_until_ready()))
+            iterate = steps.advance(iterate, 1)
+            gaps.append(float(find_gap(fits, optima, iterate.params).block_until_ready()))
             bar.update()
-        seconds = race.seconds(len(gaps) - 1)
+        seconds = steps.seconds(len(gaps) - 1)
     stopped = Status.MAX_STEPS if -np.inf < gaps[-1] <= gaps[0] else Status.DIVERGED
     return OptimizerTrace(
         gap=np.array(gaps),
         seconds=seconds,
-        compile_seconds=race.compile_seconds,
+        compile_seconds=steps.compile_seconds,
         status=np.int32(Status.OK if abs(gaps[-1]) <= solver.tol else stopped),
     )
 

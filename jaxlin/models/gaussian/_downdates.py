@@ -89,7 +89,7 @@ class Pooled(_Gaussians):
         contrasts = jnp.sum(apart * (z[:, None] - apart / 2), axis=2)
         lengths = jnp.sum(apart**2, axis=2)
         sizes = lengths + jnp.sqrt(lengths * jnp.sum(z**2, axis=1, keepdims=True))
-        return contrasts, fold.lost | _is_blurred(contrasts, fold.blur * sizes)
+        return contrasts, fold.lost | _is_inexact(contrasts, fold.rounding_error * sizes)
 
     def quickly(self, rows: HeldRows) -> Densities:
         if len(rows.y) > 1:
@@ -106,7 +106,7 @@ class Pooled(_Gaussians):
         farther = jnp.where(jnp.arange(len(centres)) == y, 0, length + coupled / fold.margin)
         contrasts = -fold.kept * farther[None] / 2
         sizes = jnp.sqrt(length * fold.leverage) + jnp.abs(coupled) / fold.margin
-        return contrasts, fold.lost | _is_blurred(contrasts, fold.blur * sizes[None])
+        return contrasts, fold.lost | _is_inexact(contrasts, fold.rounding_error * sizes[None])
 
     @property
     def _gaps(self) -> Float[Array, "classes size"]:
@@ -150,7 +150,11 @@ class Separate(_Gaussians):
                 jnp.concatenate([residuals[k], shift]), jnp.append(weights, total), weights.sum()
             )
             forms = jnp.sum(((residuals[k] + shift) @ fold.whitening.T) ** 2, axis=1)
-            return log_normal(forms, fold.log_det, self.scatter.d), fold.blur * forms, fold.lost
+            return (
+                log_normal(forms, fold.log_det, self.scatter.d),
+                fold.rounding_error * forms,
+                fold.lost,
+            )
 
         classes = rows.y if len(rows.y) < n_classes else jnp.arange(n_classes)
         values, errors, lost = jax.vmap(changed)(classes)
@@ -158,7 +162,7 @@ class Separate(_Gaussians):
             white = jnp.einsum("kij,kwj->kwi", self.scatter.whitening, residuals)
             values = self._unchanged(white).at[classes].set(values)
             errors = jnp.zeros_like(values).at[classes].set(errors)
-        return values.T, lost.any() | _has_blurred_gap(values.T, errors.T)
+        return values.T, lost.any() | _has_inexact_gap(values.T, errors.T)
 
     def quickly(self, rows: HeldRows) -> Densities:
         if len(rows.y) > 1:
@@ -173,7 +177,9 @@ class Separate(_Gaussians):
         own = log_normal(form, fold.log_det, self.scatter.d)
         is_own = jnp.arange(len(white))[None] == y
         values = jnp.where(is_own, own, self._unchanged(white).T)
-        return values, fold.lost | _has_blurred_gap(values, jnp.where(is_own, fold.blur * form, 0))
+        return values, fold.lost | _has_inexact_gap(
+            values, jnp.where(is_own, fold.rounding_error * form, 0)
+        )
 
     def _from_each_mean(self, rows: HeldRows) -> Float[Array, "classes width size"]:
         mean, remainder = self.means.mean[:, None], self.means.remainder[:, None]
@@ -188,13 +194,13 @@ class Separate(_Gaussians):
         return log_normal(jnp.sum(white**2, axis=2), self.scatter.log_det[:, None], self.scatter.d)
 
 
-def _is_blurred(contrasts: Float[Array, "width classes"], errors: Array) -> Bool[Array, ""]:
+def _is_inexact(contrasts: Float[Array, "width classes"], errors: Array) -> Bool[Array, ""]:
     """Measured from a distant class, the gaps between the near ones lose digits too."""
     rounding = 4 * epsilon() * jnp.abs(contrasts) * (contrasts.shape[1] > 2)
-    return _has_blurred_gap(contrasts, errors + rounding)
+    return _has_inexact_gap(contrasts, errors + rounding)
 
 
-def _has_blurred_gap(values: Float[Array, "width classes"], errors: Array) -> Bool[Array, ""]:
+def _has_inexact_gap(values: Float[Array, "width classes"], errors: Array) -> Bool[Array, ""]:
     """Large densities that nearly tie need more of their digits than any one does alone."""
     best = jnp.arange(values.shape[1])[None] == jnp.argmax(values, axis=1, keepdims=True)
     gap = jnp.max(values, axis=1, keepdims=True) - values

@@ -25,13 +25,13 @@ class Reduced(Record):
 
     Attributes:
         whitening: As in `Shrunk`.
-        blur: The relative error that the subtraction adds to a Mahalanobis form.
+        rounding_error: The relative error that the subtraction adds to a Mahalanobis form.
         lost: Whether the subtraction left too few digits.
     """
 
     whitening: Float[Array, "size size"]
     log_det: Float[Array, ""]
-    blur: Float[Array, ""]
+    rounding_error: Float[Array, ""]
     lost: Bool[Array, ""]
 
 
@@ -51,7 +51,7 @@ class RankOne(Record):
     margin: Float[Array, ""]
     kept: Float[Array, ""]
     log_det: Float[Array, ""]
-    blur: Float[Array, ""]
+    rounding_error: Float[Array, ""]
     lost: Bool[Array, ""]
 
 
@@ -119,7 +119,7 @@ class Scatter(Record):
         return Reduced(
             whitening=jnp.sqrt(kept) * inverse @ self.whitening,
             log_det=self._log_det(2 * jnp.sum(jnp.log(jnp.diagonal(root))), trace, kept),
-            blur=self._blur(margin),
+            rounding_error=self._rounding_error(margin),
             lost=self._is_lost(margin, vectors, shares),
         )
 
@@ -133,7 +133,9 @@ class Scatter(Record):
         log_det = self._log_det(jnp.sum(jnp.log(diagonal)) + jnp.log(margin), trace, kept)
         least = jnp.maximum(margin, 0) * (1 - trace * self.eigenvalues[-1])
         lost = self._is_lost(least, vector[None], share[None])
-        return RankOne(1 / diagonal, leverage, pull, margin, kept, log_det, self._blur(least), lost)
+        return RankOne(
+            1 / diagonal, leverage, pull, margin, kept, log_det, self._rounding_error(least), lost
+        )
 
     def _trace_share(self, vectors: Array, shares: Array) -> Array:
         scaled = vectors * self.trace_scale
@@ -144,7 +146,7 @@ class Scatter(Record):
         floor = unspanned * jnp.log1p(-trace) if unspanned else 0
         return self.log_det + whitened + floor - self.d * jnp.log(kept)
 
-    def _blur(self, margin: Array) -> Array:
+    def _rounding_error(self, margin: Array) -> Array:
         """0 where a refit would do little better."""
         whitened = 8 * epsilon() * self.least_margin / negligible() ** 0.5
         return jnp.where(margin < 0.1, whitened / margin, 0)

@@ -16,7 +16,7 @@ from jaxlin.evaluation._choice._tuned import Tuned
 
 
 @dataclass(frozen=True)
-class Dial:
+class Coordinate:
     path: str
     shape: tuple[int, ...]
     low: float
@@ -47,42 +47,48 @@ class Dial:
 
 
 @dataclass(frozen=True)
-class Dials:
-    dials: tuple[Dial, ...]
+class Coordinates:
+    coordinates: tuple[Coordinate, ...]
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return tuple(dial.path for dial in self.dials)
+        return tuple(coordinate.path for coordinate in self.coordinates)
 
     def settings(self, place: Any) -> dict[str, Any]:
         return {
-            dial.path: dial.value(place[np.flatnonzero(own)]).reshape(dial.shape)
-            for dial, own in zip(self.dials, self._entries(), strict=True)
+            coordinate.path: coordinate.value(place[np.flatnonzero(own)]).reshape(coordinate.shape)
+            for coordinate, own in zip(self.coordinates, self._entries(), strict=True)
         }
 
     def scans(self) -> list[np.ndarray]:
         """The directions that multiply all entries of one setting. A free one has no such scale."""
         return [
-            own for dial, own in zip(self.dials, self._entries(), strict=True) if not dial.is_free
+            own
+            for coordinate, own in zip(self.coordinates, self._entries(), strict=True)
+            if not coordinate.is_free
         ]
 
     def _entries(self) -> np.ndarray:
-        return np.repeat(np.eye(len(self.dials)), [math.prod(d.shape) for d in self.dials], axis=1)
+        return np.repeat(
+            np.eye(len(self.coordinates)), [math.prod(d.shape) for d in self.coordinates], axis=1
+        )
 
 
-def read_dials(model: Any, over: Any) -> tuple[Dials, np.ndarray]:
+def read_coordinates(model: Any, over: Any) -> tuple[Coordinates, np.ndarray]:
     """Also the place that the model's settings have now."""
     paths = [over] if isinstance(over, str) else over
     if not np.iterable(paths) or not (paths := list(dict.fromkeys(paths))):
         raise ValueError(f'over must name at least one field, as in over="l2", not {over!r}.')
-    dials, places = [], []
+    coordinates, places = [], []
     for path in paths:
         setting = find_setting(model, path)
         value = _read_value(path, setting)
         limits = over[path] if isinstance(over, Mapping) else None
-        dials.append(Dial(path, value.shape, *_read_limits(path, setting, value, limits)))
-        places.append(dials[-1].place(value.ravel()))
-    return Dials(tuple(dials)), np.concatenate(places)
+        coordinates.append(
+            Coordinate(path, value.shape, *_read_limits(path, setting, value, limits))
+        )
+        places.append(coordinates[-1].place(value.ravel()))
+    return Coordinates(tuple(coordinates)), np.concatenate(places)
 
 
 def _read_value(path: str, setting: Setting) -> np.ndarray:

@@ -29,13 +29,13 @@ class Score(Record):
 
     Attributes:
         status: All flags of those folds.
-        slack: How far the proven bounds leave the log loss or the Brier score open.
+        error_bound: How far the proven bounds leave the log loss or the Brier score open.
     """
 
     values: Float[Array, "... metrics"]
     errors: Float[Array, "... metrics"]
     status: Int[Array, "..."]
-    slack: Float[Array, "..."]
+    error_bound: Float[Array, "..."]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _Truth(Record):
 
 
 @dataclass(frozen=True)
-class Trial(Record):
+class Validation(Record):
     """Data, folds and a solver, on which models are judged. The switches are `Task`'s."""
 
     data: Data
@@ -70,7 +70,7 @@ class Trial(Record):
         metrics: tuple[str, ...],
         mesh: Any = None,
         others: Any = None,
-    ) -> "Trial":
+    ) -> "Validation":
         """Leaving out each row or group. All hosts must also agree on `others`."""
         traced = is_traced(model, data, solver) or in_trace()
         plain, mesh = (
@@ -79,15 +79,15 @@ class Trial(Record):
         )
         return cls(data, partition(data)[0], solver, metrics, plain, traced, traced, mesh)
 
-    def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Trial"]:
+    def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Validation"]:
         """An optimizer is left the problem as the user posed it."""
         model, rows = (model, rows) if self.plain else model._simplified(rows)
         return model, self.on(X=rows.X)
 
-    def on(self, **changes: Any) -> "Trial":
+    def on(self, **changes: Any) -> "Validation":
         return replace(self, data=replace(self.data, **changes))
 
-    def frozen(self, model: Any) -> tuple[Any, "Trial"]:
+    def frozen(self, model: Any) -> tuple[Any, "Validation"]:
         """For scores that are only compared, and need no derivatives."""
         pair = model, replace(self, differentiable=False)
         return jax.lax.stop_gradient(pair) if self.traced else pair
@@ -148,11 +148,11 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
         means.append(mean)
         influences.append(by_fold(influence))
         counts.append(jnp.sum(by_fold(weights) > 0, dtype=float))
-    slack = 4 * _metrics.pooled("log_loss", -bound, bound, None, truth.weights)
+    error_bound = 4 * _metrics.pooled("log_loss", -bound, bound, None, truth.weights)
     spoil = jnp.where(converged(status), 0, jnp.nan)
     parts, count = jnp.stack(influences) + spoil, jnp.stack(counts)
     return (
-        Score(jnp.stack(means) + spoil, _metrics.standard_error(parts, count), status, slack),
+        Score(jnp.stack(means) + spoil, _metrics.standard_error(parts, count), status, error_bound),
         parts,
         count,
     )

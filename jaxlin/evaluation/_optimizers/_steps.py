@@ -28,8 +28,8 @@ REPEATS = 5  # of a shorter call, whose least time counts
 
 
 @dataclass(frozen=True)
-class Course(Record):
-    """What all optimizers are set to do.
+class Fits(Record):
+    """The fit, or all folds' fits, that every optimizer is to make.
 
     Attributes:
         members: The rows that each fit holds out; `None` for one fit to all rows.
@@ -40,7 +40,7 @@ class Course(Record):
     members: Int[Array | np.ndarray, "blocks folds width"] | None
     batches: Minibatches | None
 
-    def on_all_folds(self) -> "Course":
+    def on_all_folds(self) -> "Fits":
         folds = partition(self.data)[0]
         blocks = -(-folds.count // most_in_block(self.model, self.data))
         numbers = np.resize(np.arange(folds.count), (blocks, -(-folds.count // blocks)))
@@ -58,7 +58,7 @@ class Course(Record):
 
 
 @dataclass(frozen=True)
-class Runner(Record):
+class Iterate(Record):
     """An optimizer after `steps`, with the `order` of rows for its next minibatch."""
 
     params: Any
@@ -68,45 +68,45 @@ class Runner(Record):
 
 
 @Program
-def find_optima(course: Course) -> tuple[Array, Array]:
+def find_optima(fits: Fits) -> tuple[Array, Array]:
     """Each fit's least objective, and its status."""
 
     def solve(model: Model, data: Data) -> tuple[Array, Array]:
         found = model._optimise(data, read_solver())
         return model._objective(data)(found.params), found.status
 
-    return course.each(solve)
+    return fits.each(solve)
 
 
 @Program
-def find_gap(course: Course, optima: Array, params: Any) -> Float[Array, ""]:
+def find_gap(fits: Fits, optima: Array, params: Any) -> Float[Array, ""]:
     """Of the fit that is farthest from its optimum."""
-    values = course.each(lambda model, data, own: model._objective(data)(own), params)
+    values = fits.each(lambda model, data, own: model._objective(data)(own), params)
     gaps = jnp.ravel(values - optima)
     return gaps[jnp.argmax(jnp.abs(gaps))]
 
 
-def captured_by(optimizer: optax.GradientTransformation, course: Course) -> list[Any]:
+def captured_by(optimizer: optax.GradientTransformation, fits: Fits) -> list[Any]:
     """The arrays that its steps close over, such as a step size. Raises if it cannot step."""
     extended = optax.with_extra_args_support(optimizer)
 
-    def one_step(course: Course) -> Runner:
-        return _advance(extended, course, _start(extended, course), jnp.ones((), jnp.int32))
+    def one_step(fits: Fits) -> Iterate:
+        return _advance(extended, fits, _start(extended, fits), jnp.ones((), jnp.int32))
 
-    return list(jax.make_jaxpr(one_step)(course).consts)
+    return list(jax.make_jaxpr(one_step)(fits).consts)
 
 
-class Race:
+class CompiledSteps:
     """One optimizer's compiled steps."""
 
-    def __init__(self, course: Course, optimizer: optax.GradientTransformation) -> None:
+    def __init__(self, fits: Fits, optimizer: optax.GradientTransformation) -> None:
         optimizer = optax.with_extra_args_support(optimizer)
-        self.start = Program(partial(_start, optimizer))(course)
+        self.start = Program(partial(_start, optimizer))(fits)
         began = time.perf_counter()
         advance = jax.jit(pinned(partial(_advance, optimizer)))  # what is timed is always compiled
-        program = advance.lower(course, self.start, 1).compile()
+        program = advance.lower(fits, self.start, 1).compile()
         self.compile_seconds = time.perf_counter() - began
-        self.advance = partial(program, course)
+        self.advance = partial(program, fits)
 
     def seconds(self, steps: int) -> Float[np.ndarray, " steps+1"]:
         """How long each number of steps takes in one compiled loop.
@@ -126,27 +126,27 @@ class Race:
         # Noise only adds time, and fewer steps cannot take longer than more.
         return np.interp(np.arange(steps + 1), counts, np.minimum.accumulate(seconds[::-1])[::-1])
 
-    def _timed(self, runner: Runner, count: int) -> tuple[Runner, float]:
+    def _timed(self, iterate: Iterate, count: int) -> tuple[Iterate, float]:
         times: list[float] = []
         while len(times) < REPEATS and sum(times) < LONG:
             began = time.perf_counter()
-            end = jax.block_until_ready(self.advance(runner, count))
+            end = jax.block_until_ready(self.advance(iterate, count))
             times.append(time.perf_counter() - began)
         return end, min(times)
 
 
-def _start(optimizer: Any, course: Course) -> Runner:
+def _start(optimizer: Any, fits: Fits) -> Iterate:
     def begin(model: Model, data: Data) -> tuple[Any, Any]:
         params = as_params(model.init(data))
         return params, optimizer.init(params)
 
-    params, state = course.each(begin)
-    order = None if course.batches is None else course.batches.shuffled(0)
-    return Runner(params, state, order, jnp.zeros((), jnp.int32))
+    params, state = fits.each(begin)
+    order = None if fits.batches is None else fits.batches.shuffled(0)
+    return Iterate(params, state, order, jnp.zeros((), jnp.int32))
 
 
-def _advance(optimizer: Any, course: Course, runner: Runner, count: Array) -> Runner:
-    batches, first, last = course.batches, runner.steps, runner.steps + count
+def _advance(optimizer: Any, fits: Fits, iterate: Iterate, count: Array) -> Iterate:
+    batches, first, last = fits.batches, iterate.steps, iterate.steps + count
 
     def run(model: Model, data: Data, params: Any, state: Any) -> tuple[Any, Any]:
         objective = model._objective(data)
@@ -159,11 +159,11 @@ def _advance(optimizer: Any, course: Course, runner: Runner, count: Array) -> Ru
             moved = _step(optimizer, lambda at: objective(at, batch), params, state, same_fn=False)
             return *moved, batches.order_at(number + 1, order, number)
 
-        return jax.lax.fori_loop(first, last, step, (params, state, runner.order))[:2]
+        return jax.lax.fori_loop(first, last, step, (params, state, iterate.order))[:2]
 
-    params, state = course.each(run, runner.params, runner.state)
-    order = None if batches is None else batches.order_at(last, runner.order, first)
-    return Runner(params, state, order, last)
+    params, state = fits.each(run, iterate.params, iterate.state)
+    order = None if batches is None else batches.order_at(last, iterate.order, first)
+    return Iterate(params, state, order, last)
 
 
 def _step(

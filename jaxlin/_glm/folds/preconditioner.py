@@ -20,7 +20,7 @@ from jaxlin._glm.problem import Inverse, Problem
 
 
 @dataclass(frozen=True)
-class Downdate(Record):
+class Preconditioner(Record):
     """Each fold's preconditioner P: the full fit's Hessian H without the held-out rows.
 
     Attributes:
@@ -50,7 +50,9 @@ class Downdate(Record):
         return inverse(g + self.pull_back(mixed.reshape(along.shape)))
 
 
-def find_downdate(problem: Problem, full: Point, members: Int[Array, "folds width"]) -> Downdate:
+def find_preconditioner(
+    problem: Problem, full: Point, members: Int[Array, "folds width"]
+) -> Preconditioner:
     folds, rank = len(members), members.shape[1] * problem.shape[1]
     rows = take_rows(problem.space.design, members)
     solved = jnp.einsum("fwq,qkpc->fwkpc", rows, full.inverse.matrix.reshape(2 * problem.shape))
@@ -61,7 +63,9 @@ def find_downdate(problem: Problem, full: Point, members: Int[Array, "folds widt
     # The eigenvalues of `gain` are all at least 1, so their squares' sum bounds the largest.
     growth = jnp.sqrt(jnp.sum(gain * gain.mT, axis=(1, 2)) - (rank - 1))
     drift = jnp.where(growth > 0.5, drift_from_share(full.inverse.jitter_share * growth), jnp.inf)
-    return Downdate(rows.transpose(1, 2, 0), (gain @ curvature).transpose(1, 2, 0), growth, drift)
+    return Preconditioner(
+        rows.transpose(1, 2, 0), (gain @ curvature).transpose(1, 2, 0), growth, drift
+    )
 
 
 def _curvature(problem: Problem, full: Point, members: Array) -> Float[Array, "folds rank rank"]:
