@@ -70,6 +70,8 @@ def warnings_of(call, *arguments, **options):
     }
 
 
+# Each version of scikit-learn warns of a setting of its own.
+PHASED_OUT = {"n_jobs": 2} if "n_jobs" in LogisticRegression().get_params() else {"C": 2.0}
 WARNED = {
     "groups": (GaussianNB(), X, Y, {"cv": LOO, "groups": np.arange(36) % 4}),
     "column": (GaussianNB(), X, Y[:, None], {"cv": 3}),
@@ -83,7 +85,7 @@ WARNED = {
     "constant": (pipe(SelectKBest(k=2), LogisticRegression()), X * [1, 1, 0, 1], Y, {"cv": 3}),
     "priors": (LDA(priors=[1, 2, 3]), X, Y, {"cv": 3}),
     "alpha": (MultinomialNB(alpha=0, force_alpha=False), abs(X), Y, {"cv": 3}),
-    "n_jobs": (LogisticRegression(solver="liblinear", n_jobs=2), X, Y % 2, {"cv": 3}),
+    "phased out": (LogisticRegression(**PHASED_OUT), X, Y % 2, {"cv": 3}),
 }
 
 
