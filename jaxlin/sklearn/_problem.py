@@ -1,6 +1,7 @@
 """Reading the rows and the folds of a scikit-learn call."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -32,7 +33,7 @@ class Problem:
     def sizes(self) -> Int[np.ndarray, " folds"]:
         return np.bincount(self.fold_of_row)
 
-    @property
+    @cached_property
     def seen(self) -> Bool[np.ndarray, "folds classes"]:
         """The classes that each fold has training rows of."""
         held = np.zeros((len(self.sizes), len(self.classes)), int)
