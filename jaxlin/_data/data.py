@@ -92,3 +92,9 @@ def is_valid(data: Data, *, missing: bool = False) -> Bool[Array, ""]:
         if codes is not None:
             checks.append(jnp.isfinite(codes) if count is None else (codes >= 0) & (codes < count))
     return jnp.all(jnp.stack([jnp.all(check) for check in checks])) & jnp.any(data.weights > 0)
+
+
+def largest_factor(data: Data) -> int:
+    """About the rows of the largest matrix that a model of these data factors."""
+    n_classes = data.n_classes or 1
+    return min(data.X.shape) * (n_classes if n_classes > 2 else 1)

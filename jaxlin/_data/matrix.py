@@ -105,3 +105,9 @@ def _unit(index: Array, size: int) -> Array:
 
 def _each(X: Sparse, fn: Callable[[Array], Array], index: Array) -> Array:
     return jax.lax.map(jax.checkpoint(fn), index, batch_size=X.batch)
+
+
+def in_tiles(array: Float[Array, "rows ..."], size: int) -> Float[Array, "tiles size ..."]:
+    """The last is filled with zeros."""
+    padded = jnp.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))
+    return padded.reshape(-1, size, *array.shape[1:])

@@ -35,7 +35,8 @@ class Sparse(Record):
 
     def __matmul__(self, other: Float[Array, "features ..."]) -> Float[Array, "rows ..."]:
         if other.ndim > 1:
-            return self._times_matrix(jnp.asarray(other))
+            one = other.shape[1] == 1
+            return (self @ other[:, 0])[:, None] if one else self._times_matrix(jnp.asarray(other))
         terms = self.values * jnp.take(other, self.columns, mode="clip")
         return jax.ops.segment_sum(terms, self.rows, self.shape[0])
 

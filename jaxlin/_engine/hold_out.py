@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxlin._data.data import largest_factor
 from jaxlin._data.record import Record, static
 from jaxlin._engine.chunk import run_blocks, run_single, run_whole
 from jaxlin._engine.devices import count_devices, fetch, replicated, spread
@@ -22,6 +23,7 @@ from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.schedule import empty, in_chunks, schedule, store
 from jaxlin._run.program import Program
+from jaxlin._run.threads import blas_threads_for
 from jaxlin._run.tracing import opaque
 
 
@@ -32,8 +34,9 @@ class _AllFolds(Record):
     plain: bool = static()
 
     def prepare(self) -> tuple[Rule | None, Rule]:
-        rule = Refits(self.task) if self.plain else self.task.model._fast_rule(self.task)
-        return rule.screen(self.folds.count), rule
+        task = self.task
+        rule = Refits(task) if self.plain else task.model._fast_rule(task, self.folds.count)
+        return rule.screen(), rule
 
     def members(self, numbers: Int[Array, "..."]) -> Int[Array, "... width"]:
         return self.folds.members(numbers, len(self.task.data.weights))
@@ -42,7 +45,11 @@ class _AllFolds(Record):
 def hold_out(task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
     """`values` and `error_bound` for each entry of `folds`; `status` and `params` for each fold."""
     job = _AllFolds(task, folds, plain)
-    stored = _run_traced(job) if task.traced else _run_on_host(job, progress)
+    if task.traced:
+        stored = _run_traced(job)
+    else:
+        with blas_threads_for(largest_factor(task.data)):
+            stored = _run_on_host(job, progress)
     return jax.tree.map(lambda array: array[:-1], stored)
 
 

@@ -201,7 +201,7 @@ class Model(Settings):
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         return fit_by_optimizer(self, data, solver)
 
-    def _fast_rule(self, task: Task) -> Rule:
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         """The quickest way to what the plain refits give."""
         return Refits(task)
 

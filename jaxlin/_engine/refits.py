@@ -13,6 +13,7 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import Fittable, missing_class
 from jaxlin._engine.folds import without
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule
 
 BLOCK_NUMBERS = 2**22  # a fit keeps a few arrays of this size for a block
@@ -21,6 +22,8 @@ MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
 
 @dataclass(frozen=True)
 class Refits(Rule):
+    route = Route.REFITS
+
     def sizes(self) -> tuple[int, int]:
         block = most_in_block(self.task.model, self.task.data)
         return block, block

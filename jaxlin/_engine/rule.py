@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.estimate import nan_unless
+from jaxlin._engine.route import Route
 from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
 
@@ -97,6 +98,8 @@ class Rule(Record):
 
     task: Task
 
+    route: ClassVar[Route]
+
     def sizes(self) -> tuple[int, int]:
         """The most folds in a block, for memory, and in a chunk between progress reports."""
         raise NotImplementedError
@@ -105,7 +108,7 @@ class Rule(Record):
         """How hard each row is to hold out. Folds of like effort share a block."""
         return None
 
-    def screen(self, n_folds: int) -> "Rule | None":
+    def screen(self) -> "Rule | None":
         """A quicker rule to try first, whose pending folds come to this one's `block`."""
         return None
 

@@ -1,32 +1,39 @@
 """From a specification and a task to the rule that its route needs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.refits import Refits
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Rule, Task
 from jaxlin._glm.dual.rule import DualRule
-from jaxlin._glm.folds.rule import SharedSteps, WithoutSharing
-from jaxlin._glm.plan import Route, Shapes, plan, working_rows
+from jaxlin._glm.folds.large_folds import LargeFolds
+from jaxlin._glm.folds.rule import SharedSteps
+from jaxlin._glm.plan import Shapes, plan, working_rows
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.tall.screen import Screened
 from jaxlin._run.program import Program
 
-RULES: dict[Route, type[SharedSteps] | type[DualRule]] = {
+RULES: dict[Route, type[SharedSteps | LargeFolds | DualRule]] = {
     Route.EXPANSION: Screened,
     Route.SHARED_STEPS: SharedSteps,
-    Route.OWN_NEWTON: WithoutSharing,
+    Route.OWN_NEWTON: LargeFolds,
     Route.DUAL: DualRule,
 }
 
 _working_rows = Program(working_rows)
 
 
-def choose_rule(spec: Specification, task: Task) -> Rule:
+@dataclass(frozen=True)
+class WithoutHessian(Refits):
+    route = Route.NO_HESSIAN
+
+
+def choose_rule(spec: Specification, task: Task, n_folds: int) -> Rule:
     """It has fitted all rows, and is ready for blocks of folds."""
-    route = plan(Shapes.of(spec, task.data), task.width)
+    route = plan(Shapes.of(spec, task.data), width=task.width, n_folds=n_folds)
     if route is Route.NO_HESSIAN:
-        return Refits(task)
+        return WithoutHessian(task)
     if isinstance(task.data.X, Sparse):
         task = replace(task, data=replace(task.data, X=_working_rows(task.data.X)))
     return RULES[route].prepare(spec, task)

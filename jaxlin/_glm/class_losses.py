@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.log_probabilities import log_softmax, two_class_log_proba
-from jaxlin._glm.loss import ByScores, Likelihood, Loss, batched_like
+from jaxlin._glm.loss import ByScores, Likelihood, Loss, Tangent, batched_like, exp_remainder
 from jaxlin.linear import Linear
 
 
@@ -76,6 +76,9 @@ class Sigmoid(_ClassLoss):
         factor = weights[:, None] * small / (1 + small) ** 2
         return lambda change: factor * change
 
+    def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent:
+        return _SigmoidTangent(1 / (1 + jnp.exp(jnp.abs(eta))), jnp.where(eta < 0, 1.0, -1.0))
+
     def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         """The one score stands for the less probable class."""
         return -jnp.abs(eta)
@@ -127,6 +130,9 @@ class Softmax(_ClassLoss):
         # A wild row's scores move too far for `exp`, but not against its most probable class.
         return self.residual(eta, change - highest), (highest - lowest)[:, 0]
 
+    def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent:
+        return _SoftmaxTangent(jnp.exp(self.outputs(eta)))
+
     def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         best = jnp.max(self._masked(eta), axis=1, keepdims=True)
         return jnp.where(self.seen[None], eta - best, 0)
@@ -152,6 +158,44 @@ class Softmax(_ClassLoss):
 
     def _masked(self, eta: Array) -> Array:
         return jnp.where(batched_like(self.seen[None], eta), eta, -jnp.inf)
+
+
+@dataclass(frozen=True)
+class _SigmoidTangent(Tangent):
+    """`p` is the smaller probability, and `sign` is 1 where a rising `eta` raises it.
+
+    If its logit rises by u, it rises by p(1 - p)·E / (1 + p·E), with E = exp(u) - 1.
+    """
+
+    p: Float[Array, "rows 1"]
+    sign: Float[Array, "rows 1"]
+
+    def remainder(self, change: Array, depth: Array) -> tuple[Array, Array]:
+        p, sign = self.p[..., None], self.sign[..., None]
+        u = sign * change
+        F = exp_remainder(u)
+        pE = p * (u + F)
+        moved = (jnp.abs(change) - depth)[:, 0]
+        return sign * p * (1 - p) * (F - pE * u) / (1 + pE), moved
+
+
+@dataclass(frozen=True)
+class _SoftmaxTangent(Tangent):
+    """Let u be the change less its mean under `p`, F = exp(u) - 1 - u, and z the mean of F.
+
+    Then p becomes p·(1 + u + F) / (1 + z), and the tangent is p·(1 + u).
+    """
+
+    p: Float[Array, "rows scores"]
+
+    def remainder(self, change: Array, depth: Array) -> tuple[Array, Array]:
+        p = self.p[..., None]
+        # Sums that are written out, as in `_over_classes`, would each compute F again.
+        u = change - jnp.sum(p * change, axis=1, keepdims=True)
+        F = exp_remainder(u)
+        z = jnp.sum(p * F, axis=1, keepdims=True)
+        moved = jnp.max(change - depth, axis=1) - jnp.min(change + depth, axis=1)
+        return p * (F - z * (1 + u)) * (1 / (1 + z)), moved
 
 
 def _over_classes(operation: Any, array: Array) -> Array:

@@ -1,29 +1,113 @@
-"""The fit to all rows, with its status."""
+"""One fit by Newton's method, with each row's bound and the fit's status."""
+
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.columns import are_constant
 from jaxlin._data.data import Data
+from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate
+from jaxlin._glm.matrix_free import MatrixFree
 from jaxlin._glm.newton import error_bounds, explain, solve
+from jaxlin._glm.plan import Shapes
 from jaxlin._glm.problem import Problem, pose
+from jaxlin._glm.space import Space, column_space
 from jaxlin._glm.specification import Specification
+from jaxlin._run.control import only_if
+from jaxlin._run.program import Program
+from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimum(Record):
+    """A fit, and what it says of all rows.
+
+    Attributes:
+        eta: From the solver's coordinates, where no offset cancels against the intercept.
+        unproven: Whether the steps ended short of `tol`.
+    """
+
+    params: Linear
+    eta: Float[Array, "rows scores"]
+    error_bound: Float[Array, " rows"]
+    status: Int[Array, ""]
+    unproven: Bool[Array, ""]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newton(Record):
+    """A fit that is yet to be made. None of its fields may carry derivatives.
+
+    Attributes:
+        margin: The steps go on until the bounds are this share of `tol`, if rounding allows.
+        rows: Those whose bounds decide the status. By default, the training rows.
+        start: Coefficients and intercepts, and whether they are the optimum for other weights.
+        space: One that suits these rows, and saves choosing again.
+    """
+
+    spec: Specification
+    data: Data
+    solver: Solver
+    margin: float = static(1.0)
+    rows: Int[Array, " some"] | None = None
+    start: tuple[Array, Array, Array] | None = None
+    space: Space | None = None
+
+    def run(self, columns: Space | None = None) -> Optimum:
+        """`columns` saves choosing the space of a matrix-free fit, which has no span."""
+        if not Shapes.of(self.spec, self.data).matrix_free:
+            return _with_hessian(self)
+        found = _without_hessian(self, columns)
+        return only_if(found.unproven, _with_hessian, self, otherwise=found)
+
+    def solved_as(self, problem: Problem) -> Optimum:
+        point = solve(problem, self._first_point(problem), self.solver, self.margin)
+        bounds = error_bounds(problem, point)
+        if self.rows is None:
+            decisive = jnp.where(self.data.weights > 0, bounds, 0)
+        else:
+            decisive = jnp.take(bounds, self.rows, mode="fill", fill_value=0)
+        status = explain(problem, point, jnp.max(decisive), self.solver.tol)
+        unknown = has_unknown_effect(self.spec, self.data, problem)
+        return Optimum(
+            params=problem.to_linear(point.best),
+            eta=problem.eta(point.best),
+            error_bound=jnp.where(unknown, jnp.inf, bounds),
+            status=status | flag(unknown, Status.SINGULAR),
+            unproven=status != 0,
+        )
+
+    def _first_point(self, problem: Problem) -> Float[Array, "size scores"]:
+        if self.start is None:
+            return jnp.zeros(problem.shape)
+        coef, intercept, found = self.start
+        # A warm start cannot leak the held-out rows if the optimum is sure to be unique.
+        safe = jnp.all(problem.space.penalty[1:] > 0) & found
+        return problem.loss.centred(jnp.where(safe, problem.space.restrict(coef, intercept), 0))
+
+
+@Program
+def _with_hessian(fit: Newton) -> Optimum:
+    return fit.solved_as(pose(fit.spec, fit.data, fit.space))
+
+
+@Program
+def _without_hessian(fit: Newton, columns: Space | None) -> Optimum:
+    problem = pose(fit.spec, fit.data, columns or column_space(fit.spec, fit.data))
+    return fit.solved_as(MatrixFree(**vars(problem)))
 
 
 def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:
     """The fit, without derivatives. `tol` limits the error for every training row."""
     spec, data, solver = jax.lax.stop_gradient((spec, data, solver))
-    problem = pose(spec, data)
     # The last digits cost one more step at most, and users print coefficients.
-    point = solve(problem, jnp.zeros(problem.shape), solver, margin=1e-3)
-    bound = jnp.max(jnp.where(data.weights > 0, error_bounds(problem, point), 0))
-    status = explain(problem, point, bound, solver.tol)
-    unknown = flag(has_unknown_effect(spec, data, problem), Status.SINGULAR)
-    return Estimate(problem.to_linear(point.best), status | unknown)
+    found = Newton(spec=spec, data=data, solver=solver, margin=1e-3).run()
+    return Estimate(found.params, found.status)
 
 
 def may_have_unknown_effect(spec: Specification, problem: Problem) -> Bool[Array, ""]:

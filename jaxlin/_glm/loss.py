@@ -6,6 +6,7 @@ most $s$, and multiplies its curvature by between $e^{-Ms}$ and $e^{Ms}$. For on
 $$|\ell'''| \le M \ell'', \qquad\text{and, for the expansion,}\quad |\ell''''| \le M^2 \ell''.$$
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -20,6 +21,23 @@ from jaxlin.linear import Linear
 
 # Gives each row's derivative in the scores whose numbers it gets, as scalars or equal arrays.
 ByScores: TypeAlias = Callable[..., Float[Array, "rows ..."]]
+
+
+FARTHEST = 40.0  # the largest change that `exp_remainder` takes
+UNDERFLOW = 1e-20  # what float32 rounds to 0, after growing by `exp(FARTHEST)`
+
+
+@dataclass(frozen=True)
+class Tangent(Record):
+    """The tangent of a loss's gradient at each row's `eta`. Every leaf has the rows first."""
+
+    def remainder(self, change: Array, depth: Array) -> tuple[Array, Array]:
+        """What the tangent leaves out of the gradient, and the spread as in `Loss.after`.
+
+        The first must have the relative precision of float32, or else not be finite. Rows that
+        are all zeros, here and in `change`, must give zeros.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -68,6 +86,10 @@ class Loss(Record):
         """`residual` at `eta + change`, and the `spread` of what exceeds each score's `depth`."""
         return self.residual(eta, change), jnp.maximum(self.spread(change) - depth[:, 0], 0)
 
+    def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent | None:
+        """With one, long passes over the rows can run in float32."""
+        return None
+
     def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         """Of each score's class against the most probable. With 0, it is never saturated."""
         return jnp.zeros_like(eta)
@@ -101,6 +123,15 @@ class Likelihood(Record):
 
     def n_scores(self, data: Data) -> int:
         return 1
+
+
+def exp_remainder(u: Array) -> Array:
+    """`exp(u) - 1 - u` to the relative precision of float32, or NaN above `FARTHEST`."""
+    series: Any = 0.0
+    for order in range(9, 1, -1):
+        series = series * u + 1 / math.factorial(order)
+    far = jnp.where(u <= FARTHEST, jnp.exp(u) - 1 - u, jnp.nan)
+    return jnp.where(jnp.abs(u) < 0.75, series * u * u, far)
 
 
 def batched_like(array: Array, batched: Any) -> Array:

@@ -17,7 +17,6 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin._glm.bound import distance_after_step, drift_from_share, row_bounds
 from jaxlin._glm.cholesky import least_jitter
-from jaxlin._glm.loss import Loss
 from jaxlin._glm.problem import Inverse, Problem
 from jaxlin.optim._solver import Solver
 
@@ -33,6 +32,7 @@ class Point(Record):
         change: What that step does to `eta`.
         moving: The largest spread of that change in a training row.
         noise: An allowance for rounding in `decrement`.
+        unsolved: See `Problem.newton_step`.
         reach: See `Problem.reach`. It is `inf` while the step is too long for any proof.
         farthest: The largest `reach` of a training row.
         distance: A bound on how far `w - step` is from the optimum, in the Hessian's norm.
@@ -49,6 +49,7 @@ class Point(Record):
     moving: Float[Array, ""]
     decrement: Float[Array, ""]
     noise: Float[Array, ""]
+    unsolved: Float[Array, ""]
     reach: Float[Array, " rows"]
     farthest: Float[Array, ""]
     distance: Float[Array, ""]
@@ -81,9 +82,10 @@ def solve(
         stalled = point.decrement <= 4 * point.noise
         all_rows_right = unpenalised & (point.misfit < epsilon() ** 0.5 * lightest)
         spent = (steps >= solver.max_steps) | (jitter > 1) | ~jnp.isfinite(point.misfit)
+        spent |= point.unsolved == jnp.inf
         # A Hessian that could not be factored is tried again at the same point, with more jitter.
         factored = jnp.isfinite(point.decrement)
-        w_next = jnp.where(factored, w - _step_length(problem, point) * point.step, w)
+        w_next = jnp.where(factored, w - line_search(problem, point) * point.step, w)
         finished = proven | stalled | all_rows_right | spent
         return _State(point, w_next, jnp.where(factored, jitter, 16 * jitter), steps + 1, finished)
 
@@ -128,27 +130,17 @@ def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Arr
     return jnp.select(faults, [flag(True, kind) for kind in kinds], flag(True, Status.MAX_STEPS))
 
 
-def line_search(
-    loss: Loss,
-    weights: Float[Array, " rows"],
-    eta: Float[Array, "rows scores"],
-    change: Float[Array, "rows scores"],
-    moving: Float[Array, ""],
-    penalty_slope: tuple[Array, Array],
-) -> Float[Array, ""]:
-    """A length near the minimum along `-change`. It goes by slopes, which round later than values.
-
-    Args:
-        moving: As in `Point`.
-        penalty_slope: The `(a, b)` for which the penalty's slope there is `a * length - b`.
-    """
+def line_search(problem: Problem, point: Point) -> Float[Array, ""]:
+    """A length near the minimum along `-step`. It goes by slopes, which round later than values."""
+    loss, eta, change = problem.loss, point.eta, point.change
     # The curvature grows by at most exp(length * rate), so the slope is still negative here.
-    rate = loss.curvature_rate * moving
+    rate = loss.curvature_rate * point.moving
     safe = jnp.where(rate > 0, jnp.log1p(rate) / rate, 1)
     lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
     residuals = loss.residual(eta[..., None] - lengths[None, None] * change[..., None])
-    slopes = lengths * penalty_slope[0] - penalty_slope[1]
-    slopes -= jnp.tensordot(weights[:, None] * change, residuals, axes=2)
+    pulled = problem.space.penalty[:, None] * point.step
+    slopes = lengths * jnp.vdot(pulled, point.step) - jnp.vdot(pulled, point.w)
+    slopes -= jnp.tensordot(problem.weights[:, None] * change, residuals, axes=2)
     short, fall, rise = lengths[:-1], -slopes[:-1], jnp.maximum(slopes[1:], 0)
     # A secant that at most doubles a descending length cannot give back what that length gained.
     guesses = short + jnp.minimum(lengths[1:] - short, short) * fall / (fall + rise)
@@ -156,12 +148,12 @@ def line_search(
 
 
 def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -> Point:
-    loss, eta = problem.loss, problem.eta(w)
+    loss, rate, eta = problem.loss, problem.loss.curvature_rate, problem.eta(w)
     residual = problem.weights[:, None] * loss.residual(eta)
     misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
     gradient = problem.pull_back(residual) + problem.space.penalty[:, None] * w
     inverse = problem.inverse_hessian(eta, jitter)
-    step = inverse(gradient)
+    step, unsolved = problem.newton_step(inverse, gradient)
     decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
     # Each term of the gradient is rounded in proportion to its residual.
     noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, typical_weight))
@@ -171,7 +163,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     moving = jnp.max(jnp.where(problem.weights > 0, loss.spread(change), 0))
     # The reach costs as much as the Hessian, and after a long step nothing could be proven.
     reach = jax.lax.cond(
-        loss.curvature_rate * moving < 0.5,
+        rate * moving < 0.5,
         problem.reach,
         lambda _: jnp.full(len(eta), jnp.inf, float),
         inverse,
@@ -190,16 +182,11 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
         moving=moving,
         decrement=decrement,
         noise=noise,
+        unsolved=unsolved,
         reach=reach,
         farthest=farthest,
-        distance=distance_after_step(decrement, noise, drift, loss.curvature_rate * farthest),
+        distance=distance_after_step(decrement, noise + unsolved, drift, rate * farthest),
     )
-
-
-def _step_length(problem: Problem, point: Point) -> Float[Array, ""]:
-    pulled = problem.space.penalty[:, None] * point.step
-    slope = jnp.vdot(pulled, point.step), jnp.vdot(pulled, point.w)
-    return line_search(problem.loss, problem.weights, point.eta, point.change, point.moving, slope)
 
 
 def _unpenalised(problem: Problem) -> Bool[Array, ""]:

@@ -1,31 +1,24 @@
 """Which route suits which shapes. No array's values enter, so a traced call takes the same."""
 
-import enum
 from dataclasses import dataclass
 
 import numpy as np
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import Matrix, dense
+from jaxlin._data.memory import scaled
+from jaxlin._data.precision import float_dtype
 from jaxlin._data.sparse import Sparse
+from jaxlin._engine.route import Route
 from jaxlin._glm.specification import Specification
 
 MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
 MAX_RANK = 128  # of a fold's downdate, above which its own Hessian is cheaper
 TALL = 100  # rows for each unknown, from which most folds are proven from an expansion
 MANY_FOLDS = 4096  # from which the expansion pays
+LONG = 2**17  # products in a fold's pass over the rows, from which saving some pays for more code
 SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
 NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
-
-
-class Route(enum.Enum):
-    """How the folds are solved. The first two leave what they cannot prove to the next."""
-
-    EXPANSION = "steps on an expansion of the gradient"
-    SHARED_STEPS = "steps around the Hessian of all rows"
-    OWN_NEWTON = "Newton steps for each fold"
-    DUAL = "steps around the hat matrix of all rows"
-    NO_HESSIAN = "plain refits, without a Hessian"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +28,8 @@ class Shapes:
     Attributes:
         sparse: Whether the rows stay sparse.
         n_apart: The columns that keep coordinates of their own beside the rows' span.
-        folds_alike: Whether every fold has the same penalty on all columns, and the same weights.
+        standardize: Whether each fold has penalties of its own.
+        balanced: Whether each fold has class weights of its own.
     """
 
     n_rows: int
@@ -43,7 +37,8 @@ class Shapes:
     n_scores: int
     sparse: bool
     n_apart: int
-    folds_alike: bool
+    standardize: bool
+    balanced: bool
 
     @classmethod
     def of(cls, spec: Specification, data: Data) -> "Shapes":
@@ -55,7 +50,8 @@ class Shapes:
             sparse=_stays_sparse(data.X),
             # More unpenalised columns than rows leave no unique optimum, so these always suffice.
             n_apart=n * by_feature,
-            folds_alike=not (spec.penalty.standardize or spec.balanced or by_feature),
+            standardize=spec.penalty.standardize,
+            balanced=spec.balanced,
         )
 
     @property
@@ -75,18 +71,44 @@ class Shapes:
     def has_hessian(self) -> bool:
         return self.n_unknowns <= MAX_UNKNOWNS
 
+    @property
+    def matrix_free(self) -> bool:
+        """Whether a fit first tries Newton steps that form no Hessian."""
+        return self.sparse and self.n_scores == 1
 
-def plan(shapes: Shapes, width: int) -> Route:
-    """For folds of up to `width` rows. The expansion also needs `MANY_FOLDS` of them."""
+    @property
+    def tall(self) -> bool:
+        return not self.sparse and self.n_rows >= max(MANY_FOLDS, TALL * self.n_unknowns)
+
+    @property
+    def n_slots(self) -> int:
+        """The folds in a shared step. Few finish together; many make better matrix products."""
+        wide = max(self.size, self.n_features * self.standardize) >= 32
+        return scaled(128 if wide and max(self.n_rows, self.n_features) >= 2000 else 32)
+
+    @property
+    def has_long_passes(self) -> bool:
+        """Whether a fold's pass over the rows costs much more than the rest of a shared step."""
+        return self.n_rows * self.n_unknowns >= LONG and self.n_rows >= 2 * self.n_unknowns
+
+    @property
+    def suits_rough_gradients(self) -> bool:
+        """Tall rows do not: few of their folds make a pass, and a second copy is large."""
+        plain = not (self.sparse or self.balanced or self.tall)
+        return plain and self.has_long_passes and float_dtype() == np.float64
+
+
+def plan(shapes: Shapes, *, width: int, n_folds: int) -> Route:
+    """For folds of up to `width` rows. The route's `words` give the reason."""
     if not shapes.has_hessian:
         return Route.NO_HESSIAN
-    wide_and_sparse = shapes.sparse and shapes.n_features > shapes.n_rows
-    if wide_and_sparse and shapes.folds_alike and shapes.n_scores == 1 and width == 1:
+    # The rows' inner products serve every fold only if no fold scales or weighs them anew.
+    folds_alike = not (shapes.standardize or shapes.balanced or shapes.n_apart)
+    if shapes.matrix_free and shapes.n_features > shapes.n_rows and folds_alike and width == 1:
         return Route.DUAL
     if width > 1 and width * shapes.n_scores > MAX_RANK:
         return Route.OWN_NEWTON
-    tall = shapes.n_rows >= max(MANY_FOLDS, TALL * shapes.n_unknowns)
-    return Route.EXPANSION if tall and not shapes.sparse else Route.SHARED_STEPS
+    return Route.EXPANSION if shapes.tall and n_folds >= MANY_FOLDS else Route.SHARED_STEPS
 
 
 def working_rows(X: Matrix) -> Matrix:

@@ -7,7 +7,8 @@ $$H = \textstyle\sum_i w_i\, a_i a_i^\top \otimes \ell''_i + \Lambda \otimes C,$
 where $\ell''_i$ has a row and a column for each score, and $C$ is the loss's `centring`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +16,18 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxlin._data.data import Data
-from jaxlin._data.matrix import dot, gram, quadratic_forms
+from jaxlin._data.matrix import dense, dot, gram, quadratic_forms
+from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
+from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, identity
-from jaxlin._glm.loss import ByScores, Loss
+from jaxlin._glm.loss import Loss
 from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification, totals_of
+from jaxlin._glm.symmetric import sum_column_pairs, unordered
 from jaxlin.linear import Linear
+
+MANY_SCORES, FEW_COLUMNS = 6, 128  # for which the Hessian is quicker by pairs of columns
 
 
 @dataclass(frozen=True)
@@ -63,30 +69,47 @@ class Problem(Record):
         """The transpose of `eta`, which takes residuals to a gradient."""
         return dot(self.space.transposed, residual)
 
-    def hessian(self, curvature: ByScores) -> Float[Array, "size*scores size*scores"]:
-        """One product with the design for each pair of scores, without regard to their order."""
+    def hessian(self, eta: Float[Array, "rows scores"]) -> Float[Array, "size*scores size*scores"]:
+        """It has a block for each pair of scores, without regard to their order."""
         size, scores = self.shape
-        first, second = np.triu_indices(scores)
-        centring = self.loss.centring()
-
-        def block(pair: tuple[Array, Array]) -> Array:
-            prior = (centring[pair] * self.space.penalty)[:, None] * identity(size)
-            weights = self.weights * curvature(*pair)
-            return gram(self.space.transposed, self.space.design, weights) + prior
-
+        pairs, place = unordered(scores, 2)
+        few_columns = scores >= MANY_SCORES and size <= FEW_COLUMNS
+        by_columns = few_columns and not isinstance(self.space.design, Sparse)
+        blocks = (self._by_pairs_of_columns if by_columns else self._by_pairs_of_scores)(eta, pairs)
+        prior = self.space.penalty[:, None] * identity(size)
         if scores == 1:
-            return block((first[0], second[0]))
-        place = np.zeros((scores, scores), int)
-        place[first, second] = place[second, first] = np.arange(len(first))
-        blocks = jax.lax.map(jax.checkpoint(block), (first, second))[place]
-        return blocks.transpose(2, 0, 3, 1).reshape(size * scores, size * scores)
+            return blocks[0] + prior
+        blocks += self.loss.centring()[*pairs, None, None] * prior[None]
+        return blocks[place].transpose(2, 0, 3, 1).reshape(size * scores, size * scores)
+
+    def _by_pairs_of_scores(self, eta: Array, pairs: np.ndarray) -> Float[Array, "pairs size size"]:
+        space, curvature = self.space, self.loss.curvature(eta)
+
+        def block(pair: Any) -> Array:
+            return gram(space.transposed, space.design, self.weights * curvature(*pair))
+
+        if pairs.shape[1] == 1:
+            return block(pairs[:, 0])[None]
+        return jax.lax.map(jax.checkpoint(block), tuple(pairs))
+
+    def _by_pairs_of_columns(
+        self, eta: Array, pairs: np.ndarray
+    ) -> Float[Array, "pairs size size"]:
+        """Half the work, and in one large product in place of many thin ones."""
+
+        def curvatures(eta: Array, targets: Array, weights: Array) -> Array:
+            return weights[:, None] * replace(self.loss, targets=targets).curvature(eta)(*pairs)
+
+        by_row = eta, self.loss.targets, self.weights
+        sums = sum_column_pairs(dense(self.space.design), curvatures, by_row, tile=scaled(256))
+        return sums.T[:, unordered(self.shape[0], 2)[1]]
 
     def inverse_hessian(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Inverse:
         size, scores = self.shape
         curvature, each = self.loss.curvature(eta), np.arange(scores)
         movable = jnp.tile(self.loss.movable(self.weights @ curvature(each, each)), size)
         both = movable[:, None] & movable[None, :]
-        factor = cholesky(jnp.where(both, self.hessian(curvature), identity(size * scores)), jitter)
+        factor = cholesky(jnp.where(both, self.hessian(eta), identity(size * scores)), jitter)
         # LAPACK's columns are these rows, so nothing is copied unless XLA merges the transposes.
         root = jax.lax.optimization_barrier(factor.unit_inverse().T)
         unit = root @ root.T
@@ -94,6 +117,10 @@ class Problem(Record):
         condition = jnp.where(jnp.all(factor.lengths > 0), jnp.linalg.norm(unit), 1 / jitter)
         matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)
         return Inverse(matrix, condition, jitter_share=condition * jitter)
+
+    def newton_step(self, inverse: Inverse, gradient: Array) -> tuple[Array, Float[Array, ""]]:
+        """Also a bound on what it leaves unsolved of the gradient; `inf` if it has given up."""
+        return inverse(gradient), jnp.zeros(())
 
     def reach(self, inverse: Inverse) -> Float[Array, " rows"]:
         """At least the spread that a step of length 1 in the Hessian's norm can give each row."""

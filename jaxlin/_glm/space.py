@@ -79,24 +79,33 @@ class Space(Record):
 
 def choose_space(spec: Specification, data: Data, tol: Array | None = None) -> Space:
     """With a `tol`, a span may give up digits that it does not ask for."""
-    X, shapes = working_rows(data.X), Shapes.of(spec, data)
+    if not (shapes := Shapes.of(spec, data)).in_span:
+        return column_space(spec, data)
+    X = working_rows(data.X)
     scaling = choose_scaling(spec, X, data.weights)
-    design: Matrix
-    if shapes.in_span:
-        design, penalty, scale, span = _reduce(X, scaling, shapes.n_apart, tol)
-    else:
-        design = rescale(X, scaling.shift, scaling.scale)
-        penalty, scale, span = scaling.penalty, scaling.scale, None
+    return _with_intercept(spec, scaling, *_reduce(X, scaling, shapes.n_apart, tol))
+
+
+def column_space(spec: Specification, data: Data) -> Space:
+    """A coordinate for each column, however many there are."""
+    X = working_rows(data.X)
+    scaling = choose_scaling(spec, X, data.weights)
+    design = rescale(X, scaling.shift, scaling.scale)
+    return _with_intercept(spec, scaling, design, scaling.penalty, scaling.scale, span=None)
+
+
+def _with_intercept(
+    spec: Specification,
+    scaling: Scaling,
+    design: Matrix,
+    penalty: Array,
+    scale: Array,
+    span: Span | None,
+) -> Space:
     # Without an intercept its column is zero, and a penalty holds its coordinate at 0.
     design = jax.lax.optimization_barrier(with_first_column(design, float(spec.intercept)))
-    return Space(
-        design,
-        design.T,
-        jnp.pad(penalty, (1, 0), constant_values=float(not spec.intercept)),
-        scale,
-        scaling,
-        span,
-    )
+    penalty = jnp.pad(penalty, (1, 0), constant_values=float(not spec.intercept))
+    return Space(design, design.T, penalty, scale, scaling, span)
 
 
 def _reduce(

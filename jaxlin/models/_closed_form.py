@@ -86,10 +86,10 @@ class ClosedForm(Model):
             nan_unless(valid, params), jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
         )
 
-    def _fast_rule(self, task: Task) -> Rule:
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         if self._is_closed_form and not self._customises("log_proba") and self._can_downdate(task):
             return Shortcut.prepare(task)
-        return super()._fast_rule(task)
+        return super()._fast_rule(task, n_folds)
 
 
 def _completed(params: Any, closed: Any) -> Any:

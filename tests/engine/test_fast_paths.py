@@ -1,5 +1,7 @@
 """Each fast path does the work itself. One that is broken falls back, and would pass elsewhere."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -9,8 +11,7 @@ import scipy.sparse
 import jaxlin as jl
 from jaxlin._engine import hold_out
 from jaxlin._engine.refits import Refits
-from jaxlin._glm import plan
-from jaxlin._glm.folds.own_newton import OwnNewton
+from jaxlin._glm import fit, plan
 from jaxlin.models._wrappers._selection._anova import Centred
 from jaxlin.models.gaussian._downdates import Pooled, Separate
 from jaxlin.models.naive_bayes import _gaussian
@@ -96,13 +97,17 @@ def test_naive_bayes_repairs_a_column_that_cancels_without_a_refit(monkeypatch):
     assert share_of("alone", jl.GaussianNB(), outlier, Y) == 1 / 60
 
 
-def test_a_heavy_post_gets_a_hat_matrix_of_its_own_and_no_newton_steps(monkeypatch):
-    def spoilt(rule, members, single=OwnNewton.single):
-        return single(rule, members).unless_invalid(np.False_)
+def test_sparse_fits_and_the_folds_that_are_left_over_form_no_hessian(monkeypatch):
+    def spoilt(newton, factor=fit._with_hessian):
+        found = factor(newton)
+        return replace(found, status=found.status | int(jl.Status.DIVERGED))
 
-    monkeypatch.setattr(OwnNewton, "single", spoilt)
+    monkeypatch.setattr(fit, "_with_hessian", spoilt)
+    monkeypatch.setattr(plan, "MAX_RANK", 10)
     weights = np.append(1e6, np.ones(58))
+    assert not jl.fit(jl.Logistic(), WORDS[1:], Y[1:]).status
     assert share_of("alone", jl.Logistic(), WORDS[1:], Y[1:], weights=weights) > 0
+    assert share_of("alone", jl.Logistic(), WORDS[1:], Y[1:], groups=THREE[1:]) == 1
 
 
 def test_a_selection_ranks_every_folds_columns_from_shared_sums():

@@ -12,12 +12,13 @@ from numpy.testing import assert_allclose
 import jaxlin as jl
 from jaxlin._engine.folds import partition
 from jaxlin._engine.hold_out import hold_out
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Task
 from jaxlin._glm import plan
 from jaxlin._glm.choose import choose_rule
 from jaxlin._glm.loss import Likelihood, Loss, batched_like
 from jaxlin._glm.penalty import Penalty
-from jaxlin._glm.plan import Route, Shapes
+from jaxlin._glm.plan import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin.optim._solver import read_solver
 from tests import reference, stages, transforms
@@ -53,9 +54,9 @@ class Regression(jl.Model):
     l2: float = 5.0
     standardize: bool = jl.static(False)
 
-    def _fast_rule(self, task):
+    def _fast_rule(self, task, n_folds):
         penalty = Penalty(self.l2, self.standardize)
-        return choose_rule(Specification(likelihood=Counts(), penalty=penalty), task)
+        return choose_rule(Specification(likelihood=Counts(), penalty=penalty), task, n_folds)
 
 
 def held_out(model, X, y, groups=None, *, tol=1e-6, traced=False):
@@ -132,7 +133,15 @@ def test_its_derivative_is_that_of_finite_differences():
     assert_allclose(slope, reference.slope(total, 5.0, 1.0, h=1e-2), rtol=1e-6)
 
 
-TABLE = Shapes(n_rows=500, n_features=20, n_scores=1, sparse=False, n_apart=0, folds_alike=True)
+TABLE = Shapes(
+    n_rows=500,
+    n_features=20,
+    n_scores=1,
+    sparse=False,
+    n_apart=0,
+    standardize=False,
+    balanced=False,
+)
 WORDS = replace(TABLE, n_features=9000, sparse=True)
 
 
@@ -144,11 +153,12 @@ WORDS = replace(TABLE, n_features=9000, sparse=True)
         (replace(TABLE, n_scores=200), 1, Route.SHARED_STEPS),
         (replace(TABLE, n_rows=5000), 1, Route.EXPANSION),
         (replace(TABLE, n_rows=5000, n_scores=3), 1, Route.SHARED_STEPS),
+        (replace(TABLE, n_rows=5000), 2, Route.SHARED_STEPS),
         (WORDS, 1, Route.DUAL),
         (WORDS, 2, Route.SHARED_STEPS),
-        (replace(WORDS, folds_alike=False), 1, Route.SHARED_STEPS),
+        (replace(WORDS, standardize=True), 1, Route.SHARED_STEPS),
         (replace(WORDS, n_rows=8500), 1, Route.NO_HESSIAN),
     ],
 )
 def test_the_route_follows_from_the_shapes(shapes, width, route):
-    assert plan.plan(shapes, width) is route
+    assert plan.plan(shapes, width=width, n_folds=shapes.n_rows // width) is route

@@ -11,9 +11,9 @@ from jaxlin._data.columns import ColumnUnits, median_of_three
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._engine.folds import without
+from jaxlin._glm.conjugate_gradients import conjugate_gradients
 from jaxlin._glm.derivatives import data_term, solve_with_own_hessian
-from jaxlin._glm.folds.block_solve import conjugate_gradients
-from jaxlin._glm.folds.shared_steps import Block
+from jaxlin._glm.folds.primal_block import PrimalBlock
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit
@@ -31,7 +31,7 @@ class BlockFits(Record):
 
     spec: Specification
     data: Data
-    block: Block
+    block: PrimalBlock
     apart: Bool[Array, " folds"]
     tol: Float[Array, ""]
 
@@ -84,7 +84,9 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
         image = block.problem.pull_back(curvature(block.problem.eta(v)))
         return image + block.penalty() * loss.centred(v)
 
-    w, solved = conjugate_gradients(block, hessian_times, pulled, fits.tol, fits.apart)
+    w, solved = conjugate_gradients(
+        hessian_times, block.precondition, pulled, rtol=fits.tol / 10, skipped=fits.apart
+    )
     if (constant := block.changes.constant) is not None:
         solved &= jnp.all(constant == space.scaling.columns.constant[:, None], axis=0)
 

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, labelled
 from jaxlin._data.matrix import take_rows
+from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.specification import Specification, class_weights
@@ -69,7 +70,7 @@ def _variance(data: Data, problem: Problem, members: Array, left: Array) -> tupl
     second = jnp.sum(weights * deviations * deviations, axis=2)
     total, shared = jnp.sum(problem.totals), jnp.where(columns.constant, 1, moments.variance)
     share = 1 - (second + first**2 / left[None]) / (total * shared[:, None])
-    ratio = jnp.where(share > LEAST_SHARE, share * total / left[None], jnp.nan)
+    ratio = jnp.where(share > min(LEAST_SHARE, least_share()), share * total / left[None], jnp.nan)
     # Where the design's column is zero in the training rows, any penalty gives coefficient 0.
     removed = jnp.sum((weights > 0) & (rows != centre), axis=2, dtype=float)
     emptied = moments.off_centre[:, None] - removed < 0.5

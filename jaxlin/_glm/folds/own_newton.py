@@ -1,4 +1,4 @@
-"""What every rule falls back on: a fold's own Hessian, for Newton steps and for derivatives."""
+"""What the solver's rules have in common: a block's outcome, a fold's own fit, and derivatives."""
 
 from dataclasses import dataclass, replace
 
@@ -14,11 +14,12 @@ from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
+from jaxlin._glm.bound import row_bounds
 from jaxlin._glm.derivatives import differentiable, output_tangent
-from jaxlin._glm.fit import has_unknown_effect
-from jaxlin._glm.newton import error_bounds, explain, solve
+from jaxlin._glm.fit import Newton
+from jaxlin._glm.folds.shared_steps import Block, take_shared_steps
+from jaxlin._glm.loss import Loss
 from jaxlin._glm.plan import Shapes
-from jaxlin._glm.problem import pose
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
@@ -31,23 +32,32 @@ class OwnNewton(Rule):
 
     spec: Specification
 
+    def outcome_of(self, block: Block, loss: Loss, *, doubtful: Bool[Array, "..."]) -> Outcome:
+        """After the shared steps. Unproven folds are pending, and so are the `doubtful`."""
+        solver = without_derivatives(self.spec, self.task)[2]
+        (reach, any_reach), rounding = block.reach(), block.rounding()
+        # Kept parameters may be used on any row.
+        farthest = any_reach if self.task.keep_params else reach.max(axis=1)
+        allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
+        end = take_shared_steps(block, allowed, solver.max_steps, self._n_slots)
+        return Outcome(
+            values=jax.vmap(loss.outputs, 2)(end.eta),
+            error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
+            status=jnp.full(len(block.members), flag(~loss.seen.all(), Status.MISSING_CLASS)),
+            params=block.params(end) if self._needs_params else None,
+            pending=~(end.distance <= allowed) | doubtful,
+        )
+
     def single(self, members: Int[Array, " width"]) -> Outcome:
         spec, data, solver = without_derivatives(self.spec, self.task)
-        data = without(data, members)
-        problem = pose(spec, data, self._shared_space)
-        coef, intercept, found = self._full_fit()
-        # A warm start cannot leak if the fold's optimum is sure to be unique.
-        safe = jnp.all(problem.space.penalty[1:] > 0) & found
-        start = problem.loss.centred(jnp.where(safe, problem.space.restrict(coef, intercept), 0))
-        point = solve(problem, start, solver, margin=1)
-        unknown = has_unknown_effect(spec, data, problem)
-        bounds = jnp.take(error_bounds(problem, point), members, mode="fill", fill_value=0)
-        status = explain(problem, point, jnp.max(bounds), solver.tol)
+        data, start, space = without(data, members), self._full_fit(), self._shared_space
+        own = Newton(spec=spec, data=data, solver=solver, rows=members, start=start, space=space)
+        found = own.run()
         return Outcome(
-            values=problem.loss.outputs(take_rows(problem.eta(point.best), members)),
-            error_bound=jnp.where(unknown, jnp.inf, bounds),
-            status=status | missing_class(data) | flag(unknown, Status.SINGULAR),
-            params=problem.to_linear(point.best) if self._needs_params else None,
+            values=spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
+            error_bound=jnp.take(found.error_bound, members, mode="fill", fill_value=0),
+            status=found.status | missing_class(data),
+            params=found.params if self._needs_params else None,
         )
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
@@ -76,6 +86,11 @@ class OwnNewton(Rule):
     def _full_fit(self) -> tuple[Float[Array, "features scores"], Array, Bool[Array, ""]]:
         """The coefficients and intercepts for all rows, and whether they are an optimum."""
         raise NotImplementedError
+
+    @property
+    def _n_slots(self) -> int | None:
+        """How many folds of a block take a step at once, if not all."""
+        return None
 
     @property
     def _shared_space(self) -> Space | None:

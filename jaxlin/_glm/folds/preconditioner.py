@@ -25,15 +25,23 @@ class Preconditioner(Record):
 
     Attributes:
         rows: U has a column for each of these and each score.
+        solved: `inv(H) @ U`.
+        curvature: C.
         core: `inv(I - C @ L) @ C`.
         growth: At least the norm of `inv(P) @ H`.
         drift: Allows for the jitter in H, which the subtraction magnifies.
     """
 
     rows: Float[Array, "width size folds"]
+    solved: Float[Array, "folds rank unknowns"]
+    curvature: Float[Array, "rank rank folds"]
     core: Float[Array, "rank rank folds"]
     growth: Float[Array, " folds"]
     drift: Float[Array, " folds"]
+
+    def take(self, slots: Int[Array, " slots"]) -> "Preconditioner":
+        last = {name: each[..., slots] for name, each in vars(self).items() if name != "solved"}
+        return Preconditioner(solved=self.solved[slots], **last)
 
     def eta(self, w: Float[Array, "size scores folds"]) -> Float[Array, "width scores folds"]:
         """`U.T @ w`: the held-out rows' linear predictors."""
@@ -45,9 +53,19 @@ class Preconditioner(Record):
 
     def solve(self, inverse: Inverse, g: Float[Array, "size scores folds"]) -> Array:
         """`inv(P) @ g`."""
-        along = self.eta(inverse(g))
-        mixed = jnp.sum(self.core * along.reshape(1, *self.core.shape[1:]), axis=1)
-        return inverse(g + self.pull_back(mixed.reshape(along.shape)))
+        shared = inverse(g)
+        mixed = _times(self.core, self.eta(shared)).reshape(self.core.shape[1:])
+        return shared + jnp.einsum("fru,rf->uf", self.solved, mixed).reshape(g.shape)
+
+    def held_out_hessian_times(self, v: Float[Array, "size scores folds"]) -> Array:
+        """`U @ C @ U.T @ v`."""
+        return self.pull_back(_times(self.curvature, self.eta(v)))
+
+
+def _times(
+    matrix: Float[Array, "rank rank folds"], eta: Float[Array, "width scores folds"]
+) -> Array:
+    return jnp.sum(matrix * eta.reshape(1, *matrix.shape[1:]), axis=1).reshape(eta.shape)
 
 
 def find_preconditioner(
@@ -64,7 +82,12 @@ def find_preconditioner(
     growth = jnp.sqrt(jnp.sum(gain * gain.mT, axis=(1, 2)) - (rank - 1))
     drift = jnp.where(growth > 0.5, drift_from_share(full.inverse.jitter_share * growth), jnp.inf)
     return Preconditioner(
-        rows.transpose(1, 2, 0), (gain @ curvature).transpose(1, 2, 0), growth, drift
+        rows=rows.transpose(1, 2, 0),
+        solved=solved.reshape(folds, rank, -1),
+        curvature=curvature.transpose(1, 2, 0),
+        core=(gain @ curvature).transpose(1, 2, 0),
+        growth=growth,
+        drift=drift,
     )
 
 

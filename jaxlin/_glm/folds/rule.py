@@ -4,7 +4,8 @@ The engine calls `prepare` once, then `block` for all folds, then `single` for t
 left pending.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -13,20 +14,21 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.memory import scaled
-from jaxlin._data.status import Status, flag
 from jaxlin._engine.pivotal import find_pivotal
 from jaxlin._engine.refits import BLOCK_NUMBERS
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Task, map_in_blocks
-from jaxlin._glm.bound import row_bounds
 from jaxlin._glm.fit import may_have_unknown_effect
 from jaxlin._glm.folds.block_derivatives import BlockFits
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.own_newton import OwnNewton, without_derivatives
 from jaxlin._glm.folds.preconditioner import find_preconditioner
+from jaxlin._glm.folds.primal_block import PrimalBlock
+from jaxlin._glm.folds.remainder import Remainder
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation, find_saturation
-from jaxlin._glm.folds.shared_steps import Block
-from jaxlin._glm.newton import Point, solve, span_error
+from jaxlin._glm.newton import Point, solve
+from jaxlin._glm.plan import Shapes
 from jaxlin._glm.problem import Problem, pose
 from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification
@@ -34,17 +36,17 @@ from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
+QUEUE = 16  # folds in a block for each slot of a step
 CHUNK_NUMBERS = 2**24  # in a chunk's outcome
 CHUNK_WORK = 2**31  # products in one shared step of a chunk, so that a chunk takes about a second
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SharedSteps(OwnNewton):
     """The fit to all rows, and what every block needs to know of it.
 
     Attributes:
-        influence: Roughly how far holding each row out moves its own outputs.
-        farthest: The largest reach of any row, whatever its weight.
+        influence: Roughly how far holding each row out moves the fit.
         unknown: See `may_have_unknown_effect`.
         faint: See `Specification.any_faint`.
     """
@@ -52,62 +54,59 @@ class SharedSteps(OwnNewton):
     problem: Problem
     full: Point
     saturation: Saturation
+    remainder: Remainder | None
     influence: Float[Array, " rows"]
-    farthest: Float[Array, ""]
     unknown: Bool[Array, ""]
     faint: Bool[Array, ""]
+
+    route = Route.SHARED_STEPS
 
     @classmethod
     def prepare(cls, spec: Specification, task: Task) -> Self:
         fixed, data, solver = without_derivatives(spec, task)
-        # Derivatives need all of a span's digits, and `vmap` would take both of its routes.
+        # Derivatives need all of a span's digits. And under `vmap` every branch is run, so a
+        # second way to the span or to a gradient would only add to the time.
         span_tol = None if task.traced else solver.tol
-        return cls(task, spec, **fit_all_rows(fixed, data, solver, span_tol))
+        on_cpu = jax.default_backend() == "cpu"  # where the allowance for float32 was measured
+        rough = on_cpu and not task.traced and Shapes.of(spec, data).suits_rough_gradients
+        return cls(task, spec, **fit_all_rows(rough, fixed, data, solver, span_tol))
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        return self.outcome_of(self._block(members))
-
-    def outcome_of(self, block: Block) -> Outcome:
-        problem, solver = self.problem, without_derivatives(self.spec, self.task)[2]
-        reach, rounding = block.reach(), span_error(problem, self.full, block.preconditioner.growth)
-        # Kept parameters may be used on any row.
-        kept = self.task.keep_params
-        farthest = block.reach_growth * self.farthest if kept else reach.max(axis=1)
-        allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
-        end = block.run(allowed, solver.max_steps)
-        status = flag(~problem.loss.seen.all(), Status.MISSING_CLASS)
-        return Outcome(
-            values=jax.vmap(problem.loss.outputs, 2)(block.preconditioner.eta(end.w - end.step)),
-            error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
-            status=jnp.full(len(block.members), status),
-            params=block.params(end) if self._needs_params else None,
-            pending=~(end.distance <= allowed) | self.unknown,
-        )
+        return self.outcome_of(self._block(members), self.problem.loss, doubtful=self.unknown)
 
     def sizes(self) -> tuple[int, int]:
         (n, d), (size, scores) = self.task.data.X.shape, self.problem.shape
-        by_column = d * self.spec.penalty.standardize
-        # Small blocks finish together; large ones make better matrix products.
-        ideal = scaled(128 if max(size, by_column) >= 32 and max(n, d) >= 2000 else 32)
         outcome = scores * max(self.task.width, d * self._needs_params)
-        numbers = max(outcome, self._numbers_in_a_step(ideal))
-        block = max(1, min(ideal, scaled(BLOCK_NUMBERS) // numbers))
         chunk = min(scaled(CHUNK_WORK) // (n * size * scores), scaled(CHUNK_NUMBERS) // outcome)
+        block = self._folds_in_a_step
+        if self._n_slots is not None:
+            block = max(block, min(QUEUE * block, scaled(BLOCK_NUMBERS) // self._numbers_kept))
         return block, max(block, chunk)
+
+    @property
+    def _n_slots(self) -> int | None:
+        dear = not self.task.traced and Shapes.of(self.spec, self.task.data).has_long_passes
+        return self._folds_in_a_step if dear else None
+
+    @property
+    def _folds_in_a_step(self) -> int:
+        scores, ideal = self.problem.shape[1], Shapes.of(self.spec, self.task.data).n_slots
+        rows = Rows.of(self.problem, self.full.eta, self.saturation).tile(scores * ideal)
+        numbers = max(self._numbers_kept, self.task.width * scores * rows)
+        return max(1, min(ideal, scaled(BLOCK_NUMBERS) // numbers))
+
+    @property
+    def _numbers_kept(self) -> int:
+        """In the largest array that a fold has between steps."""
+        d, (size, scores) = self.task.data.X.shape[1], self.problem.shape
+        rank, by_column = self.task.width * scores, d * self.spec.penalty.standardize
+        return max(rank * max(size * scores, rank, by_column), scores * d * self._needs_params)
 
     def effort(self) -> Float[Array, " rows"]:
         return self.influence
 
     def overlooked(self) -> Bool[Array, " rows"] | None:
         return find_pivotal(self.task.data, self.task.width, self.faint, by_class=False)
-
-    def _numbers_in_a_step(self, n_folds: int) -> int:
-        """In the largest array that one of so many folds needs."""
-        size, scores = self.problem.shape
-        rank = self.task.width * scores
-        by_column = self.task.data.X.shape[1] * self.spec.penalty.standardize
-        rows = Rows.of(self.problem, self.full.eta, self.saturation).tile(scores * n_folds)
-        return rank * max(rows, size * scores, rank, by_column)
 
     def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
         dense = isinstance(self.task.data.X, jax.Array) and self.problem.space.span is None
@@ -125,12 +124,17 @@ class SharedSteps(OwnNewton):
         most = min(scaled(32), scaled(BLOCK_NUMBERS) // self.full.eta.size, self.sizes()[0])
         return map_in_blocks(attach, (members, outcome.params, outcome.pending), most)
 
-    def _block(self, members: Int[Array, "folds width"]) -> Block:
+    def _block(self, members: Int[Array, "folds width"]) -> PrimalBlock:
         spec, data, _ = without_derivatives(self.spec, self.task)
-        changes = find_changes(spec, data, self.problem, members)
-        preconditioner = find_preconditioner(self.problem, self.full, members)
-        return Block(
-            self.problem, self.full, self.saturation, members, changes, preconditioner, data.y
+        return PrimalBlock(
+            members,
+            problem=self.problem,
+            full=self.full,
+            saturation=self.saturation,
+            changes=find_changes(spec, data, self.problem, members),
+            preconditioner=find_preconditioner(self.problem, self.full, members),
+            y=data.y,
+            remainder=self.remainder,
         )
 
     @property
@@ -143,25 +147,14 @@ class SharedSteps(OwnNewton):
         return *self.problem.space.expand(self.full.w), self.full.distance < jnp.inf
 
 
-@dataclass(frozen=True)
-class WithoutSharing(SharedSteps):
-    """For folds of many rows. The fit to all rows is only where their own Newton steps start."""
-
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(self.single), members))
-        return replace(blank, pending=jnp.ones(len(members), bool))
-
-    def _numbers_in_a_step(self, n_folds: int) -> int:
-        return 0
-
-
-@Program
+@partial(Program, n_static=1)
 def fit_all_rows(
-    spec: Specification, data: Data, solver: Solver, span_tol: Array | None
+    rough: bool, spec: Specification, data: Data, solver: Solver, span_tol: Array | None
 ) -> dict[str, Any]:
-    """The rule's fields that follow from that fit."""
+    """The rule's fields that follow from that fit. With `rough`, they allow rough gradients."""
     problem = pose(spec, data, choose_space(spec, data, span_tol))
     full = solve(problem, jnp.zeros(problem.shape), solver, margin=1)
+    saturation, n_slots = find_saturation(problem, full), Shapes.of(spec, data).n_slots
     residual = jnp.sum(jnp.abs(full.residual), axis=1)
     if spec.penalty.standardize:
         # A row far from the others also carries much of the variances, and so of the penalty.
@@ -169,9 +162,9 @@ def fit_all_rows(
     return {
         "problem": problem,
         "full": full,
-        "saturation": find_saturation(problem, full),
+        "saturation": saturation,
+        "remainder": Remainder.of(problem, full, saturation, n_slots) if rough else None,
         "influence": residual * full.reach**2,
-        "farthest": full.reach.max(),
         "unknown": may_have_unknown_effect(spec, problem),
         "faint": spec.any_faint(problem.space.scaling.columns),
     }

@@ -2,229 +2,219 @@ r"""Iterating a block of folds together, around the Hessian of the fit to all ro
 
 Each fold starts from the fit to all rows, and takes *shared steps*
 
-$$w \leftarrow w - P^{-1} g(w) - \text{a BFGS correction},$$
+$$v \leftarrow v - P^{-1} g(v) - \text{a BFGS correction},$$
 
-where $g$ is its true gradient, and $P$ the shared Hessian without its held-out rows. For all folds
-of a block, the gradients are two matrix products with the design. A fold stops once `bound.py`
-proves it near enough to its optimum.
+where $g$ is its gradient, and $P$ the shared Hessian without its held-out rows. For all folds of a
+block, the gradients are one or two matrix products. A fold stops once `bound.py` proves it near
+enough to its optimum. This loop serves every route; a `Block` says what the coordinates $v$ are.
+
+Folds need very different numbers of steps. So where a step is dear, it has fewer *slots* than the
+block has folds, and a fold that has settled leaves its slot to the next.
 """
 
-from collections.abc import Callable
+import enum
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
-from jaxlin._glm.bound import distance_after_step, drift_from_share
-from jaxlin._glm.folds.changes import Changes
-from jaxlin._glm.folds.preconditioner import Preconditioner
-from jaxlin._glm.folds.rows import Rows
-from jaxlin._glm.folds.saturation import Saturation
-from jaxlin._glm.newton import Point
-from jaxlin._glm.problem import Problem
+from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin.linear import Linear
 
-MAX_SHARED_STEPS = 30  # by then a fold's own Newton steps are cheaper
+
+class Gradient(enum.IntEnum):
+    """How a step finds the folds' gradients. A later way serves a fold that asks for an earlier."""
+
+    AT_START = 0  # from the full fit's, less the held-out rows
+    ROUGH = 1  # partly in float32, by `remainder.py`
+    EXACT = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Iterate(Record):
-    """Each fold's latest point, and what the preconditioner P says of it.
+    """Each fold's latest point `v`, and what its preconditioner P says of it.
 
     Attributes:
-        v: What the steps update. It equals `w`, except where `Block._point` says otherwise.
+        gradient: In the leading coordinates of `v`. Any further ones follow from those.
         step: `inv(P) @ gradient`.
-        distance: A bound on how far `w - step` is from the fold's optimum, in the norm of P.
-        settled: Whether the fold is proven, or has moved too far ever to be.
+        eta: The held-out rows' linear predictors at `v - step`.
+        decrement: The gradient's norm, as in `distance_after_step`, and so are `noise` and `drift`.
+        distance: A bound on how far `v - step` is from the fold's optimum, in the norm of P.
     """
 
-    v: Float[Array, "size scores folds"]
-    w: Float[Array, "size scores folds"]
+    v: Float[Array, "coordinates scores folds"]
     gradient: Float[Array, "size scores folds"]
-    step: Float[Array, "size scores folds"]
+    step: Float[Array, "coordinates scores folds"]
+    eta: Float[Array, "width scores folds"]
+    decrement: Float[Array, " folds"]
+    noise: Float[Array, " folds"]
+    drift: Float[Array, " folds"]
     distance: Float[Array, " folds"]
-    settled: Bool[Array, " folds"]
-
-
-@dataclass(frozen=True)
-class Pass(Record):
-    """The gradient of each fold's loss.
-
-    Attributes:
-        moved: At least the most that a training row's `eta` has moved from the full fit.
-        error: A bound on that of `gradient`, in the norm of the full fit's inverse Hessian.
-    """
-
-    gradient: Float[Array, "size scores folds"]
-    moved: Float[Array, " folds"]
-    error: Float[Array, " folds"]
 
 
 @dataclass(frozen=True)
 class Block(Record):
-    """A block of folds, and the fit to all rows that they start from.
+    """Some folds, and the fit to all rows that they start from."""
 
-    `y` is read only for balanced classes.
-    """
-
-    problem: Problem
-    full: Point
-    saturation: Saturation
     members: Int[Array, "folds width"]
-    changes: Changes
-    preconditioner: Preconditioner
-    y: Any
 
-    most_steps: ClassVar[int] = MAX_SHARED_STEPS
+    most_steps: ClassVar[int] = 30  # by then a fold's own Newton steps are cheaper
 
     @property
-    def reach_growth(self) -> Float[Array, " folds"]:
-        """The most that a row's reach grows from the full fit's norm to the fold's."""
-        return jnp.sqrt(self.preconditioner.growth)
+    def has_rough_gradient(self) -> bool:
+        return False
 
-    def reach(self) -> Float[Array, "folds width"]:
-        """The held-out rows' reach in their fold's norm."""
-        own = jnp.take(self.full.reach, self.members, mode="fill", fill_value=0)
-        return self.reach_growth[:, None] * own
+    def take(self, slots: Int[Array, " slots"]) -> Self:
+        """The block of these folds alone. Only steps with slots need it."""
+        raise NotImplementedError
 
-    def run(self, allowed: Float[Array, " folds"], max_steps: Array) -> Iterate:
-        """Step until each fold is proven within its `allowed` distance, or is hopeless."""
+    def start(self) -> tuple[Float[Array, "coordinates scores folds"], int]:
+        """The fit to all rows, and how many coordinates a gradient has."""
+        raise NotImplementedError
 
-        def advance(previous: Iterate, v: Array, first: Array) -> tuple[Iterate, Array]:
-            latest = self._inspect(v, allowed, first)
-            step = jnp.where(latest.settled[None, None], 0, _corrected_step(previous, latest))
-            return latest, v - step
+    def inspect(self, v: Array, way: Int[Array, ""]) -> Iterate:
+        """The iterate at `v`, from a gradient that is found in this `Gradient` way."""
+        raise NotImplementedError
 
-        folds = len(self.members)
-        start = jnp.repeat(self.full.w[..., None], folds, axis=2)
-        # A previous point equal to the first one gives no secant, so the first step is Newton's.
-        blank = Iterate(start, start, start, start, jnp.zeros(folds), jnp.zeros(folds, bool))
-        return until_settled(advance, blank, jnp.minimum(self.most_steps, max_steps))
+    def reach(self) -> tuple[Float[Array, "folds width"], Float[Array, " folds"]]:
+        """In each fold's norm, that of its held-out rows, and the largest of any row."""
+        raise NotImplementedError
+
+    def rounding(self) -> Float[Array, " folds"]:
+        """An allowance for rounding in the held-out rows' `eta`."""
+        raise NotImplementedError
 
     def params(self, end: Iterate) -> Linear:
-        """Each fold's `w - step`, in the units of `X`."""
-        space, loss = self.problem.space, self.problem.loss
-        shared, intercept = jax.vmap(space.expand, 2, -1)(loss.centred(end.v - end.step))
-        coef = shared
-        if self._bends:
-            coef += space.scale[:, None, None] * self._bend(loss.centred(end.v))
-        if self.changes.constant is not None:
-            coef = jnp.where(self.changes.constant[:, None], 0, coef)
-            intercept -= jnp.tensordot(space.scaling.shift, coef - shared, axes=1)
-        return jax.vmap(loss.to_linear, -1)(coef, intercept)
+        """Each fold's `v - step`, in the units of `X`."""
+        raise NotImplementedError
 
-    @property
-    def _bends(self) -> bool:
-        return self.problem.space.span is not None and self.changes.variance is not None
 
-    def _point(self, v: Array) -> Array:
-        """The coordinates `w` for `v`.
+@dataclass(frozen=True, kw_only=True)
+class _State(Record):
+    """For each fold, along the last axis: its latest iterate, and its next point `v`.
 
-        A fold's own scaling bends the span of the rows. In the shared span's coordinates its
-        penalty is `w @ inv(S) @ w`, where only S is cheap to apply. So `v` is `inv(S) @ w`.
-        """
-        span = self.problem.space.span
-        if span is None or not self._bends:
-            return v
-        return v.at[1 + len(span.apart) :].add(span.project(self._bend(v)))
+    Attributes:
+        allowed: The distance within which it must be proven.
+        settled: Whether it is proven, or never will be by these steps.
+        way: The `Gradient` that it asks for at `v`.
+    """
 
-    def _bend(self, v: Array) -> Float[Array, "features scores folds"]:
-        """What a fold's own scaling adds to the coefficients that `v` has in the shared span."""
-        span, variance = self.problem.space.span, self.changes.variance
-        assert span is not None and variance is not None
-        return (1 / variance - 1)[:, None] * span.expand(v[1 + len(span.apart) :])
+    latest: Iterate
+    v: Array
+    allowed: Float[Array, " folds"]
+    settled: Bool[Array, " folds"]
+    way: Int[Array, " folds"]
+    steps_left: Int[Array, " folds"]
 
-    def penalty(self) -> Float[Array, "size 1 folds"]:
-        """Each fold's own."""
-        space, variance = self.problem.space, self.changes.variance
-        penalty = space.penalty[:, None]
-        if variance is not None:
-            own = variance if space.span is None else variance[space.span.apart]
-            penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
-        return penalty[:, None]
 
-    def weights(self, index: Any = slice(None)) -> Float[Array, "rows folds"]:
-        """Each fold's own, for the rows `[index]`."""
-        numbers, factors = jnp.arange(len(self.problem.weights))[index], self.changes.factors
-        held_out = jnp.any(numbers[:, None, None] == self.members[None], axis=2)
-        weights = jnp.where(held_out, 0, self.problem.weights[index][:, None])
-        return weights if factors is None else weights * factors[self.y[index]]
+def take_shared_steps(
+    block: Block, allowed: Array, max_steps: Array, n_slots: int | None
+) -> Iterate:
+    """Step until each fold is proven within its `allowed` distance, or is hopeless."""
+    state = _first_state(block, allowed, max_steps)
+    if n_slots is None or n_slots >= len(allowed):
+        return jax.lax.while_loop(lambda at: ~at.settled.all(), partial(_step, block), state).latest
+    return _in_slots(block, state, n_slots).latest
 
-    def _inspect(self, v: Array, allowed: Array, at_start: Array) -> Iterate:
-        full, saturation, w = self.full, self.saturation, self._point(v)
-        if self.changes.factors is not None or self._bends:
-            found = self._pass(w)
-        else:
-            found = jax.lax.cond(at_start, lambda _: self._first_pass(), self._pass, w)
-        gradient = found.gradient + self.penalty() * self.problem.loss.centred(v)
-        step = self.preconditioner.solve(full.inverse, gradient)
-        decrement = jnp.sqrt(jnp.abs(fold_sums(gradient * step)))
 
-        # The m and the R of the bound, in the norm of the fold's own preconditioner.
-        rate = self.problem.loss.curvature_rate
-        drift = rate * found.moved + self.changes.drift + self.preconditioner.drift
-        drift += drift_from_share(2 * saturation.share * self.preconditioner.growth)
-        reach = rate * self.reach_growth * saturation.farthest
-        noise = self.reach_growth * (full.noise + found.error)
-        distance = distance_after_step(decrement, noise, drift, reach)
-        # Farther away, a saturated class might gain curvature.
-        near = self.reach_growth * (decrement + distance) <= saturation.radius
-        distance = jnp.where(near, distance, jnp.inf)
-        # Even a gradient of 0 would then prove too little.
-        hopeless = ~(jnp.exp(drift) * noise <= allowed)
-        return Iterate(v, w, gradient, step, distance, (distance <= allowed) | hopeless)
+def _in_slots(block: Block, start: _State, n_slots: int) -> _State:
+    """Steps `n_slots` folds at a time, until all have settled."""
+    # The folds wait in a table with a row for each, so that moving one is a single copy.
+    pack = jax.vmap(lambda fold: ravel_pytree(fold)[0], in_axes=-1)
+    unpack = jax.vmap(ravel_pytree(jax.tree.map(lambda each: each[..., 0], start))[1], out_axes=-1)
+    n_folds, done = len(start.way), len(Gradient)
 
-    def _pass(self, w: Array) -> Pass:
-        rows = Rows.of(self.problem, self.full.eta, self.saturation)
-        gradient, moved = rows.gradient_by_tiles(w - self.full.w[..., None], self.weights)
-        return Pass(gradient, moved, jnp.zeros_like(moved))
-
-    def _first_pass(self) -> Pass:
-        """`_pass` at the full fit, where only the held-out rows need be touched."""
-        full, zeros = self.full, jnp.zeros(len(self.members))
-        every_row = full.gradient - self.problem.space.penalty[:, None] * full.w
-        held_out = self.preconditioner.pull_back(
-            take_rows(full.residual, self.members).transpose(1, 2, 0)
+    def step_some(queue: tuple[Array, Array]) -> tuple[Array, Array]:
+        table, ranks = queue
+        # Folds that ask for the same gradient go together, and otherwise the hardest come first.
+        slots = jax.lax.top_k(-ranks, n_slots)[1]
+        some = _step(block.take(slots), unpack(table[slots]))
+        places = jnp.where(ranks[slots] == done, n_folds, slots)  # these only filled a slot
+        rank = jnp.where(some.settled, done, some.way).astype(ranks.dtype)
+        return table.at[places].set(pack(some), mode="drop"), ranks.at[places].set(
+            rank, mode="drop"
         )
-        return Pass(every_row[..., None] - held_out, zeros, zeros)
+
+    def settle(queue: tuple[Array, Array], count: Any) -> tuple[Any, None]:
+        return jax.lax.while_loop(lambda at: jnp.sum(at[1] == done) < count, step_some, queue), None
+
+    # One loop would do, but these stages tell `Program` beforehand how much work there is.
+    counts = np.minimum(np.arange(n_slots, n_folds + n_slots, n_slots), n_folds)
+    (table, _), _ = jax.lax.scan(settle, (pack(start), start.way.astype(np.float32)), counts)
+    return unpack(table)
 
 
-def until_settled(advance: Callable[..., tuple[Any, Any]], blank: Any, most_steps: Array) -> Any:
-    """Repeats `advance(previous, v, first)`, which gives the iterate at `v` and the next `v`."""
+def _step(block: Block, state: _State) -> _State:
+    way = jnp.max(jnp.where(state.settled, 0, state.way))
+    latest = block.inspect(state.v, way)
+    # Even a gradient of 0 would not prove a hopeless fold. A rough one's noise can still be shed.
+    lasting_noise = jnp.where(way == Gradient.ROUGH, 0, latest.noise)
+    hopeless = ~(jnp.exp(latest.drift) * lasting_noise <= state.allowed)
+    settled = (latest.distance <= state.allowed) | hopeless | (state.steps_left <= 0)
+    waiting = settled | (latest.noise == jnp.inf)
+    step = jnp.where(waiting[None, None], 0, _corrected_step(state.latest, latest))
+    return _State(
+        latest=latest,
+        v=state.v - step,
+        allowed=state.allowed,
+        settled=settled,
+        way=_next_way(block, state, latest),
+        steps_left=state.steps_left - 1,
+    )
 
-    def unfinished(state: tuple[Any, Any, Array]) -> Array:
-        return ~jnp.all(state[0].settled) & (state[2] <= most_steps)
 
-    def step(state: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
-        previous, v, steps = state
-        return *advance(previous, v, steps == 0), steps + 1
+def _first_state(block: Block, allowed: Array, max_steps: Array) -> _State:
+    (v, size), (folds, width) = block.start(), block.members.shape
+    zeros, eta = jnp.zeros(folds), jnp.zeros((width, *v.shape[1:]))
+    # A previous point equal to the first one gives no secant, so the first step is Newton's.
+    previous = Iterate(
+        v=v,
+        gradient=v[:size],
+        step=v,
+        eta=eta,
+        decrement=zeros,
+        noise=zeros,
+        drift=zeros,
+        distance=zeros,
+    )
+    return _State(
+        latest=previous,
+        v=v,
+        allowed=allowed,
+        settled=jnp.zeros(folds, bool),
+        way=jnp.full(folds, np.int32(Gradient.AT_START)),
+        steps_left=jnp.full(folds, jnp.minimum(block.most_steps, max_steps)),
+    )
 
-    return jax.lax.while_loop(unfinished, step, (blank, blank.v, jnp.zeros((), jnp.int32)))[0]
+
+def _next_way(block: Block, before: _State, latest: Iterate) -> Int[Array, " folds"]:
+    """Rough gradients for as long as they help a fold, and from then on exact ones."""
+    exact = jnp.full_like(before.way, Gradient.EXACT)
+    if not block.has_rough_gradient:
+        return exact
+    too_rough = jnp.exp(latest.drift) * latest.noise > before.allowed / 2
+    # If the next step gains the same factor as the last, an exact gradient will prove about this.
+    promised = jnp.expm1(latest.drift) * latest.decrement**2 / before.latest.decrement
+    ready = (promised <= before.allowed) | (latest.decrement <= latest.noise / 8)
+    return jnp.where((before.way == exact) | too_rough & ready, exact, np.int32(Gradient.ROUGH))
 
 
 def _corrected_step(previous: Iterate, latest: Iterate) -> Array:
-    s, y = latest.v - previous.v, latest.gradient - previous.gradient
-    Hy = latest.step - previous.step
-    a, b = bfgs_correction(s, y, Hy, latest.gradient, latest.step)
-    return latest.step + a * s + b * Hy
-
-
-def bfgs_correction(s: Array, y: Array, Hy: Array, g: Array, Hg: Array) -> Array:
-    """The `(a, b)` with `H₊g = Hg + a·s + b·Hy`, after a step `s` that changed the gradient by `y`.
+    """`H₊g = Hg + a·s + b·Hy`, after a step `s` that changed the gradient by `y`.
 
     H is the inverse of P, and H₊ its BFGS update. One update is enough, since a fold's curvature
     changes mostly along its path. Without a previous step, `s` is 0, and so are `a` and `b`.
     """
-    products = jnp.stack([s * y, s * g, y * Hg, y * Hy], axis=2)
-    sy, sg, yHg, yHy = fold_sums(products)[:, None, None]
+    g, Hg, size = latest.gradient, latest.step, len(latest.gradient)
+    s, y, Hy = latest.v - previous.v, g - previous.gradient, Hg - previous.step
+    products = jnp.stack([s[:size] * y, s[:size] * g, y * Hg[:size], y * Hy[:size]], axis=2)
+    sy, sg, yHg, yHy = column_sums(products)[:, None, None]
     alpha = sg / sy
-    return jnp.where(sy[None] > 0, jnp.stack([alpha - (yHg - alpha * yHy) / sy, -alpha]), 0)
-
-
-def fold_sums(terms: Float[Array, "size scores ..."]) -> Array:
-    """Sums over the first two axes. As a product this is one kernel; as a reduction, three."""
-    return jnp.tensordot(jnp.ones(terms.shape[:2]), terms, axes=2)
+    a, b = jnp.where(sy[None] > 0, jnp.stack([alpha - (yHg - alpha * yHy) / sy, -alpha]), 0)
+    return Hg + a * s + b * Hy

@@ -76,7 +76,7 @@ class Expansion(Record):
                 problem.space, design=rows.design, transposed=rows.transposed, penalty=penalty
             )
             posed = replace(problem, space=space, loss=rows.loss, weights=weights)
-            return posed.hessian(rows.loss.curvature(rows.eta))
+            return posed.hessian(rows.eta)
 
         hessian, curved = curvature(rows, near, jnp.zeros(size)), jnp.logical_and(cubic, wanted)
         return cls(

@@ -5,17 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.memory import scaled
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule, map_in_blocks
-from jaxlin._glm import plan
-from jaxlin._glm.folds.block_solve import conjugate_gradients
+from jaxlin._glm.conjugate_gradients import conjugate_gradients
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.preconditioner import find_preconditioner
+from jaxlin._glm.folds.primal_block import Pass, PrimalBlock
 from jaxlin._glm.folds.rule import SharedSteps
-from jaxlin._glm.folds.shared_steps import Block, Pass
 from jaxlin._glm.tall.expansion import Steps
 from jaxlin._glm.tall.origin import Origin, find_origin
 from jaxlin.optim._implicit import implicit_root
@@ -24,13 +24,13 @@ BLOCK_NUMBERS = 2**18  # in the largest array that a block needs
 CHUNK_NUMBERS = 2**24  # in those of a chunk's blocks together
 
 
-@dataclass(frozen=True)
-class ExpandedBlock(Block):
+@dataclass(frozen=True, kw_only=True)
+class ExpandedBlock(PrimalBlock):
     origin: Origin
 
     most_steps = 8
 
-    def _pass(self, w: Array) -> Pass:
+    def full_pass(self, w: Array) -> Pass:
         origin, factors = self.origin, self.changes.factors
         step = w - origin.w[..., None]
         gradient, moved = origin.expansion.gradient(step)
@@ -64,12 +64,11 @@ class Screen(Rule):
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         block = jax.lax.stop_gradient(self)._block(members)
-        outcome, emptied = self.rule.outcome_of(block), block.changes.constant
-        if emptied is None or outcome.pending is None:
-            return outcome
-        # A column that is constant in one fold has a coefficient without derivatives there.
-        differs = jnp.any(emptied != block.problem.space.scaling.columns.constant[:, None], axis=0)
-        return replace(outcome, pending=outcome.pending | differs)
+        doubtful, shared = self.rule.unknown, block.problem.space.scaling.columns.constant
+        if block.changes.constant is not None:
+            # A column that is constant in one fold has a coefficient without derivatives there.
+            doubtful |= jnp.any(block.changes.constant != shared[:, None], axis=0)
+        return self.rule.outcome_of(block, self.rule.problem.loss, doubtful=doubtful)
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
         """Those of the expansion's optima. Pending folds get harmless ones, to be replaced."""
@@ -100,17 +99,15 @@ class Screen(Rule):
         rule, problem, data = self.rule, self.origin.problem, self.task.data
         preconditioner = find_preconditioner(rule.problem, rule.full, members)
         rows = take_rows(problem.space.design, members).transpose(1, 2, 0)
-        changes = find_changes(rule.spec, data, problem, members)
-        preconditioner = replace(preconditioner, rows=rows)
         return ExpandedBlock(
-            problem,
-            rule.full,
-            rule.saturation,
             members,
-            changes,
-            preconditioner,
-            data.y,
-            self.origin,
+            problem=problem,
+            full=rule.full,
+            saturation=rule.saturation,
+            changes=find_changes(rule.spec, data, problem, members),
+            preconditioner=replace(preconditioner, rows=rows),
+            y=data.y,
+            origin=self.origin,
         )
 
 
@@ -118,17 +115,19 @@ class Screen(Rule):
 class Screened(SharedSteps):
     """Shared steps, for the folds that a `Screen` has not proven."""
 
-    def screen(self, n_folds: int) -> Rule | None:
-        return Screen(self.task, self, find_origin(self)) if n_folds >= plan.MANY_FOLDS else None
+    route = Route.EXPANSION
+
+    def screen(self) -> Rule:
+        return Screen(self.task, self, find_origin(self))
 
 
 def _gradient(w: Steps, arguments: tuple[ExpandedBlock, Any]) -> Steps:
     block = arguments[0]
-    return block._pass(w).gradient + block.penalty() * block.problem.loss.centred(w)
+    return block.full_pass(w).gradient + block.penalty() * block.problem.loss.centred(w)
 
 
 def _solve(w: Steps, arguments: tuple[ExpandedBlock, Array], b: Steps) -> Steps:
     _, hessian_times = jax.linearize(lambda at: _gradient(at, arguments), w)
-    skipped: Bool[Array, " folds"] = jnp.zeros(w.shape[2], bool)
-    x, solved = conjugate_gradients(arguments[0], hessian_times, b, arguments[1], skipped)
+    block, tol = arguments
+    x, solved = conjugate_gradients(hessian_times, block.precondition, b, rtol=tol / 10)
     return jnp.where(solved[None, None], x, jnp.nan)

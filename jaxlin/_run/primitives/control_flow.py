@@ -1,5 +1,6 @@
 """Loops and branches. Their bodies arrive as functions that give a list of arrays."""
 
+import statistics
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ def _scan_work(eqn: Equation) -> float:
 
 
 def _cond_work(eqn: Equation) -> float:
-    """The cheapest branch: the dear one is often a fallback that is never taken."""
-    return min(body.predicted_work for body in eqn.bodies)
+    """Of two branches the cheaper, since the dear one is often a fallback that is never taken."""
+    return statistics.median_low(body.predicted_work for body in eqn.bodies)
 
 
 @rule("while", work=_while_work, bodies=("cond_jaxpr", "body_jaxpr"))

@@ -78,14 +78,28 @@ class _Windows:
             self._offsets = self._offsets + along(own_axis, sizes[axis], strides[axis])
         for axis, batch in batching:
             self._offsets = self._offsets + along(batch_axes[batch], shape[axis], strides[axis])
+        # Single entries of a vector, as in a sparse product, are found at their own indices.
+        self._plain = len(shape) == len(indexed) == 1 and not window_axes
 
     def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The places, with each window moved to fit; and which ones did fit, unless all did."""
+        if (
+            self._plain
+            and indices.size
+            and indices.min() >= 0
+            and indices.max() <= self._last_starts[0]
+        ):
+            return indices.reshape(self._batch_shape), None
         starts = np.minimum(np.maximum(indices, 0), self._last_starts)
         places = (starts @ self._strides).reshape(self._batch_shape) + self._offsets
         if (unmoved := starts == indices).all():
             return places, None
         return places, unmoved.all(axis=-1).reshape(self._batch_shape)
+
+
+def _each(eqn: Equation, work: float) -> float:
+    """The work for one entry, which is a third as much in a vector."""
+    return work / 3 if eqn.inputs[0].ndim == 1 else work
 
 
 def _check_mode(mode: Any) -> None:
@@ -94,7 +108,7 @@ def _check_mode(mode: Any) -> None:
 
 @rule(
     "gather",
-    work=lambda eqn: LOCATING + 3 * (eqn.size + eqn.inputs[1].size),
+    work=lambda eqn: LOCATING + _each(eqn, 3) * (eqn.size + eqn.inputs[1].size),
     ignored=("unique_indices", "indices_are_sorted"),
 )
 def _gather(
@@ -118,7 +132,7 @@ def _gather(
 def _enter_scatter(name: str, combine_at: Kernel) -> None:
     @rule(
         name,
-        work=lambda eqn: LOCATING + 0.5 * eqn.size + 8 * eqn.inputs[2].size,
+        work=lambda eqn: LOCATING + 0.5 * eqn.size + _each(eqn, 8) * eqn.inputs[2].size,
         ignored=("unique_indices", "indices_are_sorted"),
     )
     def build(

@@ -75,7 +75,7 @@ class Preparation(Wrapper):
         status = jnp.where(valid, found.status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
 
-    def _fast_rule(self, task: Task) -> Rule:
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         return InTurn(task)
 
     def _doubts(self, params: Any) -> list[str]:

@@ -189,10 +189,10 @@ class Logistic(Model):
             coef, intercept = loss.centred(coef), loss.centred(intercept[None])[0]
         return loss.to_linear(coef, intercept)
 
-    def _fast_rule(self, task: Task) -> Rule:
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         if self._keeps_objective and not self._customises("fit"):
-            return choose_rule(self._spec, task)
-        return super()._fast_rule(task)
+            return choose_rule(self._spec, task, n_folds)
+        return super()._fast_rule(task, n_folds)
 
     def _simplified(self, rows: Shared) -> tuple[Self, Shared]:
         alike = not self.standardize and np.ndim(self.l2) == 0  # then any rotation of X fits alike

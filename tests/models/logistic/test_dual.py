@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._data.sparse import Sparse
-from jaxlin._glm import choose, plan
+from jaxlin._engine.route import Route
+from jaxlin._glm import choose, fit, plan
 from jaxlin._glm.dual.rule import DualRule
 from tests import reference
 
@@ -44,11 +45,22 @@ def test_each_row_is_within_its_bound_of_a_refit(l2, intercept, tol):
 
 @pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 @pytest.mark.parametrize("route", ["inner products", "span", "refit"])
-def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(route, monkeypatch):
-    """They fix the intercept, so rounding in their long products reaches every row."""
+@pytest.mark.parametrize("factored", [True, False])
+def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(
+    factored, route, monkeypatch
+):
+    """They fix the intercept, so rounding in their long products reaches every row.
+
+    A fit without a Hessian forms no such products.
+    """
+    if factored:
+        monkeypatch.setattr(fit, "_without_hessian", lambda newton, _: fit._with_hessian(newton))
     if route == "span":
-        monkeypatch.setattr(choose, "plan", lambda *_: plan.Route.SHARED_STEPS)
+        monkeypatch.setattr(choose, "plan", lambda *_, **__: Route.SHARED_STEPS)
     X, y, method = posts()[0], np.arange(N) == 1, "refit" if route == "refit" else "auto"
+    X = np.pad(
+        X, ((0, 0), (0, int(factored)))
+    )  # another shape, so that no program of the other case is found again
     X[1], flagged = X[0] * (1 + 1e-6), []
     for l2 in 10.0 ** np.arange(-4, 1):
         held = jl.loo(jl.Logistic(l2=l2), scipy.sparse.csr_array(X), y, method=method)
@@ -56,7 +68,7 @@ def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(route, mo
         error, ok = np.abs(held.log_proba[2:] - expected[2:]).max(axis=1), held.status[2:] == 0
         assert np.all(error[ok] <= np.minimum(held.error_bound[2:], 1e-6)[ok] + 1e-9)
         flagged.append(not ok.all())
-    assert flagged[0] and not flagged[-1]
+    assert flagged[0] == factored and not flagged[-1]
 
 
 def test_kept_params_are_the_refits_and_need_no_newton_steps(monkeypatch):

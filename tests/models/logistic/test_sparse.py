@@ -10,7 +10,8 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin._glm import plan
+from jaxlin._glm import fit, matrix_free, plan
+from jaxlin.optim._solver import read_solver
 from tests import reference, transforms
 
 
@@ -83,3 +84,32 @@ def test_no_array_of_rows_by_features_is_made():
     assert (
         max(np.prod([int(size) for size in shape.split("x")[:-1]]) for shape in shapes) < n * d / 4
     )
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_fit_without_a_hessian_is_within_its_bound_after_any_number_of_steps(intercept):
+    X, y = counts(17, 60)
+    X[:, 0] -= 1e6
+    weights, proven = np.arange(17) % 3.0, []
+    model, expected = (
+        jl.Logistic(l2=0.1, intercept=intercept),
+        reference.logistic(2, 0.1, intercept=intercept),
+    )
+    data = jl.Data(X=scipy.sparse.csr_array(X), y=y, weights=weights, n_classes=2)
+    logits = expected(X, y, weights, X) @ [-1, 1]
+    for steps in range(2, 14):
+        newton = fit.Newton(spec=model._spec, data=data, solver=read_solver(max_steps=steps))
+        found = fit._without_hessian(newton, None)
+        bound = np.asarray(found.error_bound)
+        assert np.all(np.abs(np.asarray(found.eta)[:, 0] - logits) <= bound + 1e-11)
+        proven.append(bound.max())
+    assert proven[-1] <= 1e-6 and any(1e-5 < each < np.inf for each in proven)
+
+
+def test_a_fit_that_conjugate_gradients_give_up_on_is_finished_with_a_hessian(monkeypatch):
+    monkeypatch.setattr(matrix_free, "MAX_PRODUCTS", 1)
+    X, y = counts(18, 60)
+    fitted = jl.fit(jl.Logistic(), scipy.sparse.csr_array(X), y)
+    expected = reference.logistic(2)(X, y, np.ones(18), X)
+    assert not fitted.status
+    assert_allclose(fitted.log_proba(X), expected, atol=1e-8)

@@ -132,7 +132,7 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
     monkeypatch.setattr("jaxlin._glm.tall.expansion.MAX_CUBIC", most)
     X, y, weights = rows(n_classes, heavy_tails)
     data = jl.Data(X=X, y=y, weights=weights, n_classes=n_classes)
-    fitted = fit_all_rows(jl.Logistic()._spec, data, read_solver(), span_tol=None)
+    fitted = fit_all_rows(False, jl.Logistic()._spec, data, read_solver(), span_tol=None)
     problem, full, saturation = fitted["problem"], fitted["full"], fitted["saturation"]
     steps = np.random.default_rng(0).normal(size=(*problem.shape, 40)) * np.logspace(-3, -0.5, 40)
 

@@ -137,9 +137,9 @@ class SelectFeatures(Preparation):
     def _workspace(self, data: Data) -> int:
         return max(np.prod(data.X.shape), self.model._workspace(self._narrow(data)))
 
-    def _fast_rule(self, task: Task) -> Rule:
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         if isinstance(task.data.X, Sparse):
-            return super()._fast_rule(task)
+            return super()._fast_rule(task, n_folds)
         return _Selecting(task, _centre(task.data))
 
     def _summary(self, params: SelectionParams, evidence: Any, request: Request) -> Summary:

@@ -1,0 +1,150 @@
+r"""Rough gradients, whose pass over the rows runs in float32.
+
+After a step $\delta$ from the fit to all rows, the loss's gradient has changed by
+
+$$H_\ell\, \delta + A^\top W \rho(A \delta), \qquad
+\rho(e) = \ell'(\eta + e) - \ell'(\eta) - \ell''(\eta)\, e,$$
+
+where $H_\ell$ is the loss's Hessian, $A$ the design and $W$ the weights. The first term needs every
+digit, but no pass over the rows. The *remainder* is of second order: if no row has moved by more
+than $m$, its norm is at most $\tfrac12 (e^m - 1) \lVert\delta\rVert$. So it needs few digits, as
+long as the loss computes $\rho$ without that subtraction.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.matrix import dense, dot, in_tiles
+from jaxlin._data.record import Record, static
+from jaxlin._glm.conjugate_gradients import column_sums
+from jaxlin._glm.folds.rows import Rows
+from jaxlin._glm.folds.saturation import Saturation
+from jaxlin._glm.loss import UNDERFLOW, Tangent
+from jaxlin._glm.newton import Point
+from jaxlin._glm.problem import Problem
+
+EPSILON = float(np.finfo(np.float32).eps)
+SCATTERED = 16 * EPSILON  # for errors that partly cancel, as those of rows that differ do
+ALIKE = 128 * EPSILON  # for a running sum of equal terms, which rounds the same way at each
+
+
+@dataclass(frozen=True)
+class _Tile(Record):
+    """Some rows in float32. One of weight 0 is zero in `design`, so that it never moves.
+
+    Attributes:
+        weighted: The transposed design times the weights, with the largest of them taken as 1.
+        depth: That of `Saturation`.
+    """
+
+    design: Float[Array, "rows size"]
+    weighted: Float[Array, "size rows"]
+    tangent: Tangent
+    depth: Float[Array, "rows scores"]
+
+    def remainder(self, step: Array, held_out: Int[Array, "folds width"]) -> tuple[Array, Array]:
+        """These rows' part of it, and the most that one of them moves."""
+        folds = jnp.arange(len(held_out))[:, None]
+        # A row that stays where it is leaves no remainder, as if its weight were 0.
+        change = dot(self.design, step).at[held_out, :, folds].set(0, mode="drop")
+        remainder, moved = self.tangent.remainder(change, self.depth[..., None])
+        return dot(self.weighted, remainder), jnp.max(moved, axis=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remainder(Record):
+    """What the fit to all rows provides for rough gradients.
+
+    Attributes:
+        tiles: All rows, stacked.
+        hessian: The loss's, without the penalty.
+        heaviest: The largest weight.
+        variances: The diagonal of the inverse Hessian.
+        precision: An allowance for rounding, relative to the limit on the remainder's norm.
+        floor: One for what underflows, and for the saturated classes, which m leaves out.
+        farthest: The largest reach of a training row.
+    """
+
+    tiles: _Tile
+    hessian: Float[Array, "unknowns unknowns"]
+    penalty: Float[Array, " size"]
+    heaviest: Float[Array, ""]
+    variances: Float[Array, "size scores"]
+    precision: Float[Array, ""]
+    floor: Float[Array, ""]
+    farthest: Float[Array, ""]
+    curvature_rate: float = static()
+
+    @classmethod
+    def of(
+        cls, problem: Problem, full: Point, saturation: Saturation, n_slots: int
+    ) -> "Remainder | None":
+        """For steps of so many folds. `None` if the loss has no `tangent`."""
+        if (tangent := problem.loss.tangent(full.eta)) is None:
+            return None
+        space, weights = problem.space, problem.weights
+        size = Rows.of(problem, full.eta, saturation).tile(problem.shape[1] * n_slots)
+        design = jnp.where(weights[:, None] > 0, dense(space.design), 0)
+        rows = _Tile(design, design * (weights / weights.max())[:, None], tangent, saturation.depth)
+        tiles = jax.tree.map(lambda each: in_tiles(each.astype(np.float32), size), rows)
+        unpenalised = replace(problem, space=replace(space, penalty=0 * space.penalty))
+        hessian = unpenalised.hessian(full.eta)
+        # A product's errors are relative to each coordinate's own scale. In the Hessian's norm
+        # they are larger, by the root of the mean variance inflation factor.
+        variances = jnp.diag(full.inverse.matrix).reshape(problem.shape)
+        inflation = variances * (jnp.diag(hessian).reshape(problem.shape) + space.penalty[:, None])
+        precision = SCATTERED * jnp.sqrt(jnp.maximum(inflation.mean(), 1))
+        saturated = precision * saturation.share * jnp.sqrt(weights.sum())
+        return cls(
+            tiles=replace(tiles, weighted=tiles.weighted.mT),
+            hessian=hessian,
+            penalty=space.penalty,
+            heaviest=weights.max(),
+            variances=variances,
+            precision=precision,
+            floor=saturated + UNDERFLOW * len(weights) * weights.max() * full.farthest,
+            farthest=full.farthest,
+            curvature_rate=problem.loss.curvature_rate,
+        )
+
+    def gradient_change(
+        self, step: Float[Array, "size scores folds"], members: Int[Array, "folds width"]
+    ) -> tuple[Array, Float[Array, " folds"], Float[Array, " folds"]]:
+        """The sum above, with `moved` and `error` as in `Pass`. An overflow has the error `inf`.
+
+        The first term is that of all rows. The remainder is without each fold's `members`.
+        """
+        linear = (self.hessian @ step.reshape(len(self.hessian), -1)).reshape(step.shape)
+        image = linear + self.penalty[:, None, None] * step
+        length = jnp.sqrt(jnp.abs(column_sums(step * image)))
+        remainder, moved = self._remainder(step.astype(np.float32), members)
+        moved += self.precision * self.farthest * length  # it was itself found in float32
+        growth = jnp.expm1(self.curvature_rate * moved)
+        error = self.precision * growth / 2 * length + (1 + growth) * self.floor
+        error += ALIKE * jnp.sqrt(column_sums(self.variances[..., None] * remainder**2))
+        error += self.precision**2 * length  # in float64, for the terms of `linear` that cancel
+        finite = jnp.isfinite(error)
+        return (
+            linear + jnp.where(finite[None, None], remainder, 0),
+            jnp.where(finite, moved, 0),
+            jnp.where(finite, error, jnp.inf),
+        )
+
+    def _remainder(self, step: Array, members: Array) -> tuple[Array, Array]:
+        count, size, _ = self.tiles.design.shape
+
+        def add(sums: tuple[Array, Array], part: tuple[_Tile, Array]) -> tuple[Any, None]:
+            tile, start = part
+            remainder, moved = tile.remainder(
+                step, jnp.where(members < start, size, members - start)
+            )
+            return (sums[0] + remainder, jnp.maximum(sums[1], moved)), None
+
+        zeros = jnp.zeros(step.shape), jnp.zeros(len(members))
+        (remainder, moved), _ = jax.lax.scan(add, zeros, (self.tiles, size * jnp.arange(count)))
+        return self.heaviest * remainder, moved

@@ -1,0 +1,29 @@
+"""Branches that Python takes on concrete values, and that stay cheap on traced ones."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._run.tracing import is_traced
+
+T = TypeVar("T")
+
+
+def only_if(condition: Any, fn: Callable[[Any], T], argument: Any, *, otherwise: T) -> T:
+    """`fn(argument)` if `condition` holds. It has no derivative.
+
+    A concrete call that does not need `fn` never traces it. Under `vmap`, where `lax.cond` would
+    always run it, it runs only if some member needs it.
+    """
+    if not is_traced(condition):
+        return fn(argument) if np.asarray(condition) else otherwise
+
+    def once(state: tuple[Any, T]) -> tuple[Any, T]:
+        # Tied to the state, the work cannot be moved out of the loop.
+        _, tied = jax.lax.optimization_barrier((state[0], argument))
+        return jnp.array(False), fn(tied)
+
+    return jax.lax.while_loop(lambda state: state[0], once, (condition, otherwise))[1]

@@ -1,0 +1,32 @@
+"""Keeping BLAS's threads from competing with XLA's.
+
+On a CPU, XLA factors matrices with SciPy's LAPACK. Even a matrix of a few dozen rows wakes the
+threads of its BLAS. They then spin for about a tenth of a second, on the cores that XLA's own
+threads need for the products that follow.
+"""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadpoolctl import ThreadpoolController
+
+SMALL = 1024  # rows of a matrix, up to which more threads save less than their spinning costs
+
+_controller = functools.cache(ThreadpoolController)  # finding the libraries takes milliseconds
+_limiting = threading.Lock()
+
+
+@contextmanager
+def blas_threads_for(size: int) -> Iterator[None]:
+    """One thread within this block, if no matrix to be factored is larger than `size`."""
+    # The limit is the whole process's. If calls overlap, only the first may set and restore it.
+    if size > SMALL or not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _limiting.release()
