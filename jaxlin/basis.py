@@ -22,7 +22,7 @@ from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 
 __all__ = [
     "RBF",
@@ -196,7 +196,7 @@ class RBF(Named, _Basis):
             raise ValueError(f"centers must have shape (centres, {n_features}), not {shape}.")
         if np.shape(self.width) not in ((), shape[:1]):
             raise ValueError(f"width must be a scalar, or {shape[0]} values: one for each centre.")
-        if not is_traced(self.width) and not np.all(np.asarray(self.width) > 0):
+        if surely(lambda width: ~(np.asarray(width) > 0), self.width):
             raise ValueError(f"width must be above 0, not {self.width}.")
         if self._names is None:
             return self

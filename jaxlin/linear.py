@@ -18,7 +18,7 @@ from jaxlin._data.numbers import unlisted
 from jaxlin._data.record import Record
 from jaxlin._data.rows import or_one_row, read_named_rows
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import refuse_traced, surely
 
 __all__ = ["Linear", "is_separable"]
 
@@ -96,7 +96,7 @@ class Linear(Named, Record):
         """
         *classes, _ = self._shape()
         codes = range(classes[0] if classes else 2)
-        if not is_traced(k, j) and (k == j or k not in codes or j not in codes):
+        if surely(lambda k, j: k == j or k not in codes or j not in codes, k, j):
             raise ValueError(
                 f"k and j must be two different class codes from 0 to {codes[-1]}, not {k!r} and "
                 f"{j!r}. A label's code is its place in `classes`."
@@ -130,7 +130,7 @@ class Linear(Named, Record):
                 "This Linear has a score for each class, and a surface for each pair of classes. "
                 "Choose one with boundary(k, j)."
             )
-        if not is_traced(self.coef) and not np.asarray(self.coef).any():
+        if surely(lambda coef: not np.asarray(coef).any(), self.coef):
             raise ValueError("coef is all zeros, so the score is constant and has no surface.")
         return _normalised(self)
 
@@ -148,8 +148,8 @@ def is_separable(X: Any, y: Any) -> bool:
     """
     from scipy.optimize import linprog  # slow to import, and needed nowhere else
 
-    if is_traced(X, y):
-        raise TypeError("is_separable needs concrete input. Call it outside jit, vmap and grad.")
+    fault = "is_separable needs concrete input. Call it outside jit, vmap and grad."
+    refuse_traced((X, y), TypeError(fault))
     with jax.enable_x64(True):
         data = read_table(X, y, None, None, None, None, classifier=True, takes=Takes()).data
     margins = _margins(_balanced_rows(np.asarray(data.X)), data.y)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import jaxlin as jl
+from jaxlin._data import features
 from jaxlin._run import program
 from jaxlin._run.mode import current_mode
 from tests import reference, stages, transforms, user_models
@@ -58,7 +59,7 @@ class Case:
         assert_allclose(self.values(held), expected, rtol=1e-11, atol=self.atol)
         distance = np.abs(self.values(held) - expected) - 1e-11 * np.maximum(np.abs(expected), 1)
         assert np.all(distance.reshape(len(expected), -1).max(axis=1) <= held.error_bound)
-        assert self.atol > 1e-9 or not self.model._is_closed_form or not held.error_bound.any()
+        assert self.atol > 1e-9 or not self.model._traits.closed_form or not held.error_bound.any()
 
 
 def with_setting(record, path, value):
@@ -225,6 +226,18 @@ def test_zero_weight_equals_deleting_the_row(case):
     scores = expected if y is None else expected[np.arange(18), y]
     if not case.labels_only:
         assert_allclose(held.log_loss, -float(scores[weights > 0].mean()), atol=case.atol)
+
+
+def test_concrete_rows_are_read_once(case, monkeypatch):
+    read, as_floats, (X, y) = [], features.as_floats, case.rows()
+
+    def note(values, *arguments, **options):
+        read.append(isinstance(values, np.ndarray))
+        return as_floats(values, *arguments, **options)
+
+    monkeypatch.setattr(features, "as_floats", note)
+    jl.loo(case.model, X, y)
+    assert sum(read) == 1
 
 
 def test_weight_two_equals_two_copies_held_out_together(case):

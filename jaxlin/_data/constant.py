@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace
 
 ULPS = 16  # units in the last place, from the smallest value to the largest
 
@@ -53,15 +53,15 @@ def levelled(X: Float[Array, "rows features"], weights: Float[Array, " rows"]) -
     return X - jnp.where(kept & is_constant(low, high)[None], fixed - low[None], 0)
 
 
-def without_float32_rounding(X: Any, was_float32: Bool[np.ndarray, "..."], weights: Any) -> Any:
+def without_float32_rounding(X: Any, was_float32: Bool[np.ndarray, "..."], kept: Any) -> Any:
     """A concrete float64 matrix, in which what was constant as float32 still is.
 
     Widened, a float32's last place is half a billion of float64's. So the values within rounding
     of a column's bulk get one value, if all others are far away: then no real spread is lost.
+    Only the `kept` rows count.
     """
     if not isinstance(X, np.ndarray) or X.dtype != np.float64 or not was_float32.any():
         return X
-    kept = np.ones(len(X), bool) if is_traced(weights) else weights > 0
     # A few rows show the bulk's value, in the columns that have one. Gaps sort last.
     sample = np.sort(X[np.flatnonzero(kept)[:: -(-kept.sum() // 15)]], axis=0)
     counts = np.sum(~np.isnan(sample), axis=0)

@@ -38,7 +38,9 @@ class Data(Record):
 
     def __post_init__(self) -> None:
         floats = isinstance(self.X, np.ndarray | jax.Array) and self.X.dtype.kind == "f"
-        if not floats or self.X.ndim == 1 or isinstance(self.X, np.ma.MaskedArray):
+        matrix = floats and self.X.ndim != 1 and not isinstance(self.X, np.ma.MaskedArray)
+        # What the verbs have read passes as it is. Only a user's own `Data` is read here.
+        if not (matrix or isinstance(self.X, Sparse)):
             object.__setattr__(
                 self, "X", read_features(self.X, Takes(sparse=True, missing=True))[0]
             )

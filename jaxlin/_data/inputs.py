@@ -46,7 +46,8 @@ def read_table(
     if labels is not None and n_classes is None:
         warn_of_amounts(y, codes, labels)
     row_weights = read_weights(weights, n_rows)
-    values = without_float32_rounding(values, _float32_columns(X), row_weights)
+    kept = np.ones(n_rows, bool) if is_traced(row_weights) else row_weights > 0
+    values = without_float32_rounding(values, _float32_columns(X), kept)
     group_codes = None
     if groups is not None:
         group_codes, names = encode(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxlin._data.numbers import as_array
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace, surely
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Range:
         values = as_array(value, name)
         if values.dtype.kind not in "iuf":
             raise TypeError(f"{name} must be a number, not {value!r}.")
-        if not is_traced(values) and not (good := self.holds(values)).all():
+        if surely(lambda values: ~self.holds(values), values):
+            good = self.holds(values)
             place = f"{name}[{np.argmin(good)}]" if values.ndim else name
             raise ValueError(f"{place} is {values.flat[np.argmin(good)]:g}. It must be {self}.")
 

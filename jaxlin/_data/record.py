@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlin._run.tracing import is_traced
 
-FORMAT = 2  # which added `_names`
+FORMAT = 2  # which added `_names`, and a `HeldOut`'s `_route`
 OWN_CLASSES: set[type] = set()  # `_stored` fills this. A user's class may change its own fields
 
 

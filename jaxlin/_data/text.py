@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._run.tracing import is_traced
+
 MAX_LINES = 40
+
+
+def is_printable(result: Any, leaf: Any, ndim: int = 0) -> bool:
+    """Whether a result is concrete and not stacked, which that rank of this leaf shows."""
+    return not is_traced(result) and getattr(leaf, "ndim", None) == ndim
 
 
 def show(value: Any) -> str:

@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxlin._engine.checksum import checksum
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import in_trace, is_traced, unchanged
+from jaxlin._run.tracing import is_traced, on_host, runs_traced, unchanged
 
 Mesh: TypeAlias = jax.sharding.Mesh | None
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def read_mesh(mesh: Any, *arguments: Any) -> Mesh:
         )
     if mesh.abstract_mesh != jax.sharding.get_abstract_mesh():  # unless `jax.set_mesh` insists
         mesh = jax.sharding.Mesh(mesh.devices, mesh.axis_names)  # no explicit axes enter the types
-    if mesh.is_multi_process and not (is_traced(arguments) or in_trace()):
+    if mesh.is_multi_process and not runs_traced(arguments):
         copies = spread(_own_copy, mesh, checksum(arguments), np.zeros(mesh.size))
         if np.ptp(np.asarray(copies)):
             raise ValueError(
@@ -77,8 +77,7 @@ def agreed(mesh: Mesh, values: Any) -> Any:
     """
     if mesh is None or not (mesh.is_multi_process or is_traced(values)):
         return values
-    first = _first_copy(mesh, values)
-    return first if is_traced(first) else np.asarray(first)
+    return on_host(_first_copy(mesh, values))
 
 
 def fetch(tree: T) -> T:

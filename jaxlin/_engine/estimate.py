@@ -1,6 +1,5 @@
 """One fit by autodiff and an optimizer, and the faults that can be seen from outside a model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -13,6 +12,8 @@ from jaxlin._data.data import Data, class_totals, mean_weight
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
+from jaxlin._engine.posterior import Posterior
+from jaxlin._engine.traits import Traits, customises
 from jaxlin.optim._curvature import curvature, flatten, second_derivative
 from jaxlin.optim._descend import as_params, descend
 from jaxlin.optim._implicit import implicit
@@ -23,12 +24,13 @@ class Fittable(Protocol):
     """What the engine's generic fits ask of a model. `Model` describes each."""
 
     @property
-    def _is_classifier(self) -> bool: ...
+    def _traits(self) -> Traits: ...
+    @property
+    def _optimizer_view(self) -> Posterior: ...
     def init(self, data: Data) -> Any: ...
-    def _objective(self, data: Data) -> Callable[..., Array]: ...
-    def _weighted_sum(self, params: Any, data: Data) -> Array: ...
-    def _training_scores(self, params: Any, data: Data) -> Array: ...
-    def _log_score(self, params: Any, data: Data) -> Array: ...
+    def fit(self, data: Data) -> Any: ...
+    def _optimise(self, data: Data, solver: Solver) -> "Estimate": ...
+    def _row_values(self, params: Any, data: Data) -> Array: ...
     def _workspace(self, data: Data) -> int: ...
 
 
@@ -49,7 +51,7 @@ def nan_unless(condition: Bool[Array, ""], tree: Any) -> Any:
 def loss(params: Any, problem: tuple[Fittable, Data]) -> Array:
     """What every fit minimises."""
     model, data = problem
-    return model._objective(data)(params)
+    return model._optimizer_view.objective(data)(params)
 
 
 def missing_class(data: Data) -> Int[Array, ""]:
@@ -57,7 +59,11 @@ def missing_class(data: Data) -> Int[Array, ""]:
     return flag(lacking, Status.MISSING_CLASS)
 
 
-def judge_closed_form(params: Any) -> Estimate:
+def estimate(model: Fittable, data: Data, solver: Solver) -> Estimate:
+    """By a user's own `fit` if there is one and no optimizer, and else by the model's solver."""
+    if solver.optimizer is not None or not customises(model, "fit"):
+        return model._optimise(data, solver)
+    params = model.fit(data)
     return Estimate(params, flag(jnp.any(jnp.isnan(ravel_pytree(params)[0])), Status.DIVERGED))
 
 
@@ -66,7 +72,9 @@ def run_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
     model, data, solver = jax.lax.stop_gradient((model, data, solver))
     # Tiny weights shrink the decrement without bringing the optimum any closer.
     solver = replace(solver, tol=solver.tol * jnp.sqrt(jnp.minimum(mean_weight(data.weights), 1)))
-    end, status = descend(model._objective(data), as_params(model.init(data)), solver)
+    end, status = descend(
+        model._optimizer_view.objective(data), as_params(model.init(data)), solver
+    )
     return Estimate(end.params, status)
 
 
@@ -79,7 +87,7 @@ def fit_by_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
 
 def _diagnose(model: Fittable, data: Data, params: Any) -> Int[Array, ""]:
     """The two ways in which a point can pass the test of convergence, and still mislead."""
-    objective = model._objective(data)
+    objective = model._optimizer_view.objective(data)
     fn, point, unravel = flatten(objective, params)
     hessian = curvature(fn, point)
 
@@ -103,7 +111,7 @@ def _diagnose(model: Fittable, data: Data, params: Any) -> Int[Array, ""]:
 
     # A direction that was always flat, as in a softmax, is harmless unless a held-out row needs it.
     held_out = replace(data, weights=(data.weights == 0).astype(float))
-    needed = jax.grad(lambda at: model._weighted_sum(unravel(at), held_out))(point)
+    needed = jax.grad(lambda at: model._optimizer_view.likelihood(unravel(at), held_out))(point)
     _, _, undetermined = newton_step(needed)
     singular = flag(undetermined, Status.SINGULAR)
     return jnp.where(fading | faded, flag(True, Status.SEPARATED), singular)

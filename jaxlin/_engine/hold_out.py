@@ -5,7 +5,7 @@ longer pending.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -86,7 +86,7 @@ def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
         if len(left):
             run(run_single, rule, in_chunks(left, folds, devices))
     assert stored is not None
-    return stored
+    return replace(stored, route=rule.route)
 
 
 def _outcomes(
@@ -125,4 +125,4 @@ def _run_traced(job: _AllFolds) -> Outcome:
         stored, _ = jax.lax.scan(jax.checkpoint(step), stored, chunks)
     # JAX 0.10 cannot transpose a scan whose output has a cotangent known to be zero, as when the
     # loss leaves `params` out. The barrier's transpose writes those zeros out.
-    return jax.lax.optimization_barrier(stored)
+    return jax.lax.optimization_barrier(replace(stored, route=rule.route))

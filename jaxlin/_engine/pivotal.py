@@ -15,7 +15,7 @@ from jaxlin._data.constant import is_constant, is_faint
 from jaxlin._data.data import Data
 from jaxlin._data.sparse import Sparse
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 
 
 def find_pivotal(
@@ -29,8 +29,7 @@ def find_pivotal(
     """
     if any_faint is None or isinstance(data.X, Sparse):
         return None
-    possible = is_traced(any_faint) or np.asarray(any_faint)
-    return _search(width, by_class, data, any_faint) if possible else None
+    return None if surely(np.logical_not, any_faint) else _search(width, by_class, data, any_faint)
 
 
 @partial(Program, n_static=2)

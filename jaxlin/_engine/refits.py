@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.data import Data, class_totals
+from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.memory import scaled
 from jaxlin._data.status import Status, converged, flag
-from jaxlin._engine.estimate import Fittable, missing_class
+from jaxlin._engine.estimate import Fittable, estimate, missing_class
 from jaxlin._engine.folds import without
+from jaxlin._engine.posterior import shaped
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule
 
@@ -33,12 +34,12 @@ class Refits(Rule):
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
         model, data = self.task.model, without(self.task.data, members)
-        estimate = model._estimate(data, self.task.solver)
-        values = predictions(model, estimate.params, data)
+        found = estimate(model, data, self.task.solver)
+        values = predictions(model, found.params, data)
         values = jnp.take(values, members, axis=0, mode="fill", fill_value=0)
-        status = estimate.status | missing_class(data)
-        params = estimate.params if self.task.keep_params else None
-        if model._is_closed_form and self.task.solver.optimizer is None:
+        status = found.status | missing_class(data)
+        params = found.params if self.task.keep_params else None
+        if model._traits.closed_form and self.task.solver.optimizer is None:
             return exact_outcome(values, status, params)
         status |= flag(jnp.isnan(values).any() & converged(status), Status.DIVERGED)
         return Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
@@ -51,9 +52,11 @@ def most_in_block(model: Fittable, data: Data) -> int:
 
 def predictions(model: Fittable, params: Any, data: Data) -> Float[Array, "rows ..."]:
     """What a fit to `data` says of all its rows, as in `Outcome.values`."""
-    if model._is_classifier:
-        return _among_classes_seen(model._training_scores(params, data), data)
-    return model._log_score(params, data)
+    values = model._row_values(params, data)
+    if not model._traits.is_classifier:
+        return values
+    values = shaped(model, "log_proba", values, (len(data.weights), class_count(data)))
+    return _among_classes_seen(values, data)
 
 
 def exact_outcome(values: Float[Array, "width ..."], status: Array, params: Any = None) -> Outcome:

@@ -4,7 +4,7 @@ import enum
 
 
 class Route(enum.IntEnum):
-    """Stored results hold these numbers, so they never change. 0 is a route that is not known."""
+    """Stored results hold these numbers, so they never change."""
 
     REFITS = 1
     DOWNDATES = 2
@@ -13,6 +13,7 @@ class Route(enum.IntEnum):
     DUAL = 5
     OWN_NEWTON = 6
     NO_HESSIAN = 7
+    NESTED = 8
 
     @property
     def words(self) -> str:
@@ -25,4 +26,5 @@ class Route(enum.IntEnum):
             Route.DUAL: "steps around one hat matrix, since the rows are wide and sparse",
             Route.OWN_NEWTON: "Newton steps for each fold, since the folds are large",
             Route.NO_HESSIAN: "a refit for each fold, since a Hessian would be too large",
+            Route.NESTED: "a choice of settings within each fold",
         }[self]

@@ -48,9 +48,10 @@ class Outcome(Record):
     """What folds say of their held-out rows. Every array has the folds' axes first.
 
     Attributes:
-        values: A classifier's log probabilities, or another model's log score.
+        values: The model's `Prediction` for each held-out row.
         params: May be `None` unless `Task.keep_params`.
         pending: Marks the folds that `Rule.single` must do again; `None` if there never are any.
+        route: Set once all folds are done.
     """
 
     values: Float[Array, "..."]
@@ -58,6 +59,7 @@ class Outcome(Record):
     status: Int[Array, "*folds"]
     params: Any
     pending: Bool[Array, "*folds"] | None = None
+    route: Route | None = static(None)
 
     def unless_invalid(self, valid: Bool[Array, ""]) -> "Outcome":
         return replace(

@@ -1,13 +1,15 @@
 """What the models that wrap another have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from jaxtyping import Array, Bool
-
 from jaxlin._data.data import Data
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import Posterior
+from jaxlin._engine.traits import Traits, customises
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,11 @@ class Wrapper(Model):
             )
 
     @property
-    def _is_classifier(self) -> bool:
-        return self.model._is_classifier
-
-    @property
-    def _is_closed_form(self) -> bool:
-        return self.model._is_closed_form
-
-    @property
-    def _singular_advice(self) -> str | None:
-        return self.model._singular_advice
-
-    def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
-        return self.model._ambiguous(scores)
+    def _traits(self) -> Traits:
+        return replace(self.model._traits, takes=Takes(), likes_pairs=False)
 
     def _checked(self, table: Table) -> Self:
-        if self._customises("init", "log_likelihood", "log_prior", "log_proba", "fit"):
+        if customises(self, "init", "log_likelihood", "log_prior", "log_proba", "fit"):
             raise TypeError(
                 f"{type(self).__name__} overrides methods of a wrapper, which fits by those of the "
                 "model within. Subclass that model instead."
@@ -49,11 +40,31 @@ class Wrapper(Model):
     def _workspace(self, data: Data) -> int:
         return self.model._workspace(data)
 
-    def _unwrapped(self, data: Data) -> tuple[Model, Data]:
+
+class WrapperPosterior(Posterior):
+    @property
+    def inner(self) -> Posterior:
+        return self.model.model._optimizer_view
+
+    def unwrapped(self, data: Data) -> tuple[Model, Data]:
         raise TypeError(
-            f"{type(self).__name__} makes several fits, so it has no one objective to minimise. "
-            "Pass the model within."
+            f"{type(self.model).__name__} makes several fits, so it has no one objective to "
+            "minimise. Pass the model within."
         )
 
-    def _check_optimizer(self) -> None:
-        self.model._check_optimizer()
+    def check_optimizer(self) -> None:
+        self.inner.check_optimizer()
+
+
+class WrapperReader(FitReader):
+    """Of a wrapper around a single fit, which answers for it."""
+
+    @property
+    def inner(self) -> FitReader:
+        return self.model.model._fit_reader(self.params.inner)
+
+    def doubts(self) -> list[str]:
+        return self.inner.doubts()
+
+    def n_parameters(self) -> int:
+        return self.inner.n_parameters()

@@ -77,7 +77,7 @@ class Sigmoid(_ClassLoss):
         return lambda change: factor * change
 
     def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent:
-        return _SigmoidTangent(1 / (1 + jnp.exp(jnp.abs(eta))), jnp.where(eta < 0, 1.0, -1.0))
+        return _SigmoidTangent(1 / (1 + jnp.exp(jnp.abs(eta.T))), jnp.where(eta.T < 0, 1.0, -1.0))
 
     def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         """The one score stands for the less probable class."""
@@ -131,7 +131,7 @@ class Softmax(_ClassLoss):
         return self.residual(eta, change - highest), (highest - lowest)[:, 0]
 
     def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent:
-        return _SoftmaxTangent(jnp.exp(self.outputs(eta)))
+        return _SoftmaxTangent(jnp.exp(self.outputs(eta)).T)
 
     def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         best = jnp.max(self._masked(eta), axis=1, keepdims=True)
@@ -167,15 +167,15 @@ class _SigmoidTangent(Tangent):
     If its logit rises by u, it rises by p(1 - p)·E / (1 + p·E), with E = exp(u) - 1.
     """
 
-    p: Float[Array, "rows 1"]
-    sign: Float[Array, "rows 1"]
+    p: Float[Array, "1 rows"]
+    sign: Float[Array, "1 rows"]
 
     def remainder(self, change: Array, depth: Array) -> tuple[Array, Array]:
-        p, sign = self.p[..., None], self.sign[..., None]
+        p, sign = self.p[None], self.sign[None]
         u = sign * change
         F = exp_remainder(u)
         pE = p * (u + F)
-        moved = (jnp.abs(change) - depth)[:, 0]
+        moved = jnp.max(jnp.abs(change) - depth[None], axis=(1, 2))
         return sign * p * (1 - p) * (F - pE * u) / (1 + pE), moved
 
 
@@ -186,15 +186,16 @@ class _SoftmaxTangent(Tangent):
     Then p becomes p·(1 + u + F) / (1 + z), and the tangent is p·(1 + u).
     """
 
-    p: Float[Array, "rows scores"]
+    p: Float[Array, "scores rows"]
 
     def remainder(self, change: Array, depth: Array) -> tuple[Array, Array]:
-        p = self.p[..., None]
+        p = self.p[None]
         # Sums that are written out, as in `_over_classes`, would each compute F again.
         u = change - jnp.sum(p * change, axis=1, keepdims=True)
         F = exp_remainder(u)
         z = jnp.sum(p * F, axis=1, keepdims=True)
-        moved = jnp.max(change - depth, axis=1) - jnp.min(change + depth, axis=1)
+        # A log probability changes by u - log(1 + z), which is quicker to limit than the spread.
+        moved = jnp.max(jnp.abs(u) - depth[None], axis=(1, 2)) + jnp.log1p(z.max(axis=(1, 2)))
         return p * (F - z * (1 + u)) * (1 / (1 + z)), moved
 
 

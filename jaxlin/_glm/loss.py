@@ -29,13 +29,19 @@ UNDERFLOW = 1e-20  # what float32 rounds to 0, after growing by `exp(FARTHEST)`
 
 @dataclass(frozen=True)
 class Tangent(Record):
-    """The tangent of a loss's gradient at each row's `eta`. Every leaf has the rows first."""
+    """The tangent of a loss's gradient at each row's `eta`.
 
-    def remainder(self, change: Array, depth: Array) -> tuple[Array, Array]:
-        """What the tangent leaves out of the gradient, and the spread as in `Loss.after`.
+    Its leaves have the rows last, so that the loops over them are long.
+    """
 
-        The first must have the relative precision of float32, or else not be finite. Rows that
-        are all zeros, here and in `change`, must give zeros.
+    def remainder(
+        self, change: Float[Array, "folds scores rows"], depth: Float[Array, "scores rows"]
+    ) -> tuple[Float[Array, "folds scores rows"], Float[Array, " folds"]]:
+        """What the tangent leaves out of the gradient, and how far any row has moved.
+
+        The first must have the relative precision of float32, or else not be finite. The second
+        limits the change in curvature as the spread of `Loss.after` does. Rows that are all
+        zeros, here and in `change`, must add to neither.
         """
         raise NotImplementedError
 

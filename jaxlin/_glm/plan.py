@@ -88,13 +88,13 @@ class Shapes:
 
     @property
     def has_long_passes(self) -> bool:
-        """Whether a fold's pass over the rows costs much more than the rest of a shared step."""
-        return self.n_rows * self.n_unknowns >= LONG and self.n_rows >= 2 * self.n_unknowns
+        """Whether passes over the rows are most of the work. Of tall rows, few folds make any."""
+        long = self.n_rows * self.n_unknowns >= LONG and self.n_rows >= 2 * self.n_unknowns
+        return long and not self.tall
 
     @property
     def suits_rough_gradients(self) -> bool:
-        """Tall rows do not: few of their folds make a pass, and a second copy is large."""
-        plain = not (self.sparse or self.balanced or self.tall)
+        plain = not (self.sparse or self.balanced)
         return plain and self.has_long_passes and float_dtype() == np.float64
 
 

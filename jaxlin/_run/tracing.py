@@ -30,6 +30,34 @@ def if_concrete(tree: T) -> T | None:
     return None if is_traced(tree) else jax.block_until_ready(tree)
 
 
+def runs_traced(*arguments: Any) -> bool:
+    """Whether a verb with these arguments must be one program, without Python between its parts."""
+    return is_traced(*arguments) or in_trace()
+
+
+def surely(test: Callable[..., Any], *values: Any) -> bool:
+    """Whether the values are concrete, and `test` of them holds anywhere.
+
+    Checks go through this. A traced value passes them, and a bad one then gives `INVALID_INPUT`.
+    """
+    return not is_traced(values) and bool(np.any(test(*values)))
+
+
+def refuse_traced(tree: Any, error: Exception) -> None:
+    if is_traced(tree):
+        raise error
+
+
+def on_host(tree: T) -> T:
+    """As NumPy arrays, unless any leaf is traced."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def as_index(value: Any) -> int | None:
+    """A Python integer, or `None` for one that is traced or stacked."""
+    return None if is_traced(value) or np.ndim(value) else int(value)
+
+
 def in_trace() -> bool:
     """Whether operations are being staged, as under `jit`, even those on concrete values."""
     return in_transform() and is_traced(jax.lax.stop_gradient(0.0))

@@ -1,8 +1,7 @@
 """What the models with a closed-form estimate have in common."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +9,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, loss, nan_unless, run_optimizer
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Rule, Task
-from jaxlin._run.tracing import is_traced
+from jaxlin._engine.traits import Traits, customises
+from jaxlin._run.tracing import surely
 from jaxlin.models._shortcut import Downdate, Shortcut
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
@@ -27,6 +30,12 @@ class ClosedForm(Model):
 
     `init` leaves `None` in the fields that are no free parameters.
     """
+
+    _singular_advice: ClassVar[str | None] = None
+
+    @property
+    def _takes(self) -> Takes:
+        return Takes()
 
     def _closed_form(self, data: Data) -> Any:
         """The estimate, with NaN where the training rows do not determine it."""
@@ -49,35 +58,53 @@ class ClosedForm(Model):
         """Above 0, it takes the estimate away from the maximum."""
         return getattr(self, "shrinkage", 0.0)
 
+    def _log_jacobian(self, params: Any) -> Float[Array, ""]:
+        """As in `Posterior`."""
+        raise NotImplementedError
+
+    def _n_parameters(self, params: Any) -> int:
+        raise NotImplementedError
+
     @property
-    def _is_closed_form(self) -> bool:
-        return not self._customises("log_likelihood", "log_prior", "fit")
+    def _traits(self) -> Traits:
+        exact = not customises(self, "log_likelihood", "log_prior", "fit")
+        advice = self._singular_advice
+        return replace(
+            super()._traits, takes=self._takes, closed_form=exact, singular_advice=advice
+        )
 
     def _checked(self, table: Table) -> Self:
         for name, allowed in self._ranges.items():
             allowed.check_scalar(name, getattr(self, name))
         return self
 
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return super()._accepts(data) & self._is_valid()
+
     def _is_valid(self) -> Bool[Array, ""]:
+        """What `_checked` would say of traced settings."""
         held = [allowed.holds(getattr(self, name)) for name, allowed in self._ranges.items()]
         return jnp.all(jnp.array(held))
 
     def _check_optimizer(self) -> None:
-        if not is_traced(self._shrinkage) and self._shrinkage != 0:
+        if surely(bool, self._shrinkage):
             raise ValueError(
                 "With shrinkage, the estimate is not the maximum of log_posterior, so an optimizer "
                 "would find another. Leave out the optimizer, or set shrinkage=0."
             )
 
-    def _objective(self, data: Data) -> Callable[..., Float[Array, ""]]:
-        objective, closed = super()._objective(data), self._closed_form(data)
-        return lambda params, *batch: objective(_completed(params, closed), *batch)
+    @property
+    def _optimizer_view(self) -> Posterior:
+        return _CompletedPosterior(self)
+
+    def _fit_reader(self, params: Any) -> FitReader:
+        return ClosedFormReader(self, params)
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         closed = self._closed_form(data)
         unknown = jnp.any(jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(closed)]))
         singular = flag(unknown, Status.SINGULAR)
-        if solver.optimizer is None and not self._customises("log_likelihood", "log_prior"):
+        if solver.optimizer is None and not customises(self, "log_likelihood", "log_prior"):
             return Estimate(closed, singular)
         found = run_optimizer(self, data, solver)
         params = _completed(implicit(loss, found.params, (self, data)), closed)
@@ -87,9 +114,30 @@ class ClosedForm(Model):
         )
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if self._is_closed_form and not self._customises("log_proba") and self._can_downdate(task):
+        if (
+            self._traits.closed_form
+            and not customises(self, "log_proba")
+            and self._can_downdate(task)
+        ):
             return Shortcut.prepare(task)
         return super()._fast_rule(task, n_folds)
+
+
+class _CompletedPosterior(Posterior):
+    def objective(self, data: Data) -> OfParams:
+        objective, closed = super().objective(data), self.model._closed_form(data)
+        return lambda params, *batch: objective(_completed(params, closed), *batch)
+
+    def log_jacobian(self, params: Any) -> Float[Array, ""]:
+        return self.model._log_jacobian(params)
+
+    def check_optimizer(self) -> None:
+        self.model._check_optimizer()
+
+
+class ClosedFormReader(FitReader):
+    def n_parameters(self) -> int:
+        return self.model._n_parameters(self.params)
 
 
 def _completed(params: Any, closed: Any) -> Any:

@@ -17,11 +17,12 @@ from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, Range
 from jaxlin._data.record import Record
 from jaxlin._data.rows import or_one_row, read_new_rows
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 from jaxlin.linear import Linear
-from jaxlin.models._closed_form import ClosedForm
+from jaxlin.models._closed_form import ClosedForm, ClosedFormReader
 
 SUM_TOLERANCE = 1e-5  # lets through probabilities that were rounded to float32
 
@@ -184,16 +185,21 @@ class Generative(ClosedForm):
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         return super()._accepts(data) & self._can_train_on(data.X)
 
-    def _linear(self, params: Classes) -> Linear:
-        _check_finite(params)
-        return _discriminant("_as_linear", self, params)
-
-    def _quadratic(self, params: Classes) -> Quadratic:
-        _check_finite(params)
-        return _discriminant("_as_quadratic", self, params) or super()._quadratic(params)
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _DiscriminantReader(self, params)
 
     def _n_parameters(self, params: Classes) -> int:
         return params._n_free + (len(params.class_logits) - 1) * (self.class_prior is None)
+
+
+class _DiscriminantReader(ClosedFormReader):
+    def linear(self) -> Linear:
+        _check_finite(self.params)
+        return _discriminant("_as_linear", self.model, self.params)
+
+    def quadratic(self) -> Quadratic:
+        _check_finite(self.params)
+        return _discriminant("_as_quadratic", self.model, self.params) or super().quadratic()
 
 
 def sum_of_finite(logs: Array) -> Float[Array, ""]:
@@ -226,7 +232,7 @@ def _discriminant(method: str, model: Generative, params: Classes) -> Any:
 
 def _check_finite(params: Classes) -> None:
     leaves = jax.tree.leaves(replace(params, class_logits=None))
-    if not is_traced(leaves) and any(np.isinf(leaf).any() for leaf in leaves):
+    if surely(lambda leaves: [np.isinf(leaf).any() for leaf in leaves], leaves):
         raise ValueError(
             "This fit has probabilities of 0, which no finite coefficients give. Raise `alpha`."
         )
@@ -240,5 +246,5 @@ def _check_class_prior(given: Any, classes: tuple[Any, ...]) -> None:
             f"class_prior has shape {prior.shape}, but each fit has {len(classes)} classes. Pass a "
             "probability for each, in sorted order."
         )
-    if not is_traced(prior) and abs(prior.sum() - 1) > SUM_TOLERANCE:
+    if surely(lambda prior: abs(prior.sum() - 1) > SUM_TOLERANCE, prior):
         raise ValueError(f"class_prior sums to {prior.sum():g}. It must sum to 1.")

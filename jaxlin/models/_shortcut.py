@@ -21,6 +21,7 @@ from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import without
 from jaxlin._engine.pivotal import find_pivotal
 from jaxlin._engine.refits import Refits, exact_outcome
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._run.program import Program
 from jaxlin.optim._implicit import with_derivatives_of
@@ -94,6 +95,8 @@ class Shortcut(Rule):
     totals: Float[Array, " classes"]
     downdate: Downdate
     faint: Bool[Array, ""] | None
+
+    route = Route.DOWNDATES
 
     @classmethod
     def prepare(cls, task: Task) -> "Shortcut":

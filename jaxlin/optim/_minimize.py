@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe, report
+from jaxlin._data.text import is_printable
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced, pinned
+from jaxlin._run.tracing import as_index, pinned, refuse_traced
 from jaxlin.optim._descend import Trace, as_params, descend
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver, read_solver
@@ -42,7 +43,7 @@ class Minimum(Record):
         return _is_ok(self.status)
 
     def __repr__(self) -> str:
-        if is_traced(self) or getattr(self.status, "shape", None) != ():
+        if not is_printable(self, self.status):
             return "Minimum (traced or stacked)"
         return f"Minimum {self.value:.10g} after {self.steps} steps: {describe(self.status)}"
 
@@ -87,15 +88,16 @@ def minimize(
         (3.0, True)
     """
     solver, init = read_solver(optimizer, tol, max_steps), as_params(init)
-    if trace and is_traced(solver.max_steps):
-        raise ValueError("With trace=True, max_steps fixes a shape and must be a Python integer.")
+    if trace:
+        fault = "With trace=True, max_steps fixes a shape and must be a Python integer."
+        refuse_traced(solver.max_steps, ValueError(fault))
     # A new function each time: JAX would otherwise keep what `fn` closed over at its first call.
     pure, captured = jax.closure_convert(lambda params: fn(params), init)
     length = int(solver.max_steps) + 1 if trace else None
     params, value, steps, status, path = _run(_Minimization(init, captured, solver, pure, length))
     report(status)
-    if not is_traced(steps):
-        path = jax.tree.map(lambda values: _head(int(steps) + 1, values), path)
+    if (taken := as_index(steps)) is not None:
+        path = jax.tree.map(lambda values: _head(taken + 1, values), path)
     return Minimum(params, value, steps, status, path)
 
 

@@ -132,3 +132,14 @@ def test_kept_params_and_the_loss_each_have_gradients_without_the_other():
     assert_allclose(slopes[:, 0], (np.arange(150) > 0) / 149)
     slopes = jax.grad(lambda X: jl.loo(Normal(), X, keep_params=True).log_loss)(X)
     assert_allclose(slopes, (X - (X.sum() - X) / 149) / 149, atol=1e-14)
+
+
+def test_an_override_counts_whatever_module_it_claims_to_be_from():
+    @dataclass(frozen=True)
+    class Even(jl.Logistic):
+        def fit(self, data):
+            return self.init(data)
+
+        fit.__module__ = "jaxlin.models.mine"
+
+    assert_allclose(jl.loo(Even(), *reference.sample(18, 3)).proba, 0.5)

@@ -30,6 +30,28 @@ def test_metrics_equal_scikit_learns():
     assert f"error {held.error:.4g}" in repr(held) and "status OK" in repr(held)
 
 
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        (jl.Logistic(), {}, "steps around one shared Hessian"),
+        (jl.Logistic(), {"method": "refit"}, "a refit for each fold"),
+        (jl.OneVsRest(jl.LDA()), {}, "taking each fold out of a closed form"),
+        (jl.Tuned(jl.LDA(), {"shrinkage": [0.1]}), {}, "a choice of settings within each fold"),
+    ],
+)
+def test_a_printed_result_names_its_route(model, options, words):
+    held = jl.loo(model, *reference.sample(18, 3), **options)
+    assert repr(held).startswith(f"HeldOut, 18 rows, by {words}\n")
+
+
+def test_results_by_different_routes_can_be_joined_and_a_traced_one_keeps_its_route():
+    X, y = reference.sample(18, 3)
+    plain = jl.loo(jl.LDA(), X, y, method="refit")
+    traced = transforms.jit(lambda X: jl.loo(jl.LDA(), X, y))(X)
+    joined = jax.tree.map(lambda *each: np.concatenate(each), plain, traced)
+    assert "36 rows, by a refit for each fold and by taking each fold out" in repr(joined)
+
+
 def test_each_row_gets_the_params_fitted_without_its_group():
     held = jl.loo(Normal(), [1, 2, 6, 12], groups=["b", "a", "b", "c"], keep_params=True)
     assert_allclose(held.params[:, 0], [7, 19 / 3, 7, 3])

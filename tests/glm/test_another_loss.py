@@ -89,6 +89,14 @@ def counts(n, d):
     return X, rng.poisson(np.exp(1 + X[:, 0] / 2)).astype(float)
 
 
+ROUTES = {
+    "SharedSteps": Route.SHARED_STEPS,
+    "DualRule": Route.DUAL,
+    "alone": Route.OWN_NEWTON,
+    "Screen": Route.EXPANSION,
+}
+
+
 @pytest.mark.parametrize(
     ("model", "shape", "size", "stage"),
     [
@@ -108,6 +116,7 @@ def test_each_route_is_within_its_bound_of_the_refits(model, shape, size, stage,
     with stages.watching() as finished:
         held = held_out(model, given, y, groups if size > 1 else None)
     assert stages.share(finished, stage) > 0.9
+    assert held.route is ROUTES[stage]
     assert not held.status.any() and held.error_bound.max() <= 1e-6
     for row in {*np.argsort(-held.error_bound)[:4], *np.argsort(-np.abs(X[:, 0]))[:4]}:
         out = groups == groups[row]

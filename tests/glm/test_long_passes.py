@@ -106,7 +106,7 @@ def test_the_allowance_for_float32_covers_its_error(design, n_classes, monkeypat
     errors = np.sqrt(np.sum(gaps * (np.asarray(inverse) @ gaps), axis=0))
     allowances = np.asarray(rough.error) + np.asarray(rule.full.noise)
     assert np.all(errors <= allowances) and np.max(errors / allowances) > 1e-3
-    assert np.all(np.asarray(rough.moved) >= exact.moved)
+    assert np.all(2 * np.asarray(rough.moved) >= exact.moved)
 
 
 def both_gradients(rule):
@@ -126,7 +126,7 @@ def test_a_small_remainder_keeps_its_digits_in_float32(n_classes):
     def remainder(eta, change):
         data = jl.Data(X=eta, y=np.arange(8) % n_classes, n_classes=n_classes)
         tangent = jax.tree.map(lambda each: each.astype("f4"), Classes().loss(data).tangent(eta))
-        return tangent.remainder(change.astype("f4"), np.zeros((8, n_scores, 1), "f4"))[0]
+        return tangent.remainder(change.T.astype("f4"), np.zeros((n_scores, 8), "f4"))
 
     first = ((0, 0), (n_classes - n_scores, 0), (0, 0))
     logits, e = np.pad(eta[..., None], first), np.pad(change, first)
@@ -134,7 +134,10 @@ def test_a_small_remainder_keeps_its_digits_in_float32(n_classes):
     u = e - np.sum(p * e, axis=1, keepdims=True)
     expected = (scipy.special.softmax(logits + e, axis=1) - p - p * u)[:, -n_scores:]
     size = np.sum(p * u * u, axis=1, keepdims=True)
-    assert np.all(np.abs(remainder(eta, change) - expected) <= 2e-6 * size + 1e-15)
+    found, moved = map(np.asarray, remainder(eta, change))
+    assert np.all(np.abs(found.T - expected) <= 2e-6 * size + 1e-15)
+    log_ratios = np.abs(scipy.special.log_softmax(logits + e, axis=1) - np.log(p)).max(axis=(0, 1))
+    assert np.all(log_ratios <= 1.0001 * moved) and np.all(moved < 3 * log_ratios)
 
 
 def test_the_hessian_of_many_classes_is_that_of_autodiff():

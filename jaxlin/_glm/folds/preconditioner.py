@@ -55,6 +55,8 @@ class Preconditioner(Record):
         """`inv(P) @ g`."""
         shared = inverse(g)
         mixed = _times(self.core, self.eta(shared)).reshape(self.core.shape[1:])
+        if len(mixed) == 1:  # XLA would loop over a batch of products this small
+            return shared + self.solved.T * mixed[None]
         return shared + jnp.einsum("fru,rf->uf", self.solved, mixed).reshape(g.shape)
 
     def held_out_hessian_times(self, v: Float[Array, "size scores folds"]) -> Array:

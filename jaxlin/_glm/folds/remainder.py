@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.matrix import dense, dot, in_tiles
+from jaxlin._data.matrix import dense, in_tiles
 from jaxlin._data.record import Record, static
 from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.rows import Rows
@@ -38,22 +38,24 @@ class _Tile(Record):
     """Some rows in float32. One of weight 0 is zero in `design`, so that it never moves.
 
     Attributes:
-        weighted: The transposed design times the weights, with the largest of them taken as 1.
+        weighted: The design times the weights, with the largest of them taken as 1.
         depth: That of `Saturation`.
     """
 
-    design: Float[Array, "rows size"]
-    weighted: Float[Array, "size rows"]
+    design: Float[Array, "size rows"]
+    weighted: Float[Array, "rows size"]
     tangent: Tangent
-    depth: Float[Array, "rows scores"]
+    depth: Float[Array, "scores rows"]
 
-    def remainder(self, step: Array, held_out: Int[Array, "folds width"]) -> tuple[Array, Array]:
-        """These rows' part of it, and the most that one of them moves."""
+    def remainder(
+        self, step: Float[Array, "folds scores size"], held_out: Int[Array, "folds width"]
+    ) -> tuple[Float[Array, "folds scores size"], Float[Array, " folds"]]:
+        """These rows' part of it, and how far they move."""
         folds = jnp.arange(len(held_out))[:, None]
         # A row that stays where it is leaves no remainder, as if its weight were 0.
-        change = dot(self.design, step).at[held_out, :, folds].set(0, mode="drop")
-        remainder, moved = self.tangent.remainder(change, self.depth[..., None])
-        return dot(self.weighted, remainder), jnp.max(moved, axis=0)
+        change = (step @ self.design).at[folds, :, held_out].set(0, mode="drop")
+        remainder, moved = self.tangent.remainder(change, self.depth)
+        return remainder @ self.weighted, moved
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +91,9 @@ class Remainder(Record):
             return None
         space, weights = problem.space, problem.weights
         size = Rows.of(problem, full.eta, saturation).tile(problem.shape[1] * n_slots)
-        design = jnp.where(weights[:, None] > 0, dense(space.design), 0)
-        rows = _Tile(design, design * (weights / weights.max())[:, None], tangent, saturation.depth)
-        tiles = jax.tree.map(lambda each: in_tiles(each.astype(np.float32), size), rows)
+        design = jnp.where(weights[:, None] > 0, dense(space.design), 0).T
+        rows = _Tile(design, design * (weights / weights.max())[None], tangent, saturation.depth.T)
+        tiles = jax.tree.map(lambda each: in_tiles(each.T.astype(np.float32), size).mT, rows)
         unpenalised = replace(problem, space=replace(space, penalty=0 * space.penalty))
         hessian = unpenalised.hessian(full.eta)
         # A product's errors are relative to each coordinate's own scale. In the Hessian's norm
@@ -122,7 +124,7 @@ class Remainder(Record):
         linear = (self.hessian @ step.reshape(len(self.hessian), -1)).reshape(step.shape)
         image = linear + self.penalty[:, None, None] * step
         length = jnp.sqrt(jnp.abs(column_sums(step * image)))
-        remainder, moved = self._remainder(step.astype(np.float32), members)
+        remainder, moved = self._remainder(step.T.astype(np.float32), members)
         moved += self.precision * self.farthest * length  # it was itself found in float32
         growth = jnp.expm1(self.curvature_rate * moved)
         error = self.precision * growth / 2 * length + (1 + growth) * self.floor
@@ -136,7 +138,7 @@ class Remainder(Record):
         )
 
     def _remainder(self, step: Array, members: Array) -> tuple[Array, Array]:
-        count, size, _ = self.tiles.design.shape
+        count, _, size = self.tiles.design.shape
 
         def add(sums: tuple[Array, Array], part: tuple[_Tile, Array]) -> tuple[Any, None]:
             tile, start = part
@@ -147,4 +149,4 @@ class Remainder(Record):
 
         zeros = jnp.zeros(step.shape), jnp.zeros(len(members))
         (remainder, moved), _ = jax.lax.scan(add, zeros, (self.tiles, size * jnp.arange(count)))
-        return self.heaviest * remainder, moved
+        return self.heaviest * remainder.T, moved

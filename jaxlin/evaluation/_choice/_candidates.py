@@ -13,7 +13,7 @@ import numpy as np
 from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
 from jaxlin._engine.shared import Shared
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import with_settings
 from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
@@ -130,8 +130,8 @@ class Candidates(Record):
 
     def call(self, point: Any, fn: Callable[[Model, int], Any]) -> Any:
         """The same, of a result that has one shape in all cohorts."""
-        if not is_traced(point):
-            return fn(self.at(point), self.homes[int(point)][0])
+        if (known := as_index(point)) is not None:
+            return fn(self.at(known), self.homes[known][0])
         return jax.tree.map(lambda *each: sum(each[1:], each[0]), *self.only_at(point, fn))
 
 

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
-import scipy.special
 
 from jaxlin._data.ranges import POSITIVE, Range
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._choice._paths import Setting, find_setting
 from jaxlin.evaluation._choice._tuned import Tuned
 
@@ -33,7 +31,8 @@ class Coordinate:
             return self.low + namespace(place).exp(place)
         if math.isinf(self.low):
             return self.high - namespace(place).exp(place)
-        share = (jax.nn.sigmoid if is_traced(place) else scipy.special.expit)(place)
+        xp = namespace(place)
+        share = xp.exp(-xp.logaddexp(0, -place))  # the sigmoid
         return self.low + (self.high - self.low) * share
 
     def place(self, value: np.ndarray) -> np.ndarray:

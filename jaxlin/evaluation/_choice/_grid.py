@@ -13,7 +13,7 @@ from jaxlin._data.numbers import as_array
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
 from jaxlin._data.text import show
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import as_index, is_traced, namespace
 from jaxlin.evaluation._choice._paths import Setting, find_setting, with_settings
 from jaxlin.evaluation._common._runs import pick
 
@@ -27,8 +27,8 @@ class Options(Settings):
     def pick(self, path: str, index: Any) -> Any:
         """The value at one index, or an array of those at many."""
         values = self.values[path]
-        if not is_traced(index) and np.ndim(index) == 0:
-            return values[int(index)]
+        if (place := as_index(index)) is not None:
+            return values[place]
         if all(isinstance(value, numbers.Real) for value in values):
             return namespace(index).asarray(values)[index]
         if is_traced(index):

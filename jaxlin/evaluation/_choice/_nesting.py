@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Int
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, any_flag, converged
-from jaxlin._engine.estimate import Estimate, nan_unless
+from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome
@@ -61,7 +61,7 @@ def choose(scores: Score) -> Choice:
 def fit_chosen(
     grid: Grid, candidates: Candidates, choice: Choice, data: Data, solver: Solver
 ) -> Estimate:
-    found = candidates.only_at(choice.point, lambda chosen, _: chosen._estimate(data, solver))
+    found = candidates.only_at(choice.point, lambda chosen, _: estimate(chosen, data, solver))
     fits = nan_unless(choice.status == 0, tuple(each.params for each in found))
     status = functools.reduce(operator.or_, (each.status for each in found), choice.status)
     return Estimate(TunedParams._of(grid, candidates, choice.point, fits, choice.flags), status)
@@ -105,7 +105,7 @@ def _can_pair(model: Model, inner: Validation, folds: Folds) -> bool:
     data = inner.data
     single_rows = data.groups is None and folds.width == 1
     fits = len(data.weights) ** 2 * (data.n_classes or 1) <= PAIRED
-    return single_rows and fits and not inner.traced and model._likes_pairs
+    return single_rows and fits and not inner.traced and model._traits.likes_pairs
 
 
 def _scores_by_pairs(model: Model, inner: Validation, members: Any, tick: Tick) -> Score:

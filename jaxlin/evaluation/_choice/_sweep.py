@@ -11,12 +11,12 @@ from jaxtyping import Array, Int
 
 from jaxlin._data.record import static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
-from jaxlin._data.text import show_settings
+from jaxlin._data.text import is_printable, show_settings
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import if_concrete, is_traced
+from jaxlin._run.tracing import if_concrete
 from jaxlin.evaluation._choice._candidates import Candidates
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import find_setting, with_settings
@@ -80,7 +80,7 @@ class Sweep(Estimates):
             raise ValueError("This Sweep stacks sweeps. Take one, or read `best` inside the vmap.")
         values = self._metric(self.metric).ravel()
         values = values if (known := if_concrete(values)) is None else np.asarray(known)
-        if not is_traced(values) and np.isnan(values).all():
+        if known is not None and np.isnan(values).all():
             raise ValueError(
                 f"There is no best setting, as folds failed at every one: {self._described()}."
             )
@@ -118,7 +118,7 @@ class Sweep(Estimates):
         return f"  {title}: {show_settings(self.grid._at(point))}; {self.metric} {shown}"
 
     def __repr__(self) -> str:
-        if is_traced(self) or getattr(self.status, "ndim", None) != len(self.grid):
+        if not is_printable(self, self.status, ndim=len(self.grid)):
             return "Sweep (traced or stacked)"
         lines = [f"Sweep of {np.size(self.status)} settings: {self.grid}"]
         if not np.isnan(self._metric(self.metric)).all():
@@ -199,7 +199,7 @@ _run_traced = Program(Candidates.scores)
 def _doubts(result: Sweep, tuned: Tuned) -> list[str]:
     status = np.asarray(result.status)
     example = show_settings(result.grid._at(np.argmin(converged(status))))
-    doubts = explain_flags(status, tuned._singular_advice, "settings")
+    doubts = explain_flags(status, tuned._traits.singular_advice, "settings")
     doubts += consequences(status, f"Where a fold failed, as at {example}, the metrics are NaN.")
     if not np.isnan(result._metric(result.metric)).all():
         best = result._best_point()

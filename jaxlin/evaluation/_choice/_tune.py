@@ -133,7 +133,7 @@ def tune(
     end = path[-1]
     if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
         raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")
-    doubts = explain_flags(end.status, model._singular_advice)
+    doubts = explain_flags(end.status, model._traits.singular_advice)
     doubts += consequences(end.status, "Folds failed at every setting tried. The log loss is NaN.")
     if not finished:
         doubts.append(

@@ -11,19 +11,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, is_valid
-from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names
 from jaxlin._data.record import static
 from jaxlin._data.status import converged, explain_flags, warn_of
 from jaxlin._data.text import show_settings
 from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.summary import Request, Summary
-from jaxlin._engine.wrapper import Wrapper
+from jaxlin._engine.traits import Traits
+from jaxlin._engine.wrapper import Wrapper, WrapperPosterior
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.evaluation._choice._candidates import Candidates
@@ -98,19 +101,14 @@ class Tuned(Wrapper):
         return [cohort.first for cohort in self._settled.cohorts]
 
     @property
-    def _takes(self) -> Takes:
-        return functools.reduce(operator.and_, (model._takes for model in self._variants))
-
-    @property
-    def _is_classifier(self) -> bool:
-        return self._variants[0]._is_classifier
-
-    @property
-    def _is_closed_form(self) -> bool:
-        return all(model._is_closed_form for model in self._variants)
-
-    def _ambiguous(self, scores: Array) -> Bool[Array, " rows"] | None:
-        return self._variants[0]._ambiguous(scores)
+    def _traits(self) -> Traits:
+        each = [model._traits for model in self._variants]
+        return replace(
+            each[0],
+            takes=functools.reduce(operator.and_, (traits.takes for traits in each)),
+            closed_form=all(traits.closed_form for traits in each),
+            likes_pairs=False,
+        )
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -124,28 +122,21 @@ class Tuned(Wrapper):
         for model in self._variants:
             model._check_rows(X, columns)
 
-    def _check_optimizer(self) -> None:
-        for cohort in self._candidates.cohorts:
-            for model in cohort.members():
-                model._check_optimizer()
-
     def _accepts(self, data: Data) -> Bool[Array, ""]:
-        return is_valid(data, missing=self._takes.missing)
+        return is_valid(data, missing=self._traits.takes.missing)
 
     def _workspace(self, data: Data) -> int:
         return max(model._workspace(data) for model in self._variants) * len(data.weights)
 
-    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
-        return lambda params: self._chosen(params, lambda m, inner: m._log_posterior(data)(inner))
+    @property
+    def _optimizer_view(self) -> Posterior:
+        return _ChosenPosterior(self)
 
-    def _log_jacobian(self, params: TunedParams) -> Float[Array, ""]:
-        return self._chosen(params, lambda model, inner: model._log_jacobian(inner))
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _ChosenReader(self, params)
 
-    def _scores(self, params: TunedParams, X: Any) -> Float[Array, "rows classes"]:
-        return self._chosen(params, lambda model, inner: model._scores(inner, X))
-
-    def _log_score(self, params: TunedParams, data: Data) -> Float[Array, " rows"]:
-        return self._chosen(params, lambda model, inner: model._log_score(inner, data))
+    def _row_values(self, params: TunedParams, data: Data) -> Float[Array, "rows ..."]:
+        return self._chosen(params, lambda model, inner: model._row_values(inner, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         validation = replace(Validation.of(self, data, solver, (self.metric,)), traced=True)
@@ -172,6 +163,7 @@ class Tuned(Wrapper):
                     np.asarray, nest(candidates, inner, folds, bar.update)
                 )
             warn_of(self._passed_over(choices.flags))
+        outcome = replace(outcome, route=Route.NESTED)
         if not task.keep_params:
             return outcome
         fit = _fit_each_fold_traced if task.traced else fit_each_fold
@@ -183,39 +175,64 @@ class Tuned(Wrapper):
         if not failed.any():
             return []
         example = show_settings(self.grid._at(np.argmax(failed != 0)))
-        lines = explain_flags(failed, self._singular_advice, "settings")
+        lines = explain_flags(failed, self._traits.singular_advice, "settings")
         return [f"Tuned passed over settings at which a fold failed, such as {example}.", *lines]
 
-    def _doubts(self, params: TunedParams) -> list[str]:
-        model = self._candidates.at(params._point)
+
+class _ChosenPosterior(WrapperPosterior):
+    def log_density(self, data: Data) -> OfParams:
+        def of_chosen(model: Model, inner: Any) -> Array:
+            return model._optimizer_view.log_density(data)(inner)
+
+        return lambda params: self.model._chosen(params, of_chosen)
+
+    def log_jacobian(self, params: TunedParams) -> Float[Array, ""]:
+        return self.model._chosen(params, lambda m, inner: m._optimizer_view.log_jacobian(inner))
+
+    def check_optimizer(self) -> None:
+        for cohort in self.model._candidates.cohorts:
+            for model in cohort.members():
+                model._optimizer_view.check_optimizer()
+
+
+class _ChosenReader(FitReader):
+    def doubts(self) -> list[str]:
+        tuned, params, chosen = self.model, self.params, self._concrete_choice()
         any_fitted = converged(np.asarray(params._flags)).any()
-        edges = self.grid._edges(model, int(params._point)) if any_fitted else []
-        return [*self._passed_over(params._flags), *edges, *model._doubts(params.inner)]
+        edges = tuned.grid._edges(chosen.model, int(params._point)) if any_fitted else []
+        return [*tuned._passed_over(params._flags), *edges, *chosen.doubts()]
 
-    def _evidence(self, params: TunedParams, data: Data) -> Any:
-        return self._candidates.only_at(
-            params._point, lambda model, cohort: model._evidence(params._fits[cohort], data)
-        )
+    def evidence(self, data: Data) -> Any:
+        def of_cohort(model: Model, cohort: int) -> Any:
+            return model._fit_reader(self.params._fits[cohort]).evidence(data)
 
-    def _summary(self, params: TunedParams, evidence: Any, request: Request) -> Summary:
-        request = request.noting(f"Chosen on these rows: {show_settings(params.chosen)}.")
+        return self.model._candidates.only_at(self.params._point, of_cohort)
+
+    def summary(self, evidence: Any, request: Request) -> Summary:
+        request = request.noting(f"Chosen on these rows: {show_settings(self.params.chosen)}.")
         request = request.objecting("they would ignore that choice")
-        model = self._candidates.at(params._point)
-        return model._summary(params.inner, evidence[int(params._cohort)], request)
+        return self._concrete_choice().summary(evidence[int(self.params._cohort)], request)
 
-    def _concretely(self, params: TunedParams, fn: Callable[[Model, Any], Any]) -> Any:
-        if np.ndim(params._point):
-            return jax.vmap(lambda model, one: model._chosen(one, fn))(self, params)
-        return self._chosen(params, fn)
+    def linear(self) -> Linear:
+        return self._ask(lambda chosen: chosen.linear())
 
-    def _linear(self, params: TunedParams) -> Linear:
-        return self._concretely(params, lambda model, inner: model._linear(inner))
+    def quadratic(self) -> Quadratic:
+        return self._ask(lambda chosen: chosen.quadratic())
 
-    def _quadratic(self, params: TunedParams) -> Quadratic:
-        return self._concretely(params, lambda model, inner: model._quadratic(inner))
+    def n_parameters(self) -> int:
+        return self._ask(lambda chosen: chosen.n_parameters())
 
-    def _n_parameters(self, params: TunedParams) -> int:
-        return self._chosen(params, lambda model, inner: model._n_parameters(inner))
+    def _concrete_choice(self) -> FitReader:
+        return self.model._candidates.at(self.params._point)._fit_reader(self.params.inner)
+
+    def _ask(self, question: Callable[[FitReader], Any]) -> Any:
+        """Of the chosen fit, which may be traced or stacked."""
+
+        def of_one(tuned: Tuned, params: TunedParams) -> Any:
+            return tuned._chosen(params, lambda model, inner: question(model._fit_reader(inner)))
+
+        stacked = np.ndim(self.params._point) > 0
+        return (jax.vmap(of_one) if stacked else of_one)(self.model, self.params)
 
 
 _nest_traced, _fit_each_fold_traced = Program(nest), Program(fit_each_fold)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.text import show_settings
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._data.text import is_printable, show_settings
+from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._candidates import Candidates, stacking_key
 from jaxlin.evaluation._choice._grid import Grid, Options
 
@@ -51,12 +50,12 @@ class TunedParams(Record):
     @property
     def inner(self) -> Any:
         """The parameters of the model within. Stacked ones are `None` where their shapes differ."""
-        if not is_traced(self._cohort) and np.ndim(self._cohort) == 0:
-            return self._fits[int(self._cohort)]
+        if (cohort := as_index(self._cohort)) is not None:
+            return self._fits[cohort]
         return _common(self._fits, self._cohort)
 
     def __repr__(self) -> str:
-        if is_traced(self) or getattr(self._point, "shape", None) != ():
+        if not is_printable(self, self._point):
             return "TunedParams (traced or stacked)"
         return f"TunedParams({show_settings(self.chosen)}; inner={self.inner})"
 

@@ -12,8 +12,9 @@ from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.labels import warn_of_order
 from jaxlin._data.precision import narrowed
 from jaxlin._engine.model import Model
+from jaxlin._engine.traits import customises
 from jaxlin._engine.wrapper import Wrapper
-from jaxlin._run.tracing import in_trace, is_traced
+from jaxlin._run.tracing import is_traced, runs_traced
 from jaxlin.optim._solver import Solver, read_solver
 
 
@@ -35,8 +36,8 @@ def read_arguments(
         groups,
         n_classes,
         n_groups,
-        classifier=model._is_classifier,
-        takes=model._takes,
+        classifier=model._traits.is_classifier,
+        takes=model._traits.takes,
     )
     model = settled(model, table)
     if table.labels is not None and _is_a_users(model):
@@ -48,7 +49,7 @@ def read_arguments(
 def _is_a_users(model: Model) -> bool:
     if isinstance(model, Wrapper):
         return _is_a_users(model.model)
-    return model._customises("log_likelihood", "log_proba", "fit")
+    return customises(model, "log_likelihood", "log_proba", "fit")
 
 
 def check_model(model: Any) -> None:
@@ -80,7 +81,7 @@ def check_folds(table: Table) -> None:
 
 
 def check_concrete(verb: str, *trees: Any) -> None:
-    if is_traced(*trees) or in_trace():
+    if runs_traced(*trees):
         raise TypeError(f"{verb} needs concrete arguments. Call it outside jit, vmap and grad.")
 
 
@@ -103,7 +104,7 @@ def generator(key: Any, *stream: int) -> np.random.Generator:
 
 def read_solver_for(model: Model, optimizer: Any, tol: Any, max_steps: Any) -> Solver:
     if optimizer is not None:
-        model._check_optimizer()
+        model._optimizer_view.check_optimizer()
     return read_solver(optimizer, tol, max_steps)
 
 

@@ -8,13 +8,14 @@ import numpy as np
 from jaxlin._data.record import Record
 from jaxlin._data.text import show
 from jaxlin._engine.model import Model
+from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._metrics import METRICS
 
 
 def metrics_of(model: Model) -> tuple[str, ...]:
-    if not model._is_classifier:
+    if not model._traits.is_classifier:
         return tuple(name for name, metric in METRICS.items() if metric.of_densities)
-    labels_only = model._labels_only
+    labels_only = model._traits.prediction is Prediction.LABEL
     return tuple(name for name, metric in METRICS.items() if not (labels_only and metric.smooth))
 
 
@@ -22,7 +23,7 @@ def check_metric(metric: Any, model: Model) -> None:
     if metric not in tuple(METRICS):
         raise ValueError(f"metric must be one of {tuple(METRICS)}, not {metric!r}.")
     if metric not in (known := metrics_of(model)):
-        fault = "predicts labels only" if model._is_classifier else "is no classifier"
+        fault = "predicts labels only" if model._traits.is_classifier else "is no classifier"
         raise ValueError(f'This model {fault}, so it has no {metric}. Pass metric="{known[0]}".')
 
 

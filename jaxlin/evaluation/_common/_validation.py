@@ -17,8 +17,9 @@ from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import in_trace, is_traced, namespace
+from jaxlin._run.tracing import namespace, runs_traced
 from jaxlin.evaluation._common import _metrics
 from jaxlin.optim._solver import Solver
 
@@ -46,6 +47,7 @@ class _Truth(Record):
     weights: Any
     owners: Any
     metrics: tuple[str, ...] = static()
+    prediction: Prediction = static()
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Validation(Record):
     traced: bool = static()
     differentiable: bool = static()
     mesh: Mesh = static()
+    prediction: Prediction = static()
 
     @classmethod
     def of(
@@ -72,12 +75,13 @@ class Validation(Record):
         others: Any = None,
     ) -> "Validation":
         """Leaving out each row or group. All hosts must also agree on `others`."""
-        traced = is_traced(model, data, solver) or in_trace()
+        traced = runs_traced(model, data, solver)
         plain, mesh = (
             solver.optimizer is not None,
             read_mesh(mesh, model, data, solver, metrics, others),
         )
-        return cls(data, partition(data)[0], solver, metrics, plain, traced, traced, mesh)
+        folds, prediction = partition(data)[0], model._traits.prediction
+        return cls(data, folds, solver, metrics, plain, traced, traced, mesh, prediction)
 
     def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Validation"]:
         """An optimizer is left the problem as the user posed it."""
@@ -95,7 +99,8 @@ class Validation(Record):
     def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
         switches = False, self.traced, self.differentiable, self.mesh
         task = Task(model, self.data, self.solver, self.folds.width, *switches)
-        return model._hold_out(task, self.folds, plain=self.plain, progress=progress)
+        found = model._hold_out(task, self.folds, plain=self.plain, progress=progress)
+        return replace(found, route=None)  # so that different models' outcomes can be stacked
 
     def score(self, model: Model) -> Score:
         return _score(self._truth(), self.outcome(model))
@@ -114,7 +119,9 @@ class Validation(Record):
         data, rows = self.data, self.folds.rows
         xp = namespace(data.y, data.weights, rows)
         y = None if data.y is None else xp.asarray(data.y)[rows]
-        return _Truth(y, xp.asarray(data.weights)[rows], self.folds.owners, self.metrics)
+        return _Truth(
+            y, xp.asarray(data.weights)[rows], self.folds.owners, self.metrics, self.prediction
+        )
 
 
 def stack(trees: list[Any]) -> Any:
@@ -137,7 +144,7 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
     status = any_flag(jnp.where(counted, outcome.status, 0), axis=0)
     status |= flag(counted.sum() < 2, Status.INVALID_INPUT)
     predictable = truth.weights
-    if values.ndim == 2:
+    if truth.prediction.of_classes:
         members = jax.nn.one_hot(truth.y, values.shape[1]) * (truth.weights > 0)[:, None]
         others = members.sum(axis=0, keepdims=True) - by_fold(members)[truth.owners]
         predictable = jnp.where(jnp.sum(members * others, axis=1) > 0, truth.weights, 0)

@@ -109,7 +109,7 @@ def compare(
         check_concrete("compare", model, table.data, solver)
         check_folds(table)
         runs.append((model, Validation.of(model, table.data, solver, metrics_of(model), mesh)))
-    if len({model._is_classifier for model, _ in runs}) > 1:
+    if len({model._traits.is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
     found = [
@@ -138,7 +138,7 @@ def compare(
     doubts = [
         f"In folds of {name!r}, {line}"
         for name, (model, _), status in zip(models, runs, result.status, strict=True)
-        for line in explain_flags(status, model._singular_advice)
+        for line in explain_flags(status, model._traits.singular_advice)
     ]
     warn_of(doubts + consequences(result.status, "That model's metrics are NaN."))
     return result

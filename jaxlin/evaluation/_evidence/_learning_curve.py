@@ -22,7 +22,7 @@ from jaxlin._data.status import (
 )
 from jaxlin._data.text import tabulate
 from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
-from jaxlin._engine.estimate import Estimate, missing_class
+from jaxlin._engine.estimate import Estimate, estimate, missing_class
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import most_in_block, predictions
@@ -139,7 +139,7 @@ def learning_curve(
                 bar.update(len(drawn))
     failures = status & ~int(Status.MISSING_CLASS)
     warn_of(
-        explain_flags(status, model._singular_advice, "draws")
+        explain_flags(status, model._traits.singular_advice, "draws")
         + consequences(failures, "Those draws' metrics are NaN.")
     )
     by_metric = dict(zip(metrics, values, strict=True))
@@ -151,7 +151,7 @@ def _score_each(
 ) -> tuple[Array, Array]:
     """The draws are fitted together, and scored one at a time, since each predicts all rows."""
     (model, data, solver), (training, index) = shared, draws
-    found = jax.vmap(lambda rows: model._estimate(rows, solver))(training)
+    found = jax.vmap(lambda rows: estimate(model, rows, solver))(training)
     metrics = metrics_of(model)
 
     def score(draw: tuple[Estimate, Array]) -> tuple[Array, Array]:
@@ -159,7 +159,7 @@ def _score_each(
         values = predictions(model, estimate.params, data)
         weights, bound = data.weights.at[drawn].set(0), jnp.zeros(len(values))
         scores = jnp.stack([_metrics.pooled(m, values, bound, data.y, weights) for m in metrics])
-        unknown = Status.SINGULAR if model._is_closed_form else Status.DIVERGED
+        unknown = Status.SINGULAR if model._traits.closed_form else Status.DIVERGED
         status = estimate.status | missing_class(data)
         status |= flag(jnp.isnan(scores).any() & converged(status), unknown)
         return jnp.where(converged(status), scores, jnp.nan), status

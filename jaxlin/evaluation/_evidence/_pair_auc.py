@@ -27,6 +27,7 @@ from jaxlin._engine.devices import Mesh
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, tie_width
+from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
     generator,
@@ -130,7 +131,7 @@ def pair_auc(
     auc = np.average(wins, weights=shares)
     error = _standard_error(pairs, (wins - auc) * shares / shares.sum(), len(pairs) / total)
     warn_of(
-        explain_flags(outcome.status, model._singular_advice, "pairs")
+        explain_flags(outcome.status, model._traits.singular_advice, "pairs")
         + consequences(outcome.status, "The AUC is NaN.")
         + _too_flat(gaps, widths, table.data.X)
     )
@@ -141,7 +142,7 @@ def pair_auc(
 
 def _two_classes(model: Model, table: Table) -> list[np.ndarray]:
     """Each class's rows of positive weight."""
-    if not model._is_classifier or model._labels_only:
+    if model._traits.prediction is not Prediction.PROBABILITIES:
         raise TypeError("pair_auc ranks rows by their probabilities, and this model gives none.")
     assert table.labels is not None
     data, labels = table.data, table.labels.values
@@ -163,7 +164,7 @@ def _settled_gaps(
     """`_gaps`, solved further where the error bounds leave a pair's order open."""
     gaps, widths = _gaps(outcome)
     unsure = (np.abs(gaps) <= widths) & (gaps != 0) & (widths > 4 * negligible())
-    if unsure.any() and not model._is_closed_form:
+    if unsure.any() and not model._traits.closed_form:
         solver = replace(validation.solver, tol=np.full_like(validation.solver.tol, negligible()))
         folds = Folds.of_pairs(np.reshape(validation.folds.rows, (-1, 2))[unsure])
         with warnings.catch_warnings(

@@ -116,7 +116,7 @@ def permutation_test(
     check_metric(metric, model)
     check_folds(table)
     advice, shuffles = (
-        model._singular_advice,
+        model._traits.singular_advice,
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)

@@ -9,7 +9,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status
 from jaxlin._engine.model import Model
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 
 SHOWN = 10
 
@@ -17,9 +17,9 @@ SHOWN = 10
 def constant_columns(model: Model, table: Table, status: Any) -> list[str]:
     """A line for a `FitWarning`, if there are any."""
     data = table.data
-    if is_traced(status, data) or isinstance(data.X, Sparse) or not model._is_closed_form:
+    if not surely(lambda status, _: np.asarray(status) & int(Status.SINGULAR), status, data):
         return []
-    if not np.any(np.asarray(status) & int(Status.SINGULAR)):
+    if isinstance(data.X, Sparse) or not model._traits.closed_form:
         return []
     y = np.zeros(len(data.X)) if data.n_classes is None else data.y
     classes = [data.X[(y == code) & (data.weights > 0)] for code in np.unique(y[data.weights > 0])]

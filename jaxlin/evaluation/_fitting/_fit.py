@@ -19,13 +19,14 @@ from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.status import Status, converged, describe, report
-from jaxlin._data.text import show_settings
-from jaxlin._engine.estimate import Estimate, missing_class, nan_unless
+from jaxlin._data.text import is_printable, show_settings
+from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unless
 from jaxlin._engine.model import Model
+from jaxlin._engine.refits import predictions
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import if_concrete, is_traced, opaque
+from jaxlin._run.tracing import if_concrete, opaque, surely
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common import _metrics
 from jaxlin.evaluation._common._arguments import check_concrete, read_arguments, read_solver_for
@@ -69,17 +70,17 @@ class Fit(Record):
     @property
     def n_parameters(self) -> int:
         """The number of free parameters."""
-        return self.model._n_parameters(self._single_params())
+        return self.model._fit_reader(self._single_params()).n_parameters()
 
     @property
     def linear(self) -> Linear:
         """The discriminant function, in the units of `X`."""
-        return self.model._linear(self.params)
+        return self.model._fit_reader(self.params).linear()
 
     @property
     def quadratic(self) -> Quadratic:
         """The discriminant function of Gaussian classes whose variances differ."""
-        return self.model._quadratic(self.params)
+        return self.model._fit_reader(self.params).quadratic()
 
     @_or_one_row
     def log_proba(self, X: Any) -> Float[Array, "rows classes"]:
@@ -101,7 +102,7 @@ class Fit(Record):
     @_or_one_row
     def log_score(self, X: Any) -> Float[Array, " rows"]:
         """A density model's log density of new rows, scored as `loo` scores held-out ones."""
-        if self.model._is_classifier:
+        if self.model._traits.is_classifier:
             raise TypeError("A classifier scores labels, not rows. Use log_proba.")
         return self._apply(_log_score, X)
 
@@ -122,16 +123,16 @@ class Fit(Record):
         params = self._single_params()
         classes = () if self._labels is None else self._labels.values
         request = Request(classes, self.columns, float(level), np.asarray(self.status))
-        return self.model._summary(params, self._evidence, request)
+        return self.model._fit_reader(params).summary(self._evidence, request)
 
     def _apply(self, fn: Callable[[Model, Any, Any], Array], X: Any) -> Array:
         model = self.model
-        X = read_new_rows(X, self._n_features, self.columns, model._takes, self._kinds)
+        X = read_new_rows(X, self._n_features, self.columns, model._traits.takes, self._kinds)
         model._check_rows(X, self.columns)
         values = fn(model, self._single_params(), X)
-        if model._is_closed_form and not is_traced(values):
+        if model._traits.closed_form and surely(np.isnan, values):
             undefined = np.isnan(values).reshape(len(values), -1).any(axis=1)
-            report(undefined * np.int32(Status.SINGULAR), model._singular_advice)
+            report(undefined * np.int32(Status.SINGULAR), model._traits.singular_advice)
         return values
 
     def _single_params(self) -> Any:
@@ -143,7 +144,7 @@ class Fit(Record):
         return self.params
 
     def __repr__(self) -> str:
-        if is_traced(self) or getattr(self.status, "shape", None) != ():
+        if not is_printable(self, self.status):
             return f"Fit of {type(self.model).__name__} (traced or stacked)"
         classes = "" if self.classes is None else f", classes {self.classes}"
         return (
@@ -201,27 +202,28 @@ def fit(
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
     check_two_classes(table)
     solver = read_solver_for(model, optimizer, tol, max_steps)
-    estimate, evidence = fit_rows(model, table.data, solver)
-    if (found := if_concrete((model, estimate))) is not None:
-        doubts = constant_columns(model, table, found[1].status) + found[0]._doubts(found[1].params)
-        report(estimate.status, model._singular_advice, doubts)
+    fitted, evidence = fit_rows(model, table.data, solver)
+    if (found := if_concrete((model, fitted))) is not None:
+        doubts = constant_columns(model, table, found[1].status)
+        doubts += found[0]._fit_reader(found[1].params).doubts()
+        report(fitted.status, model._traits.singular_advice, doubts)
     # The user may go on to change an array that the model holds.
     model = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, model)
     described = table.columns, table.data.X.shape[1], table.labels, table.kinds
-    return Fit(model, estimate.params, estimate.status, evidence, *described)
+    return Fit(model, fitted.params, fitted.status, evidence, *described)
 
 
 @Program
 def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
     data = opaque(data)
-    estimate, valid = model._estimate(data, solver), model._accepts(data)
-    check_fits(bytes_of(estimate.params), "The parameters", "Fit fewer columns or classes.")
-    if model._is_classifier:
-        model._training_scores(estimate.params, data)  # only for its check of the shape
-    status = jnp.where(valid, estimate.status | missing_class(data), np.int32(Status.INVALID_INPUT))
-    fixed, params, data = jax.lax.stop_gradient((model, estimate.params, data))
-    evidence = fixed._evidence(params, data)
-    return Estimate(nan_unless(valid, estimate.params), status), evidence
+    found, valid = estimate(model, data, solver), model._accepts(data)
+    check_fits(bytes_of(found.params), "The parameters", "Fit fewer columns or classes.")
+    if model._traits.is_classifier:
+        predictions(model, found.params, data)  # only for its check of the shape
+    status = jnp.where(valid, found.status | missing_class(data), np.int32(Status.INVALID_INPUT))
+    fixed, params, data = jax.lax.stop_gradient((model, found.params, data))
+    evidence = fixed._fit_reader(params).evidence(data)
+    return Estimate(nan_unless(valid, found.params), status), evidence
 
 
 _converged = Program(converged)
@@ -234,15 +236,17 @@ def _log_proba(model: Model, params: Any, X: Any) -> Array:
 
 @Program
 def _scores(model: Model, params: Any, X: Any) -> Array:
-    return model._scores(params, X)
+    if not model._traits.is_classifier:
+        return model.log_proba(params, X)  # which says why there are none
+    return model._row_values(params, Data(X=X))
 
 
 @Program
 def _ambiguous(model: Model, scores: Array) -> Array:
-    marks = model._ambiguous(scores)
-    return jnp.zeros(len(scores), bool) if marks is None else marks
+    mark = model._traits.ambiguous
+    return jnp.zeros(len(scores), bool) if mark is None else mark(scores)
 
 
 @Program
 def _log_score(model: Model, params: Any, X: Any) -> Array:
-    return model._log_score(params, Data(X=X))
+    return model._row_values(params, Data(X=X))

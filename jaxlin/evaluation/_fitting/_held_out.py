@@ -1,6 +1,6 @@
 """The result of `loo`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe
-from jaxlin._run.tracing import is_traced
+from jaxlin._data.text import is_printable
+from jaxlin._engine.route import Route
 from jaxlin.evaluation._common import _metrics
 
 
@@ -37,6 +38,8 @@ class HeldOut(Record):
     _y: Int[Array, " rows"] | None
     _weights: Float[Array, " rows"]
     _labels: Labels | None = static()
+    # Not static, so that results by different routes can be mapped over together.
+    _route: Int[Array, " rows"] | None = field(default=None, metadata={"since": 2})
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -116,7 +119,7 @@ class HeldOut(Record):
         return self._scores, self._y, self._labels
 
     def __repr__(self) -> str:
-        if is_traced(self) or getattr(self.status, "ndim", None) != 1:
+        if not is_printable(self, self.status, ndim=1):
             return "HeldOut (traced or stacked)"
         if self._scores is None:
             metrics = f"log loss {self.log_loss:.6g}"
@@ -127,11 +130,16 @@ class HeldOut(Record):
                 f"error {self.error:.4g}, log loss {self.log_loss:.6g}, Brier {self.brier:.4g}"
             )
         return (
-            f"HeldOut, {len(self.status)} rows\n"
+            f"HeldOut, {len(self.status)} rows{_describe_route(self._route)}\n"
             f"  {metrics}\n"
             f"  {_describe_bounds(np.asarray(self.error_bound))}\n"
             f"  status {describe(self.status)}"
         )
+
+
+def _describe_route(codes: Any) -> str:
+    routes = [route.words for route in Route if codes is not None and route in np.asarray(codes)]
+    return f", by {' and by '.join(routes)}" if routes else ""
 
 
 def _describe_bounds(bounds: np.ndarray) -> str:

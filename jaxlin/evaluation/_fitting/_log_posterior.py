@@ -54,8 +54,8 @@ def log_posterior(
 
 @partial(Program, n_static=1)
 def _evaluate(jacobian: bool, model: Model, params: Any, data: Data) -> Array:
-    value = model._log_posterior(data)(params)
+    value = model._optimizer_view.log_density(data)(params)
     if jacobian:
-        value += model._log_jacobian(params)
+        value += model._optimizer_view.log_jacobian(params)
     # A factor, so that the gradient is NaN too.
     return jnp.where(model._accepts(data), 1, jnp.nan) * value

@@ -15,7 +15,7 @@ from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._run.program import to_device
-from jaxlin._run.tracing import if_concrete, in_trace, is_traced, namespace, opaque
+from jaxlin._run.tracing import if_concrete, namespace, opaque, runs_traced
 from jaxlin.evaluation._common._arguments import check_folds, read_arguments, read_solver_for
 from jaxlin.evaluation._fitting._culprits import constant_columns
 from jaxlin.evaluation._fitting._fit import fit_rows
@@ -68,14 +68,14 @@ def loo(
     if keep_params:
         _check_kept(model, table.data, solver)
     folds, fold_of_row = partition(table.data)
-    traced = is_traced(model, table.data, solver) or in_trace()
+    traced = runs_traced(model, table.data, solver)
     mesh = read_mesh(mesh, model, table.data, solver, method, bool(keep_params))
     task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced, mesh)
     plain = method == "refit" or optimizer is not None
     outcome = model._hold_out(task, folds, plain=plain, progress=progress)
-    held = _by_row(model, outcome, folds, fold_of_row, table)
+    held = _by_row(task, outcome, folds, fold_of_row, table)
     if (status := if_concrete(held.status)) is not None:
-        report(status, model._singular_advice, constant_columns(model, table, status))
+        report(status, model._traits.singular_advice, constant_columns(model, table, status))
     return held
 
 
@@ -91,19 +91,19 @@ def _check_kept(model: Model, data: Data, solver: Solver) -> None:
     )
 
 
-def _by_row(
-    model: Model, outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table
-) -> HeldOut:
+def _by_row(task: Task, outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table) -> HeldOut:
     data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
     values = outcome.values[entry_of_row]
-    classifier, y = values.ndim == 2, opaque(data.y) if is_traced(values) else data.y
+    traits, y = task.model._traits, opaque(data.y) if task.traced else data.y
+    classifier = traits.is_classifier
     by_row = {
         "_log_score": values[np.arange(len(values)), y] if classifier else values,
         "error_bound": outcome.error_bound[entry_of_row],
         "status": outcome.status[fold_of_row],
         "params": jax.tree.map(lambda stacked: stacked[fold_of_row], outcome.params),
         "_scores": values if classifier else None,
-        "_ambiguous": model._ambiguous(values),
+        "_ambiguous": None if traits.ambiguous is None else traits.ambiguous(values),
+        "_route": np.full(len(values), outcome.route, np.int8),
     }
     weights = data.weights.copy()  # the user may go on to change their array
     return HeldOut(**to_device(by_row), _y=data.y, _weights=weights, _labels=table.labels)

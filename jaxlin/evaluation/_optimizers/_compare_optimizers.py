@@ -138,7 +138,7 @@ def compare_optimizers(
     check_concrete("compare_optimizers", model, X, y, weights, groups, key, tol, max_steps)
     solvers = _read_solvers(optimizers, tol, STEPS if max_steps is None else max_steps)
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
-    model._check_optimizer()
+    model._optimizer_view.check_optimizer()
     (check_folds if leave_one_out else check_two_classes)(table)
     batches = _read_batches(table.data, batch_size, key)
     inner, data = _unwrapped(model, table.data)
@@ -159,7 +159,7 @@ def compare_optimizers(
             raise
     optima, status = find_optima(fits)
     if not converged(status := np.bitwise_or.reduce(np.asarray(status), axis=None)):
-        fault = " ".join(explain_flags(status, model._singular_advice))
+        fault = " ".join(explain_flags(status, model._traits.singular_advice))
         raise ValueError(
             f"There is no optimum to measure gaps from{' in some folds' * leave_one_out}. {fault}"
         )
@@ -190,7 +190,7 @@ def _read_batches(data: Data, batch_size: Any, key: Any) -> Minibatches | None:
 
 @Program
 def _unwrapped(model: Model, data: Data) -> tuple[Model, Data]:
-    return model._unwrapped(data)
+    return model._optimizer_view.unwrapped(data)
 
 
 @Program

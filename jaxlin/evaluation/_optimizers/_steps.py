@@ -52,7 +52,7 @@ class Fits(Record):
             return fn(self.model, self.data, *stacks)
 
         def one(fold: tuple[Any, ...]) -> Any:
-            return fn(*self.model._unwrapped(without(self.data, fold[0])), *fold[1:])
+            return fn(*self.model._optimizer_view.unwrapped(without(self.data, fold[0])), *fold[1:])
 
         return jax.lax.map(jax.vmap(one), (self.members, *stacks))
 
@@ -73,7 +73,7 @@ def find_optima(fits: Fits) -> tuple[Array, Array]:
 
     def solve(model: Model, data: Data) -> tuple[Array, Array]:
         found = model._optimise(data, read_solver())
-        return model._objective(data)(found.params), found.status
+        return model._optimizer_view.objective(data)(found.params), found.status
 
     return fits.each(solve)
 
@@ -81,7 +81,7 @@ def find_optima(fits: Fits) -> tuple[Array, Array]:
 @Program
 def find_gap(fits: Fits, optima: Array, params: Any) -> Float[Array, ""]:
     """Of the fit that is farthest from its optimum."""
-    values = fits.each(lambda model, data, own: model._objective(data)(own), params)
+    values = fits.each(lambda model, data, own: model._optimizer_view.objective(data)(own), params)
     gaps = jnp.ravel(values - optima)
     return gaps[jnp.argmax(jnp.abs(gaps))]
 
@@ -149,7 +149,7 @@ def _advance(optimizer: Any, fits: Fits, iterate: Iterate, count: Array) -> Iter
     batches, first, last = fits.batches, iterate.steps, iterate.steps + count
 
     def run(model: Model, data: Data, params: Any, state: Any) -> tuple[Any, Any]:
-        objective = model._objective(data)
+        objective = model._optimizer_view.objective(data)
 
         def step(number: Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
             params, state, order = carry

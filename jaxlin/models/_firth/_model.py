@@ -14,8 +14,10 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.fit import has_unknown_effect
 from jaxlin._glm.problem import pose
@@ -65,10 +67,11 @@ class Firth(Model):
         2409-2419.
     """
 
-    _singular_advice = (
-        "Firth needs columns that are not collinear in the training rows, and a constant one says "
-        "nothing of a row that differs in it. Drop a column, merge rare levels, or use Logistic "
-        "with a penalty"
+    _traits = Traits(
+        prediction=Prediction.PROBABILITIES,
+        singular_advice="Firth needs columns that are not collinear in the training rows, and a "
+        "constant one says nothing of a row that differs in it. Drop a column, merge rare levels, "
+        "or use Logistic with a penalty",
     )
 
     def init(self, data: Data) -> Linear:
@@ -99,11 +102,14 @@ class Firth(Model):
             )
         return self
 
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _FirthReader(self, params)
+
     def _workspace(self, data: Data) -> int:
         return super()._workspace(data) * data.X.shape[1]
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        if solver.optimizer is not None or self._customises("log_likelihood", "log_prior"):
+        if solver.optimizer is not None or customises(self, "log_likelihood", "log_prior"):
             return super()._optimise(data, solver)
         if data.X.shape[1] >= data.X.shape[0]:  # as in a small draw of a learning curve
             return Estimate(
@@ -126,23 +132,25 @@ class Firth(Model):
         )
         return Estimate(nan_unless(~collinear, params), status)
 
-    def _evidence(self, params: Linear, data: Data) -> _Evidence | None:
+
+class _FirthReader(FitReader):
+    def evidence(self, data: Data) -> _Evidence | None:
         if (
-            self._customises("log_likelihood", "log_prior", "fit")
+            customises(self.model, "log_likelihood", "log_prior", "fit")
             or data.X.shape[1] >= data.X.shape[0]
         ):
             return None
         problem = pose(_UNPENALISED, data)
-        w = problem.space.restrict(*problem.loss.from_linear(params))[:, 0]
+        w = problem.space.restrict(*problem.loss.from_linear(self.params))[:, 0]
         coef, intercept = problem.space.expand(jnp.eye(len(w)))
         return _Evidence(Design.of(problem), w, jnp.vstack([intercept, coef]), column_sd(data))
 
-    def _summary(self, params: Linear, evidence: _Evidence | None, request: Request) -> Summary:
+    def summary(self, evidence: _Evidence | None, request: Request) -> Summary:
         if evidence is None:
-            return super()._summary(params, evidence, request)
+            return super().summary(evidence, request)
         request, penalty = checked_request(request), "Jeffreys' prior (Firth)"
         if request.objection is not None:
-            return request.answer(params, evidence.sd, penalty)
+            return request.answer(self.params, evidence.sd, penalty)
         design, w, directions = to_device((evidence.design, evidence.w, evidence.directions))
         covariance = np.linalg.inv(np.asarray(_information(design, w), float))
         table = np.full((len(w), 4), np.nan)
@@ -158,7 +166,7 @@ class Firth(Model):
                 "NaN marks a constant column, or a profile that was not found."
             )
         return request.answer(
-            params,
+            self.params,
             evidence.sd,
             penalty,
             errors=table[:, 0],

@@ -17,6 +17,7 @@ from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
@@ -24,11 +25,11 @@ from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import on_host, runs_traced, surely
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._wrappers._indicators import Layout, read_layout
-from jaxlin.models._wrappers._preparation import Preparation
+from jaxlin.models._wrappers._preparation import MappedReader, Preparation
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,7 +77,7 @@ class Encoded(Preparation):
 
     @property
     def _takes(self) -> Takes:
-        lenient = self.impute or self.model._takes.missing
+        lenient = self.impute or self.model._traits.takes.missing
         new_levels = NewLevels.GAP_WITH_WARNING if lenient else NewLevels.REFUSED
         return Takes(missing=True, text=True, new_levels=new_levels)
 
@@ -90,7 +91,7 @@ class Encoded(Preparation):
     def _learn(self, data: Data) -> EncodedParams:
         layout = self._layout_for(data.X)
         fill = layout.typical(data.X, data.weights) if self.impute else None
-        if fill is not None and not self.model._takes.fractions:
+        if fill is not None and not self.model._traits.takes.fractions:
             fill = jnp.round(fill)
         return EncodedParams(inner=None, fill=fill, _layout=layout)
 
@@ -116,7 +117,7 @@ class Encoded(Preparation):
         check_switches(self, "impute")
         data = table.data
         layout = read_layout(data.X, table.columns, table.kinds)
-        gaps = is_traced(data.X) or bool(np.isnan(data.X).any())
+        gaps = not surely(lambda X: not np.isnan(X).any(), data.X)
         placed = replace(self, impute=bool(self.impute), _layout=layout, _gaps=gaps)
         placed._check_gaps(data.X, table.columns)
         features = (
@@ -125,17 +126,18 @@ class Encoded(Preparation):
             else placed._unfilled(data.X)
         )
         mapped = Table(
-            replace(data, X=_on_host(features)), table.labels, layout.features, layout.kinds
+            replace(data, X=on_host(features)), table.labels, layout.features, layout.kinds
         )
         return replace(placed, model=self.model._checked(mapped))
 
     def _check_gaps(self, X: Any, columns: Names) -> None:
-        if not (self.impute or self.model._takes.missing):
+        if not (self.impute or self.model._traits.takes.missing):
             refuse_entries(X, columns, np.isnan, "Set impute=True to fill such gaps.")
 
     def _check_rows(self, X: Any, columns: Names) -> None:
         self._check_gaps(X, columns)
-        if not is_traced(X) and not is_traced(features := self._unfilled(X)):
+        if not runs_traced(X):
+            features = self._unfilled(X)
             known = np.nan_to_num(features) if self.impute else np.asarray(features)
             self.model._check_rows(known, self._layout_for(X).features)
 
@@ -153,7 +155,7 @@ class Encoded(Preparation):
         outcome = self.model._hold_out(inner, folds, plain=plain, progress=progress)
         if not task.keep_params:
             return outcome
-        params = _on_host(_learn_each(self, task.data, folds))
+        params = on_host(_learn_each(self, task.data, folds))
         return replace(outcome, params=replace(params, inner=outcome.params))
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
@@ -161,19 +163,24 @@ class Encoded(Preparation):
             return self, rows
         return self.model._simplified(rows.derived(self._layout, self._unfilled))
 
-    def _summary(self, params: EncodedParams, evidence: Any, request: Request) -> Summary:
-        request = replace(request, columns=params.features)
-        if references := params._layout.references:
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _EncodedReader(self, params)
+
+
+class _EncodedReader(MappedReader):
+    def summary(self, evidence: Any, request: Request) -> Summary:
+        request = replace(request, columns=self.params.features)
+        if references := self.params._layout.references:
             request = request.noting(f"Levels are compared with {', '.join(references)}.")
-        if self._fills:
+        if self.model._fills:
             request = request.noting("Filled gaps count as observed, which understates the errors.")
-        return self.model._summary(params.inner, evidence, request)
+        return self.inner.summary(evidence, request)
 
-    def _linear(self, params: EncodedParams) -> Linear:
-        return self.model._linear(params.inner)
+    def linear(self) -> Linear:
+        return self.inner.linear()
 
-    def _quadratic(self, params: EncodedParams) -> Quadratic:
-        return self.model._quadratic(params.inner)
+    def quadratic(self) -> Quadratic:
+        return self.inner.quadratic()
 
 
 @Program
@@ -191,10 +198,6 @@ def _prepared(model: Encoded, data: Data) -> Array:
 def _learn_each(model: Encoded, data: Data, folds: Folds) -> EncodedParams:
     members = folds.members(jnp.arange(folds.count), len(data.weights))
     return jax.lax.map(lambda rows: model._learn(without(data, rows)), members)
-
-
-def _on_host(tree: Any) -> Any:
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
 
 
 def _unfilled_data(model: Encoded, data: Data) -> Data:

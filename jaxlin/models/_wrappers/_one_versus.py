@@ -10,20 +10,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, class_count, class_totals, is_valid
-from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.labels import Labels
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record
 from jaxlin._data.rows import first_entry
 from jaxlin._data.status import Status, any_flag, flag
-from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.estimate import Estimate, estimate
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import Outcome, Task, tie_width
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.wrapper import Wrapper
+from jaxlin._engine.traits import Prediction, Traits
+from jaxlin._engine.wrapper import Wrapper, WrapperPosterior
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
@@ -48,6 +50,12 @@ class _OneVersus(Wrapper):
 
     def _support(self, odds: Float[Array, "rows fits"], n_classes: int) -> Array:
         """Each class's score. A void fit's log odds are infinite, for the side that has rows."""
+        raise NotImplementedError
+
+    def _ambiguous(self, scores: Float[Array, "rows classes"]) -> Bool[Array, " rows"]:
+        raise NotImplementedError
+
+    def _linear(self, params: OneVersusParams) -> Linear:
         raise NotImplementedError
 
     def init(self, data: Data) -> OneVersusParams:
@@ -78,12 +86,13 @@ class _OneVersus(Wrapper):
         )
 
     @property
-    def _takes(self) -> Takes:
-        return self.model._takes
+    def _traits(self) -> Traits:
+        labels = replace(self.model._traits, prediction=Prediction.LABEL, ambiguous=self._ambiguous)
+        return replace(labels, likes_pairs=False)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
-        if not self.model._is_classifier or self.model._labels_only:
+        if self.model._traits.prediction is not Prediction.PROBABILITIES:
             raise TypeError(f"{type(self).__name__} wraps a classifier that gives probabilities.")
         data = replace(table.data, y=table.data.y % 2, n_classes=2)
         two = replace(table, data=data, labels=Labels.of(np.arange(2)))
@@ -94,25 +103,23 @@ class _OneVersus(Wrapper):
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         two = replace(data, y=data.y % 2, n_classes=2)
-        return is_valid(data, missing=self._takes.missing) & self.model._accepts(two)
+        return is_valid(data, missing=self._traits.takes.missing) & self.model._accepts(two)
 
-    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
-        def term(own: Data, params: Any) -> Array:
-            return self.model._log_posterior(own)(params)
+    @property
+    def _optimizer_view(self) -> Posterior:
+        return _SumOfPosteriors(self)
 
-        return lambda params: self._each(term, data, params.inner).sum()
-
-    def _log_jacobian(self, params: OneVersusParams) -> Float[Array, ""]:
-        return jax.vmap(self.model._log_jacobian)(params.inner).sum()
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _OneVersusReader(self, params)
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        found, seen = self._each(lambda own: self.model._estimate(own, solver), data), _seen(data)
+        found, seen = self._each(lambda own: estimate(self.model, own, solver), data), _seen(data)
         void = _forfeits(self._sides_of(data), seen[None])[0] != 0
         status = any_flag(jnp.where(void, 0, found.status), axis=0)
         return Estimate(OneVersusParams(inner=found.params, _absent=(~seen).astype(float)), status)
 
-    def _scores(self, params: OneVersusParams, X: Any) -> Float[Array, "rows classes"]:
-        log_proba = jax.lax.map(lambda one: self.model.log_proba(one, X), params.inner)
+    def _row_values(self, params: OneVersusParams, data: Data) -> Float[Array, "rows classes"]:
+        log_proba = jax.lax.map(lambda one: self.model.log_proba(one, data.X), params.inner)
         return self._combined(log_proba, jnp.zeros(()), params._absent[None] == 0)
 
     def _combined(self, log_proba: Float[Array, "fits rows 2"], bound: Array, seen: Array) -> Array:
@@ -141,16 +148,6 @@ class _OneVersus(Wrapper):
     def _simplified(self, rows: Shared) -> tuple[Self, Shared]:
         model, rows = self.model._simplified(rows)
         return replace(self, model=model), rows
-
-    def _quadratic(self, params: OneVersusParams) -> Quadratic:
-        raise TypeError(
-            f"{type(self).__name__} gives no quadratic form. Fit the model within to all classes "
-            "at once, and take that fit's."
-        )
-
-    def _n_parameters(self, params: OneVersusParams) -> int:
-        fits = len(self._sides(len(params._absent)))
-        return fits * self.model._n_parameters(first_entry(params.inner))
 
 
 @dataclass(frozen=True)
@@ -211,10 +208,36 @@ class OneVsOne(_OneVersus):
         raise TypeError("OneVsOne has no linear form: it counts the votes of its pairs of classes.")
 
 
+class _SumOfPosteriors(WrapperPosterior):
+    def log_density(self, data: Data) -> OfParams:
+        def term(own: Data, params: Any) -> Array:
+            return self.inner.log_density(own)(params)
+
+        return lambda params: self.model._each(term, data, params.inner).sum()
+
+    def log_jacobian(self, params: OneVersusParams) -> Float[Array, ""]:
+        return jax.vmap(self.inner.log_jacobian)(params.inner).sum()
+
+
+class _OneVersusReader(FitReader):
+    def linear(self) -> Linear:
+        return self.model._linear(self.params)
+
+    def quadratic(self) -> Quadratic:
+        raise TypeError(
+            f"{self._name} gives no quadratic form. Fit the model within to all classes at once, "
+            "and take that fit's."
+        )
+
+    def n_parameters(self) -> int:
+        fits = len(self.model._sides(len(self.params._absent)))
+        return fits * self.model.model._fit_reader(first_entry(self.params.inner)).n_parameters()
+
+
 @Program
 def _odds_against_the_rest(model: Model, params: OneVersusParams) -> Linear:
     """Each class's log odds, as its score."""
-    linear = jax.vmap(model._linear)(params.inner)
+    linear = jax.vmap(lambda one: model._fit_reader(one).linear())(params.inner)
     absent = params._absent > 0
     linear = Linear(
         coef=jnp.where(absent[:, None], 0, linear.coef),
@@ -263,4 +286,5 @@ def _gather(model: _OneVersus, stacked: Outcome, data: Data, folds: Folds) -> Ou
         error_bound=jnp.where(valid[fold_of_entry], bound.max(axis=0), jnp.inf),
         status=jnp.where(valid, status, np.int32(Status.INVALID_INPUT)),
         params=params,
+        route=stacked.route,
     )

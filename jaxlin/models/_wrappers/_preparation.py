@@ -1,6 +1,5 @@
 """Wrappers that learn a map of the columns from the training rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -10,13 +9,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.features import Takes
 from jaxlin._data.status import Status
-from jaxlin._engine.estimate import Estimate, nan_unless
+from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import without
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
-from jaxlin._engine.wrapper import Wrapper
+from jaxlin._engine.traits import Traits
+from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin.optim._solver import Solver
 
 
@@ -24,7 +26,13 @@ from jaxlin.optim._solver import Solver
 class Preparation(Wrapper):
     """Its `params` hold the map, which `_features` applies, and the `inner` parameters."""
 
-    _likes_pairs = True  # each fold is a refit
+    @property
+    def _traits(self) -> Traits:
+        return replace(super()._traits, takes=self._takes, likes_pairs=True)  # each fold is a refit
+
+    @property
+    def _takes(self) -> Takes:
+        raise NotImplementedError
 
     def _learn(self, data: Data) -> Any:
         """The params, with `inner` left `None`."""
@@ -49,43 +57,42 @@ class Preparation(Wrapper):
     def _mapped(self, params: Any, data: Data) -> Data:
         return replace(data, X=self._features(params, data.X))
 
-    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
-        def log_posterior(params: Any) -> Array:
-            mapped = self._mapped(jax.lax.stop_gradient(params), data)  # no optimizer moves the map
-            return self.model._log_posterior(mapped)(params.inner)
+    @property
+    def _optimizer_view(self) -> Posterior:
+        return _MappedPosterior(self)
 
-        return log_posterior
-
-    def _log_jacobian(self, params: Any) -> Float[Array, ""]:
-        return self.model._log_jacobian(params.inner)
-
-    def _unwrapped(self, data: Data) -> tuple[Model, Data]:
-        return self.model._unwrapped(self._mapped(self._learn(data), data))
-
-    def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
-        return self.model._scores(params.inner, self._features(params, X))
-
-    def _log_score(self, params: Any, data: Data) -> Float[Array, " rows"]:
-        return self.model._log_score(params.inner, self._mapped(params, data))
+    def _row_values(self, params: Any, data: Data) -> Float[Array, "rows ..."]:
+        return self.model._row_values(params.inner, self._mapped(params, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         params = self._learn(data)
         mapped = self._mapped(params, data)
-        found, valid = self.model._estimate(mapped, solver), self.model._accepts(mapped)
+        found, valid = estimate(self.model, mapped, solver), self.model._accepts(mapped)
         status = jnp.where(valid, found.status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         return InTurn(task)
 
-    def _doubts(self, params: Any) -> list[str]:
-        return self.model._doubts(params.inner)
 
-    def _evidence(self, params: Any, data: Data) -> Any:
-        return self.model._evidence(params.inner, self._mapped(params, data))
+class _MappedPosterior(WrapperPosterior):
+    def log_density(self, data: Data) -> OfParams:
+        def log_density(params: Any) -> Array:
+            fixed = jax.lax.stop_gradient(params)  # no optimizer moves the map
+            return self.inner.log_density(self.model._mapped(fixed, data))(params.inner)
 
-    def _n_parameters(self, params: Any) -> int:
-        return self.model._n_parameters(params.inner)
+        return log_density
+
+    def log_jacobian(self, params: Any) -> Float[Array, ""]:
+        return self.inner.log_jacobian(params.inner)
+
+    def unwrapped(self, data: Data) -> tuple[Model, Data]:
+        return self.inner.unwrapped(self.model._mapped(self.model._learn(data), data))
+
+
+class MappedReader(WrapperReader):
+    def evidence(self, data: Data) -> Any:
+        return self.inner.evidence(self.model._mapped(self.params, data))
 
 
 @dataclass(frozen=True)

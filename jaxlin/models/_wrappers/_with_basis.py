@@ -1,6 +1,5 @@
 """The `WithBasis` model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,16 +11,18 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names
-from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.estimate import Estimate, estimate
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
-from jaxlin._engine.wrapper import Wrapper
+from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import on_host, surely
 from jaxlin.basis import _as_basis
 from jaxlin.linear import Linear
 from jaxlin.models._checks import stand_in_names
@@ -84,23 +85,18 @@ class WithBasis(Wrapper):
     def _accepts(self, data: Data) -> Bool[Array, ""]:
         return self.model._accepts(self._mapped(data))
 
-    def _log_posterior(self, data: Data) -> Callable[[Any], Float[Array, ""]]:
-        return self.model._log_posterior(self._mapped(data))
+    @property
+    def _optimizer_view(self) -> Posterior:
+        return _BasisPosterior(self)
 
-    def _log_jacobian(self, params: Any) -> Float[Array, ""]:
-        return self.model._log_jacobian(params)
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _BasisReader(self, params)
 
-    def _unwrapped(self, data: Data) -> tuple[Model, Data]:
-        return self.model._unwrapped(self._mapped(data))
-
-    def _scores(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
-        return self.model._scores(params, self._features(X))
-
-    def _log_score(self, params: Any, data: Data) -> Float[Array, " rows"]:
-        return self.model._log_score(params, self._mapped(data))
+    def _row_values(self, params: Any, data: Data) -> Float[Array, "rows ..."]:
+        return self.model._row_values(params, replace(data, X=self._features(data.X)))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        return self.model._estimate(self._mapped(data), solver)
+        return estimate(self.model, self._mapped(data), solver)
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         inner = replace(task, model=self.model, data=self._mapped(task.data))
@@ -109,24 +105,35 @@ class WithBasis(Wrapper):
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         return self.model._simplified(rows.derived(self.basis, self.basis))
 
-    def _doubts(self, params: Any) -> list[str]:
-        return self.model._doubts(params)
 
-    def _evidence(self, params: Any, data: Data) -> Any:
-        return self.model._evidence(params, self._mapped(data))
+class _BasisPosterior(WrapperPosterior):
+    def log_density(self, data: Data) -> OfParams:
+        return self.inner.log_density(self.model._mapped(data))
 
-    def _summary(self, params: Any, evidence: Any, request: Request) -> Summary:
+    def log_jacobian(self, params: Any) -> Float[Array, ""]:
+        return self.inner.log_jacobian(params)
+
+    def unwrapped(self, data: Data) -> tuple[Model, Data]:
+        return self.inner.unwrapped(self.model._mapped(data))
+
+
+class _BasisReader(WrapperReader):
+    @property
+    def inner(self) -> FitReader:
+        return self.model.model._fit_reader(self.params)
+
+    def evidence(self, data: Data) -> Any:
+        return self.inner.evidence(self.model._mapped(data))
+
+    def summary(self, evidence: Any, request: Request) -> Summary:
         request = replace(request, columns=None).noting("x0, x1, ... are the basis's features.")
-        return self.model._summary(params, evidence, request)
+        return self.inner.summary(evidence, request)
 
-    def _linear(self, params: Any) -> Linear:
+    def linear(self) -> Linear:
         raise TypeError(_not_in_x("linear"))
 
-    def _quadratic(self, params: Any) -> Quadratic:
+    def quadratic(self) -> Quadratic:
         raise TypeError(_not_in_x("quadratic"))
-
-    def _n_parameters(self, params: Any) -> int:
-        return self.model._n_parameters(params)
 
 
 @Program
@@ -135,12 +142,9 @@ def _training_features(model: WithBasis, data: Data) -> Array:
 
 
 def _checked_features(basis: Any, X: Any) -> Any:
-    features = basis(X)
-    if is_traced(features):
-        return features
-    features = np.asarray(features)
-    if not (finite := np.isfinite(features)).all():
-        row, column = np.argwhere(~finite)[0]
+    features = on_host(basis(X))
+    if surely(lambda features: ~np.isfinite(features), features):
+        row, column = np.argwhere(~np.isfinite(features))[0]
         raise ValueError(
             f"The basis gives {features[row, column]:g} at row {row}, as its feature {column}. "
             "Scale the columns, or choose a basis that is defined for every row."

@@ -12,7 +12,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.precision import epsilon, negligible
 from jaxlin._data.record import static
 from jaxlin._engine.rule import Task
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 from jaxlin.models._discriminant import LDA
 
 THRESHOLDS = ("gaussian", "midpoint", "min_error")
@@ -65,7 +65,7 @@ class Fisher(LDA):
                 "OneVsRest or OneVsOne, or jaxlin.models.fisher.projection."
             )
         super()._checked(table)
-        smoothed = not is_traced(self.class_alpha) and self.class_alpha != 0
+        smoothed = surely(bool, self.class_alpha)
         if self.threshold != "gaussian" and (self.class_prior is not None or smoothed):
             raise ValueError('class_prior and class_alpha only apply with threshold="gaussian".')
         return self

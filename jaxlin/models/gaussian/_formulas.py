@@ -21,7 +21,7 @@ from jaxlin._data.rows import first_entry, is_keyed, read_named_rows
 from jaxlin._data.settings import Settings
 from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace, surely
 from jaxlin.models._means import class_means
 from jaxlin.models.gaussian._covariance import Triangular, log_density
 
@@ -138,7 +138,7 @@ def is_definite(cov: Any) -> Any:
 
 
 def check_definite(cov: Any, name: str) -> None:
-    if not is_traced(cov) and not is_definite(np.asarray(cov)):
+    if surely(lambda cov: not is_definite(np.asarray(cov)), cov):
         raise ValueError(
             f"{name} must be symmetric and positive definite. An estimate is not if a column is "
             "constant or a combination of others, or if the rows are too few: drop columns, or "

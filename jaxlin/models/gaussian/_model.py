@@ -23,7 +23,7 @@ from jaxlin._data.precision import least_share
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
 from jaxlin._engine.rule import Task
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm
 from jaxlin.models._means import Means, class_means, from_mean
@@ -142,7 +142,7 @@ class Gaussian(Named, ClosedForm):
                 raise ValueError("mean_prior needs a known covariance of the rows. Pass cov too.")
         if self.cov is not None:
             _formulas.check_definite(self._matrix(d), "cov")
-            if not is_traced(self.shrinkage) and self.shrinkage != 0:
+            if surely(bool, self.shrinkage):
                 raise ValueError("shrinkage is for an estimated covariance. Leave out it or cov.")
         return self._in_order(table.columns or self._names)
 

@@ -13,7 +13,7 @@ from jaxlin._data.numbers import as_array, as_floats, as_vector
 from jaxlin._data.rows import first_entry
 from jaxlin._data.status import warn_of
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 from jaxlin.linear import Linear
 
 
@@ -36,8 +36,9 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
     warn_of(other_orders(X=X, y=y))
     values = log_proba(linear.scores(X))
     y = as_floats(as_vector(y, "y", len(values)), "y")
-    if not is_traced(y) and not (known := np.isin(y, np.arange(values.shape[1]))).all():
-        row = np.argmin(known)
+    codes = np.arange(values.shape[1])
+    if surely(lambda y: ~np.isin(y, codes), y):
+        row = np.argmin(np.isin(y, codes))
         raise ValueError(
             f"y must be codes from 0 to {values.shape[1] - 1}, but is {y[row]:g} at row {row}."
         )

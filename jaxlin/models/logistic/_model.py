@@ -21,10 +21,13 @@ from jaxlin._data.rows import or_one_row
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
 from jaxlin._engine.estimate import Estimate, run_optimizer
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.model import Model
+from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.choose import choose_rule
 from jaxlin._glm.class_losses import Classes
 from jaxlin._glm.derivatives import differentiable
@@ -71,8 +74,9 @@ class Logistic(Model):
     intercept: bool = static(True)
     balanced: bool = static(False)
 
-    _takes = Takes(sparse=True)
-    _likes_pairs = True
+    _traits = Traits(
+        prediction=Prediction.PROBABILITIES, takes=Takes(sparse=True), likes_pairs=True
+    )
     _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE}
 
     def __post_init__(self) -> None:
@@ -118,33 +122,15 @@ class Logistic(Model):
             _warn_of_lost_intercept(table)
         return self if matched is self.l2 else replace(self, l2=matched)
 
-    def _is_valid(self) -> Bool[Array, ""]:
-        return jnp.all(NOT_NEGATIVE.holds(self.l2))
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return super()._accepts(data) & jnp.all(NOT_NEGATIVE.holds(self.l2))
 
-    def _log_posterior(self, data: Data) -> Callable[..., Float[Array, ""]]:
-        constrain, weigh, own = (
-            self._constraints(data),
-            self._spec.weigher(data),
-            self._spec.penalty_on(data),
-        )
+    @property
+    def _optimizer_view(self) -> Posterior:
+        return _PenalisedPosterior(self)
 
-        def prior(params: Linear) -> Array:
-            return self._prior(params, data) if self._customises("log_prior") else -own(params.coef)
-
-        def log_posterior(params: Linear, batch: Data = data) -> Array:
-            free, weighted = constrain(params), replace(batch, weights=weigh(batch))
-            # The parameters that must be 0 are drawn there, wherever an optimizer starts them.
-            stray = jnp.sum((params.coef - free.coef) ** 2)
-            if not self.intercept:
-                stray += jnp.sum(jnp.where(jnp.isinf(params.intercept), 0, params.intercept) ** 2)
-            return self._weighted_sum(free, weighted) + prior(free) - stray / 2
-
-        return log_posterior
-
-    def _objective(self, data: Data) -> Callable[..., Float[Array, ""]]:
-        objective, loss = super()._objective(data), Classes().loss(data)
-        # The intercept of a class without rows is -inf at once, where no optimizer would arrive.
-        return lambda params, *batch: objective(loss.to_linear(*loss.from_linear(params)), *batch)
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _LogisticReader(self, params)
 
     def _constraints(self, data: Data) -> Callable[[Linear], Linear]:
         """Zeroes the coefficients of unused columns, and a finite intercept if there is none."""
@@ -164,7 +150,11 @@ class Logistic(Model):
 
     @property
     def _keeps_objective(self) -> bool:
-        return not self._customises("log_likelihood", "log_prior", "log_proba")
+        return not customises(self, "log_likelihood", "log_prior", "log_proba")
+
+    @property
+    def _keeps_fit(self) -> bool:
+        return self._keeps_objective and not customises(self, "fit")
 
     def _has_own_solver(self, data: Data) -> bool:
         """Not for a subclass with another objective, nor where the Hessian is too large."""
@@ -190,29 +180,59 @@ class Logistic(Model):
         return loss.to_linear(coef, intercept)
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if self._keeps_objective and not self._customises("fit"):
+        if self._keeps_fit:
             return choose_rule(self._spec, task, n_folds)
         return super()._fast_rule(task, n_folds)
 
     def _simplified(self, rows: Shared) -> tuple[Self, Shared]:
         alike = not self.standardize and np.ndim(self.l2) == 0  # then any rotation of X fits alike
-        own = self._keeps_objective and not self._customises("fit")
-        if alike and own and not isinstance(rows.X, Sparse) and rows.X.shape[1] > rows.X.shape[0]:
+        wide = not isinstance(rows.X, Sparse) and rows.X.shape[1] > rows.X.shape[0]
+        if alike and wide and self._keeps_fit:
             rows = rows.derived((rotated, self.intercept), partial(rotated, centre=self.intercept))
         return self, rows
 
-    def _evidence(self, params: Linear, data: Data) -> Evidence | None:
-        known = data.n_classes == 2 and self._keeps_objective and not self._customises("fit")
-        return gather(self._spec, params, data) if known else None
 
-    def _summary(self, params: Linear, evidence: Evidence | None, request: Request) -> Summary:
+class _PenalisedPosterior(Posterior):
+    def log_density(self, data: Data) -> OfParams:
+        model, spec = self.model, self.model._spec
+        constrain, weigh, penalty = (
+            model._constraints(data),
+            spec.weigher(data),
+            spec.penalty_on(data),
+        )
+
+        def log_density(params: Linear, batch: Data = data) -> Array:
+            free, weighted = constrain(params), replace(batch, weights=weigh(batch))
+            prior = (
+                self.prior(free, data) if customises(model, "log_prior") else -penalty(free.coef)
+            )
+            # The parameters that must be 0 are drawn there, wherever an optimizer starts them.
+            stray = jnp.sum((params.coef - free.coef) ** 2)
+            if not model.intercept:
+                stray += jnp.sum(jnp.where(jnp.isinf(params.intercept), 0, params.intercept) ** 2)
+            return self.likelihood(free, weighted) + prior - stray / 2
+
+        return log_density
+
+    def objective(self, data: Data) -> OfParams:
+        objective, loss = super().objective(data), Classes().loss(data)
+        # The intercept of a class without rows is -inf at once, where no optimizer would arrive.
+        return lambda params, *batch: objective(loss.to_linear(*loss.from_linear(params)), *batch)
+
+
+class _LogisticReader(FitReader):
+    def evidence(self, data: Data) -> Evidence | None:
+        known = data.n_classes == 2 and self.model._keeps_fit
+        return gather(self.model._spec, self.params, data) if known else None
+
+    def summary(self, evidence: Evidence | None, request: Request) -> Summary:
         if evidence is None:
-            return super()._summary(params, evidence, request)
-        return summarise(self._spec, params, evidence, request)
+            return super().summary(evidence, request)
+        return summarise(self.model._spec, self.params, evidence, request)
 
-    def _n_parameters(self, params: Linear) -> int:
-        *classes, n_features = np.shape(params.coef)
-        return (classes[0] - 1 if classes else 1) * (n_features + self.intercept)
+    def n_parameters(self) -> int:
+        *classes, n_features = np.shape(self.params.coef)
+        return (classes[0] - 1 if classes else 1) * (n_features + self.model.intercept)
 
 
 _describe_columns = Program(describe_columns)

@@ -22,7 +22,7 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
 from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import refuse_traced
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count, times_log
 from jaxlin.models._generative import Classes, sum_of_finite
@@ -118,8 +118,8 @@ class CategoricalNB(Named, Smoothed):
     def _sizes(self, X: Any) -> tuple[int, ...]:
         if self.n_categories is not None:
             return tuple(np.broadcast_to(self.n_categories, X.shape[1:]).tolist())
-        if is_traced(X):
-            raise ValueError("X is traced, so its categories cannot be counted: pass n_categories.")
+        fault = "X is traced, so its categories cannot be counted: pass n_categories."
+        refuse_traced(X, ValueError(fault))
         return tuple(int(code) + 1 for code in np.nan_to_num(X).max(axis=0))
 
     def _start(self, data: Data) -> CategoricalParams:

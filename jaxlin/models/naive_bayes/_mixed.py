@@ -17,8 +17,9 @@ from jaxlin._data.misread import refuse_misread
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._engine.rule import Task
+from jaxlin._engine.traits import customises
 from jaxlin._quadratic import Quadratic
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import surely
 from jaxlin.linear import Linear
 from jaxlin.models._generative import Classes
 from jaxlin.models._shortcut import Densities, Downdate, HeldRows
@@ -228,9 +229,9 @@ def _read_part(pair: Any) -> Part:
             "Each of parts must pair one naive Bayes family with its columns, as in "
             f'(GaussianNB(), ["age", "mass"]), but one is {pair!r}.'
         )
-    if model._customises("log_likelihood", "log_prior", "log_proba", "fit"):
+    if customises(model, "log_likelihood", "log_prior", "log_proba", "fit"):
         raise TypeError(f"A part cannot override methods, as {type(model).__name__} does.")
-    if model.class_prior is not None or not (is_traced(model) or model.class_alpha == 0):
+    if model.class_prior is not None or surely(lambda part: part.class_alpha != 0, model):
         raise ValueError("Set class_prior and class_alpha on MixedNB itself, not on its parts.")
     return Part(model, as_choice(columns))
 

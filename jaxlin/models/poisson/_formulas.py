@@ -14,7 +14,7 @@ from jaxlin._data.ranges import NOT_NEGATIVE
 from jaxlin._data.record import Record
 from jaxlin._data.status import warn_of
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace, surely
 from jaxlin.models._counts import COUNT_REMEDY, is_no_count
 from jaxlin.models.poisson._gamma import Gamma, check_prior
 from jaxlin.models.poisson._mass import log_negative_binomial, log_poisson
@@ -47,7 +47,7 @@ def mle(counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Float[Array
         4.0
     """
     sample = _read_sample(counts, exposure, weights)
-    if not is_traced(sample) and not sample.weights @ sample.exposure:
+    if surely(lambda sample: sample.weights @ sample.exposure == 0, sample):
         raise ValueError("exposure is 0 in every row that has weight, so there is no rate.")
     return _events_per_exposure(sample)
 
@@ -96,7 +96,7 @@ def log_evidence(
         0.25
     """
     check_prior(prior)
-    if not is_traced(prior) and prior.rate == 0:
+    if surely(lambda prior: prior.rate == 0, prior):
         raise ValueError("A prior with rate 0 is improper, and has no evidence.")
     return _log_evidence(prior, _read_sample(counts, exposure, weights))
 
@@ -128,7 +128,8 @@ def _read_counts(counts: Any, exposure: Any) -> tuple[Any, Any]:
             f"exposure has shape {exposure.shape}, but counts has {counts.shape}. Pass a scalar, "
             "or one value for each count."
         )
-    if not is_traced(counts) and (bad := is_no_count(counts)).any():
+    if surely(is_no_count, counts):
+        bad = is_no_count(counts)
         place = f"counts[{np.argmax(bad)}]" if counts.ndim else "counts"
         raise ValueError(f"{place} is {counts.flat[np.argmax(bad)]:g}. {COUNT_REMEDY}")
     return counts, exposure
@@ -150,7 +151,8 @@ def _read_sample(counts: Any, exposure: Any, weights: Any) -> _Sample:
         exposure = as_vector(exposure, "exposure", None)
     counts, exposure = _read_counts(counts, exposure)
     exposure = namespace(exposure).broadcast_to(exposure, counts.shape)
-    if not is_traced(counts, exposure) and (bad := (counts > 0) & (exposure == 0)).any():
+    if surely(_without_exposure, counts, exposure):
+        bad = _without_exposure(counts, exposure)
         raise ValueError(
             f"Row {np.argmax(bad)} has a count of {counts[np.argmax(bad)]:g} with exposure 0, "
             "which no rate explains. Correct its exposure or drop the row."
@@ -202,3 +204,7 @@ def _log_evidence(prior: Gamma, sample: _Sample) -> Array:
     after = _posterior(prior, sample)
     terms = _log_likelihood(after.mean, sample.counts, sample.exposure)
     return sample.weights @ terms + prior.log_prob(after.mean) - after.log_prob(after.mean)
+
+
+def _without_exposure(counts: Any, exposure: Any) -> Any:
+    return (counts > 0) & (exposure == 0)

@@ -75,8 +75,8 @@ class Poisson(ClosedForm):
         after = Gamma(shape=shape + events, rate=rate + time)
         return PoissonParams(log_rate=_log(after.mode), posterior=after)
 
-    def _log_score(self, params: PoissonParams, data: Data) -> Float[Array, " rows"]:
-        if params.posterior is None or not self._is_closed_form:
+    def _row_values(self, params: PoissonParams, data: Data) -> Float[Array, " rows"]:
+        if params.posterior is None or not self._traits.closed_form:
             return self.log_likelihood(params, data)
         return log_predictive(params.posterior, data.X[:, 0])
 
@@ -86,7 +86,7 @@ class Poisson(ClosedForm):
     def _downdate(self, task: Task) -> Lookup:
         data = labelled(task.data)
         events, time = Tally.of(jnp.hstack([data.X, jnp.ones_like(data.X)]), data).remaining(None).T
-        return Lookup(self._log_score(self._from_totals(events, time), data)[:, None])
+        return Lookup(self._row_values(self._from_totals(events, time), data)[:, None])
 
     def _checked(self, table: Table) -> Self:
         refuse_labels(self, table)

@@ -21,6 +21,7 @@ from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import without
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import BLOCK_NUMBERS, MAX_BLOCK, most_in_block
@@ -30,7 +31,7 @@ from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import stand_in_names
-from jaxlin.models._wrappers._preparation import InTurn, Preparation
+from jaxlin.models._wrappers._preparation import InTurn, MappedReader, Preparation
 from jaxlin.models._wrappers._selection._anova import Centred, highest, separation
 
 
@@ -73,7 +74,7 @@ class SelectFeatures(Preparation):
 
     @property
     def _takes(self) -> Takes:
-        return replace(self.model._takes, missing=False, text=False)
+        return replace(self.model._traits.takes, missing=False, text=False)
 
     def _range(self, name: str) -> Range:
         return Range(1, self._width or np.inf, simpler="smaller")
@@ -142,19 +143,24 @@ class SelectFeatures(Preparation):
             return super()._fast_rule(task, n_folds)
         return _Selecting(task, _centre(task.data))
 
-    def _summary(self, params: SelectionParams, evidence: Any, request: Request) -> Summary:
-        names = column_names(request.columns, len(params._mask))
-        request = replace(request, columns=tuple(names[j] for j in np.flatnonzero(params.selected)))
-        request = request.objecting(
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _SelectionReader(self, params)
+
+
+class _SelectionReader(MappedReader):
+    def summary(self, evidence: Any, request: Request) -> Summary:
+        names = column_names(request.columns, len(self.params._mask))
+        selected = tuple(names[j] for j in np.flatnonzero(self.params.selected))
+        request = replace(request, columns=selected).objecting(
             "they would ignore that the columns were selected on these rows"
         )
-        return self.model._summary(params.inner, evidence, request)
+        return self.inner.summary(evidence, request)
 
-    def _linear(self, params: SelectionParams) -> Linear:
-        return _widened(self, params, self.model._linear(params.inner))
+    def linear(self) -> Linear:
+        return _widened(self.model, self.params, self.inner.linear())
 
-    def _quadratic(self, params: SelectionParams) -> Quadratic:
-        return _widened(self, params, self.model._quadratic(params.inner))
+    def quadratic(self) -> Quadratic:
+        return _widened(self.model, self.params, self.inner.quadratic())
 
 
 @Program

@@ -1,0 +1,52 @@
+"""What the verbs know of a model before they run it."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.features import Takes
+from jaxlin._data.record import OWN_CLASSES
+
+
+class Prediction(enum.Enum):
+    """What a fit says of a row, and so what `Outcome.values` holds."""
+
+    DENSITY = "the row's log score"
+    PROBABILITIES = "each class's log probability"
+    LABEL = "a score for each class, of which only the order counts"
+
+    @property
+    def of_classes(self) -> bool:
+        return self is not Prediction.DENSITY
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """They follow from a model's class and static settings, so they are never traced.
+
+    Attributes:
+        closed_form: Whether the fit, without an optimizer, is known to be exact but for rounding.
+        likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
+        singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
+        ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
+    """
+
+    prediction: Prediction
+    takes: Takes = field(default_factory=Takes)
+    closed_form: bool = False
+    likes_pairs: bool = False
+    singular_advice: str | None = None
+    ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.prediction.of_classes
+
+
+def customises(model: Any, *methods: str) -> bool:
+    """Whether any of these differs from that of the jaxlin class that the model's is built on."""
+    built_in = next(base for base in type(model).__mro__ if base in OWN_CLASSES)
+    return any(getattr(type(model), name) is not getattr(built_in, name) for name in methods)
