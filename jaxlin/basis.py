@@ -45,6 +45,10 @@ class _Basis(Settings):
 
     def __call__(self, X: Any) -> Float[Array, "rows new"]:
         X, names, _ = read_features(X, Takes())
+        return self._of_rows(X, names)
+
+    def _of_rows(self, X: Any, names: Names = None) -> Float[Array, "rows new"]:
+        """For rows that have been read."""
         return _expand(jax.tree.map(narrowed, self._checked(names, X.shape[1])), X)
 
     def __add__(self, other: Any) -> "_Basis":

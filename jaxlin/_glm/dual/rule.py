@@ -1,13 +1,15 @@
 """The fast rule for wide sparse rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import labelled
 from jaxlin._data.memory import scaled
+from jaxlin._data.precision import float_dtype
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Task
@@ -19,6 +21,8 @@ from jaxlin._glm.folds.own_newton import OwnNewton, without_derivatives
 from jaxlin._glm.space import column_space
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
+
+NEAR = 0.5  # in any row's `eta`, for the fit that the folds start from
 
 _column_space = Program(column_space)
 
@@ -33,7 +37,10 @@ class DualRule(OwnNewton):
     def prepare(cls, spec: Specification, task: Task) -> Self:
         fixed, data, solver = without_derivatives(spec, task)
         columns = _column_space(fixed, data)
-        optimum = Newton(spec=fixed, data=data, solver=solver).run(columns)
+        # The folds prove themselves. So this fit aims far below `NEAR`, but that bound
+        # already spares it a Hessian.
+        loose = replace(solver, tol=np.asarray(NEAR, float_dtype()))
+        optimum = Newton(spec=fixed, data=data, solver=loose, margin=1e-6).run(columns)
         return cls(task, spec, find_dual(fixed, data, columns.scaling, optimum))
 
     def sizes(self) -> tuple[int, int]:

@@ -103,7 +103,7 @@ class WithBasis(Wrapper):
         return self.model._hold_out(inner, folds, plain=plain, progress=progress)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
-        return self.model._simplified(rows.derived(self.basis, self.basis))
+        return self.model._simplified(rows.derived(self.basis, self.basis._of_rows))
 
 
 class _BasisPosterior(WrapperPosterior):
@@ -142,7 +142,7 @@ def _training_features(model: WithBasis, data: Data) -> Array:
 
 
 def _checked_features(basis: Any, X: Any) -> Any:
-    features = on_host(basis(X))
+    features = on_host(basis._of_rows(X))
     if surely(lambda features: ~np.isfinite(features), features):
         row, column = np.argwhere(~np.isfinite(features))[0]
         raise ValueError(
