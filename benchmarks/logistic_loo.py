@@ -41,11 +41,11 @@ class Case:
 CASES = (
     Case("breast cancer", False, 100),
     Case("sonar", False, 40),
-    Case("spambase", False, 60),
+    Case("spambase", False, 180),
     Case("Golub", False, 80),
-    Case("digits", False, 10),
+    Case("digits", False, 30),
     Case("breast cancer", True, 100),
-    Case("Golub", True, 10),
+    Case("Golub", True, 30),
 )
 
 

@@ -22,7 +22,7 @@ MODEL = jl.Logistic(l2=1.0)
 ROUNDS = 3  # each times both sides, so that a change in the machine's load meets both
 PEER_FOLDS = 10
 FITS = {100_000: 6, 1_000_000: 4}  # by rows, the most fits that all folds should cost
-RATIOS = {"magic gamma": 500, "shuttle": 500, "adult": 150, "letter": 50, "20 Newsgroups": 20}
+RATIOS = {"magic gamma": 500, "shuttle": 500, "adult": 150, "letter": 90, "20 Newsgroups": 20}
 NEWSGROUPS = ["rec.sport.baseball", "rec.sport.hockey"]
 
 

@@ -75,7 +75,8 @@ class Model(Settings):
             raise TypeError("This method takes a jl.Data. To fit rows, call jl.fit(model, X, y).")
         return _optimum(self, data)
 
-    # The verbs reach a model through the hooks below. Their names must not be a user's helper's.
+    # The verbs reach a model through the hooks below. A user's subclass may have private helpers
+    # of its own, so a new hook needs a name that nobody is likely to have chosen.
 
     @property
     def _traits(self) -> Traits:

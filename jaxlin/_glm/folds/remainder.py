@@ -142,9 +142,8 @@ class Remainder(Record):
 
         def add(sums: tuple[Array, Array], part: tuple[_Tile, Array]) -> tuple[Any, None]:
             tile, start = part
-            remainder, moved = tile.remainder(
-                step, jnp.where(members < start, size, members - start)
-            )
+            held_out = jnp.where(members < start, size, members - start)  # past the end if not here
+            remainder, moved = tile.remainder(step, held_out)
             return (sums[0] + remainder, jnp.maximum(sums[1], moved)), None
 
         zeros = jnp.zeros(step.shape), jnp.zeros(len(members))

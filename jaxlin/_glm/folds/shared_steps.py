@@ -137,9 +137,8 @@ def _in_slots(block: Block, start: _State, n_slots: int) -> _State:
         some = _step(block.take(slots), unpack(table[slots]))
         places = jnp.where(ranks[slots] == done, n_folds, slots)  # these only filled a slot
         rank = jnp.where(some.settled, done, some.way).astype(ranks.dtype)
-        return table.at[places].set(pack(some), mode="drop"), ranks.at[places].set(
-            rank, mode="drop"
-        )
+        table = table.at[places].set(pack(some), mode="drop")
+        return table, ranks.at[places].set(rank, mode="drop")
 
     def settle(queue: tuple[Array, Array], count: Any) -> tuple[Any, None]:
         return jax.lax.while_loop(lambda at: jnp.sum(at[1] == done) < count, step_some, queue), None
