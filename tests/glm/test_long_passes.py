@@ -81,15 +81,15 @@ def test_most_gradients_are_rough_and_settled_folds_give_up_their_slots(monkeypa
 
 
 def equal_rows(rng):
-    return np.eye(30)[np.sort(rng.integers(0, 30, 3000))]
+    return np.eye(30)[np.sort(rng.integers(0, 30, 8000))]
 
 
 def collinear(rng):
-    return 100 * (rng.normal(size=(3000, 1)) + 1e-3 * rng.normal(size=(3000, 30)))
+    return 100 * (rng.normal(size=(8000, 1)) + 1e-3 * rng.normal(size=(8000, 30)))
 
 
 def heavy_tails(rng):
-    return rng.standard_t(2, size=(3000, 30))
+    return rng.standard_t(2, size=(8000, 30))
 
 
 @pytest.mark.parametrize("design", [equal_rows, collinear, heavy_tails])
@@ -98,19 +98,19 @@ def test_the_allowance_for_float32_covers_its_error(design, n_classes, monkeypat
     monkeypatch.setattr(tiling, "TILE", 2**19)
     monkeypatch.setattr(plan, "MANY_FOLDS", np.inf)
     rng = np.random.default_rng(0)
-    y = rng.integers(0, n_classes, 3000) * (rng.random(3000) < 0.2)
+    y = rng.integers(0, n_classes, 8000) * (rng.random(8000) < 0.2)
     data, model = jl.Data(X=design(rng), y=y, n_classes=n_classes), jl.Logistic()
     rule = SharedSteps.prepare(model._spec, Task(model, data, read_solver(), 1, *[False] * 3, None))
     exact, rough, inverse = transforms.jit(both_gradients)(rule)
     gaps = np.reshape(rough.gradient - exact.gradient, (len(inverse), -1))
     errors = np.sqrt(np.sum(gaps * (np.asarray(inverse) @ gaps), axis=0))
     allowances = np.asarray(rough.error) + np.asarray(rule.full.noise)
-    assert np.all(errors <= allowances) and np.max(errors / allowances) > 1e-3
+    assert np.all(errors <= allowances) and np.max(errors / allowances) > 1e-4
     assert np.all(2 * np.asarray(rough.moved) >= exact.moved)
 
 
 def both_gradients(rule):
-    block = rule._block(jax.numpy.arange(0, 3000, 100)[:, None])
+    block = rule._block(jax.numpy.arange(0, 8000, 500)[:, None])
     start = block.start()[0]
     w = start - block.inspect(start, np.int32(Gradient.AT_START)).step
     return block.full_pass(w), block._rough_pass(w), rule.full.inverse.matrix

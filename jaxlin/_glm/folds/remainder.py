@@ -30,7 +30,7 @@ from jaxlin._glm.problem import Problem
 
 EPSILON = float(np.finfo(np.float32).eps)
 SCATTERED = 16 * EPSILON  # for errors that partly cancel, as those of rows that differ do
-ALIKE = 128 * EPSILON  # for a running sum of equal terms, which rounds the same way at each
+ALIKE = EPSILON / 8  # for each term of a sum of equal ones, which all round the same way
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,8 @@ class Remainder(Record):
         moved += self.precision * self.farthest * length  # it was itself found in float32
         growth = jnp.expm1(self.curvature_rate * moved)
         error = self.precision * growth / 2 * length + (1 + growth) * self.floor
-        error += ALIKE * jnp.sqrt(column_sums(self.variances[..., None] * remainder**2))
+        summed = max(self.tiles.design.shape[2], 1024)
+        error += ALIKE * summed * jnp.sqrt(column_sums(self.variances[..., None] * remainder**2))
         error += self.precision**2 * length  # in float64, for the terms of `linear` that cancel
         finite = jnp.isfinite(error)
         return (
