@@ -19,12 +19,14 @@ nav:
   - Models:
       - formulas.md
       - logistic.md
+      - regression.md
       - naive-bayes.md
       - discriminants.md
       - densities.md
       - linear-functions.md
       - frames.md
       - own-models.md
+      - recipes.md
   - Running:
       - precision.md
       - compiling.md

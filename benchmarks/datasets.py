@@ -32,6 +32,12 @@ PUBLISHED = {
     "magic gamma": ("magic_gamma.csv.gz", "Bock and Savicky; the UCI repository"),
     "shuttle": ("shuttle.csv.gz", "Catlett; the UCI repository, or Shuttle in R's mlbench"),
     "adult": ("adult.csv.gz", "Kohavi and Becker; the UCI repository"),
+    "nmes": ("nmes_visits.csv.gz", "Deb and Trivedi (1997); NMES1988 in the R package AER"),
+    "medpar": ("medpar.csv.gz", "1991 National Medpar data; medpar in Hilbe's R package COUNT"),
+    "meats": (
+        "meats.csv.gz",
+        "Tecator AB, on an Infratec Food and Feed Analyzer; meats in the R package modeldata",
+    ),
     "Singh": (
         "singh_prostate.npz",
         "Singh et al., Cancer Cell 1 (2002); singh.RData in github.com/ramhiser/datamicroarray",

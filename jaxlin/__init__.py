@@ -1,6 +1,6 @@
 """Classical probabilistic and linear models, with exact leave-one-out of all rows at once."""
 
-from jaxlin import _stored, basis, optim  # noqa: F401  (`_stored` tells pickle of the classes)
+from jaxlin import _stored, basis, families, optim  # noqa: F401  (`_stored` tells pickle of the classes)
 from jaxlin._data.data import Data
 from jaxlin._data.record import static
 from jaxlin._data.status import FitWarning, PrecisionWarning, Status
@@ -20,14 +20,17 @@ from jaxlin.evaluation._fitting._held_out import HeldOut
 from jaxlin.evaluation._fitting._kfold import kfold
 from jaxlin.evaluation._fitting._log_posterior import log_posterior
 from jaxlin.evaluation._fitting._loo import loo
+from jaxlin.evaluation._fitting._prediction_interval import PredictionInterval, prediction_interval
 from jaxlin.evaluation._optimizers._compare_optimizers import (
     OptimizerComparison,
     OptimizerTrace,
     compare_optimizers,
 )
+from jaxlin.families import Family
 from jaxlin.linear import Linear, is_separable
 from jaxlin.models._discriminant import LDA, QDA
 from jaxlin.models._firth._model import Firth
+from jaxlin.models._regression._model import GLM
 from jaxlin.models._wrappers._encoded import Encoded
 from jaxlin.models._wrappers._one_versus import OneVsOne, OneVsRest
 from jaxlin.models._wrappers._selection._model import SelectFeatures
@@ -46,6 +49,7 @@ from jaxlin.models.naive_bayes import (
 from jaxlin.models.poisson import Gamma, Poisson
 
 __all__ = [
+    "GLM",
     "LDA",
     "QDA",
     "BernoulliNB",
@@ -53,6 +57,7 @@ __all__ = [
     "Comparison",
     "Data",
     "Encoded",
+    "Family",
     "Firth",
     "Fisher",
     "Fit",
@@ -77,6 +82,7 @@ __all__ = [
     "Poisson",
     "PoissonNB",
     "PrecisionWarning",
+    "PredictionInterval",
     "Quadratic",
     "SelectFeatures",
     "Status",
@@ -89,6 +95,7 @@ __all__ = [
     "compare",
     "compare_optimizers",
     "compilation",
+    "families",
     "fit",
     "is_separable",
     "kfold",
@@ -98,6 +105,7 @@ __all__ = [
     "optim",
     "pair_auc",
     "permutation_test",
+    "prediction_interval",
     "static",
     "sweep",
     "tune",

@@ -8,7 +8,7 @@ import copyreg
 from functools import partial
 from typing import Any
 
-from jaxlin import basis
+from jaxlin import basis, families
 from jaxlin._data import categories, data, labels, sparse, status
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
@@ -16,19 +16,20 @@ from jaxlin._quadratic import Quadratic
 from jaxlin.evaluation._choice import _candidates, _grid, _sweep, _tune, _tuned, _tuned_params
 from jaxlin.evaluation._common import _scores
 from jaxlin.evaluation._evidence import _compare, _learning_curve, _pair_auc, _permutation_test
-from jaxlin.evaluation._fitting import _fit, _held_out
+from jaxlin.evaluation._fitting import _fit, _held_out, _prediction_interval
 from jaxlin.evaluation._optimizers import _compare_optimizers
 from jaxlin.linear import Linear
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
 from jaxlin.models._discriminant import _lda, _qda
 from jaxlin.models._firth import _model as firth
 from jaxlin.models._firth._objective import Design
+from jaxlin.models._inference import Evidence
+from jaxlin.models._regression._model import GLM
 from jaxlin.models._wrappers import _encoded, _indicators, _one_versus, _with_basis
 from jaxlin.models._wrappers._selection._model import SelectFeatures, SelectionParams
 from jaxlin.models.fisher._formulas import Scatters
 from jaxlin.models.gaussian._covariance import LowRank, Triangular
 from jaxlin.models.gaussian._model import GaussianParams
-from jaxlin.models.logistic._inference import Evidence
 from jaxlin.models.naive_bayes import (
     _bernoulli,
     _categorical,
@@ -48,6 +49,7 @@ CLASSES: dict[str, type] = {
     "Encoded": _encoded.Encoded,
     "Firth": firth.Firth,
     "Fisher": fisher.Fisher,
+    "GLM": GLM,
     "Gaussian": gaussian.Gaussian,
     "GaussianNB": naive_bayes.GaussianNB,
     "LDA": _lda.LDA,
@@ -80,6 +82,12 @@ CLASSES: dict[str, type] = {
     "Product": basis.Product,
     "RBF": basis.RBF,
     "Sum": basis.Sum,
+    # Families
+    "BinomialFamily": families.Binomial,
+    "GammaFamily": families.Gamma,
+    "GaussianFamily": families.Gaussian,
+    "NegativeBinomialFamily": families.NegativeBinomial,
+    "PoissonFamily": families.Poisson,
     # Parameters
     "BernoulliParams": _bernoulli.BernoulliParams,
     "CategoricalParams": _categorical.CategoricalParams,
@@ -111,6 +119,7 @@ CLASSES: dict[str, type] = {
     "OptimizerTrace": _compare_optimizers.OptimizerTrace,
     "PairAUC": _pair_auc.PairAUC,
     "PermutationTest": _permutation_test.PermutationTest,
+    "PredictionInterval": _prediction_interval.PredictionInterval,
     "Scatters": Scatters,
     "Summary": summary.Summary,
     "Sweep": _sweep.Sweep,

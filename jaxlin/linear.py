@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.constant import is_constant
 from jaxlin._data.features import NUMBERS, Takes
-from jaxlin._data.inputs import read_table
+from jaxlin._data.inputs import Response, read_table
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.numbers import unlisted
@@ -151,7 +151,7 @@ def is_separable(X: Any, y: Any) -> bool:
     fault = "is_separable needs concrete input. Call it outside jit, vmap and grad."
     refuse_traced((X, y), TypeError(fault))
     with jax.enable_x64(True):
-        data = read_table(X, y, None, None, None, None, classifier=True, takes=Takes()).data
+        data = read_table(X, y, response=Response.LABELS, takes=Takes()).data
     margins = _margins(_balanced_rows(np.asarray(data.X)), data.y)
     count, unknowns = margins.shape
     found = linprog(

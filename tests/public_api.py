@@ -13,6 +13,7 @@ from jaxlin import _stored
 HELD = [name for name in _stored.CLASSES if name.endswith("Params")]
 HELD += ["Estimates", "Metrics", "Minimum", "Part", "Scatters", "Trace"]
 BUILT_BY_USERS = jl.Model, jl.Data, jl.Linear, jl.Quadratic, jl.Gamma, jl.Normal, jl.basis._Basis
+BUILT_BY_USERS += (jl.Family,)
 
 
 def modules():

@@ -18,6 +18,7 @@ from jaxlin._run import program
 from jaxlin._run.mode import current_mode
 from tests import reference, stages, transforms, user_models
 from tests import reference_generative as exact
+from tests import reference_glm as glm
 from tests import reference_study as study
 
 
@@ -34,8 +35,12 @@ class Case:
     counts: bool = False
     gaps: bool = False
     stage: str = "Shortcut"  # the rule that does the work
+    response: str | None = None  # the family that a numeric y is drawn from
+    law: glm.Law | None = None  # and the one that it is fitted with
 
     def rows(self, seed=0):
+        if self.response:
+            return glm.sample(self.response, 18, self.n_features, seed)
         X, y = reference.sample(18, self.n_features, self.n_classes or 2, seed)
         if self.counts:
             X = np.clip(np.round(X + 0.7), 0, 3)
@@ -51,6 +56,9 @@ class Case:
         return isinstance(self.model, jl.OneVsRest | jl.OneVsOne)
 
     def values(self, held):
+        """For a numeric `y`, the linear predictors."""
+        if self.law:
+            return self.law.link(np.asarray(held.predictions))
         return held._scores if self.n_classes else held.log_score
 
     def check(self, held, expected):
@@ -86,6 +94,11 @@ def logistic(n_classes, n_features=3, **settings):
     )
 
 
+def regression(model, response, law, setting, stage="SharedSteps", **settings):
+    predict = glm.predictor(law, **settings)
+    return Case(model, predict, setting, None, atol=3e-6, stage=stage, response=response, law=law)
+
+
 def generative(model, densities, setting, n_classes=3, **options):
     predict = exact.classifier(n_classes, densities, model.class_prior, model.class_alpha)
     return Case(model, predict, setting, n_classes, **options)
@@ -118,6 +131,19 @@ CASES = {
     ),
     "user-density": Case(
         user_models.Normal(), reference.unit_normal, "scale", None, atol=1e-12, stage="Refits"
+    ),
+    "glm-gaussian-scaled": regression(
+        jl.GLM(standardize=True), "Gaussian", glm.gaussian(), "family.dispersion", standardize=True
+    ),
+    "glm-negative-binomial": regression(
+        jl.GLM(jl.families.NegativeBinomial(0.5)),
+        "NegativeBinomial",
+        glm.negative_binomial(0.5),
+        "family.dispersion",
+    ),
+    "user-family": regression(jl.GLM(user_models.Counts()), "Poisson", glm.poisson(), "l2"),
+    "user-convex": regression(
+        user_models.ConvexCounts(l2=4.0), "Poisson", glm.poisson(), "l2", "ChordSteps", l2=4.0
     ),
     "poisson": Case(
         jl.Poisson(prior=jl.Gamma(shape=2, rate=1)),
@@ -218,12 +244,14 @@ def test_a_group_is_held_out_together(case):
 
 def test_zero_weight_equals_deleting_the_row(case):
     X, y = case.rows()
-    X[4] = 3 if case.counts else 1e3
+    X[4] = 3 if case.counts else 100 if case.law else 1e3
     weights = np.where(np.isin(np.arange(18), [4, 9]), 0, 1.0)
     held = jl.loo(case.model, X, y, weights=weights)
     expected = reference.refits(case.predict, X, y, weights)
     case.check(held, expected)
-    scores = expected if y is None else expected[np.arange(18), y]
+    scores = expected if case.n_classes is None else expected[np.arange(18), y]
+    if case.law:
+        scores = case.law.log_density(y, case.law.mean(expected))
     if not case.labels_only:
         assert_allclose(held.log_loss, -float(scores[weights > 0].mean()), atol=case.atol)
 
@@ -253,7 +281,8 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
         pytest.skip("a density model has no labels")
     before = case.values(jl.loo(case.model, X, y))
     for row in range(len(y)):
-        changed = np.where(np.arange(len(y)) == row, (y + 1) % case.n_classes, y)
+        other = y + 2 if case.law else (y + 1) % case.n_classes
+        changed = np.where(np.arange(len(y)) == row, other, y)
         after = case.values(jl.loo(case.model, X, changed))
         assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)
 
@@ -297,7 +326,8 @@ def test_the_models_own_methods_multiply_at_full_precision(case):
 
     def methods(params, data):
         own = model.init(data), model.log_likelihood(params, data), model.log_prior(params, data)
-        return own, getattr(params, "cov", None), y is not None and fitted.ambiguous(data.X)
+        predict = fitted.predict if case.law else fitted.ambiguous
+        return own, getattr(params, "cov", None), y is not None and predict(data.X)
 
     for fn in (methods, lambda _, data: model.fit(data)):
         equations = transforms.equations_of(jax.make_jaxpr(fn)(fitted.params, data).jaxpr)
@@ -324,9 +354,15 @@ def test_models_fits_and_results_survive_pickling(case):
     with jax.enable_x64(False):  # where a pickled JAX array would lose digits
         loaded = pickle.loads(stored)
     assert loaded[0] == case.model
-    chex.assert_trees_all_equal(loaded[1:], (fitted, held))
+    assert_allclose(case.values(loaded[2]), case.values(held), rtol=1e-14)
+    lazy = case.model._traits.predicts_on_request  # then a result holds its fits as bytes
+    chex.assert_trees_all_equal(loaded[1 : 3 - lazy], (fitted, held)[: 2 - lazy])
     assert repr(loaded[1:]) == repr((fitted, held))
-    if y is not None:
+    if case.law:
+        expected = case.law.mean(case.predict(X, y, np.ones(18), X))
+        assert_allclose(loaded[1].predict(X), expected, rtol=1e-8)
+        assert_allclose(loaded[1].log_score(X, y), case.law.log_density(y, expected), rtol=1e-8)
+    elif y is not None:
         expected = case.predict(X, y, np.ones(18), X).astype(float)
         assert np.array_equal(loaded[1].predict(X), expected.argmax(axis=1))
         if not case.labels_only:

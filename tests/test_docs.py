@@ -45,9 +45,12 @@ def test_the_readme_prints_what_it_says(capsys):
 @pytest.mark.parametrize(
     "page", [p for p in MANUAL if code_blocks(p) and p.name not in APART], ids=lambda p: p.name
 )
-def test_a_pages_own_assertions_hold(page):
-    assert "assert " in "".join(code_blocks(page))
+def test_a_page_prints_what_it_shows_and_its_assertions_hold(page, capsys):
+    shown = re.findall(r"```\n\n```text\n(.*?)```", page.read_text("utf-8"), re.S)
+    assert shown or "assert " in "".join(code_blocks(page))
     run_code_blocks(page)
+    printed = capsys.readouterr().out
+    assert [output for output in shown if output not in printed] == []
 
 
 @pytest.mark.parametrize("name", APART)

@@ -75,3 +75,35 @@ class PoissonRegression(jl.Model):
     def log_likelihood(self, params, data):
         log_rate = data.X @ params
         return data.y * log_rate - jnp.exp(log_rate) - gammaln(data.y + 1.0)
+
+
+@dataclass(frozen=True)
+class Counts(jl.Family):
+    curvature_rate = 1.0
+
+    def log_likelihood(self, eta, y):
+        return y * eta - jnp.exp(eta) - gammaln(y + 1)
+
+    def mean(self, eta):
+        return jnp.exp(eta)
+
+
+@dataclass(frozen=True)
+class ConvexCounts(jl.Model):
+    """The same, as a whole model."""
+
+    l2: float = 1.0
+
+    convex = True
+
+    def init(self, data):
+        return jl.Linear(coef=jnp.zeros(data.X.shape[1]), intercept=0.0)
+
+    def log_likelihood(self, params, data):
+        return Counts().log_likelihood(params.scores(data.X), data.y)
+
+    def log_prior(self, params, data):
+        return -self.l2 * jnp.sum(params.coef**2) / 2
+
+    def predict(self, params, X):
+        return jnp.exp(params.scores(X))

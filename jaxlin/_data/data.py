@@ -12,7 +12,7 @@ from jaxlin._data.features import Takes, read_features
 from jaxlin._data.matrix import entries
 from jaxlin._data.numbers import as_array
 from jaxlin._data.precision import float_dtype
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record, added, static
 from jaxlin._data.sparse import Sparse
 
 
@@ -25,6 +25,7 @@ class Data(Record):
         y: A classifier's labels, as codes from 0. Another model gets its responses, or `None`.
         weights: One per row, 1 if not given. A held-out row is still there, with weight 0.
         groups: Codes from 0, or `None`.
+        offset: What is added to each row's linear predictor, or `None`.
         n_classes: The number of classes, or `None` if `y` holds no labels.
         n_groups: The number of groups, or `None`.
     """
@@ -33,6 +34,7 @@ class Data(Record):
     y: Any = None
     weights: Any = None
     groups: Any = None
+    offset: Any = added(None, since=2)
     n_classes: int | None = static(None)
     n_groups: int | None = static(None)
 
@@ -44,7 +46,7 @@ class Data(Record):
             object.__setattr__(
                 self, "X", read_features(self.X, Takes(sparse=True, missing=True))[0]
             )
-        for name in ("y", "weights", "groups"):
+        for name in ("y", "weights", "groups", "offset"):
             if isinstance(value := getattr(self, name), np.ma.MaskedArray):
                 object.__setattr__(self, name, _unmasked(value, name))
             elif not isinstance(value, np.ndarray | jax.Array | None):
@@ -79,6 +81,10 @@ def class_totals(data: Data) -> Float[Array, " classes"]:
     return jax.nn.one_hot(data.y, class_count(data), axis=0) @ data.weights
 
 
+def plus_offset(eta: Float[Array, "rows ..."], offset: Float[Array, " rows"] | None) -> Array:
+    return eta if offset is None else eta + offset.reshape(-1, *[1] * (eta.ndim - 1))
+
+
 def mean_weight(weights: Float[Array, " rows"]) -> Float[Array, ""]:
     """The mean of the positive weights."""
     kept = (weights > 0).astype(float)
@@ -90,7 +96,8 @@ def is_valid(data: Data, *, missing: bool = False) -> Bool[Array, ""]:
     gaps = missing and not isinstance(data.X, Sparse)
     numbers = ~jnp.isinf(data.X) if gaps else jnp.isfinite(entries(data.X))
     checks = [numbers, jnp.isfinite(data.weights), data.weights >= 0]
-    for codes, count in ((data.y, data.n_classes), (data.groups, data.n_groups)):
+    optional = (data.y, data.n_classes), (data.groups, data.n_groups), (data.offset, None)
+    for codes, count in optional:
         if codes is not None:
             checks.append(jnp.isfinite(codes) if count is None else (codes >= 0) & (codes < count))
     return jnp.all(jnp.stack([jnp.all(check) for check in checks])) & jnp.any(data.weights > 0)

@@ -23,6 +23,7 @@ from jaxlin._data.numbers import (
     as_narwhals,
     warn_of_narrowing,
 )
+from jaxlin._data.precision import float_dtype
 from jaxlin._data.sparse import Sparse
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
@@ -36,6 +37,7 @@ class Takes:
 
     Attributes:
         fractions: False for a model of counts.
+        no_columns: Whether `X` may have none.
         new_levels: What becomes of a level that the fit has not seen.
         used: The positions of the only columns that the model looks at, or `None` for all.
     """
@@ -44,6 +46,7 @@ class Takes:
     missing: bool = False
     text: bool = False
     fractions: bool = True
+    no_columns: bool = False
     new_levels: NewLevels = NewLevels.GAP_WITH_WARNING
     used: tuple[int, ...] | None = None
 
@@ -84,11 +87,11 @@ def open_features(X: Any, takes: Takes) -> tuple[Any, Names]:
         return X, None
     if isinstance(X, BCOO) or scipy.sparse.issparse(X):
         if not takes.text:
-            return _read_sparse(X), None
+            return _read_sparse(X, takes), None
         _check_dense(X.shape)
         X = X.todense()
     if isinstance(frame := as_narwhals(X), nw.DataFrame):
-        _check_shape(frame.shape)
+        _check_shape(frame.shape, takes)
         too_wide = [name for name, dtype in frame.schema.items() if dtype in BEYOND_NUMPY]
         if too_wide:
             frame = frame.with_columns(nw.col(*too_wide).cast(nw.Float64))
@@ -104,13 +107,13 @@ def open_features(X: Any, takes: Takes) -> tuple[Any, Names]:
     ):
         given = np.asarray(X, dtype=object)  # NumPy would give all columns one type
     given = given[:, None] if given.ndim == 1 else given
-    _check_shape(given.shape)
+    _check_shape(given.shape, takes)
     return given, None
 
 
 def _check_dense(shape: tuple[int, ...]) -> None:
     alternative = (
-        "Choose fewer columns, or a model that keeps X sparse: Logistic, MultinomialNB, "
+        "Choose fewer columns, or a model that keeps X sparse: Logistic, GLM, MultinomialNB, "
         "BernoulliNB or PoissonNB."
     )
     check_array(shape, "This model makes X dense. That array", alternative, copies=2)
@@ -151,10 +154,10 @@ def _place(names: Names) -> Callable[[int, int], str]:
     )
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def _check_shape(shape: tuple[int, ...], takes: Takes) -> None:
     if len(shape) != 2:
         raise ValueError(f"X must have shape (rows, features), but has shape {shape}.")
-    if 0 in shape:
+    if shape[0] == 0 or (shape[1] == 0 and not takes.no_columns):
         raise ValueError(f"X has no {'columns' if shape[0] else 'rows'}: its shape is {shape}.")
 
 
@@ -171,11 +174,13 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
                 f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or drop "
                 f"it. {remedy}"
             )
-    return frame.to_numpy()
+    return frame.to_numpy() if frame.columns else np.zeros(frame.shape, float_dtype())
 
 
-def _read_sparse(X: Any) -> Sparse:
-    _check_shape(X.shape)
+def _read_sparse(X: Any, takes: Takes) -> Any:
+    _check_shape(X.shape, takes)
+    if X.shape[1] == 0:
+        return np.zeros(X.shape, float_dtype())
     if isinstance(X, BCOO):
         if X.n_batch or X.n_dense:
             raise ValueError("X is a BCOO with batch or dense axes. Use X.update_layout(...).")

@@ -1,5 +1,6 @@
 """Reading and checking the data arguments that every verb takes."""
 
+import enum
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,18 @@ from jaxlin._data.data import Data
 from jaxlin._data.features import Takes, read_features
 from jaxlin._data.labels import Labels, encode, encode_classes, warn_of_amounts
 from jaxlin._data.names import Names
-from jaxlin._data.numbers import as_floats, as_narwhals, as_vector
+from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import is_traced, surely
+
+
+class Response(enum.Enum):
+    """What a model takes as `y`."""
+
+    LABELS = "class labels"
+    NUMBERS = "one number for each row"
+    OPTIONAL = "numbers, labels or nothing"
+    ARRAYS = "the same, or an array of numbers for each row"
 
 
 @dataclass(frozen=True)
@@ -31,18 +41,19 @@ class Table:
 def read_table(
     X: Any,
     y: Any,
-    weights: Any,
-    groups: Any,
-    n_classes: int | None,
-    n_groups: int | None,
     *,
-    classifier: bool,
+    response: Response,
     takes: Takes,
+    weights: Any = None,
+    groups: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
 ) -> Table:
     """Concrete arguments are checked here, and stay on the host."""
     values, columns, kinds = read_features(X, takes)
     n_rows = values.shape[0]
-    codes, labels = _read_response(y, n_rows, n_classes, classifier)
+    codes, labels = read_response(y, n_rows, n_classes, response)
     if labels is not None and n_classes is None:
         warn_of_amounts(y, codes, labels)
     row_weights = read_weights(weights, n_rows)
@@ -56,12 +67,13 @@ def read_table(
         n_groups = len(names.values)
     elif n_groups is not None:
         raise ValueError("n_groups is given without groups. Pass both, or neither.")
-    check_same_order(X=X, y=y, weights=weights, groups=groups)
+    check_same_order(X=X, y=y, weights=weights, groups=groups, offset=offset)
     data = Data(
         X=values,
         y=codes,
         weights=row_weights,
         groups=group_codes,
+        offset=read_offset(offset, n_rows),
         n_classes=None if labels is None else len(labels.values),
         n_groups=n_groups,
     )
@@ -88,13 +100,20 @@ def _float32_columns(X: Any) -> Any:
     return np.array(isinstance(first, np.ndarray | jax.Array) and first.dtype == np.float32)
 
 
-def _read_response(
-    y: Any, n_rows: int, n_classes: int | None, classifier: bool
+def read_response(
+    y: Any, n_rows: int, n_classes: int | None, response: Response
 ) -> tuple[Any, Labels | None]:
+    classifier = response is Response.LABELS
     if y is None:
         if classifier:
             raise ValueError("y is missing. A classifier needs a label for each row.")
+        if response is Response.NUMBERS:
+            raise ValueError("y is missing. This model needs a number for each row.")
         return None, None
+    if response is Response.NUMBERS:
+        return _read_amounts(y, n_rows, n_classes), None
+    if response is Response.ARRAYS and n_classes is None and (arrays := _read_arrays(y, n_rows)):
+        return arrays[0], None
     y = as_vector(y, "y", n_rows)
     text = y.dtype.kind in "US" or (y.dtype == object and any(isinstance(v, str) for v in y))
     if classifier or n_classes is not None or text:
@@ -103,6 +122,41 @@ def _read_response(
     if y.dtype.kind in "biu" and (is_traced(y) or np.array_equal(y.astype(np.int32), y)):
         return y.astype(int), None
     return as_floats(y, "y"), None
+
+
+def _read_amounts(y: Any, n_rows: int, n_classes: int | None) -> Any:
+    if n_classes is not None:
+        raise ValueError("n_classes is given, but this model's y is a number. Leave it out.")
+    y = as_vector(y, "y", n_rows)
+    try:
+        return as_floats(y.astype(object) if y.dtype.kind in "US" else y, "y")
+    except TypeError as error:
+        raise TypeError(f"{error} For class labels, use a classifier such as Logistic.") from None
+
+
+def _read_arrays(y: Any, n_rows: int) -> list[Any]:
+    """`y` in a list if it has several numbers for each row, and else an empty list."""
+    frame = as_narwhals(y)
+    values = as_array(frame.to_numpy() if isinstance(frame, nw.DataFrame) else y, "y")
+    if values.shape[1:] in ((), (1,)):
+        return []
+    if len(values) != n_rows:
+        raise ValueError(f"y has {len(values)} rows, but X has {n_rows}. They must be equal.")
+    return [as_floats(values, "y", lambda row, *rest: f"row {row}, place {list(rest)}")]
+
+
+def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Any:
+    if offset is None:
+        return None
+    values = as_vector(offset, name, n_rows)
+    if values.dtype.kind == "f" and surely(np.isneginf, values):
+        rows = np.flatnonzero(np.isneginf(values))
+        raise ValueError(
+            f"{name} is minus infinity at row {rows[0]}, and in {len(rows)} row(s) in all, as the "
+            "log of a zero exposure is. Such a row can have no events, and says nothing of the "
+            "rate: drop it, as in X[exposure > 0]."
+        )
+    return as_floats(values, name)
 
 
 def read_weights(weights: Any, n_rows: int) -> Any:

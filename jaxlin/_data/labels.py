@@ -91,7 +91,7 @@ def encode_classes(y: Any, n_classes: int | None) -> tuple[Any, Labels]:
         row = np.argmin(whole[codes])
         raise ValueError(
             f"y holds continuous values, such as {classes[codes[row]]:g} at row {row}. Class "
-            "labels must be whole numbers, booleans or text."
+            "labels must be whole numbers, booleans or text. For amounts, use jl.GLM."
         )
     if n_classes is None and len(classes) == len(codes) > MANY_CLASSES:
         raise ValueError(
@@ -101,6 +101,15 @@ def encode_classes(y: Any, n_classes: int | None) -> tuple[Any, Labels]:
     if len(classes) < 2:
         raise ValueError(f"y has a single class, {labels.values[0]!r}. At least two are needed.")
     return codes, labels
+
+
+def are_amounts(labels: Labels, n_rows: int) -> bool:
+    """Whether these are finite numbers that cannot be class labels."""
+    if not all(map(is_number, labels.values)):
+        return False
+    values = np.array(labels.values, float)
+    continuous = np.any(values != np.trunc(values)) or len(values) == n_rows > MANY_CLASSES
+    return bool(continuous and np.isfinite(values).all())
 
 
 def warn_of_amounts(y: Any, codes: np.ndarray, labels: Labels) -> None:
@@ -116,7 +125,7 @@ def warn_of_amounts(y: Any, codes: np.ndarray, labels: Labels) -> None:
             [
                 f"y has {len(counts)} distinct values in {len(codes)} rows, and looks like a "
                 "number rather than a label. Each value is taken as a class, in no order. If that "
-                "is meant, make y text or categorical."
+                "is meant, make y text or categorical. For counts or amounts, use jl.GLM."
             ]
         )
 

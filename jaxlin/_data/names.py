@@ -1,7 +1,7 @@
 """Settings and parameters that carry names, such as a covariance frame, matched by those names."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxlin._data.numbers import as_array, as_narwhals
+from jaxlin._data.record import added
 from jaxlin._data.status import warn_of
 
 Names: TypeAlias = tuple[Hashable, ...] | None
@@ -24,9 +25,7 @@ class Named:
     They are static, so they outlast `jit` and `grad`. They are `None` unless the user gave some.
     """
 
-    _names: Names = field(
-        default=None, kw_only=True, repr=False, metadata={"static": True, "since": 2}
-    )
+    _names: Names = added(None, since=2, static=True, kw_only=True, repr=False)
 
     def _keep_names(self, *candidates: Names) -> None:
         object.__setattr__(self, "_names", next(filter(None, candidates), None))

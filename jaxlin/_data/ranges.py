@@ -1,4 +1,4 @@
-"""The values that a setting may take."""
+"""The values that a setting or a response may take."""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ class Range:
 
     Attributes:
         simpler: The values that give the less flexible model, if that is known.
+        by_log_loss_only: Whether the other metrics cannot choose among its values.
     """
 
     low: float = 0
     high: float = math.inf
     strict: bool = False
     simpler: Literal["larger", "smaller"] | None = "larger"
+    by_log_loss_only: bool = False
 
     def holds(self, value: Any) -> Any:
         above = value > self.low if self.strict else value >= self.low
@@ -29,6 +31,8 @@ class Range:
 
     def check(self, name: str, value: Any) -> None:
         """Refuse a concrete number, or array of them, that is out of range."""
+        if isinstance(value, float) and self.low < value < self.high:
+            return  # a sweep asks this at every point
         values = as_array(value, name)
         if values.dtype.kind not in "iuf":
             raise TypeError(f"{name} must be a number, not {value!r}.")
@@ -48,6 +52,29 @@ class Range:
         return (
             f"finite and above {self.low:g}" if self.strict else f"finite, and {self.low:g} or more"
         )
+
+
+@dataclass(frozen=True)
+class Support:
+    """The responses that a family takes.
+
+    Attributes:
+        fault: Says which those are, and what to do about others.
+        whole: Whether they are counts.
+    """
+
+    range: Range
+    fault: str
+    whole: bool = False
+
+    def holds(self, y: Any) -> Any:
+        inside = self.range.holds(y)
+        return inside & (namespace(y).floor(y) == y) if self.whole else inside
+
+    def check(self, y: Any) -> None:
+        if surely(lambda y: ~self.holds(y), y):
+            row = np.argmin(self.holds(y))
+            raise ValueError(f"y is {str(y[row]).removesuffix('.0')} at row {row}. {self.fault}")
 
 
 NOT_NEGATIVE, POSITIVE, FRACTION = Range(), Range(strict=True), Range(high=1)

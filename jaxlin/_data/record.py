@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlin._run.tracing import is_traced
 
-FORMAT = 2  # which added `_names`, and a `HeldOut`'s `_route`
+FORMAT = 2  # of pickles. See `added`
 OWN_CLASSES: set[type] = set()  # `_stored` fills this. A user's class may change its own fields
 
 
@@ -25,6 +25,12 @@ def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
         **options: Passed on to `dataclasses.field`.
     """
     return dataclasses.field(default=default, metadata={"static": True}, **options)
+
+
+def added(default: Any, *, since: int, static: bool = False, **options: Any) -> Any:
+    """A field that pickles of a format before `since` lack. They give it the default."""
+    metadata = {"static": static, "since": since}
+    return dataclasses.field(default=default, metadata=metadata, **options)
 
 
 class Stored:

@@ -3,10 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import narwhals.stable.v2 as nw
+import numpy as np
 import scipy.sparse
 
 from jaxlin._data.categories import Kinds
@@ -32,7 +35,7 @@ def read_new_rows(
             "X is given by name, but the fit's columns have none. Pass rows as lists, in the order "
             "of its columns."
         )
-    X, names = _open(X, takes, columns)
+    X, names = _open(X, replace(takes, no_columns=n_features == 0), columns)
     if names is not None and columns is not None and names != columns:
         X, names = X[:, _places(names, columns)], columns
     return _read(X, names, n_features, takes, kinds or Kinds())
@@ -40,7 +43,7 @@ def read_new_rows(
 
 def read_named_rows(X: Any, n_features: int, takes: Takes, own: Names) -> tuple[Any, Names]:
     """`X` for a formula, in its own order, and the names to match the parameters' `own` to."""
-    X, names = _open(X, takes, own)
+    X, names = _open(X, replace(takes, no_columns=n_features == 0), own)
     return _read(X, names, n_features, takes, Kinds()), names
 
 
@@ -61,11 +64,16 @@ def or_one_row(n_features: Callable[..., int]) -> Callable[[Callable[P, T]], Cal
             X = args[place] if len(args) > place else kwargs.get("X")
             if not isinstance(X, jax.core.Tracer) or X.ndim > 1:
                 return fn(*args, **kwargs)
-            before = signature.bind(*args, **kwargs).args[:place]
-            if X.size != n_features(*before) or X.shape == (1,):
+            given = list(signature.bind(*args, **kwargs).arguments.items())
+            before, after = [value for _, value in given[:place]], dict(given[place + 1 :])
+            one_response = any(
+                value is not None and np.ndim(value) == 0 for value in after.values()
+            )
+            if X.size != n_features(*before) or (X.shape == (1,) and not one_response):
                 return fn(*args, **kwargs)
             of_rows: Any = fn
-            return of_rows(*before, X.reshape(1, -1))[0]
+            after = jax.tree.map(lambda value: jnp.asarray(value)[None], after)
+            return of_rows(*before, X.reshape(1, -1), **after)[0]
 
         return wrapper
 

@@ -46,13 +46,15 @@ ADVICE = {
     Status.DIVERGED: "the objective rose, oscillated or stopped being finite. Lower the step size, "
     "scale the columns, or look for a row whose log-likelihood overflows, even at weight 0",
     Status.SEPARATED: "the fit keeps improving as coefficients grow, as when a hyperplane "
-    "separates the classes, and no finite optimum was found. Add a penalty, such as `l2=1.0`",
+    "separates the classes or a level's counts are all 0, and no finite optimum was found. Add a "
+    "penalty, such as `l2=1.0`",
     Status.SINGULAR: "the training rows do not determine the parameters in this precision. Drop "
     "collinear or constant columns, raise the penalty, scale the columns or use float64",
     Status.MISSING_CLASS: "the training rows lack a class, which gets probability 0. Drop or "
     "merge the rare class",
     Status.INVALID_INPUT: "the data or the settings are not finite or out of range, or no "
-    "training row is left. Call outside `jit`, `vmap` and `grad` for a message with the place",
+    "training row is left. Call outside `jit`, `vmap` and `grad` for a message with the place. If "
+    "you wrote the `Family`, these rows may also refute its concavity or its `curvature_rate`",
 }
 
 

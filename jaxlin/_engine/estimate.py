@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Int
 
@@ -30,7 +31,7 @@ class Fittable(Protocol):
     def init(self, data: Data) -> Any: ...
     def fit(self, data: Data) -> Any: ...
     def _optimise(self, data: Data, solver: Solver) -> "Estimate": ...
-    def _row_values(self, params: Any, data: Data) -> Array: ...
+    def _row_values(self, params: Any, data: Data) -> Any: ...
     def _workspace(self, data: Data) -> int: ...
 
 
@@ -46,6 +47,15 @@ def nan_unless(condition: Bool[Array, ""], tree: Any) -> Any:
         return jnp.where(condition, leaf, jnp.nan) if inexact else leaf
 
     return jax.tree.map(spoil, tree)
+
+
+def unless_invalid(valid: Bool[Array, ""], result: Any) -> Any:
+    """A record with an `error_bound` and a `status`; if not `valid`, NaN and `INVALID_INPUT`."""
+    return replace(
+        nan_unless(valid, result),
+        error_bound=jnp.where(valid, result.error_bound, jnp.inf),
+        status=jnp.where(valid, result.status, np.int32(Status.INVALID_INPUT)),
+    )
 
 
 def loss(params: Any, problem: tuple[Fittable, Data]) -> Array:
@@ -72,9 +82,8 @@ def run_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
     model, data, solver = jax.lax.stop_gradient((model, data, solver))
     # Tiny weights shrink the decrement without bringing the optimum any closer.
     solver = replace(solver, tol=solver.tol * jnp.sqrt(jnp.minimum(mean_weight(data.weights), 1)))
-    end, status = descend(
-        model._optimizer_view.objective(data), as_params(model.init(data)), solver
-    )
+    start = model.init(data) if solver.init is None else solver.init
+    end, status = descend(model._optimizer_view.objective(data), as_params(start), solver)
     return Estimate(end.params, status)
 
 

@@ -1,10 +1,11 @@
-"""What a `Fit` can tell of its parameters, besides predictions."""
+"""What a `Fit` can tell of its parameters, besides probabilities and log scores."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
 from jaxlin._engine.summary import Request, Summary
@@ -19,6 +20,10 @@ class FitReader:
     model: Any
     params: Any
 
+    def means(self, data: Data) -> Float[Array, "rows ..."]:
+        """The predictions of a numeric `y`, for a model whose traits say that it has them."""
+        return self.model.predict(self.params, data.X)
+
     def doubts(self) -> list[str]:
         """What to warn of after a concrete fit, besides its status."""
         return []
@@ -29,7 +34,7 @@ class FitReader:
 
     def summary(self, evidence: Any, request: Request) -> Summary:
         raise TypeError(
-            f"This {self._name} has no summary, which is for two-class Logistic and for Firth. "
+            f"This {self._name} has no summary, which is for GLM, two-class Logistic and Firth. "
             "See the fit's params, or its `linear`."
         )
 

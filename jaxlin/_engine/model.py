@@ -1,8 +1,7 @@
 """The class that every model subclasses."""
 
 import inspect
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jaxlin._data.names import Names, leaves_in_order
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._data.settings import Settings
 from jaxlin._data.status import converged
+from jaxlin._engine.convex import ChordSteps
 from jaxlin._engine.estimate import Estimate, fit_by_optimizer, nan_unless
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
@@ -22,7 +22,7 @@ from jaxlin._engine.posterior import Posterior
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.traits import Prediction, Traits
+from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import pinned
 from jaxlin.optim._solver import Solver, read_solver
@@ -36,10 +36,20 @@ class Model(Settings):
     JAX functions. Fields are traced, so they can be vmapped and differentiated, unless marked
     with `static()`. A held-out row stays in `data` with weight 0, so any statistic that these
     methods take from `data` must use `data.weights`.
+
+    A model of a numeric `y` may also define `predict(params, X)`, which gives its predictions.
+
+    Attributes:
+        convex: A class attribute, and no field. `True` promises that minus the log posterior is
+            convex, so that the folds may start from the fit to all rows and share its Hessian.
     """
+
+    convex = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "convex" in inspect.get_annotations(cls) and "convex" not in vars(cls):
+            cls.convex = field()  # a user's own field of that name must not inherit a default
         # Called directly, a method must multiply as it does within a verb, on a GPU too.
         for name in ("init", "log_likelihood", "log_prior", "log_proba", "fit"):
             if inspect.isfunction(method := vars(cls).get(name)):
@@ -80,8 +90,10 @@ class Model(Settings):
 
     @property
     def _traits(self) -> Traits:
-        classifier = type(self).log_proba is not Model.log_proba
-        return Traits(prediction=Prediction.PROBABILITIES if classifier else Prediction.DENSITY)
+        if type(self).log_proba is not Model.log_proba:
+            return Traits(prediction=Prediction.PROBABILITIES)
+        predicts = callable(getattr(type(self), "predict", None))
+        return Traits(prediction=Prediction.DENSITY, has_mean=predicts)
 
     def _checked(self, table: Table) -> Self:
         """Refuse settings that are out of range or do not suit the data, as far as is concrete.
@@ -106,7 +118,7 @@ class Model(Settings):
     def _fit_reader(self, params: Any) -> FitReader:
         return FitReader(self, params)
 
-    def _row_values(self, params: Any, data: Data) -> Float[Array, "rows ..."]:
+    def _row_values(self, params: Any, data: Data) -> Any:
         """The `Prediction` for each row."""
         if self._traits.is_classifier:
             return self.log_proba(params, data.X)
@@ -118,6 +130,9 @@ class Model(Settings):
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         """The quickest way to what the plain refits give."""
+        promised = self.convex is True and all(each.name != "convex" for each in fields(self))
+        if promised and not customises(self, "fit"):
+            return ChordSteps.prepare(task)
         return Refits(task)
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
@@ -125,13 +140,16 @@ class Model(Settings):
         return hold_out(task, folds, plain=plain, progress=progress)
 
     def _simplified(self, rows: Shared) -> tuple["Model", Shared]:
-        """A cheaper pair that holds out alike under any labels and weights, with other params."""
+        """A model and rows with the same held-out predictions at lower cost, but other params.
+
+        They serve any `y`, and any weights unless `rows` has its own.
+        """
         return self, rows
 
     def _workspace(self, data: Data) -> int:
         """Roughly the size of the largest array in one fit."""
         # An autodiff Hessian holds one score per row and class for each parameter.
-        return math.prod(data.X.shape) * (data.n_classes or 1) ** 2
+        return len(data.weights) * max(data.X.shape[1], 1) * (data.n_classes or 1) ** 2
 
 
 OWN_CLASSES.add(Model)

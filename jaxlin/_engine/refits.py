@@ -1,6 +1,7 @@
 """The plain path: the model's own fit, vmapped over the folds' weights."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,8 +12,9 @@ from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.memory import scaled
 from jaxlin._data.status import Status, converged, flag
-from jaxlin._engine.estimate import Fittable, estimate, missing_class
+from jaxlin._engine.estimate import Estimate, Fittable, estimate, missing_class
 from jaxlin._engine.folds import without
+from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.posterior import shaped
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule
@@ -33,15 +35,21 @@ class Refits(Rule):
         return jax.vmap(self.single)(members)
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
+        task = self.task
+        return self.given_fit(
+            estimate(task.model, without(task.data, members), task.solver), members
+        )
+
+    def given_fit(self, found: Estimate, members: Int[Array, " width"]) -> Outcome:
         model, data = self.task.model, without(self.task.data, members)
-        found = estimate(model, data, self.task.solver)
-        values = predictions(model, found.params, data)
-        values = jnp.take(values, members, axis=0, mode="fill", fill_value=0)
+        take = partial(jnp.take, indices=members, axis=0, mode="fill", fill_value=0)
+        values = jax.tree.map(take, predictions(model, found.params, data))
         status = found.status | missing_class(data)
         params = found.params if self.task.keep_params else None
         if model._traits.closed_form and self.task.solver.optimizer is None:
             return exact_outcome(values, status, params)
-        status |= flag(jnp.isnan(values).any() & converged(status), Status.DIVERGED)
+        failed = jnp.isnan(values.excess if isinstance(values, Forecast) else values).any()
+        status |= flag(failed & converged(status), Status.DIVERGED)
         return Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
 
 
@@ -50,7 +58,7 @@ def most_in_block(model: Fittable, data: Data) -> int:
     return max(1, min(scaled(MAX_BLOCK), scaled(BLOCK_NUMBERS) // model._workspace(data)))
 
 
-def predictions(model: Fittable, params: Any, data: Data) -> Float[Array, "rows ..."]:
+def predictions(model: Fittable, params: Any, data: Data) -> Any:
     """What a fit to `data` says of all its rows, as in `Outcome.values`."""
     values = model._row_values(params, data)
     if not model._traits.is_classifier:

@@ -14,6 +14,7 @@ class Route(enum.IntEnum):
     OWN_NEWTON = 6
     NO_HESSIAN = 7
     NESTED = 8
+    SPECTRAL = 9
 
     @property
     def words(self) -> str:
@@ -27,4 +28,5 @@ class Route(enum.IntEnum):
             Route.OWN_NEWTON: "Newton steps for each fold, since the folds are large",
             Route.NO_HESSIAN: "a refit for each fold, since a Hessian would be too large",
             Route.NESTED: "a choice of settings within each fold",
+            Route.SPECTRAL: "a closed form, from one decomposition of the rows",
         }[self]

@@ -1,20 +1,18 @@
 """What the engine asks of a way to hold rows out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.precision import default_tol, negligible
 from jaxlin._data.record import Record, static
-from jaxlin._data.status import Status
 from jaxlin._engine.devices import Mesh
-from jaxlin._engine.estimate import nan_unless
+from jaxlin._engine.estimate import unless_invalid
 from jaxlin._engine.route import Route
 from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
@@ -48,13 +46,13 @@ class Outcome(Record):
     """What folds say of their held-out rows. Every array has the folds' axes first.
 
     Attributes:
-        values: The model's `Prediction` for each held-out row.
+        values: The model's `Prediction` for each held-out row: an array, or a `Forecast`.
         params: May be `None` unless `Task.keep_params`.
         pending: Marks the folds that `Rule.single` must do again; `None` if there never are any.
         route: Set once all folds are done.
     """
 
-    values: Float[Array, "..."]
+    values: Any
     error_bound: Float[Array, "*folds width"]
     status: Int[Array, "*folds"]
     params: Any
@@ -62,11 +60,7 @@ class Outcome(Record):
     route: Route | None = static(None)
 
     def unless_invalid(self, valid: Bool[Array, ""]) -> "Outcome":
-        return replace(
-            nan_unless(valid, self),
-            error_bound=jnp.where(valid, self.error_bound, jnp.inf),
-            status=jnp.where(valid, self.status, np.int32(Status.INVALID_INPUT)),
-        )
+        return unless_invalid(valid, self)
 
 
 def even_batch(count: int, most: int) -> int:

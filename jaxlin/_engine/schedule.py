@@ -51,8 +51,8 @@ def empty(like: Outcome, folds: Folds, xp: Any) -> Outcome:
     def by_fold(array: Array) -> Any:
         return xp.zeros((folds.count + 1, *array.shape[1:]), array.dtype)
 
-    params = jax.tree.map(by_fold, like.params)
-    return Outcome(by_entry(like.values), by_entry(like.error_bound), by_fold(like.status), params)
+    values, params = jax.tree.map(by_entry, like.values), jax.tree.map(by_fold, like.params)
+    return Outcome(values, by_entry(like.error_bound), by_fold(like.status), params)
 
 
 def store(stored: Outcome, outcome: Outcome, numbers: Int[Array, " some"], folds: Folds) -> Outcome:
@@ -64,7 +64,7 @@ def store(stored: Outcome, outcome: Outcome, numbers: Int[Array, " some"], folds
 
     by_entry, by_fold = partial(put, folds.entries(numbers)), partial(put, numbers)
     return Outcome(
-        by_entry(stored.values, outcome.values),
+        jax.tree.map(by_entry, stored.values, outcome.values),
         by_entry(stored.error_bound, outcome.error_bound),
         by_fold(stored.status, outcome.status),
         jax.tree.map(by_fold, stored.params, outcome.params),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._data.names import Names
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
 from jaxlin._data.text import escaped, tabulate
 from jaxlin.linear import Linear
@@ -17,13 +17,13 @@ INTERCEPT = "(intercept)"
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Summary(Record):
-    """The coefficients of a two-class logistic fit. Print it, or look a column up by its name.
+    """The coefficients of a linear model. Print it, or look a column up by its name.
 
     Each dict starts with `"(intercept)"`, if there is one. Columns without names are `"x0"`, `"x1"`
     and so on. What is withheld is `None`, and `notes` says why.
 
     Attributes:
-        classes: The sorted labels. The odds are those of the second.
+        classes: The sorted labels. The odds are those of the second. A numeric `y` has none.
         penalty: In words, also when there is none.
         level: The intervals' confidence level.
         status: The fit's.
@@ -40,10 +40,12 @@ class Summary(Record):
     _errors: Any
     _intervals: Any
     _p_values: Any
+    _family: str | None = added(None, since=2, static=True)
+    _ratio: str | None = added("odds", since=2, static=True)
 
     @property
     def coef(self) -> Any:
-        """The change in the log odds of the second class for one unit of the column."""
+        """The change in the linear predictor, such as the log odds, for one unit of the column."""
         return self._by_name(self._coef)
 
     @property
@@ -53,8 +55,13 @@ class Summary(Record):
 
     @property
     def odds_ratio(self) -> Any:
-        """`exp(coef)`."""
-        return self._by_name(_exp(self._coef))
+        """`exp(coef)`, with a logit link."""
+        return self._ratios("odds", self._coef)
+
+    @property
+    def rate_ratio(self) -> Any:
+        """`exp(coef)`, with a log link: the factor on the mean."""
+        return self._ratios("rate", self._coef)
 
     @property
     def standard_error(self) -> Any:
@@ -68,13 +75,21 @@ class Summary(Record):
 
     @property
     def odds_ratio_interval(self) -> Any:
-        """`exp(interval)`."""
-        return self._by_name(_exp(self._intervals))
+        """`exp(interval)`, with a logit link."""
+        return self._ratios("odds", self._intervals)
+
+    @property
+    def rate_ratio_interval(self) -> Any:
+        """`exp(interval)`, with a log link."""
+        return self._ratios("rate", self._intervals)
 
     @property
     def p_value(self) -> Any:
         """Two-sided, for a coefficient of 0."""
         return self._by_name(self._p_values)
+
+    def _ratios(self, kind: str, logs: Any) -> dict[Any, Any] | None:
+        return self._by_name(_exp(logs)) if kind == self._ratio else None
 
     def _by_name(self, values: Any) -> dict[Any, Any] | None:
         if values is None:
@@ -89,15 +104,17 @@ class Summary(Record):
             "std error": self._errors,
             f"coef, {percent}": _spans(self._intervals),
             "coef per sd": self._coef * self._sd,
-            "odds ratio": _exp(self._coef),
-            f"odds ratio, {percent}": _spans(_exp(self._intervals)),
-            "p": self._p_values,
         }
+        if self._ratio is not None:
+            columns[f"{self._ratio} ratio"] = _exp(self._coef)
+            columns[f"{self._ratio} ratio, {percent}"] = _spans(_exp(self._intervals))
+        columns["p"] = self._p_values
         shown = {title: values for title, values in columns.items() if values is not None}
-        lines = [
-            "The event is y = {1!r}, against {0!r}. ".format(*self.classes)
-            + f"Penalty: {self.penalty}. Status {describe(self.status)}."
-        ]
+        family = f"Family: {self._family}. " if self._family else ""
+        event = (
+            "The event is y = {1!r}, against {0!r}. ".format(*self.classes) if self.classes else ""
+        )
+        lines = [f"{family}{event}Penalty: {self.penalty}. Status {describe(self.status)}."]
         lines += tabulate({"": self._names, **shown})
         return "\n".join([*lines, *textwrap.wrap(escaped(" ".join(self.notes)), 100)])
 
@@ -108,6 +125,8 @@ class Request:
 
     Attributes:
         objection: Why no inference holds, if it does not.
+        family: A `GLM`'s, by name.
+        ratio: What `exp(coef)` is a ratio of, if anything: `"odds"` or `"rate"`.
     """
 
     classes: tuple[Any, ...]
@@ -116,6 +135,8 @@ class Request:
     status: Any
     notes: tuple[str, ...] = ()
     objection: str | None = None
+    family: str | None = None
+    ratio: str | None = "odds"
 
     def noting(self, note: str) -> "Request":
         return replace(self, notes=(*self.notes, note))
@@ -161,6 +182,8 @@ class Request:
             _errors=rows(errors),
             _intervals=rows(intervals),
             _p_values=rows(p_values),
+            _family=self.family,
+            _ratio=self.ratio,
         )
 
 

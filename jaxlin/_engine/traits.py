@@ -1,6 +1,7 @@
 """What the verbs know of a model before they run it."""
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.features import Takes
+from jaxlin._data.inputs import Response
+from jaxlin._data.ranges import Support
 from jaxlin._data.record import OWN_CLASSES
 
 
@@ -16,11 +19,12 @@ class Prediction(enum.Enum):
 
     DENSITY = "the row's log score"
     PROBABILITIES = "each class's log probability"
+    FORECAST = "a `Forecast` of a numeric y"
     LABEL = "a score for each class, of which only the order counts"
 
     @property
     def of_classes(self) -> bool:
-        return self is not Prediction.DENSITY
+        return self in (Prediction.PROBABILITIES, Prediction.LABEL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,9 @@ class Traits:
     """They follow from a model's class and static settings, so they are never traced.
 
     Attributes:
+        has_mean: Whether it predicts a numeric `y`. For a `DENSITY`, that is a user's `predict`,
+            which may be a helper of another meaning, and is called only when asked for.
+        supports: Such a `y` must lie in each of these.
         closed_form: Whether the fit, without an optimizer, is known to be exact but for rounding.
         likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
@@ -36,6 +43,10 @@ class Traits:
 
     prediction: Prediction
     takes: Takes = field(default_factory=Takes)
+    takes_offset: bool = False
+    has_mean: bool = False
+    has_deviance: bool = False
+    supports: tuple[Support, ...] = ()
     closed_form: bool = False
     likes_pairs: bool = False
     singular_advice: str | None = None
@@ -45,8 +56,27 @@ class Traits:
     def is_classifier(self) -> bool:
         return self.prediction.of_classes
 
+    @property
+    def predicts_on_request(self) -> bool:
+        return self.has_mean and self.prediction is Prediction.DENSITY
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the most that `y` can be."""
+        ranges = [support.range for support in self.supports]
+        low = max((each.low for each in ranges), default=-math.inf)
+        return low, min((each.high for each in ranges), default=math.inf)
+
+    @property
+    def response(self) -> Response:
+        if self.prediction is Prediction.DENSITY:
+            return Response.ARRAYS if self.has_mean else Response.OPTIONAL
+        return Response.LABELS if self.is_classifier else Response.NUMBERS
+
 
 def customises(model: Any, *methods: str) -> bool:
     """Whether any of these differs from that of the jaxlin class that the model's is built on."""
+    if type(model) in OWN_CLASSES:
+        return False
     built_in = next(base for base in type(model).__mro__ if base in OWN_CLASSES)
     return any(getattr(type(model), name) is not getattr(built_in, name) for name in methods)

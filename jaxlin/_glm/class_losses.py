@@ -79,7 +79,7 @@ class Sigmoid(_ClassLoss):
     def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent:
         return _SigmoidTangent(1 / (1 + jnp.exp(jnp.abs(eta.T))), jnp.where(eta.T < 0, 1.0, -1.0))
 
-    def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+    def log_curvature_limit(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         """The one score stands for the less probable class."""
         return -jnp.abs(eta)
 
@@ -133,7 +133,7 @@ class Softmax(_ClassLoss):
     def tangent(self, eta: Float[Array, "rows scores"]) -> Tangent:
         return _SoftmaxTangent(jnp.exp(self.outputs(eta)).T)
 
-    def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+    def log_curvature_limit(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         best = jnp.max(self._masked(eta), axis=1, keepdims=True)
         return jnp.where(self.seen[None], eta - best, 0)
 

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.columns import describe_columns
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.matrix import take_rows
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.loss import Loss
-from jaxlin._glm.problem import pose
+from jaxlin._glm.problem import offset_of, pose, take_offset
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
@@ -44,7 +44,8 @@ def output_tangent(
     coef, intercept = loss.from_linear(params)
     few = isinstance(data.X, jax.Array) and len(rows) < len(data.X)
     eta = take_rows(data.X, rows) @ coef if few else take_rows(data.X @ coef, rows)
-    values = jnp.where(loss.seen[None], loss.outputs(eta + intercept[None]), 0)
+    eta = plus_offset(eta + intercept[None], take_offset(offset_of(loss, data), rows))
+    values = jnp.where(loss.seen[None], loss.outputs(eta), 0)
     return values - jax.lax.stop_gradient(values)
 
 
@@ -56,8 +57,8 @@ def objective(params: Coefficients, given: Given) -> Float[Array, ""]:
 
 
 def data_term(spec: Specification, data: Data, coef: Array, intercept: Array) -> Float[Array, ""]:
-    eta = data.X @ coef + spec.intercept * intercept[None]
-    return spec.row_weights(data) @ spec.likelihood.loss(data).value(eta)
+    loss, eta = spec.likelihood.loss(data), data.X @ coef + spec.intercept * intercept[None]
+    return spec.row_weights(data) @ loss.value(plus_offset(eta, offset_of(loss, data)))
 
 
 def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) -> Coefficients:
@@ -65,7 +66,7 @@ def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) 
     spec, data, space = given
     problem = pose(spec, data, space)
     space, loss = problem.space, problem.loss
-    eta = data.X @ params[0] + params[1][None]
+    eta = plus_offset(data.X @ params[0] + params[1][None], problem.offset)
     inverse = problem.inverse_hessian(eta, least_jitter(problem.shape[0] * problem.shape[1]))
 
     def expand(w: Array) -> Coefficients:

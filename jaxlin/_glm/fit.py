@@ -10,7 +10,7 @@ from jaxlin._data.columns import are_constant
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.estimate import Estimate, unless_invalid
 from jaxlin._glm.matrix_free import MatrixFree
 from jaxlin._glm.newton import error_bounds, explain, solve
 from jaxlin._glm.plan import Shapes
@@ -74,21 +74,26 @@ class Newton(Record):
             decisive = jnp.take(bounds, self.rows, mode="fill", fill_value=0)
         status = explain(problem, point, jnp.max(decisive), self.solver.tol)
         unknown = has_unknown_effect(self.spec, self.data, problem)
-        return Optimum(
+        found = Optimum(
             params=problem.to_linear(point.best),
             eta=problem.eta(point.best),
-            error_bound=jnp.where(unknown, jnp.inf, bounds),
+            error_bound=jnp.where(unknown, jnp.inf, problem.loss.unit * bounds),
             status=status | flag(unknown, Status.SINGULAR),
             unproven=status != 0,
         )
+        refuted = problem.loss.is_refuted(point.eta)
+        return found if refuted is None else unless_invalid(~refuted, found)
 
     def _first_point(self, problem: Problem) -> Float[Array, "size scores"]:
+        loss, space = problem.loss, problem.space
+        if self.solver.init is not None:
+            return loss.centred(space.restrict(*loss.from_linear(self.solver.init)))
         if self.start is None:
-            return jnp.zeros(problem.shape)
+            return problem.cold_start()
         coef, intercept, found = self.start
         # A warm start cannot leak the held-out rows if the optimum is sure to be unique.
-        safe = jnp.all(problem.space.penalty[1:] > 0) & found
-        return problem.loss.centred(jnp.where(safe, problem.space.restrict(coef, intercept), 0))
+        safe = jnp.all(space.penalty[1:] > 0) & found
+        return loss.centred(jnp.where(safe, space.restrict(coef, intercept), problem.cold_start()))
 
 
 @Program
@@ -131,10 +136,14 @@ def has_unknown_effect(spec: Specification, data: Data, problem: Problem) -> Boo
 
 
 def faults_without_penalty(spec: Specification, data: Data, solver: Solver) -> Int[Array, ""]:
-    """What Newton's method finds where `l2` has a zero. An optimizer sees only a small gradient."""
+    """What Newton's method finds where `l2` has a zero. An optimizer sees only a small gradient.
+
+    No penalty holds the intercept either, which counts that are all 0 send to infinity.
+    """
     faults = int(Status.SEPARATED | Status.SINGULAR)
+    one_response = are_constant(data.y.astype(float)[:, None], data.weights)[0]
     return jax.lax.cond(
-        jnp.any(jnp.asarray(spec.penalty.l2) == 0),
+        jnp.any(jnp.asarray(spec.penalty.l2) == 0) | one_response,
         lambda: fit_by_newton(spec, data, solver).status & faults,
         lambda: flag(False, Status.OK),
     )

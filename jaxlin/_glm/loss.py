@@ -9,7 +9,7 @@ $$|\ell'''| \le M \ell'', \qquad\text{and, for the expansion,}\quad |\ell''''| \
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -53,13 +53,39 @@ class Loss(Record):
     Attributes:
         targets: All that it needs to know of each row.
         seen: The classes that have training rows. Without classes, all rows are of one.
-        curvature_rate: $M$.
     """
 
     targets: Float[Array, "rows scores"]
     seen: Bool[Array, " classes"]
 
-    curvature_rate: ClassVar[float] = 1.0
+    @property
+    def n_scores(self) -> int:
+        return self.targets.shape[1]
+
+    @property
+    def curvature_rate(self) -> Any:
+        """$M$."""
+        return 1.0
+
+    @property
+    def assumed_drift(self) -> float:
+        """0 if $M$ is known. Otherwise it is a guess, and this margin is added to every drift."""
+        return 0.0
+
+    @property
+    def unit(self) -> Any:
+        """What an `eta` of 1 is in the user's units. Offsets, outputs and bounds are in those."""
+        return 1.0
+
+    @property
+    def centre(self) -> Any:
+        """The `eta` that a fit starts from."""
+        return 0.0
+
+    @property
+    def typical_curvature(self) -> Any:
+        """The order of a row's, at `centre`."""
+        return 1.0
 
     def value(self, eta: Float[Array, "rows scores"]) -> Float[Array, " rows"]:
         """Up to a constant. Only implicit derivatives need it."""
@@ -96,9 +122,33 @@ class Loss(Record):
         """With one, long passes over the rows can run in float32."""
         return None
 
-    def log_odds_to_best(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
-        """Of each score's class against the most probable. With 0, it is never saturated."""
+    def log_curvature_limit(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        """At least the log of each score's curvature, and moving no faster than its spread.
+
+        For a class, that is its log odds against the most probable. With 0, it is never saturated.
+        """
         return jnp.zeros_like(eta)
+
+    def rounding(self, eta: Float[Array, "rows scores"], size: Array) -> Array | None:
+        """An allowance for it in each row's residual, beyond that in proportion to the residual.
+
+        Args:
+            size: That of the terms that add up to `eta`.
+        """
+        return None
+
+    @property
+    def least_residual(self) -> Any:
+        """Below this, a row's residual may be only rounding."""
+        return 0.0
+
+    def intercept_may_run_off(self) -> Any:
+        """As it does for counts that are all 0. That of a class without rows is not solved for."""
+        return False
+
+    def is_refuted(self, eta: Float[Array, "rows scores"]) -> Bool[Array, ""] | None:
+        """Whether a training row, near this `eta`, denies convexity or $M$. `None` if none can."""
+        return None
 
     def movable(self, curvature: Float[Array, " scores"]) -> Bool[Array, " scores"]:
         """The scores that a Newton step solves for, given their total curvature."""
@@ -123,6 +173,16 @@ class Loss(Record):
 @dataclass(frozen=True)
 class Likelihood(Record):
     """A kind of loss, before it has seen any rows. Its fields may be traced."""
+
+    @property
+    def has_bound(self) -> bool:
+        """Whether its $M$ is known."""
+        return True
+
+    @property
+    def decrement_unit(self) -> Any:
+        """The Newton decrement, as an optimizer sees it, that stands for a `tol` of 1."""
+        return 1.0
 
     def loss(self, data: Data) -> Loss:
         raise NotImplementedError

@@ -63,7 +63,7 @@ class MatrixFree(Problem):
 
     def newton_step(self, inverse: Unfactored, gradient: Array) -> tuple[Array, Array]:  # type: ignore[override]
         def hessian_times(v: Vectors) -> Vectors:
-            image = self.pull_back(inverse.curvature[:, None, None] * self.eta(v))
+            image = self.pull_back(inverse.curvature[:, None, None] * self.change(v))
             return image + self.space.penalty[:, None, None] * v
 
         def norm(g: Vectors) -> Array:

@@ -72,8 +72,11 @@ def solve(
     problem: Problem, start: Float[Array, "size scores"], solver: Solver, margin: float
 ) -> Point:
     """Step until every row, of any weight, is proven within `margin * tol`, or it is hopeless."""
-    unpenalised, typical_weight = _unpenalised(problem), mean_weight(problem.weights)
+    unpenalised, typical_weight = _may_separate(problem), _typical_weight(problem)
     lightest = jnp.min(jnp.where(problem.weights > 0, problem.weights, jnp.inf))
+    lost = lightest * problem.loss.least_residual
+    lightest *= jnp.minimum(problem.loss.typical_curvature, 1)
+    total = jnp.sum(problem.weights) * problem.loss.typical_curvature
 
     @jax.jit  # traced once, for its shapes and for the loop
     def advance(w: Array, jitter: Array, steps: Array) -> _State:
@@ -81,12 +84,17 @@ def solve(
         proven = jnp.max(point.reach) * point.distance <= margin * solver.tol
         stalled = point.decrement <= 4 * point.noise
         all_rows_right = unpenalised & (point.misfit < epsilon() ** 0.5 * lightest)
+        # Once a vanishing curvature has sunk below the jitter, the steps to infinity only creep.
+        # Below the loss's own rounding, they would go anywhere.
+        sunk = (point.inverse.jitter_share >= 0.5) & (point.decrement**2 <= 16 * jitter * total)
+        sunk |= point.decrement**2 < 32 * lost
+        running_off = unpenalised & sunk & (problem.loss.curvature_rate * point.moving > 0.1)
         spent = (steps >= solver.max_steps) | (jitter > 1) | ~jnp.isfinite(point.misfit)
         spent |= point.unsolved == jnp.inf
         # A Hessian that could not be factored is tried again at the same point, with more jitter.
         factored = jnp.isfinite(point.decrement)
         w_next = jnp.where(factored, w - line_search(problem, point) * point.step, w)
-        finished = proven | stalled | all_rows_right | spent
+        finished = proven | stalled | all_rows_right | running_off | spent
         return _State(point, w_next, jnp.where(factored, jitter, 16 * jitter), steps + 1, finished)
 
     first = (start, jnp.array(least_jitter(start.size), float), jnp.zeros((), jnp.int32))
@@ -114,15 +122,15 @@ def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> F
         return jnp.zeros(jnp.shape(growth))
     shift = span.noise[:, None] * point.residual
     pulled = problem.pull_back(loss.hessian_times(point.eta, problem.weights)(shift))
-    passed_on = 2 * growth * jnp.max(loss.spread(problem.eta(point.inverse(pulled))))
+    passed_on = 2 * growth * jnp.max(loss.spread(problem.change(point.inverse(pulled))))
     return jnp.max(jnp.abs(shift)) + passed_on
 
 
 def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Array, ""]:
     """`OK` if `bound` meets `tol`, and otherwise the reason."""
-    scale = jnp.maximum(point.misfit, mean_weight(problem.weights))
+    scale = jnp.maximum(point.misfit, _typical_weight(problem))
     flat = point.decrement**2 <= 4 * epsilon() ** 0.5 * scale
-    separated = _unpenalised(problem) & (point.distance == jnp.inf) & flat & (point.moving > 1e-3)
+    separated = _may_separate(problem) & (point.distance == jnp.inf) & flat & (point.moving > 1e-3)
     mostly_jitter = drift_from_share(point.inverse.jitter_share) == jnp.inf
     singular = mostly_jitter | (span_error(problem, point) > tol)
     faults = [bound <= tol, ~jnp.isfinite(point.misfit), separated, singular]
@@ -137,6 +145,9 @@ def line_search(problem: Problem, point: Point) -> Float[Array, ""]:
     rate = loss.curvature_rate * point.moving
     safe = jnp.where(rate > 0, jnp.log1p(rate) / rate, 1)
     lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
+    if loss.assumed_drift:  # then nothing is known to be safe
+        lengths = jnp.append(safe * 4 ** np.arange(-10, 0, dtype=safe.dtype), lengths)
+        safe = lengths[0]
     residuals = loss.residual(eta[..., None] - lengths[None, None] * change[..., None])
     pulled = problem.space.penalty[:, None] * point.step
     slopes = lengths * jnp.vdot(pulled, point.step) - jnp.vdot(pulled, point.w)
@@ -159,7 +170,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, typical_weight))
 
     step = loss.centred(step)
-    change = problem.eta(step)
+    change = problem.change(step)
     moving = jnp.max(jnp.where(problem.weights > 0, loss.spread(change), 0))
     # The reach costs as much as the Hessian, and after a long step nothing could be proven.
     reach = jax.lax.cond(
@@ -169,7 +180,11 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
         inverse,
     )
     farthest = jnp.max(jnp.where(problem.weights > 0, reach, 0))
-    drift = drift_from_share(inverse.jitter_share)
+    drift = drift_from_share(inverse.jitter_share) + loss.assumed_drift
+    if (rounding := loss.rounding(eta, jnp.linalg.norm(w[1:]))) is not None:
+        pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
+        # Residuals that round to 0 all err the same way, and could pass for an optimum.
+        noise += jnp.linalg.norm(rounding * pulls) + loss.least_residual * jnp.sum(pulls)
     return Point(
         w=w,
         eta=eta,
@@ -189,5 +204,13 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     )
 
 
-def _unpenalised(problem: Problem) -> Bool[Array, ""]:
-    return jnp.any(problem.space.penalty[1:] == 0)
+def _may_separate(problem: Problem) -> Bool[Array, ""]:
+    """Whether there may be no finite optimum."""
+    penalty, loss = problem.space.penalty, problem.loss
+    free = jnp.any(penalty[1:] == 0) | (penalty[0] == 0) & loss.intercept_may_run_off()
+    return free & (loss.curvature_rate > 0)
+
+
+def _typical_weight(problem: Problem) -> Float[Array, ""]:
+    """That of a row in the Hessian."""
+    return mean_weight(problem.weights) * problem.loss.typical_curvature

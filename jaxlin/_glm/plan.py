@@ -30,6 +30,7 @@ class Shapes:
         n_apart: The columns that keep coordinates of their own beside the rows' span.
         standardize: Whether each fold has penalties of its own.
         balanced: Whether each fold has class weights of its own.
+        has_bound: Whether the loss's curvature rate is known, as an expansion needs.
     """
 
     n_rows: int
@@ -39,6 +40,7 @@ class Shapes:
     n_apart: int
     standardize: bool
     balanced: bool
+    has_bound: bool = True
 
     @classmethod
     def of(cls, spec: Specification, data: Data) -> "Shapes":
@@ -52,6 +54,7 @@ class Shapes:
             n_apart=n * by_feature,
             standardize=spec.penalty.standardize,
             balanced=spec.balanced,
+            has_bound=spec.likelihood.has_bound,
         )
 
     @property
@@ -78,7 +81,8 @@ class Shapes:
 
     @property
     def tall(self) -> bool:
-        return not self.sparse and self.n_rows >= max(MANY_FOLDS, TALL * self.n_unknowns)
+        many = self.n_rows >= max(MANY_FOLDS, TALL * self.n_unknowns)
+        return many and self.has_bound and not self.sparse
 
     @property
     def n_slots(self) -> int:

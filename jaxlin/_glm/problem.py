@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxlin._data.data import Data
-from jaxlin._data.matrix import dense, dot, gram, quadratic_forms
+from jaxlin._data.data import Data, plus_offset
+from jaxlin._data.matrix import dense, dot, gram, quadratic_forms, take_rows
 from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
@@ -50,23 +50,36 @@ class Inverse(Record):
 
 @dataclass(frozen=True)
 class Problem(Record):
-    """`totals` are the classes' weights before any balancing."""
+    """`totals` are the classes' weights before any balancing. `offset` is in the loss's units."""
 
     space: Space
     loss: Loss
     weights: Float[Array, " rows"]
     totals: Float[Array, " classes"]
+    offset: Float[Array, " rows"] | None
 
     @property
     def shape(self) -> tuple[int, int]:
         """That of the coordinates `w`."""
-        return len(self.space.penalty), self.loss.targets.shape[1]
+        return len(self.space.penalty), self.loss.n_scores
 
     def eta(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
-        return dot(self.space.design, w)
+        return plus_offset(self.change(w), self.offset)
+
+    def change(self, step: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
+        """What a step does to `eta`."""
+        return dot(self.space.design, step)
+
+    def cold_start(self) -> Float[Array, "size scores"]:
+        """An intercept alone, which puts the mean `eta` at the loss's centre."""
+        intercept = self.loss.centre
+        if self.offset is not None:
+            intercept -= self.weights @ self.offset / jnp.sum(self.weights)
+        first = jnp.where(self.space.penalty[0] == 0, intercept, 0)
+        return jnp.pad(jnp.full((1, self.shape[1]), first), ((0, self.shape[0] - 1), (0, 0)))
 
     def pull_back(self, residual: Float[Array, "rows scores ..."]) -> Array:
-        """The transpose of `eta`, which takes residuals to a gradient."""
+        """The transpose of `change`, which takes residuals to a gradient."""
         return dot(self.space.transposed, residual)
 
     def hessian(self, eta: Float[Array, "rows scores"]) -> Float[Array, "size*scores size*scores"]:
@@ -140,5 +153,13 @@ class Problem(Record):
 
 
 def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem:
-    space = space or choose_space(spec, data)
-    return Problem(space, spec.likelihood.loss(data), spec.row_weights(data), totals_of(data))
+    space, loss = space or choose_space(spec, data), spec.likelihood.loss(data)
+    return Problem(space, loss, spec.row_weights(data), totals_of(data), offset_of(loss, data))
+
+
+def offset_of(loss: Loss, data: Data) -> Float[Array, " rows"] | None:
+    return None if data.offset is None else data.offset / loss.unit
+
+
+def take_offset(offset: Array | None, rows: Int[Array, "..."]) -> Array | None:
+    return None if offset is None else take_rows(offset, rows)

@@ -44,11 +44,6 @@ def class_sums(M: Matrix, data: Data) -> Float[Array, "classes columns"]:
     return jnp.zeros(shape).at[jnp.asarray(data.y)[M.rows], M.columns].add(terms, mode="drop")
 
 
-def times_log(count: Array, value: Array) -> Array:
-    """`count * log(value)`, which is 0 if both are, with the derivatives that this leaves."""
-    return count * jnp.log(jnp.where((count == 0) & (value == 0), 1, value))
-
-
 def holds_out_groups(task: Task) -> bool:
     """Whether the folds are the rows or their groups, as a `Tally` takes them to be."""
     return task.width == 1 or task.data.groups is not None

@@ -15,11 +15,16 @@ OPTIMIZER_STEPS = 10_000
 
 @dataclass(frozen=True)
 class Solver(Record):
-    """`tol` and `max_steps` are leaves, so that a new value does not compile again."""
+    """`tol` and `max_steps` are leaves, so that a new value does not compile again.
+
+    Attributes:
+        init: The params to start from, if the user gave any.
+    """
 
     tol: Any
     max_steps: Any
     optimizer: Any = static()
+    init: Any = None
 
 
 def read_solver(optimizer: Any = None, tol: Any = None, max_steps: Any = None) -> Solver:

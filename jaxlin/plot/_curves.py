@@ -63,7 +63,7 @@ def learning_curves(
 
     Args:
         curves: From `jl.learning_curve`: one, or a dict of them by name.
-        metric: `"log_loss"` for a model that is no classifier.
+        metric: Another, such as `"log_loss"` or `"deviance"`, for a model that is no classifier.
     """
     named = curves if isinstance(curves, Mapping) else {"mean ± standard error": curves}
     for curve in named.values():

@@ -15,6 +15,10 @@ METRICS = {
     "error": "error",
     "balanced_error": "balanced error",
     "brier": "Brier score",
+    "squared_error": "squared error",
+    "absolute_error": "absolute error",
+    "deviance": "deviance",
+    "own_metric": "loss",
 }
 
 

@@ -12,7 +12,8 @@ except ModuleNotFoundError as error:
 
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._cross_validation import cross_val_predict, cross_val_score
+from jaxlin.sklearn._regressor import Regressor
 
-__all__ = ["Classifier", "cross_val_predict", "cross_val_score"]
+__all__ = ["Classifier", "Regressor", "cross_val_predict", "cross_val_score"]
 
-Classifier.__module__ = __name__  # which pickles record
+Classifier.__module__ = Regressor.__module__ = __name__  # which pickles record

@@ -1,20 +1,15 @@
 """A jaxlin classifier behind scikit-learn's interface."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-import jax
-import narwhals as nw
 import numpy as np
-import scipy.sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_array, get_tags
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 import jaxlin as jl
+from jaxlin.sklearn._adapter import Adapter
 from jaxlin.sklearn._tags import describe, gives_probabilities, is_classifier
 
 
@@ -22,7 +17,7 @@ def _has_probabilities(classifier: "Classifier") -> bool:
     return gives_probabilities(classifier.model)
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(ClassifierMixin, Adapter):
     """Any jaxlin classifier as a scikit-learn estimator.
 
     The model's fields are parameters, such as `model__l2`, or `model__model__l2` within a wrapper.
@@ -45,31 +40,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ['yes']
     """
 
-    def __init__(
-        self,
-        model: jl.Model,
-        *,
-        optimizer: Any = None,
-        tol: float | None = None,
-        max_steps: int | None = None,
-    ) -> None:
-        self.model = model
-        self.optimizer = optimizer
-        self.tol = tol
-        self.max_steps = max_steps
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. Rows are matched by position, whatever their index."""
         if isinstance(self.model, jl.Model) and not is_classifier(self.model):
-            raise TypeError(f"{self.model} is no classifier: it defines no log_proba.")
-        series, categorical = nw.from_native(y, allow_series=True, pass_through=True), None
+            raise TypeError(
+                f"{self.model} is no classifier: it defines no log_proba. Use Regressor."
+            )
+        categorical = None
         if hasattr(getattr(y, "dtype", None), "categories"):
             categorical = getattr(y, "array", y)  # with its type, but without its index
-        if isinstance(series, nw.Series) and not series.null_count():
-            y = series.to_list()  # scikit-learn would turn nullable booleans and integers to floats
-        if np.ma.is_masked(y):
-            raise ValueError(f"y is masked at row {np.argmax(y.mask)}. Fill it in or drop the row.")
-        y = validate_data(self, y=y)
+        y = self._read_response(y)
         X = self._read(X, reset=True)
         check_classification_targets(y)
         classes = np.unique(y)
@@ -78,28 +58,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"Only binary classification is supported by {self.model}, and y has "
                 f"{len(classes)} classes. Wrap it in jl.OneVsRest."
             )
-        if sample_weight is not None:
-            sample_weight = np.asanyarray(sample_weight)
-            sample_weight = sample_weight if sample_weight.ndim else np.full(len(y), sample_weight)
-        with jax.enable_x64(True):
-            fitted = jl.fit(
-                self.model,
-                X,
-                y if categorical is None else categorical,
-                weights=sample_weight,
-                n_classes=len(y) if len(classes) == len(y) else None,  # which jl.fit would refuse
-                optimizer=self.optimizer,
-                tol=self.tol,
-                max_steps=self.max_steps,
-            )
-        # JAX would narrow its own arrays wherever they are used with the flag off.
-        self.fit_, self.classes_ = _to_numpy(fitted), classes
+        n_classes = len(y) if len(classes) == len(y) else None  # which jl.fit would refuse
+        self.fit_ = self._fit(
+            X, y if categorical is None else categorical, sample_weight, n_classes
+        )
+        self.classes_ = classes
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label of each row."""
         labels = self._ask("predict", X)
-        return self.classes_[np.searchsorted(self.fit_.classes, labels)]
+        return self.classes_[np.searchsorted(np.asarray(self.fit_.classes), labels)]
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -121,86 +90,5 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Of a linear boundary: one for each row of `coef_`."""
         return np.atleast_1d(self._linear().intercept)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters, and with `deep` the model's fields too."""
-        own = super().get_params(deep=False)
-        return own | dict(_fields(self.model, "model__")) if deep else own
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. A model is frozen, so setting its field replaces it by a copy."""
-        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
-        for name in sorted(name for name in params if "__" in name):
-            if name not in (known := self.get_params()):
-                raise ValueError(f"Invalid parameter {name!r} for {self}. It has {list(known)}.")
-            self.model = _with_field(self.model, name.split("__")[1:], params[name])
-        return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        lacking = sorted({"model", "optimizer", "tol", "max_steps"} - set(state))
-        if lacking and type(self) is Classifier:
-            raise ValueError(f"This stored Classifier lacks {lacking}: it was damaged or altered.")
-        super().__setstate__(state)
-
     def __sklearn_tags__(self) -> Tags:
         return describe(self.model, super().__sklearn_tags__())
-
-    def _read(self, X: Any, *, reset: bool) -> Any:
-        """scikit-learn's checks of the shape and the names. The model checks the values."""
-        takes = get_tags(self).input_tags
-        first = X[0] if isinstance(X, list | tuple) and X else X
-        if isinstance(first, Mapping) and not scipy.sparse.issparse(X):
-            return X  # rows by name, which the fit matches to its columns
-        if not isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):
-            if any(map(np.ma.is_masked, X if isinstance(X, list | tuple) else [X])):
-                X = np.ma.array(X, object).filled(np.nan)
-            X = check_array(
-                np.array(X, object) if takes.string and isinstance(X, list | tuple) else X,
-                accept_sparse=True,
-                dtype=None if takes.string or _holds_times(X) else (np.float64, np.float32),
-                ensure_all_finite=False,
-                ensure_min_samples=1 + reset,
-                estimator=self,
-            )
-            if takes.positive_only and reset and X.dtype.kind in "if":
-                check_non_negative(X, type(self.model).__name__)
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        return X
-
-    def _ask(self, method: str, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        with jax.enable_x64(True):
-            return np.array(getattr(self.fit_, method)(self._read(X, reset=False)))
-
-    def _linear(self) -> jl.Linear:
-        check_is_fitted(self)
-        try:
-            with jax.enable_x64(True):
-                return _to_numpy(self.fit_.linear)
-        except TypeError as error:
-            raise AttributeError(error) from error
-
-
-def _holds_times(X: Any) -> bool:
-    """scikit-learn would take them for counts of their unit, where the model refuses them."""
-    if not isinstance(X, np.ndarray) or X.dtype.kind not in "mMO":
-        return False
-    return any(isinstance(cell, np.datetime64 | np.timedelta64) for cell in X.flat)
-
-
-def _to_numpy(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
-
-
-def _fields(record: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    if dataclasses.is_dataclass(record) and not isinstance(record, type):
-        for field in dataclasses.fields(record):
-            if field.init and not field.name.startswith("_"):
-                value = getattr(record, field.name)
-                yield prefix + field.name, value
-                yield from _fields(value, f"{prefix}{field.name}__")
-
-
-def _with_field(record: Any, path: list[str], value: Any) -> Any:
-    name, *rest = path
-    inner = _with_field(getattr(record, name), rest, value) if rest else value
-    return dataclasses.replace(record, **{name: inner})

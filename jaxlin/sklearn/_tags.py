@@ -10,6 +10,7 @@ ONE_VERSUS = jl.OneVsRest, jl.OneVsOne
 TRANSPARENT = jl.Tuned, *ONE_VERSUS  # these hand X on as it is
 WRAPPERS = jl.Encoded, jl.SelectFeatures, jl.WithBasis, *TRANSPARENT
 COUNTING = jl.MultinomialNB, jl.PoissonNB, jl.CategoricalNB
+POSITIVE = jl.families.Poisson, jl.families.NegativeBinomial, jl.families.Gamma
 
 
 def describe(model: Any, tags: Tags) -> Tags:
@@ -20,14 +21,26 @@ def describe(model: Any, tags: Tags) -> Tags:
     tags.input_tags.categorical = isinstance(sees_values, jl.CategoricalNB | jl.PoissonNB)  # whole
     tags.input_tags.positive_only = isinstance(sees_values, COUNTING)
     tags.input_tags.allow_nan = _takes_gaps(model)
-    two_classes = isinstance(core, jl.Firth | jl.Fisher) and gives_probabilities(model)
+    if tags.classifier_tags is None:
+        tags.target_tags.positive_only = isinstance(getattr(core, "family", None), POSITIVE)
+        return tags
+    two_classes = isinstance(core, jl.Firth | jl.Fisher | jl.GLM) and gives_probabilities(model)
     tags.classifier_tags.multi_class = not two_classes
     tags.classifier_tags.poor_score = isinstance(core, (*COUNTING, jl.BernoulliNB))  # on blobs
     return tags
 
 
 def is_classifier(model: jl.Model) -> bool:
-    return type(_within(model, WRAPPERS)).log_proba is not jl.Model.log_proba
+    if isinstance(core := _within(model, WRAPPERS), jl.GLM):
+        return type(core.family).log_proba is not jl.Family.log_proba
+    return type(core).log_proba is not jl.Model.log_proba
+
+
+def predicts_numbers(model: jl.Model) -> bool:
+    core = _within(model, WRAPPERS)
+    if isinstance(core, jl.GLM):
+        return type(core.family).mean is not jl.Family.mean and not is_classifier(core)
+    return hasattr(core, "predict") and not is_classifier(core)
 
 
 def gives_probabilities(model: Any) -> bool:

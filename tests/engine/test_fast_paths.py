@@ -112,7 +112,7 @@ def test_sparse_fits_and_the_folds_that_are_left_over_form_no_hessian(monkeypatc
 
 def test_a_selection_ranks_every_folds_columns_from_shared_sums():
     data = jl.Data(X=WIDE + 1e6, y=Y, n_classes=2)
-    _, lost = jax.jit(lambda data: Centred.of(data).separations(data, 1 - np.eye(60)))(data)
+    _, lost = jax.jit(lambda data: Centred.of(data).scores(data, 1 - np.eye(60)))(data)
     assert not lost.any()
 
 

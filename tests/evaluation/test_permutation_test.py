@@ -23,7 +23,7 @@ def p_values(rows, y, **options):
     """Over 200 data sets in which the labels say nothing."""
     rng, found = np.random.default_rng(0), []
     for key in jax.random.split(KEY, 200):
-        labels = read_shuffler(jl.Data(X=X, y=y), options.get("blocks", BLOCKS), RUNS).draw(rng)
+        labels = y[read_shuffler(jl.Data(X=X, y=y), options.get("blocks", BLOCKS), RUNS).draw(rng)]
         test = jl.permutation_test(key, jl.LDA(), rows(rng), labels, n_permutations=19, **options)
         found.append(test.p_value)
     return np.array(found)
@@ -54,7 +54,7 @@ def test_correlated_rows_need_blocks_for_a_valid_p_value():
 def test_the_null_holds_explicit_refits_on_the_shuffled_labels():
     found = jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=40, metric="log_loss")
     shuffler, rng = read_shuffler(jl.Data(X=X, y=Y), None, None), generator(KEY)
-    labels = [Y] + [shuffler.draw(rng) for _ in range(40)]
+    labels = [Y] + [Y[shuffler.draw(rng)] for _ in range(40)]
     predict = exact.classifier(2, exact.lda())
     losses = np.array([study.loss("log_loss", reference.refits(predict, X, y), y) for y in labels])
     assert_allclose([found.statistic, *found.null], losses)
@@ -69,7 +69,7 @@ def test_shuffles_keep_blocks_strata_and_rows_of_weight_zero_and_are_uniform():
     weights = np.where(np.arange(48) == 5, 0.0, 1)
     y = np.where(weights == 0, 7, BY_BLOCK)
     shuffler, rng = read_shuffler(jl.Data(X=X, y=y, weights=weights), BLOCKS, RUNS), generator(KEY)
-    draws = np.array([shuffler.draw(rng) for _ in range(1200)])
+    draws = y[np.array([shuffler.draw(rng) for _ in range(1200)])]
     assert np.all(draws[:, 5] == 7)
     assert_array_equal(draws[:, ::4].repeat(4, axis=1)[:, weights > 0], draws[:, weights > 0])
     assert np.all(draws[:, ::4].reshape(-1, 3, 4).sum(axis=2) == 2)

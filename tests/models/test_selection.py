@@ -82,7 +82,7 @@ def test_the_boundary_is_over_all_columns(model, densities, form):
     [
         (jl.SelectFeatures(jl.LDA(), k=31), Y, "k is 31.*has 30 feature"),
         (jl.SelectFeatures(jl.LDA(), k=0.5), Y, "k is 0.5"),
-        (jl.SelectFeatures(jl.Gaussian(), k=2), None, "classes in y"),
+        (jl.SelectFeatures(jl.Gaussian(), k=2), None, "ranks columns by y"),
         (jl.SelectFeatures(jl.MultinomialNB(), k=2), Y, "X holds -"),
         (jl.SelectFeatures(jl.CategoricalNB(), k=2), Y, "n_categories"),
     ],

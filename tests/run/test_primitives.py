@@ -218,6 +218,7 @@ CASES["gather"] = [
     *[(partial(get, each, mode), BOX, PLACES) for each in INDEXERS for mode in MODES],
     *[(partial(get, INDEXERS[0], "fill"), table(dtype), PLACES) for dtype in (np.int32, bool)],
     (partial(jnp.take_along_axis, axis=1), normal(3, 4), PLACES),
+    (partial(jnp.take, axis=0), EMPTY.T, PLACES),
     (jax.vmap(lambda x, i: lax.dynamic_slice(x, (i,), (2,))), normal(3, 4), PLACES[:, 1]),
 ]
 for name, method in {"": "set", "-add": "add", "-max": "max", "-min": "min", "-mul": "mul"}.items():

@@ -35,6 +35,7 @@ BASES = (
     + basis.RBF(centers=[[1, 1]], width=2)
     + abs
 )
+FAMILIES = "Gaussian", "NegativeBinomial", "Binomial"
 MODELS = [
     (jl.Logistic(l2=np.array([1.0, 2.0])), "X"),
     (jl.Firth(), "X"),
@@ -59,6 +60,9 @@ def make():
         (jl.fit(m, ROWS[rows], None if isinstance(m, jl.Poisson | jl.Gaussian) else Y), rows)
         for m, rows in MODELS
     ]
+    counts, families = X[:, 0] + 1, [getattr(jl.families, name)() for name in FAMILIES]
+    rates = jl.fit(jl.GLM(jl.families.Poisson(), l2=0.0), X, counts, offset=X[:, 1] / 9)
+    fits.append((jl.fit(jl.GLM(jl.families.Gamma(0.5)), X, counts), "X"))
     table = jl.compare({"lda": model, "qda": jl.QDA()}, X, Y)
     results = [
         *(table, table["lda"], jl.loo(model, X, Y, keep_params=True)),
@@ -71,6 +75,9 @@ def make():
         jl.optim.minimize(lambda x: x**2, 1.0, trace=True),
         *(fits[0][0].summary(), fits[4][0].quadratic, fisher.scatter(X, Y)),
         jl.Data(X=scipy.sparse.csr_array(X)),
+        *(*families, rates, rates.summary(), jl.loo(jl.GLM(), X, counts)),
+        jl.sweep(jl.GLM(), X, counts, grid={"l2": [0.1, 1]}, metric=lambda y, mean: abs(y - mean)),
+        jl.prediction_interval(jl.GLM(), X, counts, new=X[:2], level=0.8),
         jl.Status.SINGULAR,
         jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]
@@ -90,7 +97,7 @@ def read(thing, rows=None):
 def _attempt(get, path):
     try:
         return dict(_walk(get(), path))
-    except TypeError:  # this model has no such thing
+    except (TypeError, ValueError):  # this model has no such thing, or needs a `y` for it
         return {}
 
 

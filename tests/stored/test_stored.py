@@ -55,9 +55,11 @@ def test_the_samples_hold_every_stored_class_and_name_no_other_module():
 
 
 def test_every_public_record_is_a_stored_class():
-    public = [getattr(module, name) for module in (jl, jl.basis) for name in module.__all__]
+    public = [
+        getattr(module, name) for module in (jl, jl.basis, jl.families) for name in module.__all__
+    ]
     records = {each for each in public if hasattr(each, "__dataclass_fields__")}
-    assert records - set(_stored.CLASSES.values()) == {jl.Model}
+    assert records - set(_stored.CLASSES.values()) == {jl.Model, jl.Family}
 
 
 def test_a_classifier_names_only_public_classes_and_the_users_own():

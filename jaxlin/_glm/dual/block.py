@@ -73,6 +73,7 @@ class DualBlock(Block):
         rate = dual.loss.curvature_rate
         drift = rate * jnp.max(jnp.where(weights > 0, jnp.abs(change), 0), axis=(0, 1))
         drift += drift_from_share(dual.jitter_share * self.reach_growth**2)
+        drift += dual.loss.assumed_drift
         drift = jnp.where(dual.found, drift, jnp.inf)
         farthest = jnp.sqrt(jnp.max(jnp.where(self.weights > 0, jnp.diag(dual.hat), 0)))
         reach, noise = rate * self.reach_growth * farthest, self._noise(change, alpha, weights)

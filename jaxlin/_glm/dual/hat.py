@@ -14,16 +14,19 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.matrix import Matrix, dot, gram
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
+from jaxlin._data.status import Status
 from jaxlin._data.summation import careful_sums
 from jaxlin._glm.fit import Optimum
 from jaxlin._glm.loss import Loss
+from jaxlin._glm.problem import offset_of
 from jaxlin._glm.scaling import Scaling, rescale
 from jaxlin._glm.specification import Specification, totals_of
 from jaxlin._run.program import Program
@@ -42,6 +45,7 @@ class Dual(Record):
         jitter_share: An allowance for rounding in `hat`, as in `Inverse`.
         influence: Roughly how far holding each row out moves its own `eta`.
         found: Whether there is such a point.
+        refuted: See `Loss.is_refuted`.
     """
 
     rows: Matrix
@@ -59,6 +63,7 @@ class Dual(Record):
     jitter_share: Float[Array, ""]
     influence: Float[Array, " rows"]
     found: Bool[Array, ""]
+    refuted: Bool[Array, ""]
 
     def expand(self, alpha: Float[Array, "rows k"], intercept: Array) -> tuple[Array, Array]:
         """The coefficients and intercepts in the units of `X`."""
@@ -79,7 +84,7 @@ def find_dual(spec: Specification, data: Data, scaling: Scaling, optimum: Optimu
     alpha, shares = -weights * loss.residual(optimum.eta), curvature_at(optimum.eta)
     shares /= jnp.sum(shares)
     alpha -= spec.intercept * shares * jnp.sum(alpha)
-    eta = careful_sums(kernel * alpha.T)
+    eta = plus_offset(careful_sums(kernel * alpha.T), offset_of(loss, data))
     intercept = spec.intercept * jnp.vdot(shares, optimum.eta - eta)
     eta += intercept
 
@@ -102,6 +107,7 @@ def find_dual(spec: Specification, data: Data, scaling: Scaling, optimum: Optimu
         jitter_share=8 * epsilon() * (1 + jnp.max(curvature[:, 0] * jnp.diag(kernel))),
         influence=jnp.abs(alpha[:, 0]) * jnp.diag(hat),
         found=(loss.curvature_rate * moved <= 1) & loss.seen.all() & (spec.penalty.l2 > 0),
+        refuted=optimum.status == np.int32(Status.INVALID_INPUT),
     )
 
 

@@ -56,7 +56,8 @@ class DualRule(OwnNewton):
         padding = members[:, 0] == len(data.weights)
         rows = jnp.where(padding, jnp.argmin(dual.influence), members[:, 0])
         emptied = data.weights[rows] > (1 - LEAST_SHARE) * dual.totals[labelled(data).y[rows]]
-        return self.outcome_of(DualBlock.of(dual, data.weights, rows), dual.loss, doubtful=emptied)
+        block = DualBlock.of(dual, data.weights, rows)
+        return self.outcome_of(block, dual.loss, doubtful=emptied, refuted=dual.refuted)
 
     def _full_fit(self) -> tuple[Array, Array, Array]:
         return *self.dual.expand(self.dual.alpha, self.dual.intercept[None]), self.dual.found

@@ -81,7 +81,7 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
     curvature = loss.hessian_times(block.problem.eta(optima), block.weights())
 
     def hessian_times(v: Array) -> Array:
-        image = block.problem.pull_back(curvature(block.problem.eta(v)))
+        image = block.problem.pull_back(curvature(block.problem.change(v)))
         return image + block.penalty() * loss.centred(v)
 
     w, solved = conjugate_gradients(

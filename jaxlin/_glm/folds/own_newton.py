@@ -32,21 +32,31 @@ class OwnNewton(Rule):
 
     spec: Specification
 
-    def outcome_of(self, block: Block, loss: Loss, *, doubtful: Bool[Array, "..."]) -> Outcome:
-        """After the shared steps. Unproven folds are pending, and so are the `doubtful`."""
+    def outcome_of(
+        self, block: Block, loss: Loss, *, doubtful: Bool[Array, "..."], refuted: Array | None
+    ) -> Outcome:
+        """After the shared steps. Unproven folds are pending, and so are the `doubtful`.
+
+        Args:
+            refuted: What `Loss.is_refuted` says of the fit to all rows.
+        """
         solver = without_derivatives(self.spec, self.task)[2]
         (reach, any_reach), rounding = block.reach(), block.rounding()
         # Kept parameters may be used on any row.
         farthest = any_reach if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = take_shared_steps(block, allowed, solver.max_steps, self._n_slots)
-        return Outcome(
+        pending = ~(end.distance <= allowed) | doubtful
+        outcome = Outcome(
             values=jax.vmap(loss.outputs, 2)(end.eta),
-            error_bound=row_bounds(reach, end.distance[:, None], rounding[:, None]),
+            error_bound=loss.unit * row_bounds(reach, end.distance[:, None], rounding[:, None]),
             status=jnp.full(len(block.members), flag(~loss.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
-            pending=~(end.distance <= allowed) | doubtful,
+            pending=pending,
         )
+        if refuted is None:
+            return outcome
+        return replace(outcome.unless_invalid(~refuted), pending=pending & ~refuted)
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
         spec, data, solver = without_derivatives(self.spec, self.task)

@@ -44,7 +44,7 @@ class Preconditioner(Record):
         return Preconditioner(solved=self.solved[slots], **last)
 
     def eta(self, w: Float[Array, "size scores folds"]) -> Float[Array, "width scores folds"]:
-        """`U.T @ w`: the held-out rows' linear predictors."""
+        """`U.T @ w`: the held-out rows' linear predictors, without their offsets."""
         return jnp.sum(self.rows[:, :, None] * w[None], axis=1)
 
     def pull_back(self, residual: Float[Array, "width scores folds"]) -> Array:

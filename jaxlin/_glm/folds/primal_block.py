@@ -18,7 +18,7 @@ from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
 from jaxlin._glm.folds.shared_steps import Block, Iterate
 from jaxlin._glm.newton import Point, span_error
-from jaxlin._glm.problem import Problem
+from jaxlin._glm.problem import Problem, take_offset
 from jaxlin.linear import Linear
 
 
@@ -83,6 +83,7 @@ class PrimalBlock(Block):
         rate = self.problem.loss.curvature_rate
         drift = rate * found.moved + self.changes.drift + self.preconditioner.drift
         drift += drift_from_share(2 * saturation.share * self.preconditioner.growth)
+        drift += self.problem.loss.assumed_drift
         reach = rate * self._reach_growth * saturation.farthest
         noise = self._reach_growth * (full.noise + found.error)
         distance = distance_after_step(decrement, noise, drift, reach)
@@ -92,7 +93,7 @@ class PrimalBlock(Block):
             v=v,
             gradient=gradient,
             step=step,
-            eta=self.preconditioner.eta(w - step),
+            eta=self.held_out_eta(w - step),
             decrement=decrement,
             noise=noise,
             drift=drift,
@@ -116,6 +117,10 @@ class PrimalBlock(Block):
             coef = jnp.where(self.changes.constant[:, None], 0, coef)
             intercept -= jnp.tensordot(space.scaling.shift, coef - shared, axes=1)
         return jax.vmap(loss.to_linear, -1)(coef, intercept)
+
+    def held_out_eta(self, w: Array) -> Float[Array, "width scores folds"]:
+        eta, offset = self.preconditioner.eta(w), take_offset(self.problem.offset, self.members.T)
+        return eta if offset is None else eta + offset[:, None]
 
     def precondition(self, gradient: Float[Array, "size scores folds"]) -> Array:
         return self.preconditioner.solve(self.full.inverse, gradient)

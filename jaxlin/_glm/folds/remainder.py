@@ -20,7 +20,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import dense, in_tiles
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record
 from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
@@ -80,7 +80,7 @@ class Remainder(Record):
     precision: Float[Array, ""]
     floor: Float[Array, ""]
     farthest: Float[Array, ""]
-    curvature_rate: float = static()
+    curvature_rate: Any
 
     @classmethod
     def of(

@@ -49,6 +49,7 @@ class SharedSteps(OwnNewton):
         influence: Roughly how far holding each row out moves the fit.
         unknown: See `may_have_unknown_effect`.
         faint: See `Specification.any_faint`.
+        refuted: See `Loss.is_refuted`.
     """
 
     problem: Problem
@@ -58,6 +59,7 @@ class SharedSteps(OwnNewton):
     influence: Float[Array, " rows"]
     unknown: Bool[Array, ""]
     faint: Bool[Array, ""]
+    refuted: Bool[Array, ""] | None
 
     route = Route.SHARED_STEPS
 
@@ -72,7 +74,8 @@ class SharedSteps(OwnNewton):
         return cls(task, spec, **fit_all_rows(rough, fixed, data, solver, span_tol))
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        return self.outcome_of(self._block(members), self.problem.loss, doubtful=self.unknown)
+        block, loss = self._block(members), self.problem.loss
+        return self.outcome_of(block, loss, doubtful=self.unknown, refuted=self.refuted)
 
     def sizes(self) -> tuple[int, int]:
         (n, d), (size, scores) = self.task.data.X.shape, self.problem.shape
@@ -153,7 +156,7 @@ def fit_all_rows(
 ) -> dict[str, Any]:
     """The rule's fields that follow from that fit. With `rough`, they allow rough gradients."""
     problem = pose(spec, data, choose_space(spec, data, span_tol))
-    full = solve(problem, jnp.zeros(problem.shape), solver, margin=1)
+    full = solve(problem, problem.cold_start(), solver, margin=1)
     saturation, n_slots = find_saturation(problem, full), Shapes.of(spec, data).n_slots
     residual = jnp.sum(jnp.abs(full.residual), axis=1)
     if spec.penalty.standardize:
@@ -167,4 +170,5 @@ def fit_all_rows(
         "influence": residual * full.reach**2,
         "unknown": may_have_unknown_effect(spec, problem),
         "faint": spec.any_faint(problem.space.scaling.columns),
+        "refuted": problem.loss.is_refuted(full.eta),
     }

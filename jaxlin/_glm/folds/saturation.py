@@ -7,7 +7,8 @@ $j$ is *saturated* if its probability stays below
 $$\tau_j = \lambda \big/ (K \max(n\, w_j r_j^2, 1))$$
 
 at every distance up to $\rho$, where $r_j$ is the row's reach. Such classes together make up at
-most a share $\lambda$ of the Hessian. docs/exactness.md has the proof.
+most a share $\lambda$ of the Hessian. Without classes, a row's curvature stands in for the
+probability. docs/exactness.md has the proof.
 """
 
 import math
@@ -49,8 +50,7 @@ def find_saturation(problem: Problem, full: Point) -> Saturation:
     loss, weights, reach = problem.loss, problem.weights, full.reach
     n_rows, n_classes = len(weights), len(loss.seen)
     log_floor = jnp.log(SHARE / n_classes / jnp.maximum(n_rows * weights * reach**2, 1))
-    # The odds against the most probable class are at least the probability.
-    depth = (log_floor - RADIUS * reach)[:, None] - loss.log_odds_to_best(full.eta)
+    depth = (log_floor - RADIUS * reach)[:, None] - loss.log_curvature_limit(full.eta)
     depth = jnp.where((depth > 0) & (weights > 0)[:, None], depth, 0)
     rivals = jnp.maximum(loss.seen.sum() - 1, 1)
     undecided = jnp.sum(depth > 0, axis=1) < rivals

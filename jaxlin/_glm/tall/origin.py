@@ -24,10 +24,11 @@ class Origin(Record):
     """The fit to all rows and the expansion about it, with derivatives if any may be asked for.
 
     Attributes:
+        problem: `None` without derivatives. It is then the rule's, which a program would copy.
         by_class: With `balanced`, each class's part of the loss's gradient.
     """
 
-    problem: Problem
+    problem: Problem | None
     w: Float[Array, "size scores"]
     expansion: Expansion
     by_class: Float[Array, "size scores classes"] | None
@@ -47,7 +48,8 @@ def find_origin(rule: SharedSteps) -> Origin:
         residual = problem.weights[:, None] * problem.loss.residual(full.eta)
         classes = jax.nn.one_hot(data.y, class_count(data))
         by_class = problem.pull_back(residual[:, :, None] * classes[:, None, :])
-    return Origin(problem, full.w, Expansion.of(problem, full, rule.saturation, wanted), by_class)
+    expansion = Expansion.of(problem, full, rule.saturation, wanted)
+    return Origin(problem if rule.task.differentiable else None, full.w, expansion, by_class)
 
 
 def _with_derivatives(

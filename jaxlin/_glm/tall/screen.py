@@ -42,7 +42,7 @@ class ExpandedBlock(PrimalBlock):
             weights *= jnp.take_along_axis(factors.T, self.y.at[self.members].get(mode="clip"), 1)
             error += jnp.abs(factors - 1).max(0) * jnp.exp(moved) * origin.expansion.length(step)
         targets = take_rows(self.problem.loss.targets, self.members).transpose(1, 2, 0)
-        residual = replace(self.problem.loss, targets=targets).residual(self.preconditioner.eta(w))
+        residual = replace(self.problem.loss, targets=targets).residual(self.held_out_eta(w))
         return Pass(
             gradient - self.preconditioner.pull_back(weights.T[:, None] * residual), moved, error
         )
@@ -68,7 +68,8 @@ class Screen(Rule):
         if block.changes.constant is not None:
             # A column that is constant in one fold has a coefficient without derivatives there.
             doubtful |= jnp.any(block.changes.constant != shared[:, None], axis=0)
-        return self.rule.outcome_of(block, self.rule.problem.loss, doubtful=doubtful)
+        loss, refuted = self.rule.problem.loss, self.rule.refuted
+        return self.rule.outcome_of(block, loss, doubtful=doubtful, refuted=refuted)
 
     def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
         """Those of the expansion's optima. Pending folds get harmless ones, to be replaced."""
@@ -84,7 +85,7 @@ class Screen(Rule):
             optima = jax.vmap(space.restrict, out_axes=2)(*finite)
             optima = jnp.where(outcome.pending[None, None], self.rule.full.w[..., None], optima)
             w = implicit_root(_gradient, optima, (block, tol), _solve)
-            outputs = jax.vmap(loss.outputs, 2)(block.preconditioner.eta(w))
+            outputs = jax.vmap(loss.outputs, 2)(block.held_out_eta(w))
             moves = (
                 jnp.where(loss.seen[None, None], outputs, 0),
                 jax.vmap(space.expand, 2)(loss.centred(w)),
@@ -96,7 +97,7 @@ class Screen(Rule):
         return map_in_blocks(attach, (members, outcome), self.sizes()[0])
 
     def _block(self, members: Int[Array, "folds width"]) -> ExpandedBlock:
-        rule, problem, data = self.rule, self.origin.problem, self.task.data
+        rule, problem, data = self.rule, self.origin.problem or self.rule.problem, self.task.data
         preconditioner = find_preconditioner(rule.problem, rule.full, members)
         rows = take_rows(problem.space.design, members).transpose(1, 2, 0)
         return ExpandedBlock(

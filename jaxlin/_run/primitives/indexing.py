@@ -115,6 +115,8 @@ def _gather(
     eqn: Equation, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any
 ) -> Kernel:
     _check_mode(mode)
+    if not math.prod(eqn.output.shape):  # as from an X without columns
+        return lambda x, indices: np.zeros(eqn.output.shape, eqn.output.dtype)
     window_axes, collapsed, indexed, batched, batches = dimension_numbers
     batching = zip(batched, batches, strict=True)
     windows = _Windows(eqn, slice_sizes, indexed, (*collapsed, *batched), window_axes, batching)

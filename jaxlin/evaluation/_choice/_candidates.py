@@ -91,15 +91,24 @@ class Candidates(Record):
         if validation.traced:
             return self._in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
         parts = []
-        for _, alike in itertools.groupby(self._simplified(validation), _sharing):
+        for _, alike in itertools.groupby(
+            self._simplified(validation, same_weights=True), _sharing
+        ):
             models, validations = zip(*alike, strict=True)
             parts.append(Cohort.of(dict(enumerate(models))).scores(validations[0], tick))
         return self._in_order(parts)
 
-    def each(self, fn: Callable[[Model, Validation], Any], validation: Validation) -> Any:
-        """`fn` at every point, stacked. It may get any model and rows that hold out alike."""
+    def each(
+        self, fn: Callable[[Model, Validation], Any], validation: Validation, *, same_weights: bool
+    ) -> Any:
+        """`fn` at every point, stacked. It may get any model and rows that hold out alike.
+
+        Args:
+            same_weights: Whether `fn` keeps the rows' weights, for a model that `likes_pairs`.
+        """
         if not validation.traced:
-            return self._in_order([stack([fn(*pair) for pair in self._simplified(validation)])])
+            pairs = self._simplified(validation, same_weights=same_weights)
+            return self._in_order([stack([fn(*pair) for pair in pairs])])
 
         def within(cohort: Cohort) -> Any:
             places = np.arange(len(cohort.points))
@@ -107,8 +116,11 @@ class Candidates(Record):
 
         return self._in_order(list(map(within, self.cohorts)))
 
-    def _simplified(self, validation: Validation) -> Iterator[tuple[Model, Validation]]:
-        rows = Shared(validation.data.X)
+    def _simplified(
+        self, validation: Validation, *, same_weights: bool
+    ) -> Iterator[tuple[Model, Validation]]:
+        rows = Shared(validation.data.X, validation.data.weights if same_weights else None)
+        validation = validation.on(X=rows.X)
         return (validation.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
 
     def _in_order(self, parts: list[Any]) -> Any:
@@ -151,4 +163,4 @@ def _sharing(pair: tuple[Model, Validation]) -> Any:
 def stacking_key(tree: Any) -> Any:
     """What trees must share to be stacked."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, *((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+    return structure, *((aval.shape, aval.dtype) for aval in map(jax.typeof, leaves))

@@ -16,6 +16,7 @@ from jaxlin._data.text import show
 from jaxlin._run.tracing import as_index, is_traced, namespace
 from jaxlin.evaluation._choice._paths import Setting, find_setting, with_settings
 from jaxlin.evaluation._common._runs import pick
+from jaxlin.families import Family
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,23 @@ class Grid(Settings, Mapping[str, Any]):
             for values in itertools.product(*options.values())
         ]
 
+    def _check_choice_by(self, metric: Any, model: Any) -> None:
+        """Refuse an axis whose values `metric`, which is not the log loss, cannot compare."""
+        for path, values in self.items():
+            allowed = find_setting(model, path).range
+            if allowed is not None and allowed.by_log_loss_only and len(values) > 1:
+                raise ValueError(
+                    f'Only metric="log_loss" can choose {path}, since the other metrics ignore the '
+                    "variance, or change their own scale with it."
+                )
+        for path, values in self._options.values.items():
+            families = [each for value in values for each in _families_in(value)]
+            if metric == "deviance" and any(each != families[0] for each in families):
+                raise ValueError(
+                    f"The values of {path} have different families, whose deviances cannot be "
+                    'compared. Pass metric="log_loss" or "squared_error".'
+                )
+
     def _ordered(self) -> dict[str, np.ndarray]:
         """The axes that run along a line of numbers."""
         lines = {path: v for path, v in self._numbers.items() if np.ndim(v) == 1}
@@ -141,6 +159,11 @@ def _read_axis(path: str, values: Any, setting: Setting) -> Any:
             "the path of a number."
         )
     return tuple(map(_hashable if setting.static else _as_leaf, values))
+
+
+def _families_in(value: Any) -> list[Family]:
+    nodes = jax.tree.leaves(value, lambda node: isinstance(node, Family))
+    return [node for node in nodes if isinstance(node, Family)]
 
 
 def _is_number(value: Any) -> bool:

@@ -15,19 +15,22 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status, any_flag, converged
 from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin.evaluation._choice._candidates import Candidates
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._tuned_params import TunedParams
-from jaxlin.evaluation._common._metrics import METRICS
+from jaxlin.evaluation._common._metrics import look_up
 from jaxlin.evaluation._common._ranking import first_best
 from jaxlin.evaluation._common._runs import Tick, run_each
 from jaxlin.evaluation._common._validation import Score, Validation
 from jaxlin.optim._solver import Solver
 
 PAIRED = 2**22  # log probabilities of all pairs of rows, up to which they are held at once
+FORECAST = 4  # those that a `Forecast` counts for
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Choice(Record):
 
 @Program
 def choose(scores: Score) -> Choice:
-    losses, flags = scores.values[:, 0], any_flag(scores.status, axis=0)
+    losses, flags = scores.comparable(), any_flag(scores.status, axis=0)
     point = first_best(losses)
     # Without any flag but a missing class, there was no row whose class could be predicted.
     futile = jnp.where(converged(flags), flags | int(Status.SINGULAR), flags)
@@ -74,16 +77,18 @@ def nest(
     n_rows = len(inner.data.weights)
     members = folds.members(np.arange(folds.count), n_rows)
 
+    in_pairs = _can_pair(inner, folds)
+
     def run(candidate: Model, validation: Validation) -> tuple[Score, Outcome]:
         fixed, training = validation.frozen(candidate)
-        if _can_pair(fixed, training, folds):
+        if in_pairs and fixed._traits.likes_pairs:
             scores = _scores_by_pairs(fixed, training, members, tick)
         else:
             scores = run_each(_score_without, training, fixed, members, tick)
-        return scores, replace(validation, folds=folds).outcome(candidate)
+        return scores, replace(validation, folds=folds, metrics=()).outcome(candidate)
 
-    scores, outcomes = candidates.each(run, inner)
-    return _gather(scores, outcomes, folds, METRICS[inner.metrics[0]].smooth)
+    scores, outcomes = candidates.each(run, inner, same_weights=in_pairs)
+    return _gather(scores, outcomes, folds, look_up(inner.metrics[0]).smooth)
 
 
 def fit_each_fold(
@@ -101,11 +106,12 @@ def _score_without(validation: Validation, model: Model, members: Int[Array, " w
     return replace(validation, data=without(validation.data, members)).score(model)
 
 
-def _can_pair(model: Model, inner: Validation, folds: Folds) -> bool:
+def _can_pair(inner: Validation, folds: Folds) -> bool:
     data = inner.data
     single_rows = data.groups is None and folds.width == 1
-    fits = len(data.weights) ** 2 * (data.n_classes or 1) <= PAIRED
-    return single_rows and fits and not inner.traced and model._traits.likes_pairs
+    per_row = FORECAST if inner.prediction is Prediction.FORECAST else data.n_classes or 1
+    fits = len(data.weights) ** 2 * per_row <= PAIRED
+    return single_rows and fits and not inner.traced
 
 
 def _scores_by_pairs(model: Model, inner: Validation, members: Any, tick: Tick) -> Score:
@@ -123,7 +129,8 @@ def _scores_by_pairs(model: Model, inner: Validation, members: Any, tick: Tick) 
 def _score_rows(inner: Validation, pairs: Outcome, entries: Array, members: Array) -> Score:
     def score(fold: tuple[Array, Array]) -> Score:
         own, held_out = fold
-        outcome = Outcome(pairs.values[own], pairs.error_bound[own], pairs.status[own // 2], None)
+        values, bound = rows_of((pairs.values, pairs.error_bound), own)
+        outcome = Outcome(values, bound, pairs.status[own // 2], None)
         return replace(inner, data=without(inner.data, held_out)).influences(outcome)[0]
 
     return jax.lax.map(score, (entries, members))
@@ -137,7 +144,7 @@ def _gather(scores: Score, outcomes: Outcome, folds: Folds, smooth: bool) -> tup
     point, failed = choices.point[owners], choices.status[owners] != 0
     unproven = failed | choices.close[owners] & smooth
     return choices, Outcome(
-        values=jax.vmap(nan_unless)(~failed, outcomes.values[point, entries]),
+        values=jax.vmap(nan_unless)(~failed, rows_of(outcomes.values, (point, entries))),
         error_bound=jnp.where(unproven, jnp.inf, outcomes.error_bound[point, entries]),
         status=outcomes.status[choices.point, jnp.arange(folds.count)] | choices.status,
         params=None,

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import optax
 from jaxtyping import Array, Int
 
-from jaxlin._data.record import static
+from jaxlin._data.record import added, static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import is_printable, show_settings
 from jaxlin._engine.devices import Mesh
@@ -28,8 +28,15 @@ from jaxlin.evaluation._common._arguments import (
     read_arguments,
     read_solver_for,
 )
+from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import first_best, no_worse
-from jaxlin.evaluation._common._scores import Estimates, Metrics, metrics_of
+from jaxlin.evaluation._common._scores import (
+    Estimates,
+    Metrics,
+    metrics_of,
+    own_copy,
+    waits_to_predict,
+)
 from jaxlin.evaluation._common._validation import Validation
 
 
@@ -39,7 +46,8 @@ class Sweep(Estimates):
 
     Attributes:
         grid: Maps each of `axes` to its values.
-        metric: The one that `best` and `simplest` go by.
+        metric: The one that `best` and `simplest` go by. A function of your own is
+            `"own_metric"`.
         status: For each setting, all flags of its folds.
     """
 
@@ -47,6 +55,7 @@ class Sweep(Estimates):
     metric: str = static()
     status: Int[Array, "*axes"]
     _model: Model
+    _comparable: Any = added(None, since=2)  # the `metric`, without a floor that would round it
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -75,10 +84,13 @@ class Sweep(Estimates):
         check_concrete("simplest", self)
         return with_settings(self._model, self.grid._at(self._simplest_point(dict(simpler or {}))))
 
+    def _losses(self) -> Any:
+        return self._metric(self.metric).ravel() if self._comparable is None else self._comparable
+
     def _best_point(self) -> Any:
         if np.ndim(self.status) != len(self.grid):
             raise ValueError("This Sweep stacks sweeps. Take one, or read `best` inside the vmap.")
-        values = self._metric(self.metric).ravel()
+        values = self._losses()
         values = values if (known := if_concrete(values)) is None else np.asarray(known)
         if known is not None and np.isnan(values).all():
             raise ValueError(
@@ -94,7 +106,7 @@ class Sweep(Estimates):
         if set(simpler) - set(self.axes) or set(simpler.values()) - {"larger", "smaller"}:
             raise ValueError(f'simpler must map some of {self.axes} to "larger" or "smaller".')
         best, directions = self._best_point(), self._directions() | simpler
-        values = np.ravel(self._metric(self.metric))
+        values = np.asarray(self._losses())
         error = np.nan_to_num(np.ravel(self.standard_error._metric(self.metric))[best])
         points = np.flatnonzero(no_worse(values, values[best] + error))
         lines, home = self.grid._ordered(), self.grid._places(best)
@@ -136,9 +148,10 @@ def sweep(
     y: Any = None,
     *,
     grid: Mapping[str, Any],
-    metric: str = "log_loss",
+    metric: MetricName = "log_loss",
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -154,7 +167,10 @@ def sweep(
 
     Args:
         grid: Maps a field's name, or a path such as `"model.l2"`, to its values.
-        metric: `"log_loss"`, `"error"`, `"balanced_error"` or `"brier"`.
+        metric: `"log_loss"`, `"error"`, `"balanced_error"` or `"brier"`; for a numeric `y`,
+            `"log_loss"`, `"squared_error"`, `"absolute_error"` or `"deviance"`. Or a JAX function
+            of `y` and the held-out predictions that gives each row's loss: for a classifier, of
+            the codes and the log probabilities.
 
     Examples:
         >>> import jaxlin as jl
@@ -164,11 +180,23 @@ def sweep(
     """
     check_model(model)
     tuned: Any = Tuned(model, grid, metric)
-    points = tuned.grid
-    tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups)
+    tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups, offset)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
-    validation = Validation.of(tuned, table.data, solver, metrics_of(tuned), mesh)
+    predicting = look_up(metric).of_means
+    metrics = (*metrics_of(tuned, predicting=predicting), *[metric] * callable(metric))
+    validation = Validation.of(tuned, table.data, solver, metrics, mesh)
+    result = _sweep(model, tuned, validation, progress)
+    if waits_to_predict(tuned, table.data) and not predicting:
+        again = replace(own_copy(validation), metrics=metrics_of(tuned, predicting=True))
+        result._defer(lambda: _sweep(model, tuned, again, progress))
+    if (concrete := if_concrete((result, tuned))) is not None:
+        warn_of(_doubts(*concrete))
+    return result
+
+
+def _sweep(model: Model, tuned: Tuned, validation: Validation, progress: bool | None) -> Sweep:
+    points, names = tuned.grid, list(map(name_of, validation.metrics))
     if validation.traced:
         scores = _run_traced(tuned._candidates, validation)
     else:
@@ -176,21 +204,17 @@ def sweep(
             scores = tuned._candidates.scores(validation, bar.update)
 
     def by_metric(values: Any) -> dict[str, Any]:
-        return {
-            name: values[:, m].reshape(points._shape) for m, name in enumerate(validation.metrics)
-        }
+        return {name: values[:, m].reshape(points._shape) for m, name in enumerate(names)}
 
-    result = Sweep(
+    return Sweep(
         _values=by_metric(scores.values),
         standard_error=Metrics(_values=by_metric(scores.errors)),
         grid=points,
-        metric=metric,
+        metric=name_of(tuned.metric),
         status=scores.status.reshape(points._shape),
         _model=model,
+        _comparable=scores.comparable(names.index(name_of(tuned.metric))),
     )
-    if (concrete := if_concrete((result, tuned))) is not None:
-        warn_of(_doubts(*concrete))
-    return result
 
 
 _run_traced = Program(Candidates.scores)

@@ -1,6 +1,7 @@
 """Choosing real-valued settings by the gradient of the held-out log loss."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from jaxlin._engine.devices import Mesh, agreed, fetch
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program, to_device
 from jaxlin.evaluation._choice._candidates import stacking_key
 from jaxlin.evaluation._choice._coordinates import Coordinates, read_coordinates
@@ -32,6 +34,7 @@ from jaxlin.evaluation._common._arguments import (
     read_count,
     read_solver_for,
 )
+from jaxlin.evaluation._common._ranking import above
 from jaxlin.evaluation._common._scores import metrics_of
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.optim._descend import Trace
@@ -73,6 +76,7 @@ def tune(
     steps: int = 200,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -101,7 +105,7 @@ def tune(
     """
     check_model(model)
     steps, given = read_count("steps", steps, 0), model
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("tune", model, table.data, solver)
     check_folds(table)
@@ -119,17 +123,12 @@ def tune(
     )
 
     with progress_bar(None, "loo", progress) as bar:
-
-        def evaluate(place: np.ndarray) -> Probe:
-            (loss, status), gradient = jax.tree.map(
-                partial(agreed, validation.mesh), fetch(_evaluate(place, job))
-            )
-            bar.update()
-            return Probe(place, float(loss), np.asarray(gradient), int(status))
-
-        path, finished = follow_gradient(
-            evaluate, scan(evaluate, start, coordinates.scans()), steps, solver.tol
-        )
+        loss = _Loss(job, validation.mesh, bar.update)
+        best = scan(loss, start, coordinates.scans())
+        if model._traits.prediction is Prediction.FORECAST:
+            best = loss.relative_to(best)
+        path, finished = follow_gradient(loss, best, steps, solver.tol)
+    path = list(map(loss.restored, path))
     end = path[-1]
     if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
         raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")
@@ -157,10 +156,46 @@ class _TuningProblem(Record):
     coordinates: Coordinates = static()
 
 
+@dataclass
+class _Loss:
+    """The held-out log loss as the search sees it: less `floor`, and divided by `unit`.
+
+    Then neither a constant nor the units of `y` affect where the search ends.
+    """
+
+    job: _TuningProblem
+    mesh: Mesh
+    tick: Callable[[], Any]
+    floor: float = math.nan
+    unit: float = 1.0
+
+    def __call__(self, place: np.ndarray) -> Probe:
+        floor, excess, status, gradient = self._parts(place)
+        self.floor = floor if math.isnan(self.floor) else self.floor
+        loss = excess + float(above(floor, self.floor))
+        return Probe(place, loss / self.unit, gradient / self.unit, status)
+
+    def relative_to(self, point: Probe) -> Probe:
+        """From now on, the loss is measured by what the predictions add to it at this point."""
+        self.floor, excess, *_ = self._parts(point.place)
+        self.unit = abs(excess) if 0 < abs(excess) < math.inf else 1.0
+        return replace(point, loss=excess / self.unit, gradient=point.gradient / self.unit)
+
+    def restored(self, point: Probe) -> Probe:
+        loss, gradient = self.unit * point.loss + self.floor, self.unit * point.gradient
+        return replace(point, loss=loss, gradient=gradient)
+
+    def _parts(self, place: np.ndarray) -> tuple[float, float, int, np.ndarray]:
+        found = jax.tree.map(partial(agreed, self.mesh), fetch(_evaluate(place, self.job)))
+        gradient, (floor, excess, status) = found
+        self.tick()
+        return float(floor), float(excess), int(status), np.asarray(gradient)
+
+
 @Program
 def _evaluate(place: Any, job: _TuningProblem) -> Any:
-    def loss(place: Array) -> tuple[Array, Array]:
+    def loss(place: Array) -> tuple[Array, tuple[Array, ...]]:
         score = job.validation.score(with_settings(job.model, job.coordinates.settings(place)))
-        return score.values[0], score.status
+        return score.values[0], (score.floors[0], score.excesses[0], score.status)
 
-    return jax.value_and_grad(loss, has_aux=True)(jnp.asarray(place, float))
+    return jax.grad(loss, has_aux=True)(jnp.asarray(place, float))

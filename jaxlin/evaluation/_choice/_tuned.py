@@ -49,7 +49,7 @@ class Tuned(Wrapper):
     Attributes:
         model: Any model.
         grid: As for `sweep`. A setting at which a fold fails is passed over.
-        metric: What the choice minimises. A tie goes to the first in the grid.
+        metric: What the choice minimises, as for `sweep`. A tie goes to the first in the grid.
 
     Examples:
         >>> import jaxlin as jl
@@ -60,16 +60,19 @@ class Tuned(Wrapper):
     """
 
     grid: Any
-    metric: str = static("log_loss")
+    metric: Any = static("log_loss")
     _settled: Candidates | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "grid", read_grid(self.model, self.grid))
         variants = self.grid._variants(self.model)
-        if len(set(map(metrics_of, variants))) > 1:
+        if len({(metrics_of(each), each._traits.prediction) for each in variants}) > 1:
             raise ValueError("The grid's models do not all have the same metrics.")
-        check_metric(self.metric, variants[0])
+        for variant in variants:
+            check_metric(self.metric, variant)
+        if self.metric != "log_loss":
+            self.grid._check_choice_by(self.metric, variants[0])
 
     def init(self, data: Data) -> TunedParams:
         candidates = self._candidates
@@ -106,6 +109,9 @@ class Tuned(Wrapper):
         return replace(
             each[0],
             takes=functools.reduce(operator.and_, (traits.takes for traits in each)),
+            takes_offset=all(traits.takes_offset for traits in each),
+            has_mean=all(traits.has_mean for traits in each),
+            supports=tuple(dict.fromkeys(one for traits in each for one in traits.supports)),
             closed_form=all(traits.closed_form for traits in each),
             likes_pairs=False,
         )
@@ -135,10 +141,15 @@ class Tuned(Wrapper):
     def _fit_reader(self, params: Any) -> FitReader:
         return _ChosenReader(self, params)
 
-    def _row_values(self, params: TunedParams, data: Data) -> Float[Array, "rows ..."]:
+    def _row_values(self, params: TunedParams, data: Data) -> Any:
         return self._chosen(params, lambda model, inner: model._row_values(inner, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        if solver.init is not None:
+            raise TypeError(
+                "Tuned makes many fits, and takes no init: a start that has seen the rows could "
+                "leak them into its choice. Pass it to a fit of the model within."
+            )
         validation = replace(Validation.of(self, data, solver, (self.metric,)), traced=True)
         candidates, validation = validation.frozen(self._candidates)
         choice = choose(candidates.scores(validation))
@@ -196,6 +207,9 @@ class _ChosenPosterior(WrapperPosterior):
 
 
 class _ChosenReader(FitReader):
+    def means(self, data: Data) -> Float[Array, "rows ..."]:
+        return self._ask(lambda chosen: chosen.means(data))
+
     def doubts(self) -> list[str]:
         tuned, params, chosen = self.model, self.params, self._concrete_choice()
         any_fitted = converged(np.asarray(params._flags)).any()

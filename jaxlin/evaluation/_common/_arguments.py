@@ -10,6 +10,7 @@ import numpy as np
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.labels import warn_of_order
+from jaxlin._data.numbers import is_number
 from jaxlin._data.precision import narrowed
 from jaxlin._engine.model import Model
 from jaxlin._engine.traits import customises
@@ -22,23 +23,29 @@ def read_arguments(
     model: Model,
     X: Any,
     y: Any,
-    weights: Any,
-    groups: Any,
-    n_classes: int | None,
-    n_groups: int | None,
+    weights: Any = None,
+    groups: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    offset: Any = None,
 ) -> tuple[Model, Table]:
     """The model and the data, in the one form that compiled programs are keyed on."""
     check_model(model)
+    traits = model._traits
+    check_takes_offset(model, offset)
     table = read_table(
         X,
         y,
-        weights,
-        groups,
-        n_classes,
-        n_groups,
-        classifier=model._traits.is_classifier,
-        takes=model._traits.takes,
+        response=traits.response,
+        takes=traits.takes,
+        weights=weights,
+        groups=groups,
+        offset=offset,
+        n_classes=n_classes,
+        n_groups=n_groups,
     )
+    for support in traits.supports:
+        support.check(table.data.y)
     model = settled(model, table)
     if table.labels is not None and _is_a_users(model):
         warn_of_order(y, table.labels)
@@ -56,6 +63,15 @@ def check_model(model: Any) -> None:
     if not isinstance(model, Model):
         raise TypeError(
             f"model must be an instance of jl.Model, such as jl.Logistic(), not {model!r}."
+        )
+
+
+def check_takes_offset(model: Model, offset: Any) -> None:
+    if offset is not None and not model._traits.takes_offset:
+        raise TypeError(
+            f"This {type(model).__name__} takes no offset. That is added to the one linear "
+            "predictor of a GLM or a two-class Logistic, which may be within Encoded, WithBasis, "
+            "SelectFeatures or Tuned."
         )
 
 
@@ -89,6 +105,12 @@ def read_count(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be an integer, {least} or more, not {value!r}.")
     return int(value)
+
+
+def read_level(level: Any) -> float:
+    if not is_number(level) or not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
 
 
 def check_key(key: Any) -> None:

@@ -1,17 +1,23 @@
 """The metrics, and pooling them over rows. A row of weight 0 never counts, whatever it holds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.rule import tie_width
+from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace
+
+# A name in `METRICS`, or a user's function of `y` and the predictions.
+MetricName: TypeAlias = str | Callable[[Array, Array], Array]
+OWN = "own_metric"  # the name that results give to such a function
 
 
 @Program
@@ -45,8 +51,13 @@ def confusion(
     return jnp.einsum("...it,...ip->...tp", weights[..., None] * true, predicted)
 
 
-def _log_loss(log_proba: Array, error_bound: Array, y: Array) -> Array:
-    return -jnp.take_along_axis(log_proba, y[..., None], axis=-1)[..., 0]
+def _log_loss(values: Any, error_bound: Array, y: Array) -> Array:
+    """Of a `Forecast`, without its floor."""
+    if isinstance(values, Forecast):
+        return values.excess
+    if values.ndim == error_bound.ndim:  # they are log scores
+        return -values
+    return -jnp.take_along_axis(values, y[..., None], axis=-1)[..., 0]
 
 
 def _brier(log_proba: Array, error_bound: Array, y: Array) -> Array:
@@ -58,50 +69,167 @@ def _wrong(log_proba: Array, error_bound: Array, y: Array) -> Array:
     return jnp.where(failed, jnp.nan, most_probable(log_proba, error_bound) != y)
 
 
+def _of_errors(size: Callable[[Array], Array], values: Any, error_bound: Array, y: Array) -> Array:
+    """Where a row has several responses, the mean over them."""
+    return size(y - values.mean).reshape(*error_bound.shape, -1).mean(axis=-1)
+
+
+def _deviance(values: Any, error_bound: Array, y: Array) -> Array:
+    return values.deviance
+
+
+def _own(fn: Callable[[Array, Array], Array], values: Any, error_bound: Array, y: Array) -> Array:
+    try:
+        losses = jnp.asarray(fn(y, values.mean if isinstance(values, Forecast) else values), float)
+    except jax.errors.JAXTypeError as error:
+        error.add_note("A metric of your own is traced, so write it with jax.numpy.")
+        raise
+    if losses.shape != error_bound.shape:
+        raise ValueError(
+            f"metric must give each row's loss, of shape {error_bound.shape}, but gave shape "
+            f"{losses.shape}. jaxlin takes their weighted mean itself."
+        )
+    return losses
+
+
+def _gives_probabilities(traits: Traits) -> bool:
+    return traits.prediction is Prediction.PROBABILITIES
+
+
 @dataclass(frozen=True, kw_only=True)
 class Metric:
     """A weighted mean of the rows' losses.
 
     Attributes:
-        losses: Each row's, from a classifier's log probabilities, their error bound and `y`.
-        smooth: Whether it needs probabilities, and so moves with a solver's error. A count of wrong
-            labels does not.
+        losses: Each row's, from the model's values, their error bound and `y`.
+        applies: Whether a model has it.
+        needs: The same in words.
+        of_means: Whether a model of a numeric `y` must predict for it.
+        smooth: Whether it moves with a solver's error. A count of wrong labels does not.
         balanced: Whether every class gets the same total weight.
-        of_densities: Whether a model without classes has it too, as minus its log scores.
         infinite_if_unseen: Whether it is infinite for a row whose class the fold lacks. Where
             validations are compared, such rows are left out.
     """
 
-    losses: Callable[[Array, Array, Array], Float[Array, "*rows"]]
-    smooth: bool
+    losses: Callable[[Any, Array, Array], Float[Array, "*rows"]]
+    applies: Callable[[Traits], bool]
+    needs: str
+    of_means: bool = False
+    smooth: bool = True
     balanced: bool = False
-    of_densities: bool = False
     infinite_if_unseen: bool = False
 
 
+_ERROR = Metric(
+    losses=_wrong, applies=lambda traits: traits.is_classifier, needs="a classifier", smooth=False
+)
+_SQUARED = Metric(
+    losses=partial(_of_errors, jnp.square),
+    applies=lambda traits: traits.has_mean,
+    needs="predictions of a numeric y, from a family's mean or a model's predict",
+    of_means=True,
+)
 METRICS = {
-    "log_loss": Metric(losses=_log_loss, smooth=True, of_densities=True, infinite_if_unseen=True),
-    "error": Metric(losses=_wrong, smooth=False),
-    "balanced_error": Metric(losses=_wrong, smooth=False, balanced=True),
-    "brier": Metric(losses=_brier, smooth=True),
+    "log_loss": Metric(
+        losses=_log_loss,
+        applies=lambda traits: traits.prediction is not Prediction.LABEL,
+        needs="probabilities or densities",
+        infinite_if_unseen=True,
+    ),
+    "error": _ERROR,
+    "balanced_error": replace(_ERROR, balanced=True),
+    "brier": Metric(losses=_brier, applies=_gives_probabilities, needs="class probabilities"),
+    "squared_error": _SQUARED,
+    "absolute_error": replace(_SQUARED, losses=partial(_of_errors, jnp.abs)),
+    "deviance": Metric(
+        losses=_deviance,
+        applies=lambda traits: traits.has_deviance,
+        needs="a GLM of a numeric y, whose family defines deviance",
+    ),
 }
 
 
+def look_up(metric: MetricName) -> Metric:
+    if isinstance(metric, str):
+        return METRICS[metric]
+    return Metric(
+        losses=partial(_own, metric),
+        applies=lambda traits: traits.has_mean or _gives_probabilities(traits),
+        needs="class probabilities, or predictions of a numeric y",
+        of_means=True,
+    )
+
+
+def name_of(metric: MetricName) -> str:
+    return metric if isinstance(metric, str) else OWN
+
+
 @partial(Program, n_static=1)
-def pooled(metric: str, values: Array, error_bound: Array, y: Any, weights: Array) -> Array:
-    """`values` are log probabilities with a column for each class, or the rows' log scores."""
-    return _terms(metric, values, error_bound, y, weights)[0]
+def pooled(metric: MetricName, values: Any, error_bound: Array, y: Any, weights: Array) -> Array:
+    """`values` are log probabilities with a column for each class, log scores or a `Forecast`."""
+    floor, _ = floor_of(metric, values, weights)
+    return floor + _terms(metric, values, error_bound, y, weights)[0]
+
+
+@Program
+def r_squared(values: Forecast, y: Any, weights: Float[Array, "*rows"]) -> Float[Array, "..."]:
+    """NaN if `y` is constant."""
+    rows, y = weights.ndim - 1, y.astype(float)
+    shares = (weights / weights.sum(axis=-1, keepdims=True)).reshape(
+        weights.shape + (1,) * (y.ndim - weights.ndim)
+    )
+    heaviest = jnp.argmax(shares, axis=rows, keepdims=True)
+    shifted = y - jnp.take_along_axis(y, heaviest, axis=rows)  # exact zeros, if it is constant
+    guess = replace(values, mean=jnp.sum(shares * shifted, axis=rows, keepdims=True))
+    total = pooled("squared_error", guess, weights, shifted, weights)
+    return jnp.where(
+        total > 0, 1 - pooled("squared_error", values, weights, y, weights) / total, jnp.nan
+    )
 
 
 def with_influence(
-    metric: str, values: Array, error_bound: Array, y: Any, weights: Array
-) -> tuple[Float[Array, ""], Float[Array, " rows"]]:
-    """`pooled`, and each row's weight times its derivative in that weight. These sum to 0."""
+    metric: MetricName, values: Any, error_bound: Array, y: Any, weights: Array
+) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, " rows"]]:
+    """`pooled`, as its floor and the rest; and each row's weight times its derivative in it."""
     mean, losses, shares = _terms(metric, values, error_bound, y, weights)
     centre = mean
-    if METRICS[metric].balanced:
+    if look_up(metric).balanced:
         centre = _class_sums(shares * losses, y, values) * jnp.sum(_classes(shares, y, values) > 0)
-    return mean, shares * (losses - centre)
+    floor, deviations = floor_of(metric, values, weights)
+    return floor, mean, shares * (losses - centre + deviations)
+
+
+def floor_of(metric: MetricName, values: Any, weights: Array) -> tuple[Any, Any]:
+    """The mean of the part of the losses that no prediction changes, and each row's less that."""
+    if metric != "log_loss" or not isinstance(values, Forecast):
+        return jnp.zeros(weights.shape[:-1]), 0
+    # Measured from one of them, floors that are all equal leave no rounding.
+    first = jnp.take_along_axis(values.floor, weights.argmax(axis=-1, keepdims=True), axis=-1)
+    shifted = jnp.where(weights > 0, values.floor - first, 0)
+    mean = jnp.sum(weights * shifted, axis=-1, keepdims=True) / weights.sum(axis=-1, keepdims=True)
+    return (first + mean)[..., 0], shifted - mean
+
+
+def leeway(metric: MetricName, values: Any, bound: Array, y: Any, weights: Array) -> Array:
+    """How far the rows' error bounds leave the metric open; `inf` if a row has none."""
+    values, bound = jax.lax.stop_gradient((values, bound))
+
+    def losses(values: Any) -> Array:
+        return look_up(metric).losses(values, bound, y)
+
+    if isinstance(values, Forecast) and values.slopes is not None:
+        # Twice the first-order change, which covers the curvature within so small a bound.
+        parts = replace(values, slopes=None), values.slopes
+        ends = (jax.tree.map(lambda v, s, k=k: v + k * bound * s, *parts) for k in (2, -2))
+        moves = jnp.max(jnp.stack([jnp.abs(losses(end) - losses(values)) for end in ends]), axis=0)
+    elif callable(metric) and not isinstance(values, Forecast):
+        steps = bound[None, :, None] * jnp.eye(values.shape[1])[:, None]
+        moves = jax.vmap(lambda step: jnp.abs(losses(values + step) - losses(values - step)))(steps)
+        moves = moves.sum(axis=0)
+    else:
+        moves = 4 * bound  # the most that a log loss or a Brier score can change
+    moves = jnp.where(weights > 0, jnp.where(jnp.isnan(moves), jnp.inf, moves), 0)
+    return weights @ moves / jnp.sum(weights)
 
 
 def standard_error(influences: Any, count: Any) -> Any:
@@ -112,11 +240,13 @@ def standard_error(influences: Any, count: Any) -> Any:
     return xp.where(squares == 0, 0, xp.sqrt(xp.where(squares == 0, 1, squares)))
 
 
-def _terms(metric: str, values: Array, bound: Array, y: Any, weights: Array) -> tuple[Array, ...]:
+def _terms(
+    metric: MetricName, values: Any, bound: Array, y: Any, weights: Array
+) -> tuple[Array, ...]:
     """The mean, and each row's loss and share in it."""
-    losses = -values if values.ndim == bound.ndim else METRICS[metric].losses(values, bound, y)
+    losses = look_up(metric).losses(values, bound, y)
     losses = jnp.where((weights == 0) & ~jnp.isfinite(losses), 0, losses)
-    if METRICS[metric].balanced:
+    if look_up(metric).balanced:
         totals = _class_sums(weights, y, values)
         weights = weights / jnp.where(totals == 0, 1, totals)
     total = jnp.sum(weights, axis=-1, keepdims=True)

@@ -13,6 +13,12 @@ def no_worse(values: Any, best: Any) -> Bool[Array, "..."]:
     return values <= best + negligible() * abs(best)
 
 
+def above(floors: Any, reference: Any) -> Any:
+    """`floors - reference`, or 0 where rounding alone may have made that gap."""
+    gaps = floors - reference
+    return namespace(gaps).where(abs(gaps) <= negligible() * abs(reference), 0, gaps)
+
+
 def first_best(values: Any) -> Any:
     """The first of the lowest values along the first axis. One that is NaN comes last."""
     xp = namespace(values)

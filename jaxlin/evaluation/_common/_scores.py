@@ -1,30 +1,64 @@
 """Metrics with their standard errors, as results hold them."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
+from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._data.text import show
 from jaxlin._engine.model import Model
 from jaxlin._engine.traits import Prediction
-from jaxlin.evaluation._common._metrics import METRICS
+from jaxlin.evaluation._common._metrics import METRICS, OWN, look_up, name_of
+
+T = TypeVar("T")
 
 
-def metrics_of(model: Model) -> tuple[str, ...]:
-    if not model._traits.is_classifier:
-        return tuple(name for name, metric in METRICS.items() if metric.of_densities)
-    labels_only = model._traits.prediction is Prediction.LABEL
-    return tuple(name for name, metric in METRICS.items() if not (labels_only and metric.smooth))
+def metrics_of(model: Model, *, predicting: bool = False) -> tuple[str, ...]:
+    """Those that need a user's `predict` are left out, unless `predicting`."""
+    traits = model._traits
+    withheld = traits.predicts_on_request and not predicting
+    return tuple(
+        name
+        for name, metric in METRICS.items()
+        if metric.applies(traits) and not (withheld and metric.of_means)
+    )
 
 
 def check_metric(metric: Any, model: Model) -> None:
-    if metric not in tuple(METRICS):
-        raise ValueError(f"metric must be one of {tuple(METRICS)}, not {metric!r}.")
-    if metric not in (known := metrics_of(model)):
-        fault = "predicts labels only" if model._traits.is_classifier else "is no classifier"
-        raise ValueError(f'This model {fault}, so it has no {metric}. Pass metric="{known[0]}".')
+    if not callable(metric) and metric not in tuple(METRICS):
+        raise ValueError(
+            f"metric must be one of {tuple(METRICS)}, or a function of y and the predictions, not "
+            f"{metric!r}."
+        )
+    if not look_up(metric).applies(traits := model._traits):
+        fault = {
+            Prediction.LABEL: "predicts labels only",
+            Prediction.PROBABILITIES: "is a classifier",
+        }.get(
+            traits.prediction, "is no classifier" if metric in _OF_CLASSES else "gives too little"
+        )
+        raise ValueError(
+            f"This model {fault}, so it has no {name_of(metric)}, which needs "
+            f'{look_up(metric).needs}. Pass metric="{metrics_of(model)[0]}".'
+        )
+
+
+_OF_CLASSES = "error", "balanced_error", "brier"
+
+
+def waits_to_predict(model: Model, data: Data) -> bool:
+    """Whether these rows have predictions, which a user's `predict` gives only on request."""
+    return model._traits.predicts_on_request and data.y is not None and data.n_classes is None
+
+
+def own_copy(tree: T) -> T:
+    """The user may go on to change their arrays."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,10 +87,46 @@ class Metrics(Record):
         """The mean squared error of the probabilities, summed over classes."""
         return self._metric("brier")
 
+    @property
+    def squared_error(self) -> Any:
+        """The mean squared difference between a numeric `y` and its predictions."""
+        return self._metric("squared_error")
+
+    @property
+    def absolute_error(self) -> Any:
+        """The mean size of that difference."""
+        return self._metric("absolute_error")
+
+    @property
+    def deviance(self) -> Any:
+        """The mean deviance of a `GLM`'s family, not divided by its dispersion."""
+        return self._metric("deviance")
+
+    @property
+    def own_metric(self) -> Any:
+        """The mean loss by a function that was passed as `metric`."""
+        return self._metric(OWN)
+
     def _metric(self, name: str) -> Any:
+        if self._is_deferred(name):
+            return vars(self)["_predicting"]()._metric(name)
         if name not in self._values:
-            raise TypeError(f"There is no {name} for this model, only {', '.join(self._values)}.")
+            needs = "a function as metric" if name == OWN else METRICS[name].needs
+            raise TypeError(
+                f"There is no {name} for this model, only {', '.join(self._values)}. It needs "
+                f"{needs}."
+            )
         return self._values[name]
+
+    def _defer(self, predicting: Callable[[], Any]) -> None:
+        """Leaves the metrics of a user's `predict` to that result, which is made on first use.
+
+        It is no field, so neither a pickle nor a transform keeps it.
+        """
+        object.__setattr__(self, "_predicting", functools.cache(predicting))
+
+    def _is_deferred(self, name: str) -> bool:
+        return "_predicting" in vars(self) and name != OWN and METRICS[name].of_means
 
     def __repr__(self) -> str:
         return ", ".join(f"{name} {show(value)}" for name, value in self._values.items())
@@ -72,8 +142,12 @@ class Estimates(Metrics):
 
     standard_error: Metrics
 
+    def _defer(self, predicting: Callable[[], Any]) -> None:
+        super()._defer(predicting)
+        self.standard_error._defer(lambda: vars(self)["_predicting"]().standard_error)
+
     def _shown(self, name: str, index: Any = ()) -> str:
-        value, error = self._metric(name)[index], self.standard_error._metric(name)[index]
+        value, error = self._values[name][index], self.standard_error._values[name][index]
         return "none" if np.isnan(value) else f"{show(value)} +/- {error:.2g}"
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, flag
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
+from jaxlin._engine.forecast import Forecast, held_out_means
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
@@ -21,6 +22,8 @@ from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, runs_traced
 from jaxlin.evaluation._common import _metrics
+from jaxlin.evaluation._common._metrics import MetricName
+from jaxlin.evaluation._common._ranking import above
 from jaxlin.optim._solver import Solver
 
 
@@ -29,14 +32,28 @@ class Score(Record):
     """One run's metrics, which are NaN if a fold of positive weight failed.
 
     Attributes:
+        floors: The part of each metric that no prediction changes. See `Forecast`.
+        excesses: The rest.
         status: All flags of those folds.
-        error_bound: How far the proven bounds leave the log loss or the Brier score open.
+        error_bound: How far the proven bounds leave the first metric open.
     """
 
-    values: Float[Array, "... metrics"]
+    floors: Float[Array, "... metrics"]
+    excesses: Float[Array, "... metrics"]
     errors: Float[Array, "... metrics"]
     status: Int[Array, "..."]
     error_bound: Float[Array, "..."]
+
+    @property
+    def values(self) -> Float[Array, "... metrics"]:
+        return self.floors + self.excesses
+
+    def comparable(self, place: int = 0) -> Float[Array, " runs"]:
+        """One metric of stacked runs, less the best one's floor, which could round it away."""
+        floors, values = self.floors[:, place], self.values[:, place]
+        xp = namespace(values)
+        best = xp.argmin(xp.where(xp.isnan(values), xp.inf, values))
+        return self.excesses[:, place] + above(floors, floors[best])
 
 
 @dataclass(frozen=True)
@@ -46,7 +63,7 @@ class _Truth(Record):
     y: Any
     weights: Any
     owners: Any
-    metrics: tuple[str, ...] = static()
+    metrics: tuple[MetricName, ...] = static()
     prediction: Prediction = static()
 
 
@@ -57,7 +74,7 @@ class Validation(Record):
     data: Data
     folds: Folds
     solver: Solver
-    metrics: tuple[str, ...] = static()
+    metrics: tuple[MetricName, ...] = static()
     plain: bool = static()
     traced: bool = static()
     differentiable: bool = static()
@@ -70,7 +87,7 @@ class Validation(Record):
         model: Model,
         data: Data,
         solver: Solver,
-        metrics: tuple[str, ...],
+        metrics: tuple[MetricName, ...],
         mesh: Any = None,
         others: Any = None,
     ) -> "Validation":
@@ -86,7 +103,7 @@ class Validation(Record):
     def simplified(self, model: Model, rows: Shared) -> tuple[Model, "Validation"]:
         """An optimizer is left the problem as the user posed it."""
         model, rows = (model, rows) if self.plain else model._simplified(rows)
-        return model, self.on(X=rows.X)
+        return model, self if rows.X is self.data.X else self.on(X=rows.X)
 
     def on(self, **changes: Any) -> "Validation":
         return replace(self, data=replace(self.data, **changes))
@@ -97,10 +114,19 @@ class Validation(Record):
         return jax.lax.stop_gradient(pair) if self.traced else pair
 
     def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
-        switches = False, self.traced, self.differentiable, self.mesh
+        of_means = any(_metrics.look_up(metric).of_means for metric in self.metrics)
+        predicting = of_means and self.prediction is Prediction.DENSITY
+        if predicting and (self.data.y is None or self.data.n_classes is not None):
+            raise ValueError("This metric compares predictions with y, which must be numeric.")
+        switches = predicting, self.traced, self.differentiable, self.mesh
         task = Task(model, self.data, self.solver, self.folds.width, *switches)
         found = model._hold_out(task, self.folds, plain=self.plain, progress=progress)
-        return replace(found, route=None)  # so that different models' outcomes can be stacked
+        if predicting:
+            means = held_out_means(
+                model, found.params, self.folds.owners, self.folds.rows, self.data
+            )
+            found = replace(found, values=Forecast.of_users_model(found.values, means))
+        return replace(found, params=None, route=None)  # so that different models' can be stacked
 
     def score(self, model: Model) -> Score:
         return _score(self._truth(), self.outcome(model))
@@ -148,18 +174,21 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
         members = jax.nn.one_hot(truth.y, values.shape[1]) * (truth.weights > 0)[:, None]
         others = members.sum(axis=0, keepdims=True) - by_fold(members)[truth.owners]
         predictable = jnp.where(jnp.sum(members * others, axis=1) > 0, truth.weights, 0)
-    means, counts, influences = [], [], []
+    floors, excesses, counts, influences = [], [], [], []
     for metric in truth.metrics:
-        weights = predictable if _metrics.METRICS[metric].infinite_if_unseen else truth.weights
-        mean, influence = _metrics.with_influence(metric, values, bound, truth.y, weights)
-        means.append(mean)
+        weights = predictable if _metrics.look_up(metric).infinite_if_unseen else truth.weights
+        floor, excess, influence = _metrics.with_influence(metric, values, bound, truth.y, weights)
+        floors.append(floor)
+        excesses.append(excess)
         influences.append(by_fold(influence))
         counts.append(jnp.sum(by_fold(weights) > 0, dtype=float))
-    error_bound = 4 * _metrics.pooled("log_loss", -bound, bound, None, truth.weights)
     spoil = jnp.where(converged(status), 0, jnp.nan)
     parts, count = jnp.stack(influences) + spoil, jnp.stack(counts)
-    return (
-        Score(jnp.stack(means) + spoil, _metrics.standard_error(parts, count), status, error_bound),
-        parts,
-        count,
+    score = Score(
+        floors=jnp.stack(floors),
+        excesses=jnp.stack(excesses) + spoil,
+        errors=_metrics.standard_error(parts, count),
+        status=status,
+        error_bound=_metrics.leeway(truth.metrics[0], values, bound, truth.y, truth.weights),
     )
+    return score, parts, count

@@ -1,7 +1,7 @@
 """Several models on the same folds."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,13 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._metrics import METRICS, standard_error
-from jaxlin.evaluation._common._scores import Estimates, Metrics, metrics_of
+from jaxlin.evaluation._common._scores import (
+    Estimates,
+    Metrics,
+    metrics_of,
+    own_copy,
+    waits_to_predict,
+)
 from jaxlin.evaluation._common._validation import Validation
 
 
@@ -56,11 +62,15 @@ class Comparison(Estimates):
             errors = {
                 n: standard_error(of(self._influences[n]), self._counts[n])[()] for n in values
             }
-        return Estimates(_values=values, standard_error=Metrics(_values=errors))
+        result = Estimates(_values=values, standard_error=Metrics(_values=errors))
+        if self._is_deferred("squared_error"):
+            result._defer(lambda: vars(self)["_predicting"]()._contrast(of))
+        return result
 
     def __repr__(self) -> str:
         columns: dict[str, Any] = {"": self.names}
-        for metric in (name for name in ("error", "log_loss") if name in self._values):
+        shown = [name for name in ("error", "squared_error", "log_loss") if name in self._values]
+        for metric in (name for name in shown if not self._is_deferred(name)):
             paired = [self.difference(name, self.names[0])._shown(metric) for name in self.names]
             columns[metric] = [self._shown(metric, place) for place in range(len(self.names))]
             columns[f"{metric} - first's"] = ["", *paired[1:]]
@@ -75,6 +85,7 @@ def compare(
     *,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -101,7 +112,7 @@ def compare(
     runs = []
     for name, model in models.items():  # all are checked before the first long run
         try:
-            model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+            model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
             solver = read_solver_for(model, optimizer, tol, max_steps)
         except (TypeError, ValueError) as error:
             error.add_note(f"That concerns the model {name!r}.")
@@ -112,6 +123,25 @@ def compare(
     if len({model._traits.is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
+    result = _compare(tuple(models), runs, progress)
+    if any(waits_to_predict(model, validation.data) for model, validation in runs):
+        again = [
+            (model, replace(validation, metrics=metrics_of(model, predicting=True)))
+            for model, validation in own_copy(runs)
+        ]
+        result._defer(lambda: _compare(result.names, again, progress))
+    doubts = [
+        f"In folds of {name!r}, {line}"
+        for name, (model, _), status in zip(models, runs, result.status, strict=True)
+        for line in explain_flags(status, model._traits.singular_advice)
+    ]
+    warn_of(doubts + consequences(result.status, "That model's metrics are NaN."))
+    return result
+
+
+def _compare(
+    titles: tuple[Hashable, ...], runs: list[tuple[Model, Validation]], progress: bool | None
+) -> Comparison:
     found = [
         validation.influences(validation.outcome(model, progress)) for model, validation in runs
     ]
@@ -125,20 +155,13 @@ def compare(
         blank = np.full(arrays[0].shape[1:], np.nan)
         return {name: np.stack([each.get(name, blank) for each in own]) for name in names}
 
-    result = Comparison(
+    return Comparison(
         _values=by_metric([score.values for score, _, _ in found]),
         standard_error=Metrics(_values=by_metric([score.errors for score, _, _ in found])),
-        names=tuple(models),
+        names=titles,
         status=np.array([score.status for score, _, _ in found]),
         _influences=by_metric([influences for _, influences, _ in found]),
         _counts={
             name: np.nanmax(counts) for name, counts in by_metric([c for *_, c in found]).items()
         },
     )
-    doubts = [
-        f"In folds of {name!r}, {line}"
-        for name, (model, _), status in zip(models, runs, result.status, strict=True)
-        for line in explain_flags(status, model._traits.singular_advice)
-    ]
-    warn_of(doubts + consequences(result.status, "That model's metrics are NaN."))
-    return result

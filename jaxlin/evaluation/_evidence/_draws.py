@@ -52,7 +52,8 @@ class Sampler:
         data = self.data
         weights = data.weights[index] * (np.arange(index.shape[1]) < size)
         X = self._sparse_rows(index, size) if isinstance(data.X, Sparse) else self.X[index]
-        return replace(data, X=X, y=None if data.y is None else data.y[index], weights=weights)
+        y, offset = (None if each is None else each[index] for each in (data.y, data.offset))
+        return replace(data, X=X, y=y, offset=offset, weights=weights)
 
     def _sparse_rows(self, index: np.ndarray, size: int) -> Sparse:
         draws = [self.X[rows[:size]].tocoo() for rows in index]

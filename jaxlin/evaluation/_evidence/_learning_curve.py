@@ -1,6 +1,7 @@
 """How the error falls with the number of training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.record import Record, static
 from jaxlin._data.status import (
     Status,
     consequences,
@@ -23,6 +25,7 @@ from jaxlin._data.status import (
 from jaxlin._data.text import tabulate
 from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
 from jaxlin._engine.estimate import Estimate, estimate, missing_class
+from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import most_in_block, predictions
@@ -36,7 +39,7 @@ from jaxlin.evaluation._common._arguments import (
     read_count,
     read_solver_for,
 )
-from jaxlin.evaluation._common._scores import Metrics, metrics_of
+from jaxlin.evaluation._common._scores import Metrics, metrics_of, own_copy, waits_to_predict
 from jaxlin.evaluation._evidence._draws import Sampler
 from jaxlin.optim._solver import Solver
 
@@ -56,7 +59,7 @@ class LearningCurve(Metrics):
     status: Any
 
     def __repr__(self) -> str:
-        metric = "error" if "error" in self._values else "log_loss"
+        metric = next(name for name in ("error", "deviance", "log_loss") if name in self._values)
         values = self._metric(metric)
         with np.errstate(invalid="ignore"):
             columns = {"size": self.sizes, f"mean {metric}": values.mean(1), "sd": values.std(1)}
@@ -80,6 +83,7 @@ def learning_curve(
     repeats: int,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -111,15 +115,45 @@ def learning_curve(
         )
     check_key(key)
     repeats = read_count("repeats", repeats)
-    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("learning_curve", key, model, table.data, solver, sizes)
     check_two_classes(table)
-    sampler, metrics = Sampler(table.data), metrics_of(model)
-    sizes = sampler.read_sizes(sizes)
+    sizes = Sampler(table.data).read_sizes(sizes)
     mesh = read_mesh(mesh, key, model, table.data, solver, sizes, repeats)
-    shared, devices = replicated(mesh, to_device((model, table.data, solver))), count_devices(mesh)
-    values = np.zeros((len(metrics), len(sizes), repeats), table.data.weights.dtype)
+    study = _Study(model, table.data, solver, metrics_of(model))
+    draw = partial(_draw_and_score, key, sizes, repeats, mesh, progress)
+    curve = draw(study)
+    if waits_to_predict(model, table.data):
+        again = replace(own_copy(study), metrics=metrics_of(model, predicting=True))
+        curve._defer(lambda: draw(again))
+    failures = curve.status & ~int(Status.MISSING_CLASS)
+    warn_of(
+        explain_flags(curve.status, model._traits.singular_advice, "draws")
+        + consequences(failures, "Those draws' metrics are NaN.")
+    )
+    return curve
+
+
+@dataclass(frozen=True)
+class _Study(Record):
+    model: Model
+    data: Data
+    solver: Solver
+    metrics: tuple[str, ...] = static()
+
+
+def _draw_and_score(
+    key: PRNGKeyArray,
+    sizes: list[int],
+    repeats: int,
+    mesh: Mesh,
+    progress: bool | None,
+    study: _Study,
+) -> LearningCurve:
+    model, sampler, metrics = study.model, Sampler(study.data), study.metrics
+    shared, devices = replicated(mesh, to_device(study)), count_devices(mesh)
+    values = np.zeros((len(metrics), len(sizes), repeats), study.data.weights.dtype)
     status = np.zeros((len(sizes), repeats), np.int32)
     with progress_bar(status.size, "draw", progress) as bar:
         for place, size in enumerate(sizes):
@@ -137,27 +171,21 @@ def learning_curve(
                 values[:, place, start : start + batch] = scores[: len(drawn)].T
                 status[place, start : start + batch] = flags[: len(drawn)]
                 bar.update(len(drawn))
-    failures = status & ~int(Status.MISSING_CLASS)
-    warn_of(
-        explain_flags(status, model._traits.singular_advice, "draws")
-        + consequences(failures, "Those draws' metrics are NaN.")
-    )
     by_metric = dict(zip(metrics, values, strict=True))
     return LearningCurve(_values=by_metric, sizes=np.array(sizes), status=status)
 
 
-def _score_each(
-    shared: tuple[Model, Data, Solver], draws: tuple[Data, Int[Array, "draws size"]]
-) -> tuple[Array, Array]:
+def _score_each(study: _Study, draws: tuple[Data, Int[Array, "draws size"]]) -> tuple[Array, Array]:
     """The draws are fitted together, and scored one at a time, since each predicts all rows."""
-    (model, data, solver), (training, index) = shared, draws
-    found = jax.vmap(lambda rows: estimate(model, rows, solver))(training)
-    metrics = metrics_of(model)
+    model, data, metrics, (training, index) = study.model, study.data, study.metrics, draws
+    found = jax.vmap(lambda rows: estimate(model, rows, study.solver))(training)
 
     def score(draw: tuple[Estimate, Array]) -> tuple[Array, Array]:
         estimate, drawn = draw
         values = predictions(model, estimate.params, data)
-        weights, bound = data.weights.at[drawn].set(0), jnp.zeros(len(values))
+        if model._traits.predicts_on_request and "squared_error" in metrics:
+            values = Forecast.of_users_model(values, means_for(model, estimate.params, data))
+        weights, bound = data.weights.at[drawn].set(0), jnp.zeros(len(data.weights))
         scores = jnp.stack([_metrics.pooled(m, values, bound, data.y, weights) for m in metrics])
         unknown = Status.SINGULAR if model._traits.closed_form else Status.DIVERGED
         status = estimate.status | missing_class(data)

@@ -78,6 +78,7 @@ def pair_auc(
     key: PRNGKeyArray | None = None,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -109,7 +110,7 @@ def pair_auc(
             "would be trained on. Pass one row for each group, or use loo."
         )
     limit = MAX_PAIRS if max_pairs is None else read_count("max_pairs", max_pairs)
-    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("pair_auc", key, model, table.data, solver)
     first, second = _two_classes(model, table)

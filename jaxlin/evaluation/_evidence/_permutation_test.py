@@ -13,9 +13,11 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
 from jaxlin._data.text import show
 from jaxlin._engine.devices import Mesh, count_devices
+from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
     check_folds,
@@ -25,7 +27,7 @@ from jaxlin.evaluation._common._arguments import (
     read_count,
     read_solver_for,
 )
-from jaxlin.evaluation._common._metrics import METRICS
+from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import no_worse
 from jaxlin.evaluation._common._runs import join, run_each
 from jaxlin.evaluation._common._scores import check_metric
@@ -75,11 +77,12 @@ def permutation_test(
     y: Any = None,
     *,
     n_permutations: int = 999,
-    metric: str = "error",
+    metric: MetricName = "error",
     blocks: Any = None,
     within: Any = None,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -95,7 +98,9 @@ def permutation_test(
 
     Args:
         key: A JAX key. With more permutations, the first ones stay the same.
-        metric: As for `sweep`.
+        metric: As for `sweep`. For a `GLM` of a numeric `y`, `"error"` means `"deviance"`, or
+            `"log_loss"` if its family has none.
+        offset: It moves with `y`, so the test is of rates that do not depend on `X`.
         blocks: A name for each row. The rows of one block have one label, and keep a common one.
         within: A name for each row. Labels move only among the rows of one name.
 
@@ -109,10 +114,12 @@ def permutation_test(
     check_key(key)
     n_permutations = read_count("n_permutations", n_permutations)
     check_same_order(X=X, y=y, blocks=blocks, within=within)
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("permutation_test", key, model, table.data, solver, blocks, within)
     shuffler, rng = read_shuffler(table.data, blocks, within), generator(key)
+    if metric == "error" and model._traits.prediction is Prediction.FORECAST:
+        metric = "deviance" if model._traits.has_deviance else "log_loss"
     check_metric(metric, model)
     check_folds(table)
     advice, shuffles = (
@@ -120,22 +127,25 @@ def permutation_test(
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)
-    model, validation = validation.simplified(model, Shared(table.data.X))
+    model, validation = validation.simplified(model, Shared(table.data.X, table.data.weights))
 
-    draws = itertools.chain([table.data.y], (shuffler.draw(rng) for _ in range(n_permutations)))
-    parts, most = [], max(1, LABELS // len(table.data.y)) * count_devices(validation.mesh)
+    moved, unshuffled = (table.data.y, table.data.offset), np.arange(len(table.data.y))
+    draws = itertools.chain([unshuffled], (shuffler.draw(rng) for _ in range(n_permutations)))
+    parts, most = [], max(1, LABELS // table.data.y.size) * count_devices(validation.mesh)
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
-        while labels := list(itertools.islice(draws, most)):
-            parts.append(run_each(_score_labels, validation, model, np.stack(labels), bar.update))
+        while orders := list(itertools.islice(draws, most)):
+            labels = rows_of(moved, np.stack(orders))
+            parts.append(run_each(_score_labels, validation, model, labels, bar.update))
     scores = join(parts)
     statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
 
     # A solver's last digits must not turn a tie into a win for the true labels.
-    leeway = (
-        np.minimum(scores.error_bound[0] + scores.error_bound[1:], 8 * solver.tol)
-        * METRICS[metric].smooth
-    )
-    as_good = np.isnan(null) | no_worse(null - np.nan_to_num(leeway), statistic)
+    losses = scores.comparable()
+    in_units_of_y = model._traits.prediction is Prediction.FORECAST or look_up(metric).of_means
+    widest = 8 * solver.tol * (np.abs(losses[0]) if in_units_of_y else 1)
+    leeway = np.minimum(scores.error_bound[0] + scores.error_bound[1:], widest)
+    leeway = np.nan_to_num(leeway * look_up(metric).smooth)
+    as_good = np.isnan(null) | no_worse(losses[1:] - leeway, losses[0])
     p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
     warn_of(
         shuffler.doubts()
@@ -147,7 +157,7 @@ def permutation_test(
         )
     )
     return PermutationTest(
-        metric=metric,
+        metric=name_of(metric),
         statistic=statistic,
         null=null,
         p_value=np.float64(p_value),
@@ -156,5 +166,5 @@ def permutation_test(
     )
 
 
-def _score_labels(validation: Validation, model: Model, y: Any) -> Score:
-    return validation.on(y=y).score(model)
+def _score_labels(validation: Validation, model: Model, labels: tuple[Any, Any]) -> Score:
+    return validation.on(y=labels[0], offset=labels[1]).score(model)

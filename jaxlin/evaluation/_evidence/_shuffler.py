@@ -15,18 +15,20 @@ FEW_WAYS = 19.5  # to arrange the labels, below which no p-value is 0.05
 
 @dataclass(frozen=True)
 class Shuffler:
-    """Moves the labels of the rows of positive weight. The weights stay where they are.
+    """Moves the labels of the rows of positive weight, with their offsets. The weights stay.
 
     Attributes:
         rows: Those rows.
         blocks: Each one's block.
-        labels: Each block's label.
+        leaders: Each block's first row.
+        labels: A code for each block's label and offset.
         strata: Each block's stratum.
     """
 
-    y: np.ndarray
+    n_rows: int
     rows: np.ndarray
     blocks: np.ndarray
+    leaders: np.ndarray
     labels: np.ndarray
     strata: np.ndarray
 
@@ -44,11 +46,12 @@ class Shuffler:
         return []
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """For each row, the row that it takes its label from."""
         sources = np.lexsort((rng.random(len(self.labels)), self.strata))
-        labels, y = self.labels.copy(), self.y.copy()
-        labels[np.argsort(self.strata, kind="stable")] = self.labels[sources]
-        y[self.rows] = labels[self.blocks]
-        return y
+        leaders, order = self.leaders.copy(), np.arange(self.n_rows)
+        leaders[np.argsort(self.strata, kind="stable")] = self.leaders[sources]
+        order[self.rows] = leaders[self.blocks]
+        return order
 
 
 def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
@@ -64,8 +67,13 @@ def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
     strata = np.zeros(n_rows, int) if within is None else _codes(within, "within", n_rows)
     _, firsts, units = np.unique(units[rows], return_index=True, return_inverse=True)
     leaders = rows[firsts]
+    moved = np.column_stack(
+        [each.reshape(n_rows, -1) for each in (data.y, data.offset) if each is not None]
+    )
+    labels = np.unique(moved, axis=0, return_inverse=True)[1].ravel()
+    response = "y" if data.offset is None else "y or offset"
     for name, values, remedy in (
-        ("y", data.y, "If few blocks do, drop them. If most do, pass them as `within`."),
+        (response, labels, "If few blocks do, drop them. If most do, pass them as `within`."),
         ("within", strata, "A block lies in one stratum. Give each block a name of its own."),
     ):
         if (differs := values[rows] != values[leaders][units]).any():
@@ -74,12 +82,12 @@ def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
                 f"The rows of {len(set(units[differs]))} of {len(leaders)} blocks differ in "
                 f"{name}, such as rows {leaders[units[place]]} and {rows[place]}. {remedy}"
             )
-    if len(set(zip(strata[leaders], data.y[leaders], strict=True))) == len(set(strata[leaders])):
+    if len(set(zip(strata[leaders], labels[leaders], strict=True))) == len(set(strata[leaders])):
         raise ValueError(
             "No shuffle can change a label, since each stratum of `within` has only one. Pass "
             "those as `blocks`."
         )
-    return Shuffler(data.y, rows, units, data.y[leaders], strata[leaders])
+    return Shuffler(n_rows, rows, units, leaders, labels[leaders], strata[leaders])
 
 
 def _codes(values: Any, name: str, n_rows: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Fitting a model to all rows, and predicting new ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,25 +12,41 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data
-from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.inputs import (
+    Table,
+    check_same_order,
+    check_two_classes,
+    read_offset,
+    read_response,
+)
 from jaxlin._data.labels import Labels
 from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.names import Names
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record, added, static
 from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.text import is_printable, show_settings
 from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unless
+from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.traits import Prediction
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete, opaque, surely
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common import _metrics
-from jaxlin.evaluation._common._arguments import check_concrete, read_arguments, read_solver_for
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_takes_offset,
+    read_arguments,
+    read_level,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._scores import own_copy
 from jaxlin.evaluation._fitting._culprits import constant_columns
+from jaxlin.evaluation._fitting._start import read_init
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -40,6 +56,8 @@ _or_one_row = or_one_row(lambda fitted: fitted._n_features)
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Record):
     """A fitted model. It is a pytree, and can be pickled.
+
+    If it was made with an `offset`, its methods need one for their new rows too.
 
     Attributes:
         model: The model, with any settings that it left to the data filled in.
@@ -56,6 +74,12 @@ class Fit(Record):
     _n_features: int = static()
     _labels: Labels | None = static()
     _kinds: Kinds = static()
+    _has_offset: bool = added(False, since=2, static=True)
+
+    @classmethod
+    def _of(cls, model: Model, table: Table, params: Any, status: Any, evidence: Any) -> "Fit":
+        described = table.columns, table.data.X.shape[1], table.labels, table.kinds
+        return cls(model, params, status, evidence, *described, table.data.offset is not None)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -83,53 +107,74 @@ class Fit(Record):
         return self.model._fit_reader(self.params).quadratic()
 
     @_or_one_row
-    def log_proba(self, X: Any) -> Float[Array, "rows classes"]:
+    def log_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "rows classes"]:
         """Each class's log probability for new rows."""
-        return self._apply(_log_proba, X)
+        return self._apply(_log_proba, self._read(X, offset))
 
     @_or_one_row
-    def proba(self, X: Any) -> Float[Array, "rows classes"]:
+    def proba(self, X: Any, *, offset: Any = None) -> Float[Array, "rows classes"]:
         """Each class's probability for new rows."""
-        return _metrics.probabilities(self.log_proba(X))
+        return _metrics.probabilities(self.log_proba(X, offset=offset))
 
     @_or_one_row
-    def predict(self, X: Any) -> Any:
-        """The most probable label of each new row. A tie goes to the first class."""
-        codes = _metrics.most_probable(self._apply(_scores, X), np.zeros(()))
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Each new row's mean, or its most probable label. A tie goes to the first class."""
+        rows, traits = self._read(X, offset), self.model._traits
+        if traits.has_mean or traits.prediction is Prediction.FORECAST:
+            return self._apply(_means, rows)
+        codes = _metrics.most_probable(self._apply(_scores, rows), np.zeros(()))
         assert self._labels is not None
         return self._labels.decode(codes)
 
     @_or_one_row
-    def log_score(self, X: Any) -> Float[Array, " rows"]:
-        """A density model's log density of new rows, scored as `loo` scores held-out ones."""
-        if self.model._traits.is_classifier:
+    def log_score(self, X: Any, y: Any = None, *, offset: Any = None) -> Float[Array, " rows"]:
+        """The log density of new rows, or of their numeric `y`, as `loo` scores held-out ones."""
+        traits = self.model._traits
+        if traits.is_classifier:
             raise TypeError("A classifier scores labels, not rows. Use log_proba.")
-        return self._apply(_log_score, X)
+        rows = self._read(X, offset)
+        check_same_order(X=X, y=y)
+        y, labels = read_response(y, len(rows.weights), None, traits.response)
+        if y is not None and (labels or self._labels or traits.closed_form):
+            raise TypeError("log_score takes a y only for a model of a numeric y. Leave it out.")
+        for support in traits.supports:
+            support.check(y)
+        return self._apply(_log_score, replace(rows, y=y))
 
     @_or_one_row
-    def ambiguous(self, X: Any) -> Bool[Array, " rows"]:
+    def ambiguous(self, X: Any, *, offset: Any = None) -> Bool[Array, " rows"]:
         """The new rows that a one-versus model's fits do not settle. Other models have none."""
-        return _ambiguous(self.model, self._apply(_scores, X))
+        return _ambiguous(self.model, self._apply(_scores, self._read(X, offset)))
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The coefficients of `Logistic` with two classes, or of `Firth`, and what they show.
+        """The coefficients of a `GLM`, a two-class `Logistic` or `Firth`, and what they show.
 
         Args:
             level: The intervals' confidence level.
         """
         check_concrete("summary", self)
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        params = self._single_params()
+        level, params = read_level(level), self._single_params()
         classes = () if self._labels is None else self._labels.values
-        request = Request(classes, self.columns, float(level), np.asarray(self.status))
+        request = Request(classes, self.columns, level, np.asarray(self.status))
         return self.model._fit_reader(params).summary(self._evidence, request)
 
-    def _apply(self, fn: Callable[[Model, Any, Any], Array], X: Any) -> Array:
+    def _read(self, X: Any, offset: Any, name: str = "offset") -> Data:
+        """New rows. `name` is that of their offset."""
         model = self.model
-        X = read_new_rows(X, self._n_features, self.columns, model._traits.takes, self._kinds)
-        model._check_rows(X, self.columns)
-        values = fn(model, self._single_params(), X)
+        rows = read_new_rows(X, self._n_features, self.columns, model._traits.takes, self._kinds)
+        model._check_rows(rows, self.columns)
+        check_takes_offset(model, offset)
+        if self._has_offset and offset is None:
+            raise ValueError(
+                f"This fit was made with an offset, so new rows need theirs: pass {name}=. For the "
+                "rate per unit of exposure, pass zeros."
+            )
+        check_same_order(X=X, **{name: offset})
+        return Data(X=rows, offset=read_offset(offset, rows.shape[0], name))
+
+    def _apply(self, fn: Callable[[Model, Any, Data], Array], rows: Data) -> Array:
+        model = self.model
+        values = fn(model, self._single_params(), rows)
         if model._traits.closed_form and surely(np.isnan, values):
             undefined = np.isnan(values).reshape(len(values), -1).any(axis=1)
             report(undefined * np.int32(Status.SINGULAR), model._traits.singular_advice)
@@ -171,11 +216,13 @@ def fit(
     *,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
+    init: Any = None,
 ) -> Fit:
     """Fit a model to all rows.
 
@@ -183,15 +230,21 @@ def fit(
         model: Such as `Logistic(l2=1.0)`.
         X: An array, a list, a frame, or a SciPy or BCOO sparse matrix. A flat sequence is one
             column. Only naive Bayes models and `Encoded` take text and missing cells.
-        y: Labels of any sortable type. Traced labels are codes from 0.
+        y: Labels of any sortable type, or numbers for a `GLM`. Traced labels are codes from 0.
         weights: One per row: 0 equals deleting the row, and 2 equals two copies.
         groups: Names of the rows' groups, which the model finds in `Data.groups`.
+        offset: One number per row, added to the linear predictor of a `GLM` or a two-class
+            `Logistic`. For counts, that is the log of the exposure.
         n_classes: Needed when `y` is traced.
         n_groups: Needed when `groups` is traced.
         optimizer: An optax optimizer, to be driven by autodiff in place of the model's own solver.
         tol: By default 1e-6 in float64 and 1e-3 in float32. It limits the error in log
-            probabilities for `Logistic`'s own solver, and otherwise the Newton decrement.
+            probabilities for `Logistic`'s own solver, in the linear predictor for a `GLM`'s, and
+            otherwise the Newton decrement. With the identity link it is a share of the standard
+            deviation of `y`.
         max_steps: By default 10,000 for a given optimizer, and 200 otherwise.
+        init: The params that an iterative fit starts from, such as an earlier fit's. A closed
+            form needs none, and does not use them.
 
     Examples:
         >>> import jaxlin as jl
@@ -199,18 +252,17 @@ def fit(
         >>> fitted.predict([0.5, 2.5]).tolist()
         ['no', 'yes']
     """
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     check_two_classes(table)
     solver = read_solver_for(model, optimizer, tol, max_steps)
+    if init is not None:
+        solver = replace(solver, init=read_init(model, table, init))
     fitted, evidence = fit_rows(model, table.data, solver)
     if (found := if_concrete((model, fitted))) is not None:
         doubts = constant_columns(model, table, found[1].status)
         doubts += found[0]._fit_reader(found[1].params).doubts()
         report(fitted.status, model._traits.singular_advice, doubts)
-    # The user may go on to change an array that the model holds.
-    model = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, model)
-    described = table.columns, table.data.X.shape[1], table.labels, table.kinds
-    return Fit(model, fitted.params, fitted.status, evidence, *described)
+    return Fit._of(own_copy(model), table, fitted.params, fitted.status, evidence)
 
 
 @Program
@@ -230,15 +282,15 @@ _converged = Program(converged)
 
 
 @Program
-def _log_proba(model: Model, params: Any, X: Any) -> Array:
-    return model.log_proba(params, X)
+def _log_proba(model: Model, params: Any, rows: Data) -> Array:
+    return model.log_proba(params, rows.X) if rows.offset is None else _scores(model, params, rows)
 
 
 @Program
-def _scores(model: Model, params: Any, X: Any) -> Array:
+def _scores(model: Model, params: Any, rows: Data) -> Array:
     if not model._traits.is_classifier:
-        return model.log_proba(params, X)  # which says why there are none
-    return model._row_values(params, Data(X=X))
+        return model.log_proba(params, rows.X)  # which says why there are none
+    return model._row_values(params, rows)
 
 
 @Program
@@ -248,5 +300,12 @@ def _ambiguous(model: Model, scores: Array) -> Array:
 
 
 @Program
-def _log_score(model: Model, params: Any, X: Any) -> Array:
-    return model._row_values(params, Data(X=X))
+def _log_score(model: Model, params: Any, rows: Data) -> Array:
+    values = model._row_values(params, rows)
+    scores = values.log_score if isinstance(values, Forecast) else values
+    for support in model._traits.supports:
+        scores = jnp.where(support.holds(rows.y), scores, jnp.nan)
+    return scores
+
+
+_means = Program(means_for)

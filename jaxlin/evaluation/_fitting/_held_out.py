@@ -1,17 +1,22 @@
 """The result of `loo`."""
 
-from dataclasses import dataclass, field
+import contextlib
+import pickle
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.data import Data
 from jaxlin._data.labels import Labels
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
 from jaxlin._data.text import is_printable
+from jaxlin._engine.forecast import Forecast, held_out_means
 from jaxlin._engine.route import Route
+from jaxlin._run.program import Program
 from jaxlin.evaluation._common import _metrics
 
 
@@ -24,7 +29,8 @@ class HeldOut(Record):
 
     Attributes:
         error_bound: A proven bound, rounding aside, on how far any entry of the row's `log_proba`
-            is from the exact refit's; `inf` where none is proven.
+            is from the exact refit's; `inf` where none is proven. For a numeric `y`, it is on the
+            linear predictor.
         status: `Status` flags.
         params: With `keep_params=True`, the parameters fitted without each row, stacked.
     """
@@ -39,7 +45,20 @@ class HeldOut(Record):
     _weights: Float[Array, " rows"]
     _labels: Labels | None = static()
     # Not static, so that results by different routes can be mapped over together.
-    _route: Int[Array, " rows"] | None = field(default=None, metadata={"since": 2})
+    _route: Int[Array, " rows"] | None = added(None, since=2)
+    _means: Float[Array, "rows ..."] | None = added(None, since=2)
+    _deviances: Float[Array, " rows"] | None = added(None, since=2)
+    # For a user's `predict`: the model, its folds' params, each row's fold and X; or their pickle.
+    _fits: Any = added(None, since=2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The rest can be stored and opened without the user's class, which only `_fits` needs."""
+        state = super().__getstate__()
+        if isinstance(fits := state["fields"]["_fits"], tuple):
+            state["fields"]["_fits"] = None
+            with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+                state["fields"]["_fits"] = np.frombuffer(pickle.dumps(fits), np.uint8)
+        return state
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -54,7 +73,7 @@ class HeldOut(Record):
 
     @property
     def log_score(self) -> Float[Array, " rows"]:
-        """The log probability of the row's own label, or of the row for a density model."""
+        """The log probability of the row's own `y`, or of the row for a density model."""
         self._check_probabilities()
         return self._log_score
 
@@ -65,7 +84,12 @@ class HeldOut(Record):
 
     @property
     def predictions(self) -> Any:
-        """The most probable labels. A tie, to within `error_bound`, goes to the first class."""
+        """The means of a numeric `y`, or else the most probable labels.
+
+        A tie between labels, to within `error_bound`, goes to the first class.
+        """
+        if self._scores is None:
+            return self._forecast("predictions").mean
         scores, _, labels = self._classified()
         return labels.decode(_metrics.most_probable(scores, self.error_bound))
 
@@ -101,7 +125,45 @@ class HeldOut(Record):
         """The mean of the classes' error rates."""
         return self._pooled("balanced_error", self._classified()[0])
 
-    def _pooled(self, metric: str, values: Array) -> Float[Array, ""]:
+    @property
+    def squared_error(self) -> Float[Array, ""]:
+        """The mean squared difference between a numeric `y` and its `predictions`."""
+        return self._pooled("squared_error", self._forecast("squared_error"))
+
+    @property
+    def absolute_error(self) -> Float[Array, ""]:
+        """The mean size of that difference."""
+        return self._pooled("absolute_error", self._forecast("absolute_error"))
+
+    @property
+    def deviance(self) -> Float[Array, ""]:
+        """The mean deviance of a `GLM`'s family, not divided by its dispersion."""
+        if self._deviances is None:
+            raise TypeError(f"There is no deviance: it needs {_metrics.METRICS['deviance'].needs}.")
+        return self._pooled("deviance", self._with_means(None))
+
+    @property
+    def r2(self) -> Float[Array, ""]:
+        """1 less `squared_error` over that of the mean of all rows. NaN if `y` is constant."""
+        return _metrics.r_squared(self._forecast("r2"), self._y, self._weights)
+
+    def _forecast(self, wanted: str) -> Forecast:
+        if self._means is not None:
+            return self._with_means(self._means)
+        if self._fits is None:
+            raise TypeError(
+                f"There is no {wanted}: it needs {_metrics.METRICS['squared_error'].needs}. A "
+                "Model with predict also needs keep_params=True if its params are large, and a "
+                "class that pickle can find if this result was stored."
+            )
+        fits = self._fits if isinstance(self._fits, tuple) else pickle.loads(bytes(self._fits))
+        model, params, fold_of_row, X = fits
+        return self._with_means(_predict(model, params, fold_of_row, X, self._y))
+
+    def _with_means(self, means: Any) -> Forecast:
+        return Forecast(mean=means, deviance=self._deviances)
+
+    def _pooled(self, metric: str, values: Any) -> Float[Array, ""]:
         return _metrics.pooled(metric, values, self.error_bound, self._y, self._weights)
 
     def _check_probabilities(self) -> None:
@@ -114,7 +176,8 @@ class HeldOut(Record):
     def _classified(self) -> tuple[Array, Array, Labels]:
         if self._scores is None or self._y is None or self._labels is None:
             raise TypeError(
-                "The model defines no log_proba, so there are only log_score and log_loss."
+                "The model defines no log_proba, so there are only log_score and log_loss, and for "
+                "a numeric y the predictions and their errors."
             )
         return self._scores, self._y, self._labels
 
@@ -123,6 +186,10 @@ class HeldOut(Record):
             return "HeldOut (traced or stacked)"
         if self._scores is None:
             metrics = f"log loss {self.log_loss:.6g}"
+            if self._deviances is not None:
+                metrics = f"deviance {self.deviance:.6g}, {metrics}"
+            if self._means is not None:
+                metrics = f"squared error {self.squared_error:.6g}, r2 {self.r2:.4g}, {metrics}"
         elif self._ambiguous is not None:
             metrics = f"error {self.error:.4g}, {np.asarray(self._ambiguous).sum()} rows ambiguous"
         else:
@@ -135,6 +202,13 @@ class HeldOut(Record):
             f"  {_describe_bounds(np.asarray(self.error_bound))}\n"
             f"  status {describe(self.status)}"
         )
+
+
+@Program
+def _predict(model: Any, params: Any, fold_of_row: Array, X: Array, y: Any) -> Array:
+    if fold_of_row.ndim > 1:  # the result is stacked
+        return jax.vmap(_predict)(model, params, fold_of_row, X, y)
+    return held_out_means(model, params, fold_of_row, np.arange(len(X)), Data(X=X, y=y))
 
 
 def _describe_route(codes: Any) -> str:

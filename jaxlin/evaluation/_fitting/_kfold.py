@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxlin._data.labels import encode_classes
+from jaxlin._data.labels import are_amounts, encode, encode_classes
 from jaxlin._data.numbers import as_vector
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import check_concrete
@@ -18,7 +18,9 @@ _shuffled = Program(jax.random.permutation)
 def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
     """A random fold number from 0 to `k - 1` for each row, to pass to `loo` as `groups`.
 
-    The folds' sizes differ by at most one, and so do their counts of each class.
+    The folds' sizes differ by at most one, and so do their counts of each class. A continuous `y`
+    is stratified by rank: each fold gets one of the `k` lowest rows, one of the next `k`, and
+    so on.
 
     Examples:
         >>> folds = kfold(jax.random.key(0), ["a", "a", "a", "b", "b", "b"], 3)
@@ -29,7 +31,11 @@ def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
     check_concrete("kfold", key, y, k)
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(y):
         raise ValueError(f"k must be an integer from 2 to the number of rows, {len(y)}, not {k!r}.")
-    codes, _ = encode_classes(y, None)
     shuffled = np.asarray(_shuffled(key, np.arange(len(y))))
+    codes, labels = encode(y, "y", None, "")
+    if are_amounts(labels, len(y)):
+        codes[shuffled[np.argsort(codes[shuffled], kind="stable")]] = np.arange(len(y)) // k
+    else:
+        codes, _ = encode_classes(y, None)  # for its refusals
     dealt = shuffled[np.argsort(codes[shuffled], kind="stable")]
     return np.argsort(dealt) % k

@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
-from jaxlin._data.names import leaves_in_order
 from jaxlin._engine.model import Model
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import read_arguments
-from jaxlin.linear import Linear
+from jaxlin.evaluation._fitting._start import params_in_order
 
 
 def log_posterior(
@@ -23,6 +22,7 @@ def log_posterior(
     *,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     jacobian: bool = False,
@@ -44,12 +44,10 @@ def log_posterior(
         >>> round(float(jl.log_posterior(jl.Logistic(), params, [1, 2], [0, 1])), 4)
         -1.3863
     """
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     if not isinstance(jacobian, bool | np.bool_):
         raise TypeError(f"jacobian must be True or False, not {jacobian!r}.")
-    if isinstance(params, Linear):
-        params = params._in_order(table.columns)
-    return _evaluate(bool(jacobian), model, leaves_in_order(params, table.columns), table.data)
+    return _evaluate(bool(jacobian), model, params_in_order(params, table), table.data)
 
 
 @partial(Program, n_static=1)

@@ -1,5 +1,6 @@
 """Leave-one-out cross-validation of all rows at once."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import jax
@@ -12,15 +13,20 @@ from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.status import report
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
+from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import to_device
 from jaxlin._run.tracing import if_concrete, namespace, opaque, runs_traced
 from jaxlin.evaluation._common._arguments import check_folds, read_arguments, read_solver_for
+from jaxlin.evaluation._common._scores import own_copy, waits_to_predict
 from jaxlin.evaluation._fitting._culprits import constant_columns
 from jaxlin.evaluation._fitting._fit import fit_rows
 from jaxlin.evaluation._fitting._held_out import HeldOut
 from jaxlin.optim._solver import Solver
+
+KEPT = 2**27  # bytes of params that a result may keep unasked, beyond the size of its data
 
 
 def loo(
@@ -30,6 +36,7 @@ def loo(
     *,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     method: Literal["auto", "refit"] = "auto",
@@ -49,7 +56,8 @@ def loo(
         method: `"auto"` takes the model's fast rule if it has one. `"refit"` forces the plain
             vmapped refits, and so does an `optimizer`.
         keep_params: Whether to keep the parameters fitted without each row.
-        tol: For `Logistic`'s fast rule, the limit on `error_bound`.
+        tol: For the fast rule of `Logistic` and `GLM`, the limit on `error_bound`. With the
+            identity link, that limit is `tol` times the standard deviation of `y`.
         progress: Whether to show a progress bar. By default a call that lasts over a second shows
             one on a terminal or in a notebook. A transformed call shows none.
         mesh: A `jax.sharding.Mesh`, whose devices share the folds. Each holds all rows.
@@ -62,28 +70,59 @@ def loo(
     """
     if method not in ("auto", "refit"):
         raise ValueError(f'method must be "auto" or "refit", not {method!r}.')
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     check_folds(table)
     solver = read_solver_for(model, optimizer, tol, max_steps)
-    if keep_params:
-        _check_kept(model, table.data, solver)
-    folds, fold_of_row = partition(table.data)
-    traced = runs_traced(model, table.data, solver)
     mesh = read_mesh(mesh, model, table.data, solver, method, bool(keep_params))
-    task = Task(model, table.data, solver, folds.width, bool(keep_params), traced, traced, mesh)
-    plain = method == "refit" or optimizer is not None
-    outcome = model._hold_out(task, folds, plain=plain, progress=progress)
-    held = _by_row(task, outcome, folds, fold_of_row, table)
+    held = hold_out_rows(
+        model,
+        table,
+        solver,
+        keep_params=bool(keep_params),
+        plain=method == "refit" or optimizer is not None,
+        progress=progress,
+        mesh=mesh,
+    )
     if (status := if_concrete(held.status)) is not None:
         report(status, model._traits.singular_advice, constant_columns(model, table, status))
     return held
 
 
-def _check_kept(model: Model, data: Data, solver: Solver) -> None:
-    each, n_rows = (
-        bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params),
-        len(data.weights),
+def hold_out_rows(
+    model: Model,
+    table: Table,
+    solver: Solver,
+    *,
+    keep_params: bool,
+    plain: bool = False,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> HeldOut:
+    """`loo` of arguments that have been read, without its warning."""
+    data = table.data
+    if keep_params:
+        _check_kept(model, data, solver)
+    folds, fold_of_row = partition(data)
+    # A user's `predict` must not run until it is asked for, so the result keeps what it needs.
+    waiting = waits_to_predict(model, data) and (
+        keep_params or folds.count * _params_bytes(model, data, solver) <= bytes_of(data) + KEPT
     )
+    traced = runs_traced(model, data, solver)
+    task = Task(model, data, solver, folds.width, keep_params or waiting, traced, traced, mesh)
+    outcome = model._hold_out(task, folds, plain=plain, progress=progress)
+    shown = outcome if keep_params else replace(outcome, params=None)
+    held = _by_row(task, shown, folds, fold_of_row, table)
+    if not waiting:
+        return held
+    return replace(held, _fits=own_copy((model, outcome.params, fold_of_row, data.X)))
+
+
+def _params_bytes(model: Model, data: Data, solver: Solver) -> int:
+    return bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params)
+
+
+def _check_kept(model: Model, data: Data, solver: Solver) -> None:
+    each, n_rows = _params_bytes(model, data, solver), len(data.weights)
     check_fits(
         2 * n_rows * each,  # they are stored by fold, and then by row
         f"With keep_params, {n_rows:,} sets of parameters of {each / 1e6:.3g} MB each",
@@ -93,17 +132,21 @@ def _check_kept(model: Model, data: Data, solver: Solver) -> None:
 
 def _by_row(task: Task, outcome: Outcome, folds: Folds, fold_of_row: Any, table: Table) -> HeldOut:
     data, entry_of_row = table.data, namespace(folds).argsort(folds.rows)
-    values = outcome.values[entry_of_row]
-    traits, y = task.model._traits, opaque(data.y) if task.traced else data.y
-    classifier = traits.is_classifier
+    values, traits = rows_of(outcome.values, entry_of_row), task.model._traits
     by_row = {
-        "_log_score": values[np.arange(len(values)), y] if classifier else values,
         "error_bound": outcome.error_bound[entry_of_row],
         "status": outcome.status[fold_of_row],
-        "params": jax.tree.map(lambda stacked: stacked[fold_of_row], outcome.params),
-        "_scores": values if classifier else None,
+        "params": rows_of(outcome.params, fold_of_row),
+        "_log_score": values,
+        "_scores": None,
         "_ambiguous": None if traits.ambiguous is None else traits.ambiguous(values),
-        "_route": np.full(len(values), outcome.route, np.int8),
+        "_route": np.full(len(entry_of_row), outcome.route, np.int8),
     }
-    weights = data.weights.copy()  # the user may go on to change their array
-    return HeldOut(**to_device(by_row), _y=data.y, _weights=weights, _labels=table.labels)
+    if traits.is_classifier:
+        y = opaque(data.y) if task.traced else data.y
+        by_row |= {"_log_score": values[np.arange(len(values)), y], "_scores": values}
+    elif traits.prediction is Prediction.FORECAST:
+        by_row |= {"_log_score": values.log_score, "_means": values.mean}
+        by_row["_deviances"] = values.deviance
+    y, weights = own_copy((data.y, data.weights))
+    return HeldOut(**to_device(by_row), _y=y, _weights=weights, _labels=table.labels)

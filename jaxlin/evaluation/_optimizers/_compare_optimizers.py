@@ -107,6 +107,7 @@ def compare_optimizers(
     leave_one_out: bool = False,
     weights: Any = None,
     groups: Any = None,
+    offset: Any = None,
     n_classes: int | None = None,
     n_groups: int | None = None,
     tol: float | None = None,
@@ -135,9 +136,9 @@ def compare_optimizers(
         >>> race["newton"].steps, race.status.tolist()
         (2, [0, 0])
     """
-    check_concrete("compare_optimizers", model, X, y, weights, groups, key, tol, max_steps)
+    check_concrete("compare_optimizers", model, X, y, weights, groups, offset, key, tol, max_steps)
     solvers = _read_solvers(optimizers, tol, STEPS if max_steps is None else max_steps)
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     model._optimizer_view.check_optimizer()
     (check_folds if leave_one_out else check_two_classes)(table)
     batches = _read_batches(table.data, batch_size, key)

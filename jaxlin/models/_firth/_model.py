@@ -26,8 +26,8 @@ from jaxlin.linear import Linear
 from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import Design, loss
 from jaxlin.models._firth._profile import Profile
+from jaxlin.models._inference import checked_request, column_sd
 from jaxlin.models.logistic import Logistic
-from jaxlin.models.logistic._inference import checked_request, column_sd
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
 
@@ -109,7 +109,8 @@ class Firth(Model):
         return super()._workspace(data) * data.X.shape[1]
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        if solver.optimizer is not None or customises(self, "log_likelihood", "log_prior"):
+        directed = solver.optimizer is not None or solver.init is not None
+        if directed or customises(self, "log_likelihood", "log_prior"):
             return super()._optimise(data, solver)
         if data.X.shape[1] >= data.X.shape[0]:  # as in a small draw of a learning curve
             return Estimate(

@@ -88,7 +88,7 @@ class _OneVersus(Wrapper):
     @property
     def _traits(self) -> Traits:
         labels = replace(self.model._traits, prediction=Prediction.LABEL, ambiguous=self._ambiguous)
-        return replace(labels, likes_pairs=False)
+        return replace(labels, takes_offset=False, likes_pairs=False)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -113,7 +113,10 @@ class _OneVersus(Wrapper):
         return _OneVersusReader(self, params)
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
-        found, seen = self._each(lambda own: estimate(self.model, own, solver), data), _seen(data)
+        def fit(own: Data, init: Any) -> Estimate:
+            return estimate(self.model, own, replace(solver, init=init))
+
+        found, seen = self._each(fit, data, solver.init and solver.init.inner), _seen(data)
         void = _forfeits(self._sides_of(data), seen[None])[0] != 0
         status = any_flag(jnp.where(void, 0, found.status), axis=0)
         return Estimate(OneVersusParams(inner=found.params, _absent=(~seen).astype(float)), status)

@@ -61,12 +61,14 @@ class Preparation(Wrapper):
     def _optimizer_view(self) -> Posterior:
         return _MappedPosterior(self)
 
-    def _row_values(self, params: Any, data: Data) -> Float[Array, "rows ..."]:
+    def _row_values(self, params: Any, data: Data) -> Any:
         return self.model._row_values(params.inner, self._mapped(params, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         params = self._learn(data)
         mapped = self._mapped(params, data)
+        if solver.init is not None:
+            solver = replace(solver, init=solver.init.inner)
         found, valid = estimate(self.model, mapped, solver), self.model._accepts(mapped)
         status = jnp.where(valid, found.status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
@@ -91,6 +93,9 @@ class _MappedPosterior(WrapperPosterior):
 
 
 class MappedReader(WrapperReader):
+    def means(self, data: Data) -> Float[Array, "rows ..."]:
+        return self.inner.means(self.model._mapped(self.params, data))
+
     def evidence(self, data: Data) -> Any:
         return self.inner.evidence(self.model._mapped(self.params, data))
 

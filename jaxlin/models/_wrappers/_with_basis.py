@@ -92,7 +92,7 @@ class WithBasis(Wrapper):
     def _fit_reader(self, params: Any) -> FitReader:
         return _BasisReader(self, params)
 
-    def _row_values(self, params: Any, data: Data) -> Float[Array, "rows ..."]:
+    def _row_values(self, params: Any, data: Data) -> Any:
         return self.model._row_values(params, replace(data, X=self._features(data.X)))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
@@ -121,6 +121,9 @@ class _BasisReader(WrapperReader):
     @property
     def inner(self) -> FitReader:
         return self.model.model._fit_reader(self.params)
+
+    def means(self, data: Data) -> Float[Array, "rows ..."]:
+        return self.inner.means(replace(data, X=self.model._features(data.X)))
 
     def evidence(self, data: Data) -> Any:
         return self.inner.evidence(self.model._mapped(data))

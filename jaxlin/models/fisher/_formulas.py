@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxlin._data.constant import levelled
 from jaxlin._data.data import Data, class_count, is_valid
 from jaxlin._data.features import Takes
-from jaxlin._data.inputs import Table, check_two_classes, read_table
+from jaxlin._data.inputs import Response, Table, check_two_classes, read_table
 from jaxlin._data.memory import check_array
 from jaxlin._data.names import in_order
 from jaxlin._data.numbers import read_numbers
@@ -117,7 +117,9 @@ def projection(
 
 
 def _read(X: Any, y: Any, weights: Any, n_classes: int | None) -> Table:
-    table = read_table(X, y, weights, None, n_classes, None, classifier=True, takes=Takes())
+    table = read_table(
+        X, y, weights=weights, n_classes=n_classes, response=Response.LABELS, takes=Takes()
+    )
     check_two_classes(table)
     return table
 

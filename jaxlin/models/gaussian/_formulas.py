@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.constant import levelled
 from jaxlin._data.data import Data, is_valid, labelled
 from jaxlin._data.features import Takes
-from jaxlin._data.inputs import Table, read_table
+from jaxlin._data.inputs import Response, Table, read_table
 from jaxlin._data.memory import check_array
 from jaxlin._data.names import Named, Names, names_of, order_of, reordered, square_in_order
 from jaxlin._data.numbers import read_numbers
@@ -159,7 +159,7 @@ def are_definite(*covs: Array) -> Bool[Array, ""]:
 
 
 def _read_rows(X: Any, weights: Any) -> Table:
-    return read_table(X, None, weights, None, None, None, classifier=False, takes=Takes())
+    return read_table(X, None, weights=weights, response=Response.OPTIONAL, takes=Takes())
 
 
 @Program

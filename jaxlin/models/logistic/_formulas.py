@@ -42,7 +42,7 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
         raise ValueError(
             f"y must be codes from 0 to {values.shape[1] - 1}, but is {y[row]:g} at row {row}."
         )
-    return _of_own_class(values, y)
+    return of_own_class(values, y)
 
 
 def to_reference(linear: Linear) -> Linear:
@@ -102,7 +102,7 @@ def log_proba(scores: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
 
 
 @Program
-def _of_own_class(values: Float[Array, "rows classes"], y: Array) -> Float[Array, " rows"]:
+def of_own_class(values: Float[Array, "rows classes"], y: Array) -> Float[Array, " rows"]:
     own = y[:, None] == jnp.arange(values.shape[1], dtype=float)[None]
     return jnp.where(own.any(axis=1), jnp.sum(jnp.where(own, values, 0), axis=1), jnp.nan)
 

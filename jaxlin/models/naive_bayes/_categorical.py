@@ -14,6 +14,7 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.features import Takes, find_entry, refuse_entries
 from jaxlin._data.inputs import Table
+from jaxlin._data.masses import times_log
 from jaxlin._data.matrix import row_sums
 from jaxlin._data.misread import warn_of_odd_levels
 from jaxlin._data.names import Named, Names, names_of, order_of, reordered
@@ -24,7 +25,7 @@ from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import refuse_traced
 from jaxlin.linear import Linear
-from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count, times_log
+from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count
 from jaxlin.models._generative import Classes, sum_of_finite
 from jaxlin.models._shortcut import Lookup
 from jaxlin.models.naive_bayes._family import Smoothed, dot_logs

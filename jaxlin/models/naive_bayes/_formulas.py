@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlin._data.inputs import read_table
+from jaxlin._data.inputs import Response, read_table
 from jaxlin._data.rows import or_one_row
 from jaxlin._data.status import Status, flag, report
 from jaxlin._run.program import Program
@@ -24,7 +24,9 @@ def estimate(
         [0.75, 0.5]
     """
     _check_family(model)
-    table = read_table(X, y, weights, None, n_classes, None, classifier=True, takes=model._takes)
+    table = read_table(
+        X, y, weights=weights, n_classes=n_classes, response=Response.LABELS, takes=model._takes
+    )
     model = model._checked(table)
     model._check_rows(table.data.X, table.columns)
     params, status = _fit(model, table.data)

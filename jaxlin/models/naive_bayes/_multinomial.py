@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.features import Takes, refuse_entries
+from jaxlin._data.masses import times_log
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.names import Names
 from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
-from jaxlin.models._counts import Tally, by_class, class_sums, rows_without, times_log
+from jaxlin.models._counts import Tally, by_class, class_sums, rows_without
 from jaxlin.models._generative import Classes, sum_of_finite
 from jaxlin.models._shortcut import Lookup
 from jaxlin.models.naive_bayes._family import Smoothed, dot_logs, without_gaps

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.masses import times_log
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.names import Names
 from jaxlin._data.sparse import Sparse
@@ -17,7 +18,7 @@ from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models import _counts
-from jaxlin.models._counts import Tally, class_sums, times_log
+from jaxlin.models._counts import Tally, class_sums
 from jaxlin.models._generative import Classes
 from jaxlin.models._means import nonzero
 from jaxlin.models._shortcut import Lookup

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.inputs import check_same_order, other_orders, read_weights
+from jaxlin._data.masses import log_negative_binomial, log_poisson
 from jaxlin._data.numbers import as_narwhals, as_vector, read_numbers
 from jaxlin._data.ranges import NOT_NEGATIVE
 from jaxlin._data.record import Record
@@ -17,7 +18,6 @@ from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, surely
 from jaxlin.models._counts import COUNT_REMEDY, is_no_count
 from jaxlin.models.poisson._gamma import Gamma, check_prior
-from jaxlin.models.poisson._mass import log_negative_binomial, log_poisson
 
 
 def log_likelihood(rate: Any, counts: Any, *, exposure: Any = 1.0) -> Float[Array, "..."]:

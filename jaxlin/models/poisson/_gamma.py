@@ -10,11 +10,11 @@ from jax.scipy.special import gammainc, gammaincc, ndtri
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.inputs import check_same_order
+from jaxlin._data.masses import log_poisson
 from jaxlin._data.numbers import as_array, read_numbers
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, POSITIVE, Range
 from jaxlin._data.settings import Settings
 from jaxlin._run.program import Program
-from jaxlin.models.poisson._mass import log_poisson
 
 HALVINGS = 64  # of a range that holds the logarithm of every float
 LARGE = (

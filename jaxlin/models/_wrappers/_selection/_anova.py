@@ -57,7 +57,7 @@ class Centred(Record):
         deviations = jnp.where(data.weights[:, None] > 0, deviations, 0)
         return cls(columns, deviations, are_constant(data.X, data.weights))
 
-    def separations(
+    def scores(
         self, data: Data, weights: Float[Array, "folds rows"]
     ) -> tuple[Float[Array, "folds features"], Bool[Array, " folds"]]:
         """`separation` in each fold, and the folds in which it is not to be trusted.

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.categories import Kinds
-from jaxlin._data.data import Data, class_count, is_valid
+from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
@@ -33,6 +33,7 @@ from jaxlin.linear import Linear
 from jaxlin.models._checks import stand_in_names
 from jaxlin.models._wrappers._preparation import InTurn, MappedReader, Preparation
 from jaxlin.models._wrappers._selection._anova import Centred, highest, separation
+from jaxlin.models._wrappers._selection._correlation import Deviations, correlation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,8 +55,9 @@ class SelectionParams(Record):
 
 @dataclass(frozen=True)
 class SelectFeatures(Preparation):
-    """`model` on the `k` columns with the highest ANOVA F in the training rows.
+    """`model` on the `k` columns with the highest F in the training rows.
 
+    For classes that is the ANOVA F, and for a numeric `y` that of a regression on the one column.
     `loo` selects again in each fold. Its `params` have `selected` and `inner`.
 
     Attributes:
@@ -74,13 +76,13 @@ class SelectFeatures(Preparation):
 
     @property
     def _takes(self) -> Takes:
-        return replace(self.model._traits.takes, missing=False, text=False)
+        return replace(self.model._traits.takes, missing=False, text=False, no_columns=False)
 
     def _range(self, name: str) -> Range:
         return Range(1, self._width or np.inf, simpler="smaller")
 
     def _learn(self, data: Data) -> SelectionParams:
-        return self._selection(separation(data))
+        return self._selection(correlation(data) if data.n_classes is None else separation(data))
 
     def _selection(self, scores: Float[Array, "... features"]) -> SelectionParams:
         return SelectionParams(inner=None, _mask=highest(scores, self.k).astype(float))
@@ -100,10 +102,8 @@ class SelectFeatures(Preparation):
         super()._checked(table)
         data, k = table.data, self.k
         checked: list[Model] = []
-        if data.n_classes is None:
-            raise ValueError(
-                "SelectFeatures ranks columns by the classes in y, and there are none."
-            )
+        if np.ndim(data.y) != 1:
+            raise ValueError("SelectFeatures ranks columns by y, and needs one value for each row.")
         if (
             not isinstance(k, numbers.Integral)
             or isinstance(k, bool)
@@ -185,24 +185,26 @@ def _first_columns(model: SelectFeatures, data: Data) -> Data:
     return replace(data, X=take_columns(data.X, jnp.arange(model.k)))
 
 
-_centre = Program(Centred.of)
+@Program
+def _centre(data: Data) -> Centred | Deviations:
+    return Deviations.of(data) if data.n_classes is None else Centred.of(data)
 
 
 @dataclass(frozen=True)
 class _Selecting(InTurn):
     """Ranks the columns for a block of folds at once."""
 
-    centred: Centred
+    centred: Centred | Deviations
 
     def sizes(self) -> tuple[int, int]:
         model, data = self._model, self.task.data
-        ranked = scaled(BLOCK_NUMBERS) // (16 * class_count(data) * max(data.X.shape))
+        ranked = scaled(BLOCK_NUMBERS) // (16 * (data.n_classes or 1) * max(data.X.shape))
         block = max(1, min(ranked, most_in_block(model.model, model._narrow(data))))
         return block, max(block, MAX_BLOCK * (block == ranked))
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         model, data = self._model, self.task.data
-        scores, lost = self.centred.separations(
+        scores, lost = self.centred.scores(
             data, jax.vmap(lambda m: without(data, m).weights)(members)
         )
 

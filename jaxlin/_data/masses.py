@@ -9,9 +9,19 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
-from jaxlin.models._counts import times_log
-
 LARGE = 20  # from here on, Stirling's series below is good to 2e-15
+
+
+def times_log(count: Array, value: Array) -> Array:
+    """`count * log(value)`, which is 0 if both are, with the derivatives that this leaves."""
+    return count * jnp.log(jnp.where((count == 0) & (value == 0), 1, value))
+
+
+def poisson_divergence(k: Array, log_mean: Array) -> Array:
+    """`k log(k / mean) - k + mean`, which is half the Poisson deviance."""
+    some = k > 0
+    log_ratio = jnp.where(some, log_mean - jnp.log(jnp.where(some, k, 1)), 0)
+    return k * (jnp.expm1(log_ratio) - log_ratio) + jnp.exp(jnp.where(some, -jnp.inf, log_mean))
 
 
 def log_poisson(k: Array, mean: Array) -> Array:

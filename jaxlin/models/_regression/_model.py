@@ -1,0 +1,183 @@
+"""The `GLM` model."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxlin import families
+from jaxlin._data.data import Data, plus_offset
+from jaxlin._data.features import Takes
+from jaxlin._data.inputs import Table
+from jaxlin._data.record import static
+from jaxlin._data.rows import or_one_row
+from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.forecast import Forecast
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.traits import Prediction, Traits, customises
+from jaxlin._glm.family_loss import Responses, built_in, log_likelihood
+from jaxlin._glm.penalty import Penalty
+from jaxlin._glm.plan import MAX_RANK
+from jaxlin._glm.specification import Specification
+from jaxlin._glm.spectral import SpectralRule, Spectrum, ridge_of
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import on_host
+from jaxlin.families import Family
+from jaxlin.linear import Linear
+from jaxlin.models._penalised import Penalised
+from jaxlin.models._regression._checks import accepts, check_family, check_is_family
+from jaxlin.models._regression._forecasts import forecast, from_linear_predictors
+from jaxlin.models._regression._reader import GLMReader
+
+_responses = Program(Responses.of)
+_or_one_row = or_one_row(lambda self, params: np.shape(params.coef)[-1])
+
+
+@dataclass(frozen=True)
+class GLM(Penalised):
+    r"""A generalised linear model, whose `params` are a `Linear` in the units of `X`.
+
+    $$\min\ -\sum_i w_i \log p(y_i \mid \eta_i) + \tfrac12 \sum_j \mathrm{l2}_j\, \mathrm{coef}_j^2,
+    \qquad \eta_i = \mathrm{intercept} + \mathrm{coef} \cdot x_i + \mathrm{offset}_i$$
+
+    The intercept is not penalised, and `X` may have no columns.
+
+    Attributes:
+        family: One of `jl.families`, or a `jl.Family` of your own. With `Gaussian`, the model is
+            scikit-learn's `Ridge(alpha=l2 * dispersion)`.
+        l2: A scalar, or one value per feature, which a series or a dict gives by name. 0 is
+            allowed.
+        standardize: Penalise as if each feature were divided by its standard deviation in the
+            training rows. A constant feature gets coefficient 0.
+        intercept: Whether to fit an intercept.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> fitted = jl.fit(GLM(jl.families.Poisson(), l2=0.0), [0, 0, 1, 1], [1, 3, 5, 7])
+        >>> [round(mean, 4) for mean in fitted.predict([0, 1]).tolist()]
+        [2.0, 6.0]
+    """
+
+    family: Family = families.Gaussian()
+    _: KW_ONLY
+    l2: Any = 1.0
+    standardize: bool = static(False)
+    intercept: bool = static(True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_is_family(self.family)
+
+    def init(self, data: Data) -> Linear:
+        responses = self._responses(data)
+        start = responses.unit * responses.centre
+        if data.offset is not None:
+            start -= jnp.average(data.offset, weights=data.weights)
+        return Linear(coef=jnp.zeros(data.X.shape[1]), intercept=start * self.intercept)
+
+    def log_likelihood(self, params: Linear, data: Data) -> Float[Array, " rows"]:
+        return log_likelihood(self.family, _eta(params, data), jnp.asarray(data.y))
+
+    @_or_one_row
+    def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows 2"]:
+        return self.family.log_proba(params.scores(X))
+
+    def _responses(self, data: Data) -> Responses:
+        return _responses(self.family, data.y, data.weights)
+
+    def _spec_for(self, data: Data) -> Specification:
+        return Specification(
+            likelihood=self._responses(data),
+            penalty=Penalty(self.l2, self.standardize),
+            intercept=self.intercept,
+        )
+
+    @property
+    def _traits(self) -> Traits:
+        family, known = self.family, built_in(self.family)
+        numeric = not family._defines("log_proba")
+        return Traits(
+            prediction=Prediction.FORECAST if numeric else Prediction.PROBABILITIES,
+            takes=Takes(sparse=True, no_columns=True),
+            takes_offset=self._keeps_fit,
+            has_mean=numeric and family._defines("mean"),
+            has_deviance=numeric and family._defines("deviance"),
+            supports=(known._support,) if known else (),
+            likes_pairs=True,
+        )
+
+    def _checked(self, table: Table) -> Self:
+        check_family(self.family, table.data)
+        return super()._checked(table)
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return super()._accepts(data) & accepts(self.family, data.y)
+
+    def _fit_reader(self, params: Any) -> FitReader:
+        return GLMReader(self, params)
+
+    def _row_values(self, params: Linear, data: Data) -> Any:
+        if self._traits.is_classifier:
+            if data.offset is None:
+                return self.log_proba(params, data.X)
+            return self.family.log_proba(_eta(params, data))
+        found: Forecast = forecast(self.family, _eta(params, data), data.y)
+        if not customises(self, "log_likelihood"):
+            return found
+        return replace(found, floor=0 * found.floor, excess=-self.log_likelihood(params, data))
+
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        found = super()._hold_out(task, folds, plain=plain, progress=progress)
+        if isinstance(found.values, Forecast) or found.values.shape[1] == 2:
+            return found  # refits give the model's own values, where the solver gives `eta`
+        data, tol, solved = task.data, task.solver.tol, replace(found, params=None)
+        valued = from_linear_predictors(self.family, data.y, data.weights, tol, folds, solved)
+        return replace(valued if task.traced else on_host(valued), params=found.params)
+
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
+        X, values_only = task.data.X, not (task.traced or task.keep_params)
+        if values_only and X.shape[1] >= X.shape[0]:  # where 1 - leverage may cancel
+            ridge = self._as_ridge(Shared(X, task.data.weights))
+            if ridge is not None:
+                return ridge._fast_rule(task, n_folds)
+        return super()._fast_rule(task, n_folds)
+
+    def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
+        ridge = self._as_ridge(rows)
+        return super()._simplified(rows) if ridge is None else (ridge, rows)
+
+    def _as_ridge(self, rows: Shared) -> "_Ridge | None":
+        """The model with the rows' spectrum, if its folds follow from that."""
+        X, weights = rows.X, rows.weights
+        gaussian = isinstance(built_in(self.family), families.Gaussian)
+        if not (gaussian and self._fits_any_rotation_alike(X) and min(X.shape) > 1):
+            return None
+        if weights is None or not np.all(weights) or not (ridge := ridge_of(self.l2, self.family)):
+            return None
+        make = partial(Spectrum.of, weights=weights, intercept=self.intercept)
+        spectrum = rows.derived((Spectrum, self.intercept), make).X
+        if not spectrum.serves(ridge):
+            return None
+        return _Ridge(self.family, l2=self.l2, intercept=self.intercept, spectrum=spectrum)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Ridge(GLM):
+    """For runs that keep the rows and the weights that `spectrum` is of."""
+
+    spectrum: Spectrum
+
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
+        if task.width > MAX_RANK:
+            return Penalised._fast_rule(self, task, n_folds)
+        return SpectralRule.prepare(self._spec_for(task.data), task, self.spectrum)
+
+
+def _eta(params: Linear, data: Data) -> Float[Array, " rows"]:
+    return plus_offset(params.scores(data.X), data.offset)

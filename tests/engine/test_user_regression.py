@@ -1,0 +1,165 @@
+"""A user's `Model` of a numeric `y`: `predict`, `convex` and `init`."""
+
+import pickle
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from tests import reference_glm as glm
+from tests import stages, transforms
+
+X, Y = glm.sample("Gaussian", 24, 2)
+KEY = jax.random.key(0)
+
+
+@dataclass(frozen=True)
+class Ridge(jl.Model):
+    """Without an intercept, for one response or several."""
+
+    l2: float = 1.0
+
+    convex = True
+
+    def init(self, data):
+        return jnp.zeros((data.X.shape[1], *data.y.shape[1:]))
+
+    def log_likelihood(self, params, data):
+        return -jnp.sum(((data.y - data.X @ params) ** 2).reshape(len(data.y), -1), axis=1) / 2
+
+    def log_prior(self, params, data):
+        return -self.l2 * jnp.sum(params**2) / 2
+
+    def predict(self, params, X):
+        return X @ params
+
+
+def exact(y, l2=1.0, X=X, **options):
+    return glm.held_out_eta(glm.gaussian(), X, y, l2=l2, intercept=False, **options)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_convex_folds_leave_the_full_fit_however_short_their_way(unit):
+    with stages.watching() as finished:
+        held = jl.loo(Ridge(), X, unit * Y)
+    assert_allclose(held.predictions, exact(unit * Y), rtol=1e-7)
+    assert stages.share(finished, "ChordSteps") == 1 and np.isinf(held.error_bound).all()
+
+
+def test_a_warm_start_does_not_leak_what_only_the_held_out_row_determines():
+    rows = np.column_stack([X[:, 0], X[:, 0] + np.eye(24)[7]])
+    with stages.watching() as finished, pytest.warns(jl.FitWarning, match=r"1 of 24 rows \(7\)"):
+        first, second = (
+            jl.loo(Ridge(l2=0.0), rows, Y + shift * np.eye(24)[7]) for shift in (0, 50)
+        )
+    assert finished["alone"] == [7, 7] and first.status[7] != 0
+    assert_allclose(first.predictions[7], second.predictions[7])
+
+
+def test_a_field_named_convex_is_the_users_own():
+    @dataclass(frozen=True)
+    class Shaped(jl.Model):
+        convex: bool
+        scale: float
+
+    @dataclass(frozen=True)
+    class Unpromised(Ridge):
+        convex: bool = jl.static(True)
+
+    assert Shaped(True, 2.0).scale == 2 and jl.Model.convex is False
+    assert "a refit for each fold" in repr(jl.loo(Unpromised(), X, Y))
+
+
+def test_y_may_have_further_axes():
+    both = np.column_stack([Y, Y[::-1]])
+    held, expected = jl.loo(Ridge(), X, both), np.column_stack([exact(y) for y in both.T])
+    assert_allclose(held.predictions, expected, atol=1e-7)
+    assert_allclose(held.squared_error, np.mean((both - expected) ** 2))
+    assert_allclose(held.r2, 1 - np.mean((both - expected) ** 2) / Y.var())
+    assert jl.fit(Ridge(), X, both).predict(X[:3]).shape == (3, 2)
+
+
+def test_a_helper_named_predict_is_not_called_unasked_nor_needed_by_a_pickle():
+    @dataclass(frozen=True)
+    class Released(Ridge):
+        def predict(self, other, arguments, altogether):
+            pytest.fail("it was called")
+
+    held = jl.loo(Released(), X, Y)
+    results = (
+        held,
+        jl.compare({"one": Released()}, X, Y),
+        jl.sweep(Released(), X, Y, grid={"l2": [1]}),
+    )
+    assert "squared" not in repr(results)
+    loaded = pickle.loads(pickle.dumps(results[:2]))
+    assert loaded[0].log_loss == held.log_loss
+    with pytest.raises(TypeError, match="class that pickle can find"):
+        _ = loaded[0].predictions
+
+
+def test_every_result_has_the_new_metrics_once_they_are_asked_for():
+    losses = np.array([(Y - exact(Y, l2)) ** 2 for l2 in (1.0, 9.0)])
+    with pytest.warns(jl.FitWarning, match="edge of the grid"):
+        swept = jl.sweep(Ridge(), X, Y, grid={"l2": [1.0, 9.0]})
+    assert_allclose(swept.squared_error, losses.mean(axis=1))
+    assert_allclose(swept.standard_error.squared_error, losses.std(axis=1, ddof=1) / 24**0.5)
+    both = jl.compare({"own": Ridge(), "glm": jl.GLM(l2=9.0, intercept=False)}, X, Y)
+    assert_allclose(both.difference("own", "glm").squared_error, np.subtract(*losses).mean())
+    curve = jl.learning_curve(KEY, Ridge(), X, Y, sizes=[12], repeats=2)
+    assert_allclose(curve.squared_error, 2 * curve.log_loss)
+
+
+def test_predictions_outlast_vmap_and_a_change_to_the_users_array():
+    stacked = transforms.jit(jax.vmap(lambda l2: jl.loo(Ridge(l2), X, Y)))(np.array([1.0, 9.0]))
+    assert_allclose(stacked.predictions, [exact(Y, l2) for l2 in (1.0, 9.0)], atol=1e-7)
+    held = jl.loo(Ridge(), rows := X.copy(), Y)
+    rows[:] = 0
+    assert_allclose(held.predictions, exact(Y), atol=1e-7)
+
+
+def test_predictions_in_another_shape_than_y_are_refused():
+    @dataclass(frozen=True)
+    class Wide(Ridge):
+        def predict(self, params, X):
+            return X
+
+    with pytest.raises(ValueError, match="in the shape of y"):
+        _ = jl.loo(Wide(), X, Y).predictions
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (jl.GLM(jl.families.Gamma()), np.abs(Y)),
+        (jl.SelectFeatures(jl.Logistic(), k=1), Y > 5),
+        (jl.OneVsRest(jl.Logistic()), np.arange(24) % 3),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_fit_starts_from_init(model, y):
+    params = jl.fit(model, X, y).params
+    assert jl.fit(model, X, y, init=params, max_steps=0).converged
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        jl.fit(model, X, y, init=jax.tree.map(np.zeros_like, params), max_steps=0)
+
+
+def test_an_optimizer_starts_from_init_and_a_wrong_one_is_refused():
+    start = np.array([3.0, -1.0])
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        fitted = jl.fit(Ridge(), X, Y, init=start.tolist(), optimizer=optax.sgd(0.01), max_steps=1)
+    assert_allclose(fitted.params, start + 0.01 * (X.T @ (Y - X @ start) - start))
+    tuned = jl.Tuned(Ridge(), {"l2": [1]})
+    for model, init, message in (
+        (Ridge(), np.zeros(3), r"shapes \(2,\)"),
+        (jl.GLM(), fitted, "earlier fit's `params`"),
+        (Ridge(), [0, np.nan], "init holds NaN"),
+        (tuned, tuned.init(jl.Data(X=X, y=Y)), "takes no init"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            jl.fit(model, X, Y, init=init)
