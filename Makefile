@@ -8,13 +8,17 @@ ON_LOWEST = tests/data tests/optim tests/test_linear.py tests/test_plot.py \
 	tests/evaluation/test_results.py tests/sklearn/test_parity.py tests/stored
 SCRIPTS = tests/test_docs.py tests/test_experiments.py
 
-.PHONY: demo test scripts lint docs installation lowest benchmark experiments accelerator
+.PHONY: demo test slow scripts lint docs installation lowest benchmark experiments accelerator
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/dev-ready
-	$(PYTEST) $(addprefix --ignore ,$(SCRIPTS)) $(ARGS)
+	$(PYTEST) $(addprefix --ignore ,$(SCRIPTS)) -m "not slow" $(ARGS)
+
+# scikit-learn's checks of every model, and the tests that compile for several devices or processes.
+slow: $(VENV)/dev-ready
+	$(PYTEST) -m slow $(ARGS)
 
 # The manual's examples, examples/ and the experiments, each from start to end.
 scripts: $(VENV)/dev-ready
@@ -47,6 +51,8 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.logistic_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.regression $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.drop_in $(if $(DATA),--data $(DATA))
 

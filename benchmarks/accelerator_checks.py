@@ -11,6 +11,7 @@ import scipy.sparse
 import jaxlin as jl
 from tests import reference, stages, user_models
 from tests import reference_generative as exact
+from tests import reference_glm as glm
 from tests import reference_study as study
 
 TOL = {"float64": 1e-6, "float32": 1e-3}  # the default `tol`
@@ -72,6 +73,9 @@ class Check:
             kept = groups != groups[row]
             expected = self.predict(X[kept], y[kept], np.ones(kept.sum()), X[[row]])
             errors.append(float(np.abs(held.log_proba[row] - expected).max()))
+        return self.finding(errors, held, rows, finished, dtype)
+
+    def finding(self, errors: Any, held: Any, rows: Any, finished: Any, dtype: str) -> Finding:
         faults = {
             "flagged": held.status.any(),
             "beyond error_bound": np.any(errors > held.error_bound[rows] + ROUNDING[dtype]),
@@ -111,6 +115,22 @@ class SlopeCheck(Check):
         return Finding(abs(float(found) / expected - 1), SLOPE[dtype], {})
 
 
+class RegressionCheck(Check):
+    """`predict` gives linear predictors, and `convert` is the link. `y` is a count."""
+
+    def run(self, dtype: str) -> Finding:
+        X, y = glm.sample("Poisson", *self.shape[:2])
+        with stages.watching() as finished:
+            held = jl.loo(self.model, X := X.astype(np.float32), y)
+        rows, X = np.linspace(0, len(y) - 1, REFITTED, dtype=int), X.astype(float)
+        kept = np.arange(len(y))[None] != rows[:, None]
+        expected = [
+            self.predict(X[each], y[each], np.ones(len(y) - 1), X[~each])[0] for each in kept
+        ]
+        errors = np.abs(self.convert(np.asarray(held.predictions, float))[rows] - expected)
+        return self.finding(errors, jax.tree.map(np.asarray, held), rows, finished, dtype)
+
+
 def counts(X: np.ndarray) -> np.ndarray:
     return np.round(np.abs(2 * X))
 
@@ -144,6 +164,15 @@ CHECKS = {
         jl.Logistic(), by_inner_products, (100, 12_000, 2), "DualRule", rare_words
     ),
     "many rows, by expansion": logistic(20_000, 5, 2, stage="Screen"),
+    "Poisson regression": RegressionCheck(
+        jl.GLM(jl.families.Poisson()), glm.predictor(glm.poisson()), (300, 10, 0), convert=np.log
+    ),
+    "wide ridge regression": RegressionCheck(
+        jl.GLM(), glm.predictor(glm.gaussian()), (40, 200, 0), "SpectralRule"
+    ),
+    "a user's convex model": RegressionCheck(
+        user_models.ConvexCounts(), glm.predictor(glm.poisson()), (200, 5, 0), "ChordSteps", np.log
+    ),
     "`GaussianNB`": closed_form(jl.GaussianNB(), exact.gaussian_nb()),
     "`MultinomialNB`": closed_form(jl.MultinomialNB(), exact.multinomial(), convert=counts),
     "`LDA`": closed_form(jl.LDA(), exact.lda()),

@@ -240,6 +240,7 @@ class Binomial(_BuiltIn):
         FRACTION,
         "A binomial response is a share from 0 to 1. Pass successes / trials as y, and the trials "
         "as weights.",
+        shares=True,
     )
 
     def log_likelihood(self, eta: Any, y: Any) -> Float[Array, " rows"]:

@@ -13,6 +13,8 @@ import jaxlin as jl
 from benchmarks import accelerator, accelerator_checks
 from benchmarks.accelerator_checks import CHECKS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "dtype"),

@@ -61,11 +61,13 @@ class Support:
     Attributes:
         fault: Says which those are, and what to do about others.
         whole: Whether they are counts.
+        shares: Whether they are shares of the rows' weights, which then belong to the response.
     """
 
     range: Range
     fault: str
     whole: bool = False
+    shares: bool = False
 
     def holds(self, y: Any) -> Any:
         inside = self.range.holds(y)

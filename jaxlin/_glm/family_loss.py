@@ -195,7 +195,9 @@ class FamilyLoss(Loss):
         near = eta + steps[None]
         curvature = self._derivative(2, near)
         own = curvature[:, PROBES.index(0), None]
-        slack = epsilon() ** 0.5 * (self.typical_curvature + jnp.abs(own))
+        training = self.targets[:, 1:] > 0
+        largest = jnp.max(jnp.abs(curvature), where=training & jnp.isfinite(curvature), initial=0)
+        slack = epsilon() ** 0.5 * (self.typical_curvature + largest)
         broken = curvature < -slack
         if self.responses.has_bound:
             # The curvature may jump, as Huber's does, between points where its derivatives are 0.
@@ -205,7 +207,7 @@ class FamilyLoss(Loss):
                 limit = 1.001 * rate ** (order - 2) * (own + slack) + slack
                 # Far in a tail, the powers in a higher derivative overflow before its value does.
                 broken |= (own > slack) & (jnp.abs(self._derivative(order, eta)) > limit)
-        return jnp.any(broken & (self.targets[:, 1:] > 0))
+        return jnp.any(broken & training)
 
     def to_linear(self, coef: Float[Array, "features 1"], intercept: Array) -> Linear:
         return super().to_linear(self.unit * coef, self.unit * intercept)

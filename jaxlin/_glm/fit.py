@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.columns import are_constant
-from jaxlin._data.data import Data
+from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.estimate import Estimate, unless_invalid
+from jaxlin._engine.estimate import Estimate, nan_unless, unless_invalid
 from jaxlin._glm.matrix_free import MatrixFree
 from jaxlin._glm.newton import error_bounds, explain, solve
 from jaxlin._glm.plan import Shapes
-from jaxlin._glm.problem import Problem, pose
+from jaxlin._glm.problem import Problem, offset_of, pose
 from jaxlin._glm.space import Space, column_space
 from jaxlin._glm.specification import Specification
 from jaxlin._run.control import only_if
@@ -113,6 +113,18 @@ def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:
     # The last digits cost one more step at most, and users print coefficients.
     found = Newton(spec=spec, data=data, solver=solver, margin=1e-3).run()
     return Estimate(found.params, found.status)
+
+
+def unless_refuted(spec: Specification, data: Data, found: Estimate) -> Estimate:
+    """An optimizer's fit, after the check of the loss that Newton's method makes of its own."""
+    spec, data, params = jax.lax.stop_gradient((spec, data, found.params))
+    loss = spec.likelihood.loss(data)
+    coef, intercept = loss.from_linear(params)
+    refuted = loss.is_refuted(plus_offset(data.X @ coef + intercept[None], offset_of(loss, data)))
+    if refuted is None:
+        return found
+    status = jnp.where(refuted, flag(True, Status.INVALID_INPUT), found.status)
+    return Estimate(nan_unless(~refuted, found.params), status)
 
 
 def may_have_unknown_effect(spec: Specification, problem: Problem) -> Bool[Array, ""]:

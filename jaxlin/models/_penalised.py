@@ -25,7 +25,7 @@ from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import customises
 from jaxlin._glm.choose import choose_rule
 from jaxlin._glm.derivatives import differentiable
-from jaxlin._glm.fit import faults_without_penalty, fit_by_newton
+from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
 from jaxlin._glm.plan import Shapes
 from jaxlin._glm.rotation import rotated
 from jaxlin._glm.specification import Specification
@@ -111,13 +111,16 @@ class Penalised(Model):
         # A subclass may have another objective, and a Hessian may be too large.
         if not (self._keeps_objective and Shapes.of(spec, data).has_hessian):
             found = super()._optimise(data, by_decrement)
-            return replace(found, params=self._canonical(found.params, data))
+            found = replace(found, params=self._canonical(found.params, data))
+            return unless_refuted(spec, data, found) if self._keeps_objective else found
         if solver.optimizer is None:
             found = fit_by_newton(spec, data, solver)
         else:
             found = run_optimizer(self, data, by_decrement)
             status = found.status | faults_without_penalty(spec, data, read_solver())
-            found = Estimate(self._canonical(found.params, data), status)
+            found = unless_refuted(
+                spec, data, Estimate(self._canonical(found.params, data), status)
+            )
         return replace(found, params=differentiable(spec, data, found.params))
 
     def _canonical(self, params: Linear, data: Data) -> Linear:

@@ -1,5 +1,6 @@
 """Progress with more steps, or with more rows."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -63,11 +64,16 @@ def learning_curves(
 
     Args:
         curves: From `jl.learning_curve`: one, or a dict of them by name.
-        metric: Another, such as `"log_loss"` or `"deviance"`, for a model that is no classifier.
+        metric: For a `GLM` of a numeric `y`, `"error"` means `"deviance"`. A density model needs
+            `"log_loss"`.
     """
     named = curves if isinstance(curves, Mapping) else {"mean ± standard error": curves}
     for curve in named.values():
         expect(curve, jl.LearningCurve, "jl.learning_curve")
+    if metric == "error":
+        with contextlib.suppress(TypeError):
+            metric_of(curve, "deviance")
+            metric = "deviance"
     drawn = [metric_of(curve, metric) for curve in named.values()]
     ax = axes(ax, "training rows", f"{METRICS.get(metric)} on the other rows")
     styles = zip(lines(len(named)), points(len(named)), strict=True)

@@ -21,6 +21,7 @@ from jaxlin.evaluation._common import _runs
 from jaxlin.optim._solver import read_solver
 from tests import reference, two_hosts, user_models
 
+pytestmark = pytest.mark.slow
 X, Y = reference.sample(23, 3)
 KEY = jax.random.key(0)
 
@@ -60,6 +61,16 @@ def test_loo_keeps_its_params_and_finishes_pending_folds(mesh):
     options = {"groups": np.arange(23) % 14, "keep_params": True}
     model = jl.Logistic(standardize=True)
     same(jl.loo(model, lopsided, Y, mesh=mesh, **options), jl.loo(model, lopsided, Y, **options))
+
+
+@pytest.mark.parametrize(
+    "model", [jl.GLM(jl.families.Poisson()), user_models.ConvexCounts()], ids=repr
+)
+def test_a_numeric_y_keeps_its_means(model, mesh):
+    offset = X[:, 0] / 3 if isinstance(model, jl.GLM) else None
+    shared, alone = (jl.loo(model, X, Y + 1, offset=offset, mesh=each) for each in (mesh, None))
+    assert not shared.status.any()
+    assert_allclose(shared.predictions, alone.predictions, rtol=2e-6)
 
 
 def test_fewer_folds_than_devices_and_a_mesh_that_is_also_set_as_the_context(mesh):

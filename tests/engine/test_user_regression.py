@@ -149,6 +149,12 @@ def test_a_fit_starts_from_init(model, y):
         jl.fit(model, X, y, init=jax.tree.map(np.zeros_like, params), max_steps=0)
 
 
+@pytest.mark.parametrize("model", [jl.LDA(), jl.QDA(), jl.GaussianNB()], ids=repr)
+def test_a_closed_form_takes_its_own_params_as_init(model):
+    fitted = jl.fit(model, X, Y > 5)
+    assert_allclose(jl.fit(model, X, Y > 5, init=fitted.params).proba(X), fitted.proba(X))
+
+
 def test_an_optimizer_starts_from_init_and_a_wrong_one_is_refused():
     start = np.array([3.0, -1.0])
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):

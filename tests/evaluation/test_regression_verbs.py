@@ -9,10 +9,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.special
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.feature_selection import f_regression
 
 import jaxlin as jl
+from jaxlin import plot
 from tests import reference, stages
 from tests import reference_glm as glm
 
@@ -88,6 +90,17 @@ def test_a_permutation_moves_the_offset_with_y_and_is_judged_by_the_deviance():
     assert np.abs(test.null[:, None] / possible - 1).min(axis=1).max() < 1e-5
 
 
+def test_a_permutation_moves_a_shares_trials_with_it():
+    shares, trials = np.array([0.0, 0.5, 0.25, 0.3]), np.array([1.0, 2.0, 40.0, 30.0])
+    model = jl.GLM(jl.families.Binomial())
+    test = jl.permutation_test(KEY, model, X[:4], shares, weights=trials, n_permutations=5)
+    possible = [
+        jl.loo(model, X[:4], shares[order], weights=trials[order]).deviance
+        for order in map(list, itertools.permutations(range(4)))
+    ]
+    assert np.abs(test.null[:, None] / np.array(possible) - 1).min(axis=1).max() < 1e-4
+
+
 def test_a_p_value_does_not_depend_on_the_units_of_y():
     y = 3 * X[:, 0] + X[::-1, 1]
     for unit in (1, 1e-9):
@@ -100,6 +113,7 @@ def test_a_learning_curve_keeps_each_rows_offset():
     possible = np.abs(Y - np.exp(glm.held_out_eta(glm.poisson(), X, Y, offset=OFFSET)))
     assert np.abs(curve.absolute_error.T - possible).min(axis=1).max() < 1e-6
     assert "mean deviance" in repr(curve)
+    assert plot.learning_curves(curve, ax=Figure().subplots()).get_ylabel().startswith("deviance")
 
 
 def test_kfold_stratifies_a_continuous_y_by_rank():
@@ -139,6 +153,7 @@ def test_too_few_rows_give_the_whole_range_and_wrong_arguments_an_error():
     for options, message in (
         ({"level": 90}, "between 0 and 1"),
         ({"offset": OFFSET}, "pass new_offset="),
+        ({"new_offset": [0.0]}, "Pass both"),
         ({"new": X[:1, :2]}, "rows in `new`"),
         ({"model": jl.Logistic(), "y": Y > 2}, "predicts one number"),
     ):

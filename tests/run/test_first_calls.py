@@ -96,6 +96,17 @@ def scikit_learn():
     )
 
 
+def regression():
+    model, counts, offset = jl.GLM(jl.families.Poisson()), COUNTS[:, 0], X[:, 0] / 3
+    fitted = jl.fit(model, X, counts, offset=offset)
+    return (
+        *(fitted.predict(X, offset=offset), fitted.log_score(X, counts, offset=offset)),
+        *(fitted.summary(), jl.loo(model, X[:, :0], counts), jl.loo(jl.GLM(), X.T, X[0])),
+        jl.prediction_interval(model, X, counts, new=X[:2]),
+        jl.loo(user_models.ConvexCounts(), X, counts),
+    )
+
+
 SCRIPTS = {
     "folds": lambda: jl.loo(jl.Logistic(), X, Y, groups=jl.kfold(KEY, Y, 5)),
     "refits": lambda: jl.loo(jl.Logistic(), X, Y, method="refit", keep_params=True),
@@ -110,6 +121,7 @@ SCRIPTS = {
     "learning_curve": lambda: jl.learning_curve(KEY, jl.LDA(), X, Y, sizes=[9], repeats=3),
     "linear functions": linear_functions,
     "formulas": formulas,
+    "regression": regression,
     "scikit-learn": scikit_learn,
 }
 

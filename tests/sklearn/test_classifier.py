@@ -59,6 +59,7 @@ def tight(**settings):
 
 # The checks fit to degenerate rows, and to repeated ones, on purpose.
 @pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.slow
 @parametrize_with_checks(
     [Classifier(model) for model in MODELS],
     expected_failed_checks=lambda classifier: EXCUSED.get(type(classifier.model), {}),

@@ -35,20 +35,16 @@ def check_metric(metric: Any, model: Model) -> None:
             f"metric must be one of {tuple(METRICS)}, or a function of y and the predictions, not "
             f"{metric!r}."
         )
-    if not look_up(metric).applies(traits := model._traits):
-        fault = {
+    if not (found := look_up(metric)).applies(traits := model._traits):
+        kind = {
             Prediction.LABEL: "predicts labels only",
             Prediction.PROBABILITIES: "is a classifier",
-        }.get(
-            traits.prediction, "is no classifier" if metric in _OF_CLASSES else "gives too little"
-        )
+        }.get(traits.prediction, "is no classifier")
+        known = " or ".join(f'"{name}"' for name in metrics_of(model, predicting=True))
         raise ValueError(
-            f"This model {fault}, so it has no {name_of(metric)}, which needs "
-            f'{look_up(metric).needs}. Pass metric="{metrics_of(model)[0]}".'
+            f"The metric {name_of(metric)} needs {found.needs}. This model {kind}, and has no such "
+            f"metric. Pass metric={known}."
         )
-
-
-_OF_CLASSES = "error", "balanced_error", "brier"
 
 
 def waits_to_predict(model: Model, data: Data) -> bool:

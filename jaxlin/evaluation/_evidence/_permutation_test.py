@@ -32,7 +32,7 @@ from jaxlin.evaluation._common._ranking import no_worse
 from jaxlin.evaluation._common._runs import join, run_each
 from jaxlin.evaluation._common._scores import check_metric
 from jaxlin.evaluation._common._validation import Score, Validation
-from jaxlin.evaluation._evidence._shuffler import read_shuffler
+from jaxlin.evaluation._evidence._shuffler import read_shuffler, responses_of
 
 LABELS = 2**20  # that are drawn ahead
 
@@ -100,7 +100,7 @@ def permutation_test(
         key: A JAX key. With more permutations, the first ones stay the same.
         metric: As for `sweep`. For a `GLM` of a numeric `y`, `"error"` means `"deviance"`, or
             `"log_loss"` if its family has none.
-        offset: It moves with `y`, so the test is of rates that do not depend on `X`.
+        offset: It moves with `y`, and so do the `weights` of a binomial family, which are trials.
         blocks: A name for each row. The rows of one block have one label, and keep a common one.
         within: A name for each row. Labels move only among the rows of one name.
 
@@ -117,7 +117,8 @@ def permutation_test(
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("permutation_test", key, model, table.data, solver, blocks, within)
-    shuffler, rng = read_shuffler(table.data, blocks, within), generator(key)
+    shares = any(support.shares for support in model._traits.supports)
+    shuffler, rng = read_shuffler(table.data, blocks, within, shares=shares), generator(key)
     if metric == "error" and model._traits.prediction is Prediction.FORECAST:
         metric = "deviance" if model._traits.has_deviance else "log_loss"
     check_metric(metric, model)
@@ -127,9 +128,10 @@ def permutation_test(
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)
-    model, validation = validation.simplified(model, Shared(table.data.X, table.data.weights))
+    rows = Shared(table.data.X, None if shares else table.data.weights)
+    model, validation = validation.simplified(model, rows)
 
-    moved, unshuffled = (table.data.y, table.data.offset), np.arange(len(table.data.y))
+    moved, unshuffled = responses_of(table.data, shares=shares), np.arange(len(table.data.y))
     draws = itertools.chain([unshuffled], (shuffler.draw(rng) for _ in range(n_permutations)))
     parts, most = [], max(1, LABELS // table.data.y.size) * count_devices(validation.mesh)
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
@@ -166,5 +168,5 @@ def permutation_test(
     )
 
 
-def _score_labels(validation: Validation, model: Model, labels: tuple[Any, Any]) -> Score:
-    return validation.on(y=labels[0], offset=labels[1]).score(model)
+def _score_labels(validation: Validation, model: Model, moved: dict[str, Any]) -> Score:
+    return validation.on(**moved).score(model)

@@ -15,13 +15,13 @@ FEW_WAYS = 19.5  # to arrange the labels, below which no p-value is 0.05
 
 @dataclass(frozen=True)
 class Shuffler:
-    """Moves the labels of the rows of positive weight, with their offsets. The weights stay.
+    """Moves the labels of the rows of positive weight, with what belongs to them.
 
     Attributes:
         rows: Those rows.
         blocks: Each one's block.
         leaders: Each block's first row.
-        labels: A code for each block's label and offset.
+        labels: A code for each block's label, and for what moves with it.
         strata: Each block's stratum.
     """
 
@@ -54,7 +54,13 @@ class Shuffler:
         return order
 
 
-def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
+def responses_of(data: Data, *, shares: bool) -> dict[str, np.ndarray]:
+    """The fields of `data` that move together. A share's weight is its number of trials."""
+    fields = {"y": data.y, "offset": data.offset, "weights": data.weights if shares else None}
+    return {name: values for name, values in fields.items() if values is not None}
+
+
+def read_shuffler(data: Data, blocks: Any, within: Any, *, shares: bool = False) -> Shuffler:
     if data.y is None:
         raise ValueError("permutation_test shuffles y, and a density model of X has none.")
     if data.groups is not None and blocks is None and within is None:
@@ -67,11 +73,9 @@ def read_shuffler(data: Data, blocks: Any, within: Any) -> Shuffler:
     strata = np.zeros(n_rows, int) if within is None else _codes(within, "within", n_rows)
     _, firsts, units = np.unique(units[rows], return_index=True, return_inverse=True)
     leaders = rows[firsts]
-    moved = np.column_stack(
-        [each.reshape(n_rows, -1) for each in (data.y, data.offset) if each is not None]
-    )
-    labels = np.unique(moved, axis=0, return_inverse=True)[1].ravel()
-    response = "y" if data.offset is None else "y or offset"
+    moved = responses_of(data, shares=shares)
+    table = np.column_stack([values.reshape(n_rows, -1) for values in moved.values()])
+    labels, response = np.unique(table, axis=0, return_inverse=True)[1].ravel(), " or ".join(moved)
     for name, values, remedy in (
         (response, labels, "If few blocks do, drop them. If most do, pass them as `within`."),
         ("within", strata, "A block lies in one stratum. Give each block a name of its own."),

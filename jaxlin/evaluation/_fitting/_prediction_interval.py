@@ -103,6 +103,8 @@ def prediction_interval(
         )
     check_folds(table)
     read_level(level)
+    if new_offset is not None and offset is None:
+        raise ValueError("new_offset is given, but the rows of X have no offset. Pass both.")
     rank = _upper_rank(level, len(data.y))
     try:
         rows = Fit._of(model, table, None, None, None)._read(new, new_offset, "new_offset")

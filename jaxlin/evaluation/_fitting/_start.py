@@ -27,7 +27,14 @@ def read_init(model: Model, table: Table, init: Any) -> Any:
     init, wanted = params_in_order(init, table), jax.tree.leaves(expected)
     structure: Any = jax.tree.structure(expected)
     try:
-        leaves = [as_array(leaf, "init") for leaf in structure.flatten_up_to(init)]
+        # A closed form's params may hold more than the free ones, where `init` has `None`.
+        free = jax.tree.map(
+            lambda own, given: None if own is None else given,
+            expected,
+            init,
+            is_leaf=lambda node: node is None,
+        )
+        leaves = [as_array(leaf, "init") for leaf in structure.flatten_up_to(free)]
     except (TypeError, ValueError):
         leaves = []
     if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in wanted]:

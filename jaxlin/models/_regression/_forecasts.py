@@ -1,6 +1,8 @@
 """From linear predictors to what a `GLM` says of each row."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,28 +18,45 @@ from jaxlin._run.program import Program
 from jaxlin.families import Family
 
 
-def forecast(family: Family, eta: Float[Array, " rows"], y: Float[Array, " rows"]) -> Forecast:
+def overflow_safe(fn: Callable[[Array], Array], eta: Array) -> Array:
+    """`fn(eta)`, without derivatives in the rows where it is not finite.
+
+    Such a row may have weight 0, and 0 times an infinite slope would spoil every gradient.
+    """
+    values = jax.lax.stop_gradient(fn(eta))
+    finite = jnp.isfinite(values)
+    return jnp.where(finite, fn(jnp.where(finite, eta, 0)), values)
+
+
+def forecast(
+    family: Family, eta: Float[Array, " rows"], y: Array, *, differentiable: bool = True
+) -> Forecast:
     known, y = built_in(family), y.astype(float)
 
-    def at(eta: Array) -> Forecast:
-        return Forecast(
-            floor=-known._saturated(y) if known else jnp.zeros_like(eta),
-            excess=(
-                known._half_deviance(eta, y) / known._scale
-                if known
-                else -log_likelihood(family, eta, y)
-            ),
-            mean=family.mean(eta) if family._defines("mean") else None,
-            deviance=family.deviance(eta, y) if family._defines("deviance") else None,
-        )
+    def excess(eta: Array) -> Array:
+        if known is None:
+            return -log_likelihood(family, eta, y)
+        return known._half_deviance(eta, y) / known._scale
 
-    values, slopes = jax.jvp(at, (eta,), (jnp.ones_like(eta),))
-    return replace(values, slopes=jax.lax.stop_gradient(slopes))
+    parts = {"excess": excess, "mean": family.mean, "deviance": lambda at: family.deviance(at, y)}
+    values = {"floor": -known._saturated(y) if known else jnp.zeros_like(eta)}
+    slopes = {"floor": jnp.zeros_like(eta)}
+    for name, fn in parts.items():
+        if name == "excess" or family._defines(name):
+            safe = partial(overflow_safe, fn) if differentiable else fn
+            values[name], slopes[name] = jax.jvp(safe, (eta,), (jnp.ones_like(eta),))
+    return Forecast(**values, slopes=jax.lax.stop_gradient(Forecast(**slopes, slopes=None)))
 
 
-@Program
+@partial(Program, n_static=1)
 def from_linear_predictors(
-    family: Family, y: Array, weights: Array, tol: Array, folds: Folds, solved: Outcome
+    differentiable: bool,
+    family: Family,
+    y: Array,
+    weights: Array,
+    tol: Array,
+    folds: Folds,
+    solved: Outcome,
 ) -> Outcome:
     """The solver's outcome, with the model's own values."""
     eta, bound, status = solved.values[:, 0], solved.error_bound, solved.status
@@ -51,7 +70,7 @@ def from_linear_predictors(
         bound *= jnp.fmax(jnp.max(jnp.abs(jax.lax.stop_gradient(slopes)), axis=1), 1)
         failed = jnp.isnan(values).any(axis=1)
     else:
-        values = forecast(family, eta, y[folds.rows])
+        values = forecast(family, eta, y[folds.rows], differentiable=differentiable)
         failed = jnp.isnan(values.excess)
     if family.curvature_rate is None:
         bound = jnp.full_like(bound, jnp.inf)

@@ -32,7 +32,7 @@ from jaxlin.families import Family
 from jaxlin.linear import Linear
 from jaxlin.models._penalised import Penalised
 from jaxlin.models._regression._checks import accepts, check_family, check_is_family
-from jaxlin.models._regression._forecasts import forecast, from_linear_predictors
+from jaxlin.models._regression._forecasts import forecast, from_linear_predictors, overflow_safe
 from jaxlin.models._regression._reader import GLMReader
 
 _responses = Program(Responses.of)
@@ -82,7 +82,7 @@ class GLM(Penalised):
         return Linear(coef=jnp.zeros(data.X.shape[1]), intercept=start * self.intercept)
 
     def log_likelihood(self, params: Linear, data: Data) -> Float[Array, " rows"]:
-        return log_likelihood(self.family, _eta(params, data), jnp.asarray(data.y))
+        return overflow_safe(partial(log_likelihood, self.family, y=data.y), _eta(params, data))
 
     @_or_one_row
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows 2"]:
@@ -137,7 +137,9 @@ class GLM(Penalised):
         if isinstance(found.values, Forecast) or found.values.shape[1] == 2:
             return found  # refits give the model's own values, where the solver gives `eta`
         data, tol, solved = task.data, task.solver.tol, replace(found, params=None)
-        valued = from_linear_predictors(self.family, data.y, data.weights, tol, folds, solved)
+        valued = from_linear_predictors(
+            task.differentiable, self.family, data.y, data.weights, tol, folds, solved
+        )
         return replace(valued if task.traced else on_host(valued), params=found.params)
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:

@@ -144,6 +144,16 @@ def test_a_held_out_row_whose_mean_overflows_spoils_no_other():
     exact = glm.held_out_eta(glm.poisson(), X, y, **rows, rows=others, l2=0.0)
     assert_allclose(np.log(held.predictions)[others], exact, atol=1e-6)
 
+    def objectives(l2, X):
+        model, params = (
+            jl.GLM(families.Poisson(), l2=l2),
+            jl.Linear(coef=l2 * X[0] ** 2, intercept=0),
+        )
+        return jl.loo(model, X, y, **rows).deviance + jl.log_posterior(model, params, X, y, **rows)
+
+    slope = transforms.jit(jax.grad(objectives))
+    assert_allclose(slope(1.0, X), slope(1.0, np.where(X == 1e5, 0, X)), rtol=1e-7)
+
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_the_bound_of_an_identity_link_follows_the_units_of_y(unit):

@@ -127,6 +127,24 @@ def test_a_promise_that_the_rows_refute_is_invalid_input(family, y):
         assert np.isnan(jl.fit(jl.GLM(family), X, y).linear.coef).all()
 
 
+def test_an_optimizer_is_held_to_the_same_promises():
+    with pytest.warns(jl.FitWarning, match="INVALID_INPUT"):
+        jl.fit(jl.GLM(Cauchy()), X, Y, optimizer=jl.optim.newton())
+
+
+def test_rounding_in_the_tails_refutes_no_true_rate():
+    @dataclass(frozen=True)
+    class LogCosh(Huber):
+        curvature_rate = 2.0
+
+        def log_likelihood(self, eta, y):
+            return -jnp.logaddexp(y - eta, eta - y)
+
+    for seed in range(8):
+        rows, y = glm.sample("Gaussian", 30, 2, seed)
+        assert jl.fit(jl.GLM(LogCosh(), l2=0.01), rows, 100 * y).converged
+
+
 def test_a_family_that_is_undefined_at_0_survives_padding_and_has_no_mean():
     @dataclass(frozen=True)
     class LogNormal(jl.Family):
