@@ -12,11 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from jax.scipy.special import gammaln
 from scipy.stats import zscore
 from sklearn.linear_model import PoissonRegressor, Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -33,6 +31,7 @@ from benchmarks.timing import (
     show,
     timed,
 )
+from tests.user_models import ConvexCounts, Counts
 
 ROUNDS = 5  # each times both sides, so that a change in the machine's load meets both
 PEER_FOLDS = 30
@@ -42,34 +41,8 @@ DISPERSION = 0.45  # about the best for medpar
 
 
 @dataclass(frozen=True)
-class OwnPoisson(jl.Family):
-    curvature_rate = 1.0
-
-    def log_likelihood(self, eta, y):
-        return y * eta - jnp.exp(eta) - gammaln(y + 1)
-
-    def mean(self, eta):
-        return jnp.exp(eta)
-
-
-@dataclass(frozen=True)
-class PoissonModel(jl.Model):
-    def init(self, data):
-        return jl.Linear(coef=jnp.zeros(data.X.shape[1]), intercept=0.0)
-
-    def log_likelihood(self, params, data):
-        return OwnPoisson().log_likelihood(params.scores(data.X), data.y)
-
-    def log_prior(self, params, data):
-        return -jnp.sum(params.coef**2) / 2
-
-    def predict(self, params, X):
-        return jnp.exp(params.scores(X))
-
-
-@dataclass(frozen=True)
-class ConvexPoissonModel(PoissonModel):
-    convex = True
+class PlainCounts(ConvexCounts):
+    convex = False
 
 
 def nmes(directory: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +110,7 @@ def poisson(directory: Path) -> list[list[str]]:
 
 
 def own_family(directory: Path) -> list[list[str]]:
-    (X, y), model = nmes(directory), jl.GLM(OwnPoisson(), l2=POISSON.l2)
+    (X, y), model = nmes(directory), jl.GLM(Counts(), l2=POISSON.l2)
     built_in = partial(median_time, lambda: jl.loo(POISSON, X, y))
     built_in()
     times, rows = (
@@ -150,10 +123,10 @@ def own_family(directory: Path) -> list[list[str]]:
 
 def own_model(directory: Path) -> list[list[str]]:
     X, y = nmes(directory)
-    rows = telling_rows(held := jl.loo(ConvexPoissonModel(), X, y))
-    plain = jl.loo(PoissonModel(), X, y)
-    without = partial(median_time, lambda: jl.loo(PoissonModel(), X, y))
-    times = in_turns(lambda: jl.loo(ConvexPoissonModel(), X, y), without, rounds=1)
+    rows = telling_rows(held := jl.loo(ConvexCounts(), X, y))
+    plain = jl.loo(PlainCounts(), X, y)
+    without = partial(median_time, lambda: jl.loo(PlainCounts(), X, y))
+    times = in_turns(lambda: jl.loo(ConvexCounts(), X, y), without, rounds=1)
     errors = [error_from_tight(each.predictions[rows], X, y, rows) for each in (held, plain)]
     return [line("the same as a `Model`, with `convex`", times, "without", "10", errors)]
 

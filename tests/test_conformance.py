@@ -141,6 +141,9 @@ CASES = {
         glm.negative_binomial(0.5),
         "family.dispersion",
     ),
+    "glm-poisson": regression(jl.GLM(jl.families.Poisson()), "Poisson", glm.poisson(), "l2"),
+    "glm-gamma": regression(jl.GLM(jl.families.Gamma()), "Gamma", glm.gamma(), "family.dispersion"),
+    "glm-binomial": regression(jl.GLM(jl.families.Binomial()), "Binomial", glm.binomial(), "l2"),
     "user-family": regression(jl.GLM(user_models.Counts()), "Poisson", glm.poisson(), "l2"),
     "user-convex": regression(
         user_models.ConvexCounts(l2=4.0), "Poisson", glm.poisson(), "l2", "ChordSteps", l2=4.0
@@ -244,7 +247,7 @@ def test_a_group_is_held_out_together(case):
 
 def test_zero_weight_equals_deleting_the_row(case):
     X, y = case.rows()
-    X[4] = 3 if case.counts else 100 if case.law else 1e3
+    X[4] = 3 if case.counts else 30 if case.law else 1e3
     weights = np.where(np.isin(np.arange(18), [4, 9]), 0, 1.0)
     held = jl.loo(case.model, X, y, weights=weights)
     expected = reference.refits(case.predict, X, y, weights)
@@ -281,7 +284,7 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
         pytest.skip("a density model has no labels")
     before = case.values(jl.loo(case.model, X, y))
     for row in range(len(y)):
-        other = y + 2 if case.law else (y + 1) % case.n_classes
+        other = np.roll(y, 1) if case.law else (y + 1) % case.n_classes
         changed = np.where(np.arange(len(y)) == row, other, y)
         after = case.values(jl.loo(case.model, X, changed))
         assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)

@@ -112,8 +112,12 @@ def read_response(
         return None, None
     if response is Response.NUMBERS:
         return _read_amounts(y, n_rows, n_classes), None
-    if response is Response.ARRAYS and n_classes is None and (arrays := _read_arrays(y, n_rows)):
-        return arrays[0], None
+    if (
+        response is Response.ARRAYS
+        and n_classes is None
+        and _as_table(y).shape[1:] not in ((), (1,))
+    ):
+        return _read_arrays(_as_table(y), n_rows), None
     y = as_vector(y, "y", n_rows)
     text = y.dtype.kind in "US" or (y.dtype == object and any(isinstance(v, str) for v in y))
     if classifier or n_classes is not None or text:
@@ -134,15 +138,15 @@ def _read_amounts(y: Any, n_rows: int, n_classes: int | None) -> Any:
         raise TypeError(f"{error} For class labels, use a classifier such as Logistic.") from None
 
 
-def _read_arrays(y: Any, n_rows: int) -> list[Any]:
-    """`y` in a list if it has several numbers for each row, and else an empty list."""
+def _as_table(y: Any) -> Any:
     frame = as_narwhals(y)
-    values = as_array(frame.to_numpy() if isinstance(frame, nw.DataFrame) else y, "y")
-    if values.shape[1:] in ((), (1,)):
-        return []
+    return as_array(frame.to_numpy() if isinstance(frame, nw.DataFrame) else y, "y")
+
+
+def _read_arrays(values: Any, n_rows: int) -> Any:
     if len(values) != n_rows:
         raise ValueError(f"y has {len(values)} rows, but X has {n_rows}. They must be equal.")
-    return [as_floats(values, "y", lambda row, *rest: f"row {row}, place {list(rest)}")]
+    return as_floats(values, "y", lambda row, *rest: f"row {row}, place {list(rest)}")
 
 
 def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Any:

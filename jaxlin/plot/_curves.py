@@ -1,6 +1,5 @@
 """Progress with more steps, or with more rows."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -70,10 +69,8 @@ def learning_curves(
     named = curves if isinstance(curves, Mapping) else {"mean ± standard error": curves}
     for curve in named.values():
         expect(curve, jl.LearningCurve, "jl.learning_curve")
-    if metric == "error":
-        with contextlib.suppress(TypeError):
-            metric_of(curve, "deviance")
-            metric = "deviance"
+    if metric == "error" and any(map(_has_deviance, named.values())):
+        metric = "deviance"
     drawn = [metric_of(curve, metric) for curve in named.values()]
     ax = axes(ax, "training rows", f"{METRICS.get(metric)} on the other rows")
     styles = zip(lines(len(named)), points(len(named)), strict=True)
@@ -86,3 +83,10 @@ def learning_curves(
         ax.plot(sizes, mean, markersize=4, label=label, **line | point)
         ax.fill_between(sizes, mean - error, mean + error, color=line["color"], alpha=0.2, lw=0)
     return legend(ax)
+
+
+def _has_deviance(curve: jl.LearningCurve) -> bool:
+    try:
+        return curve.deviance is not None
+    except TypeError:
+        return False
