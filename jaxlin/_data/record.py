@@ -92,30 +92,32 @@ def _to_numpy(leaf: Any) -> Any:
 
 
 @cache
-def _names(cls: Any, *, static: bool) -> list[str]:
-    return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
+def _names(cls: Any) -> tuple[list[str], list[str]]:
+    """Those of the leaves, and those of the static fields."""
+    is_static = {f.name: f.metadata.get("static", False) for f in dataclasses.fields(cls)}
+    leaves = [name for name, static in is_static.items() if not static]
+    return leaves, [name for name, static in is_static.items() if static]
 
 
 def _flatten(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
     cls: Any = type(record)
-    return (
-        [getattr(record, name) for name in _names(cls, static=False)],
-        tuple([getattr(record, name) for name in _names(cls, static=True)]),
+    leaves, fixed = _names(cls)
+    return [getattr(record, name) for name in leaves], tuple(
+        [getattr(record, name) for name in fixed]
     )
 
 
 def _flatten_with_keys(record: Record) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     cls: Any = type(record)
     leaves, fixed = _flatten(record)
-    keys = map(jax.tree_util.GetAttrKey, _names(cls, static=False))
+    keys = map(jax.tree_util.GetAttrKey, _names(cls)[0])
     return list(zip(keys, leaves, strict=True)), fixed
 
 
 def _unflatten(cls: Any, fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Record:
     # Skips `__init__`: JAX rebuilds trees around placeholders that `__post_init__` would refuse.
-    record = object.__new__(cls)
-    _fill(record, zip(_names(cls, static=True), fixed, strict=True))
-    _fill(record, zip(_names(cls, static=False), leaves, strict=True))
+    record, (of_leaves, of_fixed) = object.__new__(cls), _names(cls)
+    _fill(record, zip(of_leaves + of_fixed, (*leaves, *fixed), strict=True))
     return record
 
 

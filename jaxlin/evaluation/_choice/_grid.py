@@ -64,14 +64,13 @@ class Grid(Settings, Mapping[str, Any]):
     def _places(self, index: Any) -> dict[str, Any]:
         return dict(zip(self, namespace(index).unravel_index(index, self._shape), strict=True))
 
-    def _numbers_at(self, index: Any) -> dict[str, Any]:
-        places = self._places(index)
+    def _numbers_at(self, places: dict[str, Any]) -> dict[str, Any]:
         return {path: pick(values, places[path]) for path, values in self._numbers.items()}
 
     def _at(self, index: Any) -> dict[str, Any]:
         """The settings at one point."""
-        places, values = self._places(index), self._numbers_at(index)
-        if is_traced(index) and self._options.values:
+        values = self._numbers_at(places := self._places(index))
+        if self._options.values and is_traced(index):
             raise TypeError(
                 f"{list(self._options.values)} cannot be traced. Read it outside jit and vmap."
             )

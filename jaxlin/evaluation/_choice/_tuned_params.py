@@ -34,7 +34,7 @@ class TunedParams(Record):
         return cls(
             _point=point,
             _cohort=namespace(point).asarray(candidates.homes)[point, 0],
-            _numbers=grid._numbers_at(point),
+            _numbers=grid._numbers_at(places),
             _places={path: places[path] for path in grid._options.values},
             _fits=fits,
             _flags=flags,

@@ -132,6 +132,8 @@ def read_solver_for(model: Model, optimizer: Any, tol: Any, max_steps: Any) -> S
 
 def _as_setting(path: Any, leaf: Any) -> Any:
     """`1`, `1.0` and `np.float32(1)` must not compile three programs."""
+    if type(leaf) is float:
+        return leaf
     if isinstance(leaf, jax.Array) and (is_traced(leaf) or leaf.ndim > 0 or not _is_real(leaf)):
         return leaf
     array = np.asarray(leaf)
