@@ -52,6 +52,7 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.tall_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.regression $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.lasso $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.drop_in $(if $(DATA),--data $(DATA))

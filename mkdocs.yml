@@ -20,6 +20,7 @@ nav:
       - formulas.md
       - logistic.md
       - regression.md
+      - lasso.md
       - naive-bayes.md
       - discriminants.md
       - densities.md

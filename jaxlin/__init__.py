@@ -8,6 +8,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.mode import compilation
+from jaxlin.evaluation._choice._l1_grid import l1_grid
 from jaxlin.evaluation._choice._sweep import Sweep, sweep
 from jaxlin.evaluation._choice._tune import Tuning, tune
 from jaxlin.evaluation._choice._tuned import Tuned
@@ -99,6 +100,7 @@ __all__ = [
     "fit",
     "is_separable",
     "kfold",
+    "l1_grid",
     "learning_curve",
     "log_posterior",
     "loo",

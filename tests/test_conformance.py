@@ -19,6 +19,7 @@ from jaxlin._run.mode import current_mode
 from tests import reference, stages, transforms, user_models
 from tests import reference_generative as exact
 from tests import reference_glm as glm
+from tests import reference_lasso as lasso
 from tests import reference_study as study
 
 
@@ -126,6 +127,14 @@ CASES = {
     "logistic": logistic(2),
     "softmax-scaled-balanced": logistic(3, standardize=True, balanced=True),
     "logistic-wide-scaled": logistic(2, 40, standardize=True),
+    "elastic-net-scaled": Case(
+        jl.Logistic(l1=0.7, standardize=True),
+        lasso.logistic(2, l1=0.7, standardize=True),
+        "l1",
+        n_features=12,
+        atol=1e-6,
+        stage="WorkingSets",
+    ),
     "user-probit": Case(
         user_models.Probit(), reference.probit(1.0), "l2", atol=1e-6, stage="Refits"
     ),

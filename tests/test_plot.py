@@ -116,6 +116,17 @@ def test_a_sweep_is_cut_through_its_best_setting(ax):
 
 
 @pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+def test_a_coefficient_path_follows_the_soft_threshold(ax):
+    X = pd.DataFrame({"dose": [1, 1, -1, -1], "age": [1, -1, 1, -1], "noise": [1, -1, -1, 1]})
+    plot.coefficient_path(jl.GLM(l1=6.0, l2=0.0), X, [9, 7, 3, 1], l1=[2, 16, 8], ax=ax)
+    assert legend(ax) == ["dose", "age", "l1 = 6"] and ax.xaxis_inverted()
+    # Least squares gives 3 and 1, and each column's squares add up to 4.
+    assert_allclose(ax.get_lines()[0].get_xydata(), [[16, 0], [8, 1], [2, 2.5]])
+    assert_allclose(ax.get_lines()[1].get_ydata(), [0, 0, 0.5])
+    with pytest.raises(TypeError, match="Logistic or a GLM"):
+        plot.coefficient_path(jl.LDA(), X, [0, 0, 1, 1])
+
+
 def test_failures_are_shown_and_never_averaged(ax):
     y = X[:, 0] > 0
     plot.sweep(jl.sweep(jl.Logistic(), X, y, grid={"l2": [0, 1, 2]}), ax=ax)

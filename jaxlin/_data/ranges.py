@@ -17,6 +17,7 @@ class Range:
     Attributes:
         simpler: The values that give the less flexible model, if that is known.
         by_log_loss_only: Whether the other metrics cannot choose among its values.
+        in_multiples: Whether multiples of one vector lie along a line, as numbers do.
     """
 
     low: float = 0
@@ -24,6 +25,7 @@ class Range:
     strict: bool = False
     simpler: Literal["larger", "smaller"] | None = "larger"
     by_log_loss_only: bool = False
+    in_multiples: bool = False
 
     def holds(self, value: Any) -> Any:
         above = value > self.low if self.strict else value >= self.low

@@ -42,6 +42,12 @@ class Posterior:
     def check_optimizer(self) -> None:
         """Refuse if the model's estimate is not the maximum that an optimizer would find."""
 
+    def empty_l1(self, data: Data) -> tuple[Any, float]:
+        """What a path's values of `l1` are multiples of, and the least that selects nothing."""
+        raise TypeError(
+            f"{type(self.model).__name__} has no l1 of jaxlin's. That is for Logistic and GLM."
+        )
+
     def likelihood(self, params: Any, data: Data) -> Float[Array, ""]:
         """The weighted sum of the rows' log-likelihoods."""
         terms = self.model.log_likelihood(params, data)

@@ -15,6 +15,7 @@ class Route(enum.IntEnum):
     NO_HESSIAN = 7
     NESTED = 8
     SPECTRAL = 9
+    WORKING_SETS = 10
 
     @property
     def words(self) -> str:
@@ -29,4 +30,5 @@ class Route(enum.IntEnum):
             Route.NO_HESSIAN: "a refit for each fold, since a Hessian would be too large",
             Route.NESTED: "a choice of settings within each fold",
             Route.SPECTRAL: "a closed form, from one decomposition of the rows",
+            Route.WORKING_SETS: "steps on the selected columns, and a check of all others",
         }[self]

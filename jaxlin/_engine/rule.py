@@ -1,7 +1,7 @@
 """What the engine asks of a way to hold rows out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import jax
@@ -16,6 +16,16 @@ from jaxlin._engine.estimate import unless_invalid
 from jaxlin._engine.route import Route
 from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
+
+
+@dataclass(unsafe_hash=True)
+class Relay:
+    """Where a concrete run leaves its fit to all rows, for the next run to start from.
+
+    All relays are equal, so that none keys a program of its own.
+    """
+
+    fit: Any = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Task(Record):
     traced: bool = static()
     differentiable: bool = static()
     mesh: Mesh = static()
+    relay: Relay | None = static(None)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Traits:
         supports: Such a `y` must lie in each of these.
         closed_form: Whether the fit, without an optimizer, is known to be exact but for rounding.
         likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
+        selects: Whether it has an `l1`. Its runs then size their work from the values, and each
+            can start from the last one's fit.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
         ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
     """
@@ -49,6 +51,7 @@ class Traits:
     supports: tuple[Support, ...] = ()
     closed_form: bool = False
     likes_pairs: bool = False
+    selects: bool = False
     singular_advice: str | None = None
     ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
 

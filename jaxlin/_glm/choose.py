@@ -9,16 +9,18 @@ from jaxlin._engine.rule import Rule, Task
 from jaxlin._glm.dual.rule import DualRule
 from jaxlin._glm.folds.large_folds import LargeFolds
 from jaxlin._glm.folds.rule import SharedSteps
+from jaxlin._glm.lasso.rule import WorkingSets
 from jaxlin._glm.plan import Shapes, plan, working_rows
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.tall.screen import Screened
 from jaxlin._run.program import Program
 
-RULES: dict[Route, type[SharedSteps | LargeFolds | DualRule]] = {
+RULES: dict[Route, type[SharedSteps | LargeFolds | DualRule | WorkingSets]] = {
     Route.EXPANSION: Screened,
     Route.SHARED_STEPS: SharedSteps,
     Route.OWN_NEWTON: LargeFolds,
     Route.DUAL: DualRule,
+    Route.WORKING_SETS: WorkingSets,
 }
 
 _working_rows = Program(working_rows)

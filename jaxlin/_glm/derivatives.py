@@ -2,8 +2,10 @@ r"""Implicit derivatives of a fit: one solve with its own Hessian.
 
 At the optimum the gradient $g$ is 0 for all settings and data $\theta$, so
 $\partial\beta = -H^{-1}\, \partial_\theta g$. JAX finds the last factor from `objective`.
+Under an `l1` penalty, that holds on the support, and the other coefficients stay 0.
 """
 
+from dataclasses import replace
 from typing import TypeAlias
 
 import jax
@@ -18,6 +20,7 @@ from jaxlin._glm.loss import Loss
 from jaxlin._glm.problem import offset_of, pose, take_offset
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
+from jaxlin._glm.support import solve_on_support
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit
 
@@ -53,6 +56,8 @@ def objective(params: Coefficients, given: Given) -> Float[Array, ""]:
     """In the units of `X`. A parameter that must be 0 does not enter it."""
     (coef, intercept), (spec, data, _) = params, given
     coef = jnp.where(spec.left_out(describe_columns(data.X, data.weights))[:, None], 0, coef)
+    if (l1 := spec.penalty.l1) is not None:  # in the loss's units, as `coef` is
+        spec = replace(spec, penalty=replace(spec.penalty, l1=l1 / spec.likelihood.loss(data).unit))
     return data_term(spec, data, coef, intercept) + spec.penalty_on(data)(coef.T)
 
 
@@ -67,13 +72,12 @@ def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) 
     problem = pose(spec, data, space)
     space, loss = problem.space, problem.loss
     eta = plus_offset(data.X @ params[0] + params[1][None], problem.offset)
-    inverse = problem.inverse_hessian(eta, least_jitter(problem.shape[0] * problem.shape[1]))
-
-    def expand(w: Array) -> Coefficients:
-        return space.expand(loss.centred(w))
-
-    (pulled,) = jax.linear_transpose(expand, jnp.zeros(problem.shape))(b)
-    coef, intercept = expand(inverse(pulled))
+    (pulled,) = jax.linear_transpose(problem.expand, jnp.zeros(problem.shape))(b)
+    if problem.l1 is None:
+        solved = problem.inverse_hessian(eta, least_jitter(pulled.size))(pulled)
+    else:
+        solved = solve_on_support(problem, space.restrict(*params), eta, pulled)
+    coef, intercept = problem.expand(solved)
     if space.span is not None:
         # Outside the rows' span the only curvature is the penalty's, which is 1 in these units.
         scale = space.scale.at[space.span.apart].set(0)[:, None]

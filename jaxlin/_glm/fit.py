@@ -1,6 +1,6 @@
 """One fit by Newton's method, with each row's bound and the fit's status."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jaxlin._glm.plan import Shapes
 from jaxlin._glm.problem import Problem, offset_of, pose
 from jaxlin._glm.space import Space, column_space
 from jaxlin._glm.specification import Specification
+from jaxlin._glm.working_set import Search, Selection, column_lengths, select
 from jaxlin._run.control import only_if
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
@@ -60,6 +61,9 @@ class Newton(Record):
 
     def run(self, columns: Space | None = None) -> Optimum:
         """`columns` saves choosing the space of a matrix-free fit, which has no span."""
+        if self.spec.penalty.l1 is not None:
+            search, start = pose_search(self)
+            return _from_selection(self, search.problem, select(search, start))
         if not Shapes.of(self.spec, self.data).matrix_free:
             return _with_hessian(self)
         found = _without_hessian(self, columns)
@@ -73,27 +77,32 @@ class Newton(Record):
         else:
             decisive = jnp.take(bounds, self.rows, mode="fill", fill_value=0)
         status = explain(problem, point, jnp.max(decisive), self.solver.tol)
+        return self._optimum(problem, point.best, bounds, status)
+
+    def _optimum(self, problem: Problem, w: Array, bounds: Array, status: Array) -> Optimum:
         unknown = has_unknown_effect(self.spec, self.data, problem)
         found = Optimum(
-            params=problem.to_linear(point.best),
-            eta=problem.eta(point.best),
+            params=problem.to_linear(w),
+            eta=problem.eta(w),
             error_bound=jnp.where(unknown, jnp.inf, problem.loss.unit * bounds),
             status=status | flag(unknown, Status.SINGULAR),
             unproven=status != 0,
         )
-        refuted = problem.loss.is_refuted(point.eta)
+        refuted = problem.loss.is_refuted(found.eta)
         return found if refuted is None else unless_invalid(~refuted, found)
 
     def _first_point(self, problem: Problem) -> Float[Array, "size scores"]:
         loss, space = problem.loss, problem.space
         if self.solver.init is not None:
-            return loss.centred(space.restrict(*loss.from_linear(self.solver.init)))
+            return problem.centred(space.restrict(*loss.from_linear(self.solver.init)))
         if self.start is None:
             return problem.cold_start()
         coef, intercept, found = self.start
-        # A warm start cannot leak the held-out rows if the optimum is sure to be unique.
-        safe = jnp.all(space.penalty[1:] > 0) & found
-        return loss.centred(jnp.where(safe, space.restrict(coef, intercept), problem.cold_start()))
+        # A warm start cannot leak the held-out rows if the optimum is sure to be unique, or if,
+        # as under an `l1`, the bound covers every optimum.
+        safe = found & (jnp.all(space.penalty[1:] > 0) | (problem.l1 is not None))
+        start = jnp.where(safe, space.restrict(coef, intercept), problem.cold_start())
+        return problem.centred(start)
 
 
 @Program
@@ -105,6 +114,27 @@ def _with_hessian(fit: Newton) -> Optimum:
 def _without_hessian(fit: Newton, columns: Space | None) -> Optimum:
     problem = pose(fit.spec, fit.data, columns or column_space(fit.spec, fit.data))
     return fit.solved_as(MatrixFree(**vars(problem)))
+
+
+@Program
+def pose_search(fit: Newton) -> tuple[Search, Selection]:
+    """What `select` takes, for a fit under an `l1` penalty."""
+    problem, decisive = pose(fit.spec, fit.data), fit.data.weights > 0
+    if fit.rows is not None:
+        decisive = jnp.zeros_like(decisive).at[fit.rows].set(True, mode="drop")
+    search = Search(
+        problem=problem,
+        solver=replace(fit.solver, init=None),
+        margin=jnp.array(fit.margin),
+        decisive=decisive,
+        lengths=column_lengths(problem),
+    )
+    return search, Selection.at(problem, fit._first_point(problem))
+
+
+@Program
+def _from_selection(fit: Newton, problem: Problem, found: Selection) -> Optimum:
+    return fit._optimum(problem, found.w, found.error_bound, found.status)
 
 
 def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:

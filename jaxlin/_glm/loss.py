@@ -158,6 +158,11 @@ class Loss(Record):
         """Of the coefficients that give the same outputs, those that the penalty prefers."""
         return w
 
+    @property
+    def live(self) -> Bool[Array, " scores"]:
+        """The scores that the training rows say anything about."""
+        return jnp.any(self.centred(jnp.eye(self.n_scores)) != 0, axis=0)
+
     def centring(self) -> Float[Array, "scores scores"]:
         """`centred`, as a matrix."""
         return jnp.ones((1, 1))

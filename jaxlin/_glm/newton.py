@@ -1,15 +1,17 @@
 r"""One fit by damped Newton steps, which ends with a proof or with the reason why there is none.
 
 Each step is $w \leftarrow w - t\, H^{-1} g$, with the length $t$ from `line_search`. The Newton
-decrement $\sqrt{g^\top H^{-1} g}$ gives the distance to the optimum, by `bound.py`.
+decrement $\sqrt{g^\top H^{-1} g}$ gives the distance to the optimum, by `bound.py`. Under an
+`l1` penalty, `proximal.py` gives the step and the decrement.
 """
 
+import math
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.data import mean_weight
 from jaxlin._data.precision import epsilon
@@ -18,6 +20,7 @@ from jaxlin._data.status import Status, flag
 from jaxlin._glm.bound import distance_after_step, drift_from_share, row_bounds
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.problem import Inverse, Problem
+from jaxlin._glm.proximal import Face, proximal_step
 from jaxlin.optim._solver import Solver
 
 
@@ -69,7 +72,7 @@ class _State(Record):
 
 
 def solve(
-    problem: Problem, start: Float[Array, "size scores"], solver: Solver, margin: float
+    problem: Problem, start: Float[Array, "size scores"], solver: Solver, margin: ArrayLike
 ) -> Point:
     """Step until every row, of any weight, is proven within `margin * tol`, or it is hopeless."""
     unpenalised, typical_weight = _may_separate(problem), _typical_weight(problem)
@@ -152,10 +155,18 @@ def line_search(problem: Problem, point: Point) -> Float[Array, ""]:
     pulled = problem.space.penalty[:, None] * point.step
     slopes = lengths * jnp.vdot(pulled, point.step) - jnp.vdot(pulled, point.w)
     slopes -= jnp.tensordot(problem.weights[:, None] * change, residuals, axes=2)
+    if problem.l1 is not None:  # along the step, that penalty lies below its chord
+        slopes += jnp.sum(problem.l1 @ (jnp.abs(point.w - point.step) - jnp.abs(point.w)))
     short, fall, rise = lengths[:-1], -slopes[:-1], jnp.maximum(slopes[1:], 0)
     # A secant that at most doubles a descending length cannot give back what that length gained.
     guesses = short + jnp.minimum(lengths[1:] - short, short) * fall / (fall + rise)
-    return jnp.max(jnp.where((fall > 0) & (guesses > 0), guesses, safe))
+    best = jnp.max(jnp.where((fall > 0) & (guesses > 0), guesses, safe))
+    if problem.l1 is None:
+        return best
+    # Only a whole step leaves exact zeros, so it is taken whenever it is sure to descend.
+    half = lengths[-4]
+    descends = half * slopes[-4] + (1 - half) * slopes[-3] < 0
+    return jnp.where(descends | (rate <= math.exp(-loss.assumed_drift)), 1, jnp.minimum(best, 1))
 
 
 def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -> Point:
@@ -163,13 +174,18 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     residual = problem.weights[:, None] * loss.residual(eta)
     misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
     gradient = problem.pull_back(residual) + problem.space.penalty[:, None] * w
-    inverse = problem.inverse_hessian(eta, jitter)
-    step, unsolved = problem.newton_step(inverse, gradient)
-    decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
+    if problem.l1 is None:
+        inverse = problem.inverse_hessian(eta, jitter)
+        step, unsolved = problem.newton_step(inverse, gradient)
+        decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
+    else:
+        inverse, step, decrement, unsolved = proximal_step(problem, w, eta, gradient, jitter)
     # Each term of the gradient is rounded in proportion to its residual.
     noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, typical_weight))
+    if isinstance(inverse, Face):
+        noise += inverse.rounding
 
-    step = loss.centred(step)
+    step = problem.centred(step)
     change = problem.change(step)
     moving = jnp.max(jnp.where(problem.weights > 0, loss.spread(change), 0))
     # The reach costs as much as the Hessian, and after a long step nothing could be proven.
@@ -207,6 +223,8 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
 def _may_separate(problem: Problem) -> Bool[Array, ""]:
     """Whether there may be no finite optimum."""
     penalty, loss = problem.space.penalty, problem.loss
+    if problem.l1 is not None:
+        penalty += problem.l1
     free = jnp.any(penalty[1:] == 0) | (penalty[0] == 0) & loss.intercept_may_run_off()
     return free & (loss.curvature_rate > 0)
 

@@ -1,4 +1,7 @@
-r"""The penalty $\tfrac12 \sum_j \mathrm{l2}_j\, v_j\, \beta_j^2$.
+r"""The penalty
+
+$$\textstyle\tfrac12 \sum_j \mathrm{l2}_j\, v_j\, \beta_j^2
++ \sum_j \mathrm{l1}_j \sqrt{v_j}\, |\beta_j|.$$
 
 With `standardize`, $v_j$ is the column's variance in the training rows. Otherwise it is 1.
 """
@@ -8,7 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.record import Record, static
 
@@ -18,10 +21,14 @@ class Penalty(Record):
     """Each method takes $v$ as `variance * unit**2`, since that product might overflow.
 
     Without `standardize`, those two are not read, and may be `None`.
+
+    Attributes:
+        l1: `None` if it is known to be 0, which leaves the objective smooth.
     """
 
     l2: Any
     standardize: bool = static()
+    l1: Any = None
 
     def diagonal(self, scale: Float[Array, " features"], unit: Any, variance: Any) -> Array:
         """Its Hessian in the coefficients of the columns `X * scale`."""
@@ -29,9 +36,27 @@ class Penalty(Record):
             return self.l2 * scale * scale
         return self.l2 * variance * (unit * scale) ** 2
 
+    def slopes(self, scale: Float[Array, " features"], unit: Any, variance: Any) -> Array:
+        """What multiplies the size of each of those coefficients, for a positive `scale`."""
+        if not self.standardize:
+            return self.l1 * scale
+        varies = variance > 0  # the root has no derivative at 0
+        return (
+            self.l1 * jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1)), 0) * unit * scale
+        )
+
     def value(self, coef: Float[Array, "scores features"], unit: Any, variance: Any) -> Array:
         # In the columns `X * coef`, every coefficient is 1.
-        return jax.vmap(lambda one: self.diagonal(one, unit, variance))(coef).sum() / 2
+        total = jax.vmap(lambda one: self.diagonal(one, unit, variance))(coef).sum() / 2
+        if self.l1 is None:
+            return total
+        return total + self.slopes(jnp.sum(jnp.sign(coef) * coef, axis=0), unit, variance).sum()
 
     def strengths(self, n_features: int) -> Float[Array, " features"]:
+        """`l2`, for each feature."""
         return jnp.broadcast_to(jnp.asarray(self.l2, float), (n_features,))
+
+    def spares(self, n_features: int) -> Bool[Array, " features"]:
+        """The features that have no penalty."""
+        without_l2 = self.strengths(n_features) == 0
+        return without_l2 if self.l1 is None else without_l2 & (self.l1 == 0)

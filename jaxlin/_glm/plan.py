@@ -1,6 +1,7 @@
 """Which route suits which shapes. No array's values enter, so a traced call takes the same."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ MANY_FOLDS = 4096  # from which the expansion pays
 LONG = 2**17  # products in a fold's pass over the rows, from which saving some pays for more code
 SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
 NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
+LEAST_WORKING_SET = 48  # columns. Each further size is twice the last, and compiles anew
+WORKING_UNKNOWNS = 1400, 4096  # the range of the largest, in which it has two columns for each row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,7 @@ class Shapes:
         standardize: Whether each fold has penalties of its own.
         balanced: Whether each fold has class weights of its own.
         has_bound: Whether the loss's curvature rate is known, as an expansion needs.
+        selects: Whether there may be an `l1`. No Hessian then has more than a working set.
     """
 
     n_rows: int
@@ -41,6 +45,7 @@ class Shapes:
     standardize: bool
     balanced: bool
     has_bound: bool = True
+    selects: bool = False
 
     @classmethod
     def of(cls, spec: Specification, data: Data) -> "Shapes":
@@ -55,16 +60,19 @@ class Shapes:
             standardize=spec.penalty.standardize,
             balanced=spec.balanced,
             has_bound=spec.likelihood.has_bound,
+            selects=spec.penalty.l1 is not None,
         )
 
     @property
     def size(self) -> int:
         """The coordinates of each score: the intercept, then the columns or their span."""
+        if self.selects:
+            return working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=True)[-1]
         return 1 + min(self.n_features, self.n_rows + self.n_apart)
 
     @property
     def in_span(self) -> bool:
-        return self.size <= self.n_features
+        return self.size <= self.n_features and not self.selects
 
     @property
     def n_unknowns(self) -> int:
@@ -101,9 +109,34 @@ class Shapes:
         plain = not (self.sparse or self.balanced)
         return plain and self.has_long_passes and float_dtype() == np.float64
 
+    def suits_frozen_support(self, width: int) -> bool:
+        """Whether many folds are likely to select the columns that all rows select."""
+        narrow = self.size == 1 + self.n_features and self.n_rows >= 2 * self.size
+        return narrow and width * self.n_scores <= MAX_RANK
+
+    def working_size(self, in_use: int | None) -> int:
+        """For the folds of a fit that has this many columns in use, if that is known."""
+        sizes = working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=False)
+        guess = LEAST_WORKING_SET if in_use is None else in_use
+        return next((size for size in sizes if has_room(size, guess)), sizes[-1])
+
+
+def working_sizes(n_rows: int, n_columns: int, n_scores: int, *, few: bool) -> list[int]:
+    """The sizes that a working set may have, rising. One program traces all, and takes `few`."""
+    least, most = WORKING_UNKNOWNS
+    largest = min(n_columns, max(min(max(least, 2 * n_rows * n_scores), most) // n_scores, 2))
+    sizes = LEAST_WORKING_SET * (6 if few else 2) ** np.arange(8)
+    return [*sizes[1.5 * sizes <= largest].tolist(), largest]
+
+
+def has_room(size: int, in_use: Any) -> Any:
+    return in_use <= 0.8 * size
+
 
 def plan(shapes: Shapes, *, width: int, n_folds: int) -> Route:
     """For folds of up to `width` rows. The route's `words` give the reason."""
+    if shapes.selects:
+        return Route.WORKING_SETS
     if not shapes.has_hessian:
         return Route.NO_HESSIAN
     # The rows' inner products serve every fold only if no fold scales or weighs them anew.

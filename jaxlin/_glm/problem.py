@@ -5,6 +5,7 @@ With the design $A$, the rows' weights $w_i$ and the penalty's diagonal $\Lambda
 $$H = \textstyle\sum_i w_i\, a_i a_i^\top \otimes \ell''_i + \Lambda \otimes C,$$
 
 where $\ell''_i$ has a row and a column for each score, and $C$ is the loss's `centring`.
+For a column with an `l1`, $C$ is the identity: its coefficients are not centred over the classes.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.matrix import dense, dot, gram, quadratic_forms, take_rows
@@ -21,7 +22,7 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, identity
-from jaxlin._glm.loss import Loss
+from jaxlin._glm.loss import Loss, batched_like
 from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification, totals_of
 from jaxlin._glm.symmetric import sum_column_pairs, unordered
@@ -50,13 +51,21 @@ class Inverse(Record):
 
 @dataclass(frozen=True)
 class Problem(Record):
-    """`totals` are the classes' weights before any balancing. `offset` is in the loss's units."""
+    """`offset` and `l1` are in the loss's units.
+
+    Attributes:
+        totals: The classes' weights before any balancing.
+        l1: What multiplies the size of each coordinate. `None` if the objective is smooth.
+        band: A gradient that is this near to its `l1` is borderline, and enters the bound.
+    """
 
     space: Space
     loss: Loss
     weights: Float[Array, " rows"]
     totals: Float[Array, " classes"]
     offset: Float[Array, " rows"] | None
+    l1: Float[Array, " size"] | None = None
+    band: Float[Array, " size"] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,7 +101,11 @@ class Problem(Record):
         prior = self.space.penalty[:, None] * identity(size)
         if scores == 1:
             return blocks[0] + prior
-        blocks += self.loss.centring()[*pairs, None, None] * prior[None]
+        coupling = self.loss.centring()[*pairs, None, None]
+        if self.l1 is not None:
+            apart = (pairs[0] == pairs[1])[:, None, None]
+            coupling = jnp.where((self.l1 > 0)[None, :, None], apart, coupling)
+        blocks += coupling * prior[None]
         return blocks[place].transpose(2, 0, 3, 1).reshape(size * scores, size * scores)
 
     def _by_pairs_of_scores(self, eta: Array, pairs: np.ndarray) -> Float[Array, "pairs size size"]:
@@ -117,10 +130,23 @@ class Problem(Record):
         sums = sum_column_pairs(dense(self.space.design), curvatures, by_row, tile=scaled(256))
         return sums.T[:, unordered(self.shape[0], 2)[1]]
 
+    def movable(self, eta: Float[Array, "rows scores"]) -> Bool[Array, "size scores"]:
+        """The coordinates that a Newton step solves for."""
+        curvature, each = self.loss.curvature(eta), np.arange(self.shape[1])
+        movable = self.loss.movable(self.weights @ curvature(each, each))[None]
+        if self.l1 is None:
+            return jnp.broadcast_to(movable, self.shape)
+        return jnp.where((self.l1 > 0)[:, None], self.loss.live[None], movable)
+
+    def centred(self, w: Float[Array, "size scores ..."]) -> Float[Array, "size scores ..."]:
+        """`Loss.centred`, but for the columns with an `l1`, which settles that for itself."""
+        if self.l1 is None:
+            return self.loss.centred(w)
+        own = jnp.where(batched_like(self.loss.live[None], w), w, 0)
+        return jnp.where(batched_like(self.l1 > 0, w), own, self.loss.centred(w))
+
     def inverse_hessian(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Inverse:
-        size, scores = self.shape
-        curvature, each = self.loss.curvature(eta), np.arange(scores)
-        movable = jnp.tile(self.loss.movable(self.weights @ curvature(each, each)), size)
+        (size, scores), movable = self.shape, self.movable(eta).ravel()
         both = movable[:, None] & movable[None, :]
         factor = cholesky(jnp.where(both, self.hessian(eta), identity(size * scores)), jitter)
         # LAPACK's columns are these rows, so nothing is copied unless XLA merges the transposes.
@@ -148,13 +174,25 @@ class Problem(Record):
         # The spread of several scores is at most twice the largest change.
         return 2 * jnp.max(jax.lax.map(lengths, jnp.arange(scores)), axis=0)
 
+    def expand(self, w: Float[Array, "size scores"]) -> tuple[Array, Array]:
+        """The coefficients and intercepts for the columns of `X`, in the loss's units."""
+        coef, intercept = self.space.expand(self.centred(w))
+        return coef, intercept if self.l1 is None else self.loss.centred(intercept[None])[0]
+
     def to_linear(self, w: Float[Array, "size scores"]) -> Linear:
-        return self.loss.to_linear(*self.space.expand(self.loss.centred(w)))
+        return self.loss.to_linear(*self.expand(w))
 
 
 def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem:
     space, loss = space or choose_space(spec, data), spec.likelihood.loss(data)
-    return Problem(space, loss, spec.row_weights(data), totals_of(data), offset_of(loss, data))
+    problem = Problem(space, loss, spec.row_weights(data), totals_of(data), offset_of(loss, data))
+    if spec.penalty.l1 is None:
+        return problem
+    scaling = space.scaling
+    variance = scaling.moments and scaling.moments.variance
+    l1 = spec.penalty.slopes(scaling.scale, scaling.columns.unit, variance) / loss.unit
+    l1 = jnp.pad(jnp.where(scaling.scale > 0, l1, 1), (1, 0))  # a column left out never enters
+    return replace(problem, l1=l1, band=jnp.zeros_like(l1))
 
 
 def offset_of(loss: Loss, data: Data) -> Float[Array, " rows"] | None:

@@ -49,7 +49,7 @@ class Specification(Record):
         """Constant columns that no penalty would hold at coefficient 0."""
         if self.penalty.standardize:
             return columns.constant
-        unpenalised = self.penalty.strengths(len(columns.unit)) == 0
+        unpenalised = self.penalty.spares(len(columns.unit))
         return columns.constant & unpenalised & (self.intercept | (columns.centre == 0))
 
     def any_faint(self, columns: ColumnUnits) -> Bool[Array, ""]:

@@ -27,3 +27,12 @@ def only_if(condition: Any, fn: Callable[[Any], T], argument: Any, *, otherwise:
         return jnp.array(False), fn(tied)
 
     return jax.lax.while_loop(lambda state: state[0], once, (condition, otherwise))[1]
+
+
+def seldom(condition: Any, fn: Callable[[Any], T], argument: Any, *, otherwise: T) -> T:
+    """`only_if`, for work that a `Program` should not expect when it decides whether to compile."""
+
+    def run() -> T:
+        return only_if(condition, fn, argument, otherwise=otherwise)
+
+    return jax.lax.cond(condition, run, lambda: otherwise) if is_traced(condition) else run()

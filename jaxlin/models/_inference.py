@@ -50,7 +50,7 @@ def gather(
     expected: Callable[[Problem, Array], Problem] | None = None,
 ) -> Evidence:
     """`expected` gives the problem whose Hessian, at this `eta`, is the expected information."""
-    if (shapes := Shapes.of(spec, data)).in_span or not shapes.has_hessian:
+    if (shapes := Shapes.of(spec, data)).selects or shapes.in_span or not shapes.has_hessian:
         return Evidence(column_sd(data), None)
     problem = pose(spec, data)
     space = problem.space
@@ -98,7 +98,14 @@ def summarise(
         if errors is None:
             request = request.objecting("the rows' total weight leaves none to find a dispersion")
     penalty = "none"
-    if l2.any() and len(evidence.sd):
+    if (l1 := model._lasso_strength) is not None:
+        penalty = f"l1 = {show(l1)}" + f", l2 = {show(l2)}" * bool(l2.any())
+        penalty += ", on standardised columns" * model.standardize
+        request = request.objecting(
+            "the same rows have selected the columns, which makes those that remain look more "
+            "certain than they are"
+        )
+    elif l2.any() and len(evidence.sd):
         penalty = f"l2 = {show(l2)}" + ", on standardised columns" * model.standardize
         request = request.objecting("the penalty pulls the coefficients towards 0")
         if errors is not None:

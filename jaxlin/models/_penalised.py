@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.absent import ABSENT, Absent
 from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
@@ -16,7 +17,7 @@ from jaxlin._data.names import in_order
 from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.status import warn_of
+from jaxlin._data.status import describe, warn_of
 from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
@@ -26,11 +27,13 @@ from jaxlin._engine.traits import customises
 from jaxlin._glm.choose import choose_rule
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
+from jaxlin._glm.lasso.threshold import empty_from
+from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.plan import Shapes
 from jaxlin._glm.rotation import rotated
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import if_concrete
+from jaxlin._run.tracing import if_concrete, is_traced, on_host
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.optim._solver import Solver, read_solver
@@ -42,14 +45,40 @@ class Penalised(Model):
 
     if TYPE_CHECKING:
         l2: Any = 1.0
+        l1: Any = 0.0
         standardize: bool = False
         intercept: bool = True
 
-    _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE}
+    _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE, "l1": Range(in_multiples=True)}
 
     def __post_init__(self) -> None:
         if isinstance(self.l2, list | tuple):
             object.__setattr__(self, "l2", as_array(self.l2, "l2"))
+        self._read_l1()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._read_l1()
+
+    def _read_l1(self) -> None:
+        """An integer stays a leaf, as `in_axes=Logistic(l1=0)` needs, until it is checked."""
+        if isinstance(self._lasso_strength, list | tuple):
+            object.__setattr__(self, "l1", as_array(self.l1, "l1"))
+        elif isinstance(self._lasso_strength, float) and self.l1 == 0:
+            object.__setattr__(self, "l1", ABSENT)
+
+    @property
+    def _lasso_strength(self) -> Any:
+        """`l1`, or `None` if that is known to be 0, or if a subclass gives it its own meaning."""
+        if isinstance(self.l1, Absent):
+            return None
+        declared = self.__dataclass_fields__["l1"]
+        inherited = "since" in declared.metadata and type(self).l1 is ABSENT
+        return self.l1 if inherited or self._keeps_fit else None
+
+    @property
+    def _solver_penalty(self) -> Penalty:
+        return Penalty(self.l2, self.standardize, self._lasso_strength)
 
     def _spec_for(self, data: Data) -> Specification:
         """All that the solver needs to know, for these rows and their folds."""
@@ -60,22 +89,20 @@ class Penalised(Model):
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "standardize", "intercept")
-        matched = in_order(self.l2, table.columns, "l2")
-        l2, n_features = as_array(matched, "l2"), table.data.X.shape[1]
-        if l2.dtype.kind not in "iuf":
-            raise TypeError(f"l2 must be a number, or one for each feature, not {self.l2!r}.")
-        if l2.shape not in ((), (n_features,)):
-            raise ValueError(
-                f"l2 has shape {l2.shape}, but X has {n_features} columns. Pass a scalar, or one "
-                "value for each."
-            )
-        NOT_NEGATIVE.check("l2", matched)
+        matched = {"l2": _for_each_feature("l2", self.l2, table)}
+        if self._lasso_strength is not None:
+            l1 = _for_each_feature("l1", self.l1, table)
+            selects = table.data.X.shape[1] > 0 and (is_traced(l1) or np.asarray(l1).any())
+            matched["l1"] = l1 if selects else ABSENT
         if self.standardize and not self.intercept:
             _warn_of_lost_intercept(table)
-        return self if matched is self.l2 else replace(self, l2=matched)
+        changed = {name: new for name, new in matched.items() if new is not getattr(self, name)}
+        return replace(self, **changed) if changed else self
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
-        return super()._accepts(data) & jnp.all(NOT_NEGATIVE.holds(self.l2))
+        accepted = super()._accepts(data) & jnp.all(NOT_NEGATIVE.holds(self.l2))
+        l1 = self._lasso_strength
+        return accepted if l1 is None else accepted & jnp.all(NOT_NEGATIVE.holds(l1))
 
     @property
     def _optimizer_view(self) -> Posterior:
@@ -106,6 +133,8 @@ class Penalised(Model):
         return self._keeps_objective and not customises(self, "fit")
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
+        if solver.optimizer is not None or not self._keeps_objective:
+            _refuse_l1(self)
         spec = self._spec_for(data)
         by_decrement = replace(solver, tol=solver.tol * spec.likelihood.decrement_unit)
         # A subclass may have another objective, and a Hessian may be too large.
@@ -136,7 +165,7 @@ class Penalised(Model):
         return super()._fast_rule(task, n_folds)
 
     def _fits_any_rotation_alike(self, X: Any) -> bool:
-        alike = not self.standardize and np.ndim(self.l2) == 0
+        alike = not self.standardize and np.ndim(self.l2) == 0 and self._lasso_strength is None
         return alike and self._keeps_fit and not isinstance(X, Sparse)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
@@ -146,6 +175,26 @@ class Penalised(Model):
 
 
 class _PenalisedPosterior(Posterior):
+    def check_optimizer(self) -> None:
+        _refuse_l1(self.model)
+
+    def empty_l1(self, data: Data) -> tuple[Any, float]:
+        model = self.model
+        if not model._keeps_fit:
+            return super().empty_l1(data)
+        pattern = np.asarray(model.l1, float) if np.ndim(model.l1) else np.float64(1)
+        spec = model._spec_for(data)
+        spec = replace(spec, penalty=replace(spec.penalty, l1=pattern))
+        least, status = on_host(empty_from(spec, data))
+        if status:
+            raise ValueError(
+                f"The fit without any selected column is {describe(status)}, so there is no path. "
+                "Give the columns whose l1 is 0 an l2, or leave some of them out."
+            )
+        if not least > 0:
+            raise ValueError("No value of l1 selects a column here: y or all columns are constant.")
+        return pattern, float(least)
+
     def log_density(self, data: Data) -> OfParams:
         model, spec = self.model, self.model._spec_for(data)
         constrain, weigh, penalty = (
@@ -171,6 +220,36 @@ class _PenalisedPosterior(Posterior):
         objective, loss = super().objective(data), self.model._spec_for(data).likelihood.loss(data)
         # The intercept of a class without rows is -inf at once, where no optimizer would arrive.
         return lambda params, *batch: objective(loss.to_linear(*loss.from_linear(params)), *batch)
+
+
+def _for_each_feature(name: str, value: Any, table: Table) -> Any:
+    """A penalty's strength, checked, and in the columns' order if it carries names."""
+    matched = in_order(value, table.columns, name)
+    values, n_features = as_array(matched, name), table.data.X.shape[1]
+    if values.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a number, or one for each feature, not {value!r}.")
+    if values.shape not in ((), (n_features,)):
+        raise ValueError(
+            f"{name} has shape {values.shape}, but X has {n_features} columns. Pass a scalar, or "
+            "one value for each."
+        )
+    NOT_NEGATIVE.check(name, matched)
+    return matched
+
+
+def _refuse_l1(model: Penalised) -> None:
+    """Where an optimizer is about to be used."""
+    if model._lasso_strength is None:
+        return
+    if not model._keeps_objective:
+        raise ValueError(
+            f"{type(model).__name__} has an objective of its own, which needs an optimizer, and so "
+            "must be smooth. Set l1=0, or write the likelihood as a jl.Family."
+        )
+    raise ValueError(
+        "An optimizer needs a smooth objective, and l1 has a kink at 0, where no coefficient would "
+        "come to rest. Leave optimizer out, or set l1=0."
+    )
 
 
 _describe_columns = Program(describe_columns)

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn import model_selection
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import EfficiencyWarning
 from sklearn.utils import indexable
 
-from jaxlin.sklearn._hold_out import Predictions, hold_out
+from jaxlin.sklearn._hold_out import hold_out
 from jaxlin.sklearn._pipeline import make_plan
-from jaxlin.sklearn._problem import NotCovered, Problem, list_splits, read_problem
+from jaxlin.sklearn._problem import NotCovered, list_splits, read_problem
+from jaxlin.sklearn._regression import Means, hold_out_means
 from jaxlin.sklearn._rehearsal import warning_once
-from jaxlin.sklearn._responses import check_method, check_scoring, respond, score_folds
+from jaxlin.sklearn._responses import Classified, check_method, check_scoring
 
 
 def cross_val_predict(
@@ -48,7 +49,7 @@ def cross_val_predict(
     return _cross_validate(
         partial(model_selection.cross_val_predict, method=method),
         partial(check_method, estimator, method),
-        partial(respond, method=method),
+        lambda found: found.respond(method),
         *(estimator, X, y, groups, cv, options),
     )
 
@@ -81,7 +82,7 @@ def cross_val_score(
     return _cross_validate(
         partial(model_selection.cross_val_score, scoring=scoring, error_score=error_score),
         partial(check_scoring, scoring),
-        partial(score_folds, scoring=scoring),
+        lambda found: found.score_folds(scoring),
         *(estimator, X, y, groups, cv, options),
     )
 
@@ -89,7 +90,7 @@ def cross_val_score(
 def _cross_validate(
     theirs: Callable[..., Any],
     check: Callable[[], None],
-    finish: Callable[[Any, Predictions, Problem], Any],
+    finish: Callable[[Classified | Means], Any],
     estimator: Any,
     X: Any,
     y: Any,
@@ -98,7 +99,7 @@ def _cross_validate(
     options: dict[str, Any],
 ) -> Any:
     """`finish` of the held-out predictions; or else `theirs`, on the same folds."""
-    X, y = indexable(X, y)
+    (X, y), progress = indexable(X, y), bool(options["verbose"])
     try:
         if options["params"]:
             raise NotCovered(f"params, here {list(options['params'])}, are not covered")
@@ -112,9 +113,11 @@ def _cross_validate(
             if splits is None:
                 next(cv.split(X, y, groups))  # it warns that it ignores groups
             problem = read_problem(estimator, X, y, splits)
-            plan = make_plan(estimator, problem)
-            found = hold_out(plan, problem, progress=bool(options["verbose"]))
-            result = finish(plan.classifier, found, problem)
+            if is_regressor(estimator):
+                result, remark = finish(hold_out_means(estimator, problem, progress)), ""
+            else:
+                found = hold_out(plan := make_plan(estimator, problem), problem, progress)
+                result, remark = finish(Classified(plan.classifier, found, problem)), found.remark
     except (
         NotCovered,
         ValueError,
@@ -126,8 +129,8 @@ def _cross_validate(
         # scikit-learn has its own errors for bad input, and its own `error_score`.
         reason = str(error).partition("\n")[0].rstrip(".")
     else:
-        if found.remark:
-            warnings.warn(found.remark, EfficiencyWarning, stacklevel=3)
+        if remark:
+            warnings.warn(remark, EfficiencyWarning, stacklevel=3)
         return result
     warnings.warn(f"Handed to scikit-learn: {reason}.", EfficiencyWarning, stacklevel=3)
     return theirs(estimator, X, y, groups=groups, cv=cv, **options)

@@ -62,30 +62,30 @@ def refuse_other_settings(estimator: Any, understood: str) -> None:
     for name, default in type(estimator)().get_params(deep=False).items():
         value = getattr(estimator, name)
         if name not in understood.split() and not np.array_equal(value, default):
-            raise _refusal(estimator, name)
+            raise refusal(estimator, name)
 
 
-def _refusal(estimator: Any, name: str) -> NotCovered:
+def refusal(estimator: Any, name: str) -> NotCovered:
     setting = f"{name}={getattr(estimator, name)!r}"
     return NotCovered(f"{type(estimator).__name__} with {setting} is not covered")
 
 
 def _logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
-    l2, linear = _l2(estimator), estimator.solver == "liblinear"
+    (l1, l2), linear = logistic_penalties(estimator), estimator.solver == "liblinear"
     by_class = estimator.class_weight or {}
     for name, allowed in (
-        ("l1_ratio", not estimator.l1_ratio),
         ("dual", linear or getattr(estimator, "dual", False) in (False, UNSET)),
         ("solver", estimator.solver in SOLVERS),
-        ("solver", not linear or (len(problem.classes) == 2 and l2 > 0)),
+        ("solver", not linear or (len(problem.classes) == 2 and l1 + l2 > 0)),
         ("class_weight", by_class == "balanced" or set(by_class) <= set(problem.classes.tolist())),
         ("class_weight", by_class in ("balanced", {}) or problem.seen.all()),
     ):
         if not allowed:
-            raise _refusal(estimator, name)
+            raise refusal(estimator, name)
 
     model: jl.Model = jl.Logistic(
         l2=l2,
+        l1=l1,
         intercept=bool(estimator.fit_intercept) and not linear,
         balanced=by_class == "balanced",
     )
@@ -97,16 +97,17 @@ def _logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
     return Translation(model, problem.X)
 
 
-def _l2(estimator: Any) -> float:
-    """scikit-learn 1.10 has `alpha`, and no `penalty`. It takes `C` as well, but not both."""
+def logistic_penalties(estimator: Any) -> tuple[float, float]:
+    """`l1` and `l2`. scikit-learn 1.10 has no `penalty`, and takes `alpha` or `C`, but not both."""
     penalty, C = getattr(estimator, "penalty", UNSET), getattr(estimator, "C", UNSET)
-    if penalty not in (UNSET, "l2", None):
-        raise _refusal(estimator, "penalty")
-    if isinstance(C, str):
-        return estimator.alpha
-    if getattr(estimator, "alpha", 1) != 1:
-        raise _refusal(estimator, "alpha")
-    return 0.0 if penalty is None else 1 / C
+    ratio = estimator.l1_ratio or 0.0
+    shares = {UNSET: ratio, "elasticnet": ratio, "l1": 1.0, "l2": 0.0, None: 0.0}
+    if penalty not in shares:
+        raise refusal(estimator, "penalty")
+    if not isinstance(C, str) and getattr(estimator, "alpha", 1) != 1:
+        raise refusal(estimator, "alpha")
+    strength = estimator.alpha if isinstance(C, str) else (penalty is not None) / C
+    return shares[penalty] * strength, (1 - shares[penalty]) * strength
 
 
 def _one(row: Array) -> Array:
@@ -156,7 +157,7 @@ def _categorical(estimator: Any, problem: Problem, alone: bool) -> Translation:
 
 def _smoothing(estimator: Any, problem: Problem) -> dict[str, Any]:
     if np.ndim(estimator.alpha) or (estimator.alpha <= 0 and estimator.force_alpha):
-        raise _refusal(estimator, "alpha")
+        raise refusal(estimator, "alpha")
     prior = estimator.class_prior
     if prior is None and not estimator.fit_prior:
         prior = np.ones(len(problem.classes))
@@ -186,7 +187,7 @@ def _qda(estimator: Any, problem: Problem, alone: bool) -> Translation:
 def _shrinkage(estimator: Any) -> float:
     shrinkage = getattr(estimator, "shrinkage", None)
     if isinstance(shrinkage, str):
-        raise _refusal(estimator, "shrinkage")
+        raise refusal(estimator, "shrinkage")
     return shrinkage or 0.0
 
 
@@ -200,7 +201,7 @@ def _wrapped(estimator: Any, problem: Problem, alone: bool) -> Translation:
         raise NotCovered(f"a Classifier of {name} is not covered. jl.loo takes that model")
     for name in ("optimizer", "tol", "max_steps"):
         if getattr(estimator, name) is not None:
-            raise _refusal(estimator, name)
+            raise refusal(estimator, name)
     leaves = jax.tree.leaves(estimator.model, lambda node: isinstance(node, Mapping))
     if any(isinstance(leaf, Mapping) or hasattr(leaf, "axes") for leaf in leaves):
         raise NotCovered("a Classifier with settings that are given by name is not covered")

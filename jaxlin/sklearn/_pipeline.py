@@ -43,8 +43,8 @@ class Plan:
 
 
 def make_plan(estimator: Any, problem: Problem) -> Plan:
-    *steps, classifier = _steps(estimator)
-    scaler, k = _read_steps(steps, problem)
+    *steps, classifier = split_steps(estimator)
+    scaler, k = read_steps(steps, problem)
     alone = scaler is None and k is None
     found = translate(classifier, problem, alone=alone)
     model, weights = found.model, None
@@ -66,14 +66,14 @@ def make_plan(estimator: Any, problem: Problem) -> Plan:
     return Plan(model, found.X, weights, found.unsure, classifier, iterative, exact)
 
 
-def _steps(estimator: Any) -> list[Any]:
+def split_steps(estimator: Any) -> list[Any]:
     if type(estimator) is not Pipeline:
         return [estimator]
     *steps, last = (step for _, step in estimator.steps)
     return [*(step for step in steps if step not in (None, "passthrough")), last]
 
 
-def _read_steps(steps: list[Any], problem: Problem) -> tuple[Any, int | None]:
+def read_steps(steps: list[Any], problem: Problem) -> tuple[Any, int | None]:
     """The scaler, and how many columns are selected. Neither's result depends on the other's."""
     by_type = {type(step): step for step in steps}
     scaler, selector = by_type.pop(StandardScaler, None), by_type.pop(SelectKBest, None)

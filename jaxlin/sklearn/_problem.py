@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse
 from jaxtyping import Bool, Int
+from sklearn.base import is_regressor
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils import check_array, column_or_1d, get_tags
 from sklearn.utils.multiclass import type_of_target
@@ -19,12 +20,15 @@ class NotCovered(Exception):
 
 @dataclass(frozen=True)
 class Problem:
-    """`X` is `given` as a float64 array or a CSR matrix, and `y` holds places in `classes`."""
+    """`X` is `given` as a float64 array or a CSR matrix, and `y` holds places in `classes`.
+
+    For a regressor, `y` holds the numbers, and all rows are of one class.
+    """
 
     given: Any
     given_y: Any
     X: Any
-    y: Int[np.ndarray, " rows"]
+    y: np.ndarray
     classes: np.ndarray
     fold_of_row: Int[np.ndarray, " rows"]
     splits: list[Any] | None
@@ -77,14 +81,20 @@ def list_splits(cv: Any, X: Any, y: Any, groups: Any) -> list[Any] | None:
 
 
 def read_problem(estimator: Any, X: Any, y: Any, splits: list[Any] | None) -> Problem:
-    if y is None or (kind := type_of_target(y)) not in ("binary", "multiclass"):
+    numeric = is_regressor(estimator) and y is not None
+    if numeric and np.ndim(y) != 1:
+        raise NotCovered(f"y has shape {np.shape(y)}, not one number for each row")
+    if not numeric and (y is None or (kind := type_of_target(y)) not in ("binary", "multiclass")):
         raise NotCovered(f"y is {'missing' if y is None else kind}, not one label for each row")
     if scipy.sparse.issparse(X) and not get_tags(estimator).input_tags.sparse:
         raise NotCovered("X is sparse, and the estimator takes dense rows")
     if np.ma.is_masked(X) or np.ma.is_masked(y):
         raise NotCovered("there are masked cells, which its own estimators take as they are")
     rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-    classes, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
+    if numeric:
+        classes, codes = np.zeros(1), check_array(y, ensure_2d=False, dtype=np.float64)
+    else:
+        classes, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
     fold_of_row = np.arange(len(codes)) if splits is None else _partition(splits, len(codes))
     return Problem(X, y, rows, codes, classes, fold_of_row, splits)
 

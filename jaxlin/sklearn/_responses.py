@@ -1,6 +1,7 @@
 """Held-out predictions, as the methods of a fitted scikit-learn estimator give them."""
 
 import numbers
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 from sklearn.utils.metaestimators import available_if
 
+from jaxlin.sklearn._estimators import logistic_penalties
 from jaxlin.sklearn._hold_out import Predictions
 from jaxlin.sklearn._problem import NotCovered, Problem
 from jaxlin.sklearn._rehearsal import warn_of_lacking_classes
@@ -40,11 +42,17 @@ class Responder(ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: hasattr(self.classifier, "decision_function"))
     def decision_function(self, rows: Any) -> np.ndarray:
+        if len(self.classes_) > 2:  # the scores' sum over the classes must be known to be 0
+            if not isinstance(self.classifier, LogisticRegression):
+                raise NotCovered("decision_function of LDA and QDA is covered only for two classes")
+            if logistic_penalties(self.classifier)[0]:
+                raise NotCovered("decision_function with L1 is covered only for two classes")
+        return self._scores(rows)
+
+    def _scores(self, rows: Any) -> np.ndarray:
         log_proba = self.predict_log_proba(rows)
         if log_proba.shape[1] == 2:
             return log_proba[:, 1] - log_proba[:, 0]
-        if not isinstance(self.classifier, LogisticRegression):
-            raise NotCovered("decision_function of LDA and QDA is covered only for two classes")
         return log_proba - log_proba.mean(axis=1, keepdims=True)
 
 
@@ -66,7 +74,7 @@ class SaturatedResponder(Responder):
             return self.found.own_proba(self.fold)
         if not isinstance(self.classifier, LogisticRegression):
             return super().predict_proba(rows)
-        scores = self.decision_function(rows)
+        scores = self._scores(rows)
         if scores.ndim == 2:
             return softmax(scores, axis=1)
         return np.column_stack([1 - expit(scores), expit(scores)])
@@ -77,7 +85,7 @@ def check_method(estimator: Any, method: Any) -> None:
         raise NotCovered(f"the estimator has no method {method!r}")
 
 
-def respond(classifier: Any, found: Predictions, problem: Problem, method: str) -> np.ndarray:
+def _respond(classifier: Any, found: Predictions, problem: Problem, method: str) -> np.ndarray:
     """Over all rows and classes."""
     lacking = ~problem.seen[problem.fold_of_row]
     if method == "decision_function" and lacking.any():
@@ -98,7 +106,7 @@ def check_scoring(scoring: Any) -> None:
         raise NotCovered("scoring is neither a name nor from make_scorer, and may need the fit")
 
 
-def score_folds(
+def _score_folds(
     classifier: Any, found: Predictions, problem: Problem, scoring: Any
 ) -> Float[np.ndarray, " folds"]:
     if scoring in (None, "accuracy"):  # a scorer's own checks would take most of the time
@@ -106,14 +114,34 @@ def score_folds(
     scorer, scores = get_scorer(scoring), []
     saturated = problem.folds_with(found.log_proba[np.arange(len(problem.y)), problem.y] < CERTAIN)
     for fold, seen in enumerate(problem.seen):
-        rows, fitted = problem.test(fold), (classifier, found, problem.classes, seen)
+        fitted = classifier, found, problem.classes, seen
         rounded = saturated[fold] and seen.sum() > 1
         responder = SaturatedResponder(*fitted, fold) if rounded else Responder(*fitted)
-        try:
-            score = np.squeeze(scorer(responder, rows, problem.labels(rows)))[()]
-        except Exception as error:  # whatever it is, `error_score` applies
-            raise NotCovered(f"scoring fails: {error}") from error
-        if not isinstance(score, numbers.Number):
-            raise NotCovered(f"scoring gives {score!r}, which is no number")
-        scores.append(score)
+        scores.append(score_fold(scorer, responder, problem, fold))
     return np.array(scores)
+
+
+def score_fold(scorer: Any, responder: Any, problem: Problem, fold: int) -> Any:
+    rows = problem.test(fold)
+    try:
+        score = np.squeeze(scorer(responder, rows, problem.labels(rows)))[()]
+    except Exception as error:  # whatever it is, `error_score` applies
+        raise NotCovered(f"scoring fails: {error}") from error
+    if not isinstance(score, numbers.Number):
+        raise NotCovered(f"scoring gives {score!r}, which is no number")
+    return score
+
+
+@dataclass(frozen=True)
+class Classified:
+    """The held-out predictions of all rows, by `classifier`."""
+
+    classifier: Any
+    found: Predictions
+    problem: Problem
+
+    def respond(self, method: str) -> np.ndarray:
+        return _respond(self.classifier, self.found, self.problem, method)
+
+    def score_folds(self, scoring: Any) -> Float[np.ndarray, " folds"]:
+        return _score_folds(self.classifier, self.found, self.problem, scoring)

@@ -11,14 +11,15 @@ import pytest
 import scipy.sparse
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import zscore
 from sklearn import model_selection as ms
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.exceptions import EfficiencyWarning
 from sklearn.feature_selection import SelectKBest, chi2
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, make_scorer
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline as pipe
@@ -273,15 +274,53 @@ class Subclass(GaussianNB):
     pass
 
 
+class Unknown(BaseEstimator):
+    """Neither a classifier nor a regressor."""
+
+    def fit(self, X, y):
+        return self
+
+    def score(self, X, y):
+        return y.mean()
+
+
+@pytest.mark.parametrize(
+    ("y", "settings"),
+    [
+        (TWO, {"l1_ratio": 1, "solver": "liblinear"}),
+        (Y, {"l1_ratio": 0.6, "solver": "saga", "class_weight": "balanced"}),
+    ],
+)
+def test_logistic_regression_with_an_l1(y, settings):
+    estimator = logistic(**STRONG, **settings, max_iter=10**5, tol=1e-10, random_state=0)
+    check(cross_val_predict, estimator, zscore(X), y, cv=LOO, method="predict_proba")
+
+
+@pytest.mark.parametrize("cv", [LOO, ms.KFold(5)], ids=["rows", "folds of two sizes"])
+def test_a_penalty_on_the_mean_loss_follows_each_folds_size(cv):
+    y, tight = X[:, 0] + X[:, 1] / 20 + Y, {"tol": 1e-13, "max_iter": 10**5}
+    for estimator in (Lasso(0.3, **tight), ElasticNet(0.3, l1_ratio=0.2, **tight)):
+        check(cross_val_predict, pipe(Scaler(), estimator), X, y, cv=cv)
+    for scoring in ("neg_mean_squared_error", "neg_max_error", *[None] * (cv is not LOO)):
+        check(cross_val_score, pipe(Scaler(), estimator), X, y, cv=cv, scoring=scoring)
+
+
 BLURRED = np.column_stack([X, np.where(Y > 0, 0.1 + 0.2, 0.3)])
 HANDED_OVER = {
     "Ridge is not": (Ridge(), X, Y, {}),
-    "y is continuous": (Ridge(), X, X[:, 0], {}),
+    "y is continuous": (Unknown(), X, X[:, 0], {}),
     "Subclass is not": (Subclass(), X, Y, {}),
     "step PCA": (pipe(PCA(2), LDA()), X, Y, {}),
     "two steps": (pipe(SelectKBest(k=3), SelectKBest(k=2), LDA()), X, Y, {}),
     "only with f_classif": (pipe(SelectKBest(chi2, k=2), MultinomialNB()), CODES, Y, {}),
-    "l1_ratio=1": (logistic(l1_ratio=1, solver="liblinear", random_state=0, tol=1e-4), X, TWO, {}),
+    "positive=True": (Lasso(positive=True), X, X[:, 0] ** 2, {}),
+    "SelectKBest before Lasso": (pipe(SelectKBest(k=2), Lasso()), X, Y, {}),
+    "with L1 is covered only": (
+        pipe(Scaler(), logistic(l1_ratio=1, solver="saga", random_state=0, tol=1e-3)),
+        X,
+        Y,
+        {"scoring": "top_k_accuracy", "cv": 2},
+    ),
     "intercept_scaling=5": (
         logistic(solver="liblinear", intercept_scaling=5, tol=1e-4),
         X,

@@ -63,6 +63,7 @@ def make():
     counts, families = X[:, 0] + 1, [getattr(jl.families, name)() for name in FAMILIES]
     rates = jl.fit(jl.GLM(jl.families.Poisson(), l2=0.0), X, counts, offset=X[:, 1] / 9)
     fits.append((jl.fit(jl.GLM(jl.families.Gamma(0.5)), X, counts), "X"))
+    fits.append((jl.fit(jl.Logistic(l1=0.5, l2=0.0), WIDE, Y), "wide"))
     table = jl.compare({"lda": model, "qda": jl.QDA()}, X, Y)
     results = [
         *(table, table["lda"], jl.loo(model, X, Y, keep_params=True)),

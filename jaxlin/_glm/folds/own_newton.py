@@ -46,7 +46,7 @@ class OwnNewton(Rule):
         farthest = any_reach if self.task.keep_params else reach.max(axis=1)
         allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
         end = take_shared_steps(block, allowed, solver.max_steps, self._n_slots)
-        pending = ~(end.distance <= allowed) | doubtful
+        pending = ~(end.distance <= allowed) | ~block.is_optimum(end) | doubtful
         outcome = Outcome(
             values=jax.vmap(loss.outputs, 2)(end.eta),
             error_bound=loss.unit * row_bounds(reach, end.distance[:, None], rounding[:, None]),

@@ -75,7 +75,7 @@ class PrimalBlock(Block):
             # `switch` takes a way past the end as the last.
             ways = [self._first_pass, *[self._rough_pass] * self.has_rough_gradient, self.full_pass]
             found = jax.lax.switch(way, ways, w)
-        gradient = found.gradient + self.penalty() * self.problem.loss.centred(v)
+        gradient = found.gradient + self.penalty_gradient(v)
         step = self.precondition(gradient)
         decrement = jnp.sqrt(jnp.abs(column_sums(gradient * step)))
 
@@ -109,7 +109,7 @@ class PrimalBlock(Block):
 
     def params(self, end: Iterate) -> Linear:
         space, loss = self.problem.space, self.problem.loss
-        shared, intercept = jax.vmap(space.expand, 2, -1)(loss.centred(end.v - end.step))
+        shared, intercept = jax.vmap(self.problem.expand, 2, -1)(end.v - end.step)
         coef = shared
         if self._bends:
             coef += space.scale[:, None, None] * self._bend(loss.centred(end.v))
@@ -133,6 +133,9 @@ class PrimalBlock(Block):
             own = variance if space.span is None else variance[space.span.apart]
             penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
         return penalty[:, None]
+
+    def penalty_gradient(self, v: Array) -> Float[Array, "size scores folds"]:
+        return self.penalty() * self.problem.centred(v)
 
     def weights(self, index: Any = slice(None)) -> Float[Array, "rows folds"]:
         """Each fold's own, for the rows `[index]`."""

@@ -157,6 +157,12 @@ def fit_all_rows(
     """The rule's fields that follow from that fit. With `rough`, they allow rough gradients."""
     problem = pose(spec, data, choose_space(spec, data, span_tol))
     full = solve(problem, problem.cold_start(), solver, margin=1)
+    return describe_fit(rough, spec, data, problem, full)
+
+
+def describe_fit(
+    rough: bool, spec: Specification, data: Data, problem: Problem, full: Point
+) -> dict[str, Any]:
     saturation, n_slots = find_saturation(problem, full), Shapes.of(spec, data).n_slots
     residual = jnp.sum(jnp.abs(full.residual), axis=1)
     if spec.penalty.standardize:

@@ -90,6 +90,10 @@ class Block(Record):
         """An allowance for rounding in the held-out rows' `eta`."""
         raise NotImplementedError
 
+    def is_optimum(self, end: Iterate) -> Any:
+        """For each fold, whether the optimum that these steps approach is that of its objective."""
+        return np.True_
+
     def params(self, end: Iterate) -> Linear:
         """Each fold's `v - step`, in the units of `X`."""
         raise NotImplementedError

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Relay
 from jaxlin._engine.shared import Shared
 from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
@@ -56,6 +57,8 @@ class Cohort(Record):
             np.array(self.points),
             self.varying,
         )  # the points give it a length, if nothing varies
+        if self.first._traits.selects:  # each point of a path starts from the last
+            validation = replace(validation, relay=Relay())
         return run_each(_score_member, validation, self.first, items, tick)
 
 

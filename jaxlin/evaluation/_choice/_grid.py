@@ -102,23 +102,27 @@ class Grid(Settings, Mapping[str, Any]):
                     'compared. Pass metric="log_loss" or "squared_error".'
                 )
 
-    def _ordered(self) -> dict[str, np.ndarray]:
-        """The axes that run along a line of numbers."""
+    def _ordered(self, model: Any) -> dict[str, np.ndarray]:
+        """The axes that run along a line of numbers. A vector lies at its largest entry."""
         lines = {path: v for path, v in self._numbers.items() if np.ndim(v) == 1}
+        for path, vectors in self._numbers.items():
+            allowed = find_setting(model, path).range if np.ndim(vectors) == 2 else None
+            if allowed and allowed.in_multiples and np.linalg.matrix_rank(vectors) == 1:
+                lines[path] = np.max(vectors, axis=1)
         lines |= {path: v for path, v in self._options.values.items() if all(map(_is_number, v))}
         lines = {path: np.asarray(lines[path]) for path in self if path in lines}
         return {path: values for path, values in lines.items() if values.min() < values.max()}
 
     def _edges(self, model: Any, index: int) -> list[str]:
         """A warning for each axis along which a better value may lie beyond the point."""
-        point, doubts = self._at(index), []
-        for path, values in self._ordered().items():
-            allowed = find_setting(model, path).range
+        places, doubts = self._places(index), []
+        for path, values in self._ordered(model).items():
+            allowed, value = find_setting(model, path).range, values[places[path]].item()
             limits = () if allowed is None else (allowed.low, allowed.high)
-            if point[path] in (values.min(), values.max()) and point[path] not in limits:
-                way = "smaller" if point[path] == values.min() else "larger"
+            if value in (values.min(), values.max()) and value not in limits:
+                way = "smaller" if value == values.min() else "larger"
                 doubts.append(
-                    f"The best {path}, {show(point[path])}, lies on the edge of the grid. Add "
+                    f"The best {path}, {show(value)}, lies on the edge of the grid. Add "
                     f"{way} values."
                 )
         return doubts

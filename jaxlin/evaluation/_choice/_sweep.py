@@ -99,7 +99,8 @@ class Sweep(Estimates):
         return first_best(values)
 
     def _directions(self) -> dict[str, Any]:
-        ranges = {path: find_setting(self.best, path).range for path in self.grid._ordered()}
+        best = self.best
+        ranges = {path: find_setting(best, path).range for path in self.grid._ordered(best)}
         return {path: allowed and allowed.simpler for path, allowed in ranges.items()}
 
     def _simplest_point(self, simpler: dict[str, Any]) -> int:
@@ -109,7 +110,7 @@ class Sweep(Estimates):
         values = np.asarray(self._losses())
         error = np.nan_to_num(np.ravel(self.standard_error._metric(self.metric))[best])
         points = np.flatnonzero(no_worse(values, values[best] + error))
-        lines, home = self.grid._ordered(), self.grid._places(best)
+        lines, home = self.grid._ordered(self.best), self.grid._places(best)
         for path in set(self.axes) - set(lines):
             points = points[self.grid._places(points)[path] == home[path]]
         for path, line in lines.items():

@@ -48,6 +48,7 @@ def run_each(run: Run, validation: Validation, model: Model, items: Any, tick: T
         padded = _picked(items, np.minimum(np.arange(count + -count % devices), count - 1))
         return _picked(spread(_run_all, mesh, job, padded), np.arange(count))
     small = model._workspace(validation.data) * validation.folds.count <= SMALL
+    small &= not model._traits.selects
     if not small and mesh is None:
         return _in_turn(run, validation, model, items, tick)
 

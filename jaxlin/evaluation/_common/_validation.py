@@ -16,7 +16,7 @@ from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.forecast import Forecast, held_out_means
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.rule import Outcome, Relay, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
@@ -80,6 +80,7 @@ class Validation(Record):
     differentiable: bool = static()
     mesh: Mesh = static()
     prediction: Prediction = static()
+    relay: Relay | None = static(None)
 
     @classmethod
     def of(
@@ -118,7 +119,7 @@ class Validation(Record):
         predicting = of_means and self.prediction is Prediction.DENSITY
         if predicting and (self.data.y is None or self.data.n_classes is not None):
             raise ValueError("This metric compares predictions with y, which must be numeric.")
-        switches = predicting, self.traced, self.differentiable, self.mesh
+        switches = predicting, self.traced, self.differentiable, self.mesh, self.relay
         task = Task(model, self.data, self.solver, self.folds.width, *switches)
         found = model._hold_out(task, self.folds, plain=self.plain, progress=progress)
         if predicting:

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin import families
+from jaxlin._data.absent import ABSENT
 from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
-from jaxlin._data.record import static
+from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
@@ -22,7 +23,6 @@ from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.family_loss import Responses, built_in, log_likelihood
-from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.plan import MAX_RANK
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.spectral import SpectralRule, Spectrum, ridge_of
@@ -43,7 +43,8 @@ _or_one_row = or_one_row(lambda self, params: np.shape(params.coef)[-1])
 class GLM(Penalised):
     r"""A generalised linear model, whose `params` are a `Linear` in the units of `X`.
 
-    $$\min\ -\sum_i w_i \log p(y_i \mid \eta_i) + \tfrac12 \sum_j \mathrm{l2}_j\, \mathrm{coef}_j^2,
+    $$\min\ -\sum_i w_i \log p(y_i \mid \eta_i) + \tfrac12 \sum_j \mathrm{l2}_j\, \mathrm{coef}_j^2
+    + \sum_j \mathrm{l1}_j\, |\mathrm{coef}_j|,
     \qquad \eta_i = \mathrm{intercept} + \mathrm{coef} \cdot x_i + \mathrm{offset}_i$$
 
     The intercept is not penalised, and `X` may have no columns.
@@ -53,6 +54,8 @@ class GLM(Penalised):
             scikit-learn's `Ridge(alpha=l2 * dispersion)`.
         l2: A scalar, or one value per feature, which a series or a dict gives by name. 0 is
             allowed.
+        l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0, and a
+            feature whose `l1` is 0 stays in the model. A pure lasso also says `l2=0`.
         standardize: Penalise as if each feature were divided by its standard deviation in the
             training rows. A constant feature gets coefficient 0.
         intercept: Whether to fit an intercept.
@@ -67,6 +70,7 @@ class GLM(Penalised):
     family: Family = families.Gaussian()
     _: KW_ONLY
     l2: Any = 1.0
+    l1: Any = added(ABSENT, since=2)
     standardize: bool = static(False)
     intercept: bool = static(True)
 
@@ -94,7 +98,7 @@ class GLM(Penalised):
     def _spec_for(self, data: Data) -> Specification:
         return Specification(
             likelihood=self._responses(data),
-            penalty=Penalty(self.l2, self.standardize),
+            penalty=self._solver_penalty,
             intercept=self.intercept,
         )
 
@@ -110,6 +114,7 @@ class GLM(Penalised):
             has_deviance=numeric and family._defines("deviance"),
             supports=(known._support,) if known else (),
             likes_pairs=True,
+            selects=self._lasso_strength is not None,
         )
 
     def _checked(self, table: Table) -> Self:

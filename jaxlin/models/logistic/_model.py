@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.absent import ABSENT
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
-from jaxlin._data.record import static
+from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.class_losses import Classes
-from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
@@ -29,15 +29,18 @@ from jaxlin.models.logistic import _formulas
 class Logistic(Penalised):
     r"""Logistic regression, whose `params` are a `Linear` in the units of `X`.
 
-    $$\min\ -\sum_i w_i \log p(y_i \mid x_i) + \tfrac12 \sum_j \mathrm{l2}_j\, \mathrm{coef}_j^2$$
+    $$\min\ -\sum_i w_i \log p(y_i \mid x_i) + \tfrac12 \sum_j \mathrm{l2}_j\, \mathrm{coef}_j^2
+    + \sum_j \mathrm{l1}_j\, |\mathrm{coef}_j|$$
 
     Two classes have one coefficient vector, and a positive score favours the second. More have
-    one each, and these sum to zero over the classes. The intercept is not penalised. With two
-    classes, an `offset` is added to the score.
+    one each, and without `l1` these sum to zero over the classes. The intercept is not penalised.
+    With two classes, an `offset` is added to the score.
 
     Attributes:
         l2: A scalar, or one value per feature, which a series or a dict gives by name. 0 is
             allowed. It is scikit-learn's `1 / C`.
+        l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0, and a
+            feature whose `l1` is 0 stays in the model. A pure lasso also says `l2=0`.
         standardize: Penalise as if each feature were divided by its standard deviation in the
             training rows. A constant feature gets coefficient 0.
         intercept: Whether to fit an intercept.
@@ -51,6 +54,7 @@ class Logistic(Penalised):
     """
 
     l2: Any = 1.0
+    l1: Any = added(ABSENT, since=2)
     standardize: bool = static(False)
     intercept: bool = static(True)
     balanced: bool = static(False)
@@ -72,7 +76,7 @@ class Logistic(Penalised):
     def _spec(self) -> Specification:
         return Specification(
             likelihood=Classes(),
-            penalty=Penalty(self.l2, self.standardize),
+            penalty=self._solver_penalty,
             intercept=self.intercept,
             balanced=self.balanced,
         )
@@ -87,6 +91,7 @@ class Logistic(Penalised):
             takes=Takes(sparse=True),
             takes_offset=self._keeps_fit,
             likes_pairs=True,
+            selects=self._lasso_strength is not None,
         )
 
     def _checked(self, table: Table) -> Self:

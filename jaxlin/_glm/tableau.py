@@ -1,0 +1,84 @@
+r"""A Hessian that is inverted on some coordinates, whose set can change one at a time.
+
+For the *basic* coordinates $B$ and the others $N$, the tableau of a Hessian $H$ is
+
+$$T = \begin{pmatrix} H_{BB}^{-1} & -H_{BB}^{-1} H_{BN} \\
+H_{NB} H_{BB}^{-1} & H_{NN} - H_{NB} H_{BB}^{-1} H_{BN} \end{pmatrix}.$$
+
+It takes a change in the gradient on $B$ and in the point on $N$ to the change in the point on $B$
+and in the gradient on $N$. A *pivot* moves one coordinate between $B$ and $N$, in one pass over
+$T$.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxlin._data.record import Record
+from jaxlin._glm.cholesky import cholesky, identity
+
+FLAT = 4  # times the jitter: a direction with no more curvature than this may have none
+
+
+def unit_diagonal(hessian: Float[Array, "size size"]) -> tuple[Array, Float[Array, " size"]]:
+    """The Hessian in units where its diagonal holds only ones and zeros, and those units."""
+    lengths = jnp.sqrt(jnp.diag(hessian))
+    scale = 1 / jnp.where(lengths > 0, lengths, 1)
+    return scale[:, None] * hessian * scale[None], scale
+
+
+@dataclass(frozen=True)
+class Tableau(Record):
+    """Of a Hessian that has a `unit_diagonal`."""
+
+    matrix: Float[Array, "size size"]
+    basic: Bool[Array, " size"]
+
+    @classmethod
+    def of(
+        cls, H: Float[Array, "size size"], wanted: Bool[Array, " size"], jitter: ArrayLike
+    ) -> "Tableau":
+        """The `wanted` coordinates are basic, but for those that depend on earlier ones."""
+        eye = identity(len(H))
+
+        def factor(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            basic = state[0]
+            lower = cholesky(jnp.where(basic[:, None] & basic[None], H, eye), jitter).lower
+            right = jnp.where(basic[:, None], jnp.where(basic[None], eye, H), 0)
+            root = jax.lax.linalg.triangular_solve(lower, right, left_side=True, lower=True)
+            # Row k of inv(lower) is the edge of coordinate k, over the root of its curvature.
+            sound = FLAT * jitter * jnp.sum(jnp.where(basic[None], root**2, 0), axis=1) < 1
+            return basic & sound, root, jnp.any(basic & ~sound)
+
+        first = wanted & (jnp.diag(H) > 0), jnp.zeros_like(H), jnp.array(True)
+        basic, root, _ = jax.lax.while_loop(lambda state: state[2], factor, first)
+        both = jax.lax.optimization_barrier(root.T) @ root
+        return cls(jnp.where(basic[None], both, jnp.where(basic[:, None], 0, H) - both), basic)
+
+    @property
+    def inverse(self) -> Float[Array, "size size"]:
+        """Of the basic block, with zeros around it."""
+        return jnp.where(self.basic[:, None] & self.basic[None], self.matrix, 0)
+
+    def edge(self, j: Int[Array, ""], jitter: Array) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+        """Along the line that moves the non-basic `j`, and keeps the basic gradient as it is.
+
+        Returns:
+            The curvature, and whether it is only rounding: then `j` *depends* on the basic ones.
+        """
+        row = self.matrix[j]
+        floor = FLAT * jitter * (1 + jnp.sum(jnp.where(self.basic, row**2, 0)))
+        return jnp.maximum(row[j], floor), ~(row[j] > floor)
+
+    def pivot(self, k: Int[Array, ""], wanted: Bool[Array, ""]) -> "Tableau":
+        """With `k` moved to the other set, if that is `wanted`."""
+        own = (jnp.arange(len(self.basic)) == k) & wanted
+        row = self.matrix[k]
+        # The tableau is symmetric, but for the sign between the two sets.
+        column = jnp.where(self.basic == self.basic[k], row, -row)
+        column, row = jnp.where(own, 1, column), jnp.where(own, -1, row) / row[k]
+        column, row = jnp.where(wanted, column, 0), jnp.where(wanted, row, 0)
+        rest = jnp.where(own[:, None] | own[None], 0, self.matrix)
+        return Tableau(rest - column[:, None] * row[None], self.basic ^ own)

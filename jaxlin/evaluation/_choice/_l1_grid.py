@@ -1,0 +1,58 @@
+"""The penalties of a lasso's path."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.numbers import is_number
+from jaxlin._engine.model import Model
+from jaxlin.evaluation._common._arguments import check_concrete, read_arguments, read_count
+
+
+def l1_grid(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    size: int = 50,
+    ratio: float = 0.01,
+) -> Float[np.ndarray, "size ..."]:
+    """Falling values of `l1` for a grid, from one at which the fit to all rows selects nothing.
+
+    The first is rounded up to a fixed lattice, whose points are about a factor of 2 apart. So one
+    row's label hardly ever changes the grid, and a nested `loo` learns next to nothing from it. The
+    arguments not listed here are those of `loo`.
+
+    Args:
+        model: A `Logistic` or a `GLM`, which may be within `Encoded`, `WithBasis` or
+            `SelectFeatures`. If it has an `l1` for each feature, the values are multiples of that.
+        size: How many values to give. They are evenly spaced in their logarithms.
+        ratio: The last value over the first.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> jl.l1_grid(jl.Logistic(l2=0), [0, 1, 2, 3], [0, 0, 1, 1], size=3, ratio=0.25).round(6)
+        array([4., 2., 1.])
+    """
+    size = read_count("size", size, least=2)
+    if not is_number(ratio) or not 0 < ratio < 1:
+        raise ValueError(f"ratio must lie between 0 and 1, such as 0.01, not {ratio!r}.")
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
+    check_concrete("l1_grid", model, table.data)
+    check_two_classes(table)
+    inner, data = model._optimizer_view.unwrapped(table.data)
+    pattern, least = inner._optimizer_view.empty_l1(data)
+
+    step = -math.log(ratio) / (size - 1)
+    # With a whole number of steps between its points, grids that start apart still share values.
+    spacing = step * round(math.log(2) / step) if step < math.log(2) else math.log(2)
+    first = spacing * (math.floor(math.log(least) / spacing + 1e-3) + 1)
+    return np.multiply.outer(np.exp(first - step * np.arange(size)), pattern)

@@ -1,0 +1,381 @@
+"""The lasso and the elastic net, against refits on deleted rows and the optimality conditions."""
+
+import copy
+import pickle
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.linear_model import LassoLars
+
+import jaxlin as jl
+from jaxlin._glm import plan
+from jaxlin._glm.lasso import rule
+from tests import reference, stages, user_models
+from tests import reference_glm as glm
+from tests import reference_lasso as lasso
+from tests import reference_study as study
+
+NARROW, WIDE = reference.sample(24, 4), reference.sample(16, 90)
+pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid")
+
+
+@pytest.fixture(autouse=True)
+def evaluated():
+    with jl.compilation("never"):
+        yield
+
+
+def pure(l1, **settings):
+    return jl.Logistic(l1=l1, l2=0.0, **settings)
+
+
+def check(held, values, expected, rows=slice(None)):
+    distance = np.abs(np.asarray(values) - expected).reshape(len(expected), -1).max(axis=1)
+    assert not held.status[rows].any()
+    assert np.all(distance[rows] <= held.error_bound[rows] + 1e-10)
+
+
+def check_classes(X, y, n_classes=2, weights=None, groups=None, **settings):
+    """Also gives the folds that each stage finished."""
+    with stages.watching() as finished:
+        model = jl.Logistic(**settings)
+        held = jl.loo(model, X, y, weights=weights, groups=groups, keep_params=True)
+    expected = reference.refits(lasso.logistic(n_classes, **settings), X, y, weights, groups)
+    check(held, held.log_proba, expected)
+    assert held.error_bound.max() <= 1e-6
+    return held, finished
+
+
+def gradient(X, y, linear):
+    return (expit(X @ np.asarray(linear.coef) + np.asarray(linear.intercept)) - y) @ X
+
+
+def empty_from(X, y):
+    return np.abs((y - y.mean()) @ X).max()
+
+
+@pytest.mark.parametrize("l2", [0.0, 0.5])
+def test_a_fit_meets_the_optimality_conditions_with_exact_zeros(l2):
+    X, y = WIDE
+    linear = jl.fit(jl.Logistic(l1=0.4, l2=l2), X, y).linear
+    coef = np.asarray(linear.coef)
+    assert 5 < np.count_nonzero(coef) < 30
+    assert_allclose(
+        lasso.least_subgradient(coef, gradient(X, y, linear) + l2 * coef, 0.4), 0, atol=1e-8
+    )
+
+
+def test_orthogonal_columns_are_soft_thresholded():
+    X, y = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1.0]]), np.array([9, 7, 3, 1.0])
+    # Least squares gives 3 and 1, and each column's squares add up to 4.
+    linear = jl.fit(jl.GLM(l1=6.0, l2=0.0), X, y).linear
+    assert_allclose([linear.intercept, linear.coef[0]], [5, 1.5])
+    assert linear.coef[1] == 0
+
+
+def test_narrow_folds_share_steps_unless_their_support_differs():
+    X, y = NARROW
+    held, finished = check_classes(X, y, l1=1.0, l2=0.0)
+    full = np.sign(jl.fit(pure(1.0), X, y).params.coef)
+    same = (np.sign(held.params.coef) == full[None]).all(axis=1)
+    assert 0 < same.sum() < len(y) and not finished["alone"]
+    assert set(finished["Frozen"]) <= set(np.flatnonzero(same))
+    assert len(finished["Frozen"]) >= 0.9 * same.sum()
+
+
+@pytest.mark.parametrize("l1", [1.5, 0.2, 1e-4])
+def test_wide_folds_have_supports_of_their_own(l1):
+    X, y = WIDE
+    held, finished = check_classes(X, y, l1=l1, l2=0.0)
+    assert stages.share(finished, "WorkingSets") == 1
+    for row, (coef, intercept) in enumerate(
+        zip(held.params.coef, held.params.intercept, strict=True)
+    ):
+        kept = np.arange(len(y)) != row
+        slopes = gradient(X[kept], y[kept], jl.Linear(coef=coef, intercept=intercept))
+        assert_array_equal(coef != 0, np.abs(slopes) > l1 * (1 - 1e-5))
+
+
+def test_the_support_may_reach_the_number_of_rows():
+    X, y = glm.sample("Gaussian", 16, 90)
+    with stages.watching() as finished:
+        held = jl.loo(jl.GLM(l1=1e-2, l2=0.0), X, y, keep_params=True)
+    assert_array_equal(np.count_nonzero(held.params.coef, axis=1), 14)  # and the intercept
+
+    def predict(X, y, weights, X_new):
+        return LassoLars(alpha=1e-2 / len(y)).fit(X, y).predict(X_new)
+
+    check(held, held.predictions, reference.refits(predict, X, y))
+    assert stages.share(finished, "WorkingSets") == 1
+
+
+def test_an_elastic_net_may_outgrow_each_working_set():
+    X, y = WIDE
+    held, _ = check_classes(X, y, l1=0.01, l2=1.0)
+    assert np.count_nonzero(held.params.coef, axis=1).min() > plan.LEAST_WORKING_SET
+
+
+def test_a_support_beyond_the_largest_working_set_is_flagged(monkeypatch):
+    monkeypatch.setattr(plan, "WORKING_UNKNOWNS", (20, 20))
+    with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
+        assert jl.fit(jl.Logistic(l1=0.01), WIDE[0][:, :-1], WIDE[1]).status == jl.Status.MAX_STEPS
+
+
+@pytest.mark.parametrize("rows", [NARROW, WIDE], ids=["narrow", "wide"])
+def test_a_penalty_that_selects_nothing_gives_the_class_shares(rows):
+    X, y = rows
+    held = jl.loo(pure(100.0), X, y, keep_params=True)
+    shares = (np.bincount(y)[None] - np.eye(2)[y]) / (len(y) - 1)
+    check(held, held.log_proba, np.log(shares))
+    assert not np.any(held.params.coef)
+
+
+@pytest.mark.parametrize("rows", [NARROW, WIDE], ids=["narrow", "wide"])
+def test_a_penalty_exactly_at_a_kink(rows):
+    X, y = rows
+    fitted = jl.fit(pure(empty_from(X, y)), X, y)
+    assert fitted.status == 0 and not np.any(fitted.params.coef)
+    for kink in (empty_from(X, y), empty_from(X[1:], y[1:])):
+        _, finished = check_classes(X, y, l1=kink, l2=0.0)
+        assert not finished["alone"]
+
+
+@pytest.mark.parametrize("rows", [NARROW, WIDE], ids=["narrow", "wide"])
+def test_twins_are_harmless_unless_the_held_out_row_parts_them(rows):
+    X, y = rows[0].copy(), rows[1]
+    best, worst = np.argsort(np.abs(jl.fit(pure(0.5), X, y).params.coef))[[-1, 0]]
+    X[:, worst] = 0
+    expected = reference.refits(lasso.logistic(2, l1=0.5, l2=0.0), X, y)
+    X[:, worst] = -X[:, best]
+    held = jl.loo(pure(0.5), X, y, keep_params=True)
+    check(held, held.log_proba, expected)
+    X[3, worst] += 1
+    with pytest.warns(jl.FitWarning, match="SINGULAR"):
+        held = jl.loo(pure(0.5), X, y, keep_params=True)
+    assert_array_equal(held.status, np.eye(len(y))[3] * jl.Status.SINGULAR)
+    assert held.error_bound[3] > 0.1
+    check_classes(X, y, l1=0.5, l2=0.1)  # an l2 shares the weight equally
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_column_that_only_the_held_out_row_makes_vary(standardize):
+    X, y = NARROW[0].copy(), NARROW[1]
+    X[:, 1] = np.where(
+        np.arange(len(y)) == np.argmin(jl.loo(pure(0.1), X, y, keep_params=True).log_score), 50, 7
+    )
+    row = np.argmax(X[:, 1])
+    assert jl.fit(pure(0.1, standardize=standardize), X, y).params.coef[1] != 0
+    held, _ = check_classes(X, y, l1=0.1, l2=0.0, standardize=standardize)
+    assert held.params.coef[row, 1] == 0
+
+
+def test_four_classes_have_unique_predictions_and_coefficients_that_are_not_centred():
+    X, y = reference.sample(24, 4, 4)
+    groups, weights = np.arange(24) // 2, np.linspace(0.5, 2, 24)
+    settings = {"l1": 0.4, "l2": 0.0, "standardize": True, "balanced": True}
+    held, finished = check_classes(X, y, 4, weights, groups, **settings)
+    assert not finished["alone"]
+    assert np.abs(np.sum(held.params.coef, axis=1)).max() > 0.1
+    assert_allclose(np.sum(held.params.intercept, axis=1), 0, atol=1e-12)
+
+
+def test_a_class_that_a_fold_lacks():
+    X, y = NARROW[0], np.where(np.arange(24) == 5, 2, NARROW[1])
+    with pytest.warns(jl.FitWarning, match="MISSING_CLASS"):
+        held = jl.loo(pure(0.5), X, y)
+    assert_array_equal(held.status, np.eye(24)[5] * jl.Status.MISSING_CLASS)
+    # Two scores of opposite sign cost what one does that is their difference.
+    predict = lasso.logistic(2, l1=0.5, l2=0.0)
+    expected = predict(np.delete(X, 5, axis=0), np.delete(y, 5), np.ones(23), X[[5]])[0]
+    assert_allclose(held.log_proba[5], [*expected, -np.inf], atol=1e-6)
+
+
+FAMILIES = {
+    "Poisson": (jl.families.Poisson(), glm.poisson()),
+    "NegativeBinomial": (jl.families.NegativeBinomial(), glm.negative_binomial()),
+    "Gamma": (jl.families.Gamma(), glm.gamma()),
+    "Binomial": (jl.families.Binomial(), glm.binomial()),
+    "a user's": (user_models.Counts(), glm.poisson()),
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_with_an_offset_and_a_column_that_stays_in(name):
+    family, law = FAMILIES[name]
+    X, y = glm.sample("Poisson" if name == "a user's" else name, 16, 12)
+    X[:, -1] /= 4
+    settings = {"l1": np.append(0, np.full(10, 0.8)), "l2": 0.0, "standardize": True}
+    with stages.watching() as finished:
+        model = jl.GLM(family, **settings)
+        held = jl.loo(model, X[:, :-1], y, offset=X[:, -1], keep_params=True)
+    expected = reference.refits(lasso.regression(law, offset=True, **settings), X, y)
+    check(held, law.link(np.asarray(held.predictions)), expected)
+    assert np.all(held.params.coef[:, 0]) and not np.all(held.params.coef)
+    assert stages.share(finished, "WorkingSets") == 1
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_unit_of_y_scales_the_penalty_and_nothing_else(unit):
+    X, y = glm.sample("Gaussian", 16, 90)
+    plain, scaled = (
+        jl.loo(jl.GLM(l1=2 * each, l2=0.0), X, y * each, keep_params=True) for each in (1.0, unit)
+    )
+    assert not scaled.status.any()
+    assert_allclose(scaled.predictions / unit, plain.predictions, rtol=1e-9)
+
+
+def test_a_separating_column_without_a_penalty_is_flagged():
+    X, y = NARROW[0].copy(), NARROW[1]
+    X[:, 0] = y
+    with pytest.warns(jl.FitWarning, match="SEPARATED"):
+        assert jl.fit(pure([0, 1, 1, 1]), X, y).status == jl.Status.SEPARATED
+
+
+def test_sparse_rows_give_what_dense_ones_do(monkeypatch):
+    monkeypatch.setattr(plan, "SMALL", 0)
+    X, y = WIDE[0] * (np.abs(WIDE[0]) > 1.3), WIDE[1]
+    with stages.watching() as finished:
+        held = jl.loo(jl.Logistic(l1=0.3, l2=0.1), scipy.sparse.csr_array(X), y)
+    check(held, held.log_proba, reference.refits(lasso.logistic(2, l1=0.3, l2=0.1), X, y))
+    assert stages.share(finished, "WorkingSets") == 1
+
+
+def test_a_path_starts_each_fit_from_the_last_and_equals_single_runs():
+    X, y = WIDE
+    grid = jl.l1_grid(pure(0.0), X, y, size=6, ratio=0.05)
+    with mock.patch.object(rule, "select", wraps=rule.select) as select:
+        result = jl.sweep(pure(0.0), X, y, grid={"l1": grid})
+    starts = [np.count_nonzero(call.args[1].w[1:]) for call in select.call_args_list]
+    sizes = [np.count_nonzero(jl.fit(pure(l1), X, y).params.coef) for l1 in grid]
+    assert starts == [0, *sizes[:-1]] and sizes[0] == 0 < sizes[-2]
+    losses = [jl.loo(pure(l1), X, y, keep_params=True).log_loss for l1 in grid]
+    assert_allclose(result.log_loss, losses, atol=1e-6)
+    limit = np.min(losses) + result.standard_error.log_loss[np.argmin(losses)]
+    assert result.simplest().l1 == grid[np.argmax(np.array(losses) <= limit)]
+
+
+def test_a_grid_starts_just_above_the_first_column_and_seldom_moves():
+    X, y = WIDE
+    grid = jl.l1_grid(pure(0.0), X, y)
+    assert len(grid) == 50 and empty_from(X, y) < grid[0] < 2 * empty_from(X, y)
+    assert_allclose(np.diff(np.log(grid)), np.log(0.01) / 49)
+    firsts = [jl.l1_grid(pure(0.0), X, y ^ (np.arange(16) == row))[0] for row in range(16)]
+    assert np.mean(np.array(firsts) == grid[0]) > 0.7
+
+
+def test_a_grid_of_multiples_keeps_a_named_column_in():
+    X, y = pd.DataFrame(NARROW[0], columns=["age", "a", "b", "c"]), NARROW[1] ^ (np.arange(24) < 3)
+    model = pure({"c": 2, "b": 1, "a": 1, "age": 0})
+    grid = jl.l1_grid(model, X, y, size=8, ratio=0.05)
+    assert_allclose(grid / grid[:, 1:2], np.tile([0, 1, 1, 2], (8, 1)))
+    used = [
+        np.flatnonzero(jl.fit(pure(l1), X, y).params.coef).tolist()
+        for l1 in (grid[0], grid[0] / 2.2)
+    ]
+    assert used[0] == [0] and len(used[1]) > 1
+    grid = grid[::-1]
+    result = jl.sweep(model, X, y, grid={"l1": grid})
+    limit = result.log_loss.min() + result.standard_error.log_loss[result.best_index]
+    assert_array_equal(result.simplest().l1, grid[result.log_loss <= limit][-1])
+    assert result.simplest() != result.best
+
+
+def test_nested_choice_and_permutations_equal_refits():
+    X, y = reference.sample(10, 2)
+    grid = [1.0, 0.3]
+    held = jl.loo(jl.Tuned(pure(0.0), {"l1": grid}), X, y)
+    predicts = [lasso.logistic(2, l1=l1, l2=0.0) for l1 in grid]
+    assert_allclose(held.log_proba, study.nested(predicts, X, y)[0], atol=1e-6)
+    test = jl.permutation_test(
+        jax.random.key(0), pure(0.3), X, y, n_permutations=3, metric="log_loss"
+    )
+    assert_allclose(
+        test.statistic, study.loss("log_loss", reference.refits(predicts[1], X, y), y), atol=1e-6
+    )
+    assert len(np.unique(test.null)) == 3
+
+
+def test_a_summary_says_why_it_has_no_p_values():
+    summary = jl.fit(pure(1.0), *NARROW).summary()
+    assert summary.p_value is None and summary.interval is None and summary.standard_error is None
+    assert summary.penalty == "l1 = 1" and "same rows have selected" in " ".join(summary.notes)
+
+
+def test_the_log_prior_has_the_penalty():
+    X, y = NARROW
+    params = jl.Linear(coef=jnp.array([1.0, -2, 0, 0]), intercept=jnp.array(3.0))
+    prior = jl.Logistic(l1=0.5, standardize=True).log_prior(params, jl.Data(X=X, y=y, n_classes=2))
+    scaled = np.abs(params.coef) * X.std(axis=0)
+    assert_allclose(prior, -np.sum(scaled**2) / 2 - 0.5 * scaled.sum())
+
+
+@dataclass(frozen=True)
+class OwnPrior(jl.Logistic):
+    def log_prior(self, params, data):
+        return 2 * super().log_prior(params, data)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: jl.fit(pure(-1.0), *NARROW), ValueError, "l1 is -1"),
+        (lambda: jl.loo(pure([1, 1, np.nan, 1]), *NARROW), ValueError, r"l1\[2\] is nan"),
+        (lambda: jl.loo(pure([1, 1]), *NARROW), ValueError, "l1 has shape .* 4 columns"),
+        (lambda: jl.fit(pure("auto"), *NARROW), TypeError, "l1 must be a number"),
+        (lambda: jl.fit(pure(1.0), *NARROW, optimizer=optax.lbfgs()), ValueError, "smooth"),
+        (
+            lambda: jl.sweep(pure(0.0), *NARROW, grid={"l1": [0, 1]}, optimizer=optax.adam(0.1)),
+            ValueError,
+            "smooth",
+        ),
+        (lambda: jl.fit(OwnPrior(l1=1.0), *NARROW), ValueError, "objective of its own"),
+        (lambda: jl.l1_grid(jl.LDA(), *NARROW), TypeError, "LDA has no l1"),
+        (lambda: jl.l1_grid(pure(0.0), *NARROW, ratio=2), ValueError, "ratio must lie"),
+        (lambda: jl.l1_grid(pure(0.0), 0 * NARROW[0], NARROW[1]), ValueError, "constant"),
+    ],
+)
+def test_bad_input_is_refused(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+@pytest.mark.parametrize("zero", [0, 0.0, np.zeros(4)])
+def test_an_l1_of_zero_is_the_smooth_model(zero):
+    with stages.watching() as finished:
+        held = jl.loo(jl.Logistic(l1=zero), *NARROW)
+    assert stages.share(finished, "SharedSteps") == 1
+    assert_array_equal(held.log_proba, jl.loo(jl.Logistic(), *NARROW).log_proba)
+
+
+def test_the_default_is_no_leaf_and_still_a_number():
+    model = jl.Logistic(l2=2.0)
+    for each in (
+        model,
+        pickle.loads(pickle.dumps(model)),
+        copy.deepcopy(model),
+        replace(model, l1=0.0),
+    ):
+        assert jax.tree.leaves(each) == [2.0] and each.l1 == 0 and each == model
+    assert b"Absent" not in pickle.dumps(model)
+    assert_array_equal(model.l1 * jnp.ones(2), 0)
+
+
+def test_a_subclass_keeps_an_l1_of_its_own_objective():
+    @dataclass(frozen=True)
+    class Smoothed(jl.Logistic):
+        l1: float = 3.0
+
+        def log_prior(self, params, data):
+            return super().log_prior(params, data) - self.l1 * jnp.sum(params.coef**2) / 2
+
+    expected = jl.fit(jl.Logistic(l2=4.0), *NARROW).params.coef
+    assert_allclose(jl.fit(Smoothed(), *NARROW).params.coef, expected, atol=1e-6)
