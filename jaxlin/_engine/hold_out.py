@@ -33,10 +33,9 @@ class _AllFolds(Record):
     folds: Folds
     plain: bool = static()
 
-    def prepare(self) -> tuple[Rule | None, Rule]:
+    def prepare(self) -> Rule:
         task = self.task
-        rule = Refits(task) if self.plain else task.model._fast_rule(task, self.folds.count)
-        return rule.screen(), rule
+        return Refits(task) if self.plain else task.model._fast_rule(task, self.folds.count)
 
     def members(self, numbers: Int[Array, "..."]) -> Int[Array, "... width"]:
         return self.folds.members(numbers, len(self.task.data.weights))
@@ -58,7 +57,7 @@ def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
 
     The programs for pending folds are only traced if there are any.
     """
-    (screen, rule), folds, devices = job.prepare(), job.folds, count_devices(job.task.mesh)
+    rule, folds, devices = job.prepare(), job.folds, count_devices(job.task.mesh)
     stored: Outcome | None = None
 
     def run(fn: Callable[..., Outcome], rule: Rule, chunks: Any) -> Any:
@@ -73,10 +72,10 @@ def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
         return np.concatenate(left)
 
     with progress_bar(folds.count, "fold", progress) as bar:
-        chunks = schedule(screen or rule, folds)
-        if screen is not None:
-            chunks = in_chunks(run(run_blocks, screen, chunks), folds, devices, rule.sizes()[0])
-        left = run(run_blocks, rule, chunks)
+        first, *later = _stages(rule)
+        left = run(run_blocks, first, schedule(first, folds))
+        for stage in later:
+            left = run(run_blocks, stage, in_chunks(left, folds, devices, stage.sizes()[0]))
         if (marks := rule.overlooked()) is not None:
             again = np.flatnonzero(
                 holds_any(marks, folds.members(np.arange(folds.count), len(marks)))
@@ -87,6 +86,11 @@ def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
             run(run_single, rule, in_chunks(left, folds, devices))
     assert stored is not None
     return replace(stored, route=rule.route)
+
+
+def _stages(rule: Rule) -> list[Rule]:
+    """The quickest first. Only here can a screen have a screen of its own."""
+    return [rule] if (screen := rule.screen()) is None else [*_stages(screen), rule]
 
 
 def _outcomes(
@@ -108,7 +112,8 @@ def _outcomes(
 @Program
 def _run_traced(job: _AllFolds) -> Outcome:
     job = opaque(job)
-    screen, rule = job.prepare()
+    rule = job.prepare()
+    screen = rule.screen()
     chunks = jnp.asarray(schedule(screen or rule, job.folds))
 
     def run(numbers: Array) -> Outcome:

@@ -123,7 +123,7 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
     if fit.rows is not None:
         decisive = jnp.zeros_like(decisive).at[fit.rows].set(True, mode="drop")
     search = Search(
-        problem=problem,
+        problem=problem.with_transposed(False),
         solver=replace(fit.solver, init=None),
         margin=jnp.array(fit.margin),
         decisive=decisive,

@@ -7,6 +7,7 @@ decrement $\sqrt{g^\top H^{-1} g}$ gives the distance to the optimum, by `bound.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +76,7 @@ def solve(
     problem: Problem, start: Float[Array, "size scores"], solver: Solver, margin: ArrayLike
 ) -> Point:
     """Step until every row, of any weight, is proven within `margin * tol`, or it is hopeless."""
-    unpenalised, typical_weight = _may_separate(problem), _typical_weight(problem)
+    unpenalised = _may_separate(problem)
     lightest = jnp.min(jnp.where(problem.weights > 0, problem.weights, jnp.inf))
     lost = lightest * problem.loss.least_residual
     lightest *= jnp.minimum(problem.loss.typical_curvature, 1)
@@ -83,7 +84,7 @@ def solve(
 
     @jax.jit  # traced once, for its shapes and for the loop
     def advance(w: Array, jitter: Array, steps: Array) -> _State:
-        point = _inspect(problem, w, jitter, typical_weight)
+        point = inspect_point(problem, w, jitter)
         proven = jnp.max(point.reach) * point.distance <= margin * solver.tol
         stalled = point.decrement <= 4 * point.noise
         all_rows_right = unpenalised & (point.misfit < epsilon() ** 0.5 * lightest)
@@ -169,7 +170,7 @@ def line_search(problem: Problem, point: Point) -> Float[Array, ""]:
     return jnp.where(descends | (rate <= math.exp(-loss.assumed_drift)), 1, jnp.minimum(best, 1))
 
 
-def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -> Point:
+def inspect_point(problem: Problem, w: Array, jitter: Any, *, always_reach: bool = False) -> Point:
     loss, rate, eta = problem.loss, problem.loss.curvature_rate, problem.eta(w)
     residual = problem.weights[:, None] * loss.residual(eta)
     misfit = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
@@ -181,7 +182,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     else:
         inverse, step, decrement, unsolved = proximal_step(problem, w, eta, gradient, jitter)
     # Each term of the gradient is rounded in proportion to its residual.
-    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, typical_weight))
+    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, _typical_weight(problem)))
     if isinstance(inverse, Face):
         noise += inverse.rounding
 
@@ -190,7 +191,7 @@ def _inspect(problem: Problem, w: Array, jitter: Array, typical_weight: Array) -
     moving = jnp.max(jnp.where(problem.weights > 0, loss.spread(change), 0))
     # The reach costs as much as the Hessian, and after a long step nothing could be proven.
     reach = jax.lax.cond(
-        rate * moving < 0.5,
+        True if always_reach else rate * moving < 0.5,
         problem.reach,
         lambda _: jnp.full(len(eta), jnp.inf, float),
         inverse,

@@ -72,6 +72,11 @@ class Problem(Record):
         """That of the coordinates `w`."""
         return len(self.space.penalty), self.loss.n_scores
 
+    def with_transposed(self, kept: bool = True) -> "Problem":
+        """A working set has no use for that copy of all columns, and it is dear to make."""
+        transposed: Any = self.space.design.T if kept else None
+        return replace(self, space=replace(self.space, transposed=transposed))
+
     def eta(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
         return plus_offset(self.change(w), self.offset)
 

@@ -1,27 +1,15 @@
-r"""The Newton step under an `l1` penalty, which goes to the minimum of
-
-$$g^\top (z - w) + \tfrac12 (z - w)^\top H (z - w) + \textstyle\sum_j \mathrm{l1}_j\, |z_j|.$$
-
-An active-set method finds that exactly. It first solves for the coordinates that are not 0, with
-their signs fixed. Then it takes the coordinate that is farthest from optimal along its edge. A move
-ends early where a coordinate reaches 0, which then leaves. So a column that depends on the others
-can take the place of one, and is never solved for beside them.
-"""
+"""The Newton step under an `l1` penalty, which goes to the minimum that `active_set.py` finds."""
 
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
-from jaxlin._data.record import Record
+from jaxlin._glm.active_set import least_subgradient, minimise
 from jaxlin._glm.problem import Inverse, Problem
 from jaxlin._glm.tableau import Tableau, unit_diagonal
-
-ROUNDING = 32  # times epsilon: by this share a gradient must exceed its `l1`, to select a column
-MOVES = 16  # for each coordinate, at most. The next Newton step goes on from there
 
 
 @dataclass(frozen=True)
@@ -39,36 +27,6 @@ class Face(Inverse):
     rounding: Float[Array, ""]
 
 
-@dataclass(frozen=True)
-class _Point(Record):
-    """In units where the Hessian's diagonal is 1.
-
-    Attributes:
-        gradient: Of the quadratic, at `z`.
-        stationary: Whether the basic coordinates are optimal, given their signs and the others.
-        barred: The coordinates that are not to be tried again.
-    """
-
-    tableau: Tableau
-    z: Float[Array, " size"]
-    gradient: Float[Array, " size"]
-    signs: Float[Array, " size"]
-    stationary: Bool[Array, ""]
-    barred: Bool[Array, " size"]
-    moves: Int[Array, ""]
-
-    def subgradient(self, l1: Float[Array, " size"]) -> Float[Array, " size"]:
-        """The least one."""
-        at_zero = self.gradient - jnp.clip(self.gradient, -l1, l1)
-        return jnp.where(self.signs == 0, at_zero, self.gradient + l1 * self.signs)
-
-    def excess(self, l1: Float[Array, " size"]) -> Float[Array, " size"]:
-        """How far each coordinate that may still enter is from optimal; 0 for the others."""
-        size = jnp.abs(self.subgradient(l1))
-        open_ = ~(self.tableau.basic | self.barred) & (size > ROUNDING * epsilon() * l1)
-        return jnp.where(open_, size, 0)
-
-
 def proximal_step(
     problem: Problem, w: Array, eta: Array, gradient: Array, jitter: Array
 ) -> tuple[Face, Float[Array, "size scores"], Float[Array, ""], Float[Array, ""]]:
@@ -79,21 +37,12 @@ def proximal_step(
     start, g = w.ravel() / scale, scale * gradient.ravel()
 
     tableau = Tableau.of(H, allowed & ((start != 0) | (l1 == 0)), jitter)
-    first = _Point(
-        tableau, start, g, jnp.sign(start), jnp.array(False), ~allowed, jnp.zeros((), np.int32)
-    )
-    end = jax.lax.while_loop(
-        lambda at: (~at.stationary | jnp.any(at.excess(l1) > 0)) & (at.moves < MOVES * len(H)),
-        lambda at: _move(at, l1, jitter),
-        first,
-    )
-    z = jnp.where((end.z * end.signs < 0) & (l1 > 0), 0, end.z)
-    pushed = jnp.sum(H * (z - start)[None], axis=1)
+    z, tableau = minimise(tableau, start, g, l1, fixed=~allowed, jitter=jitter)
     # Afresh, so that the bound need not trust the pivots.
-    end = _Point(end.tableau, z, g + pushed, jnp.sign(z), end.stationary, end.barred, end.moves)
-    left, slack = end.subgradient(l1), band + epsilon() ** 0.5 * l1
-    near = allowed & ((z != 0) | (jnp.abs(end.gradient) >= l1 - slack))
-    tableau = _with_borderline(end.tableau, near, jitter)
+    pushed = H @ (z - start)
+    left, slack = least_subgradient(jnp.sign(z), g + pushed, l1), band + epsilon() ** 0.5 * l1
+    near = allowed & ((z != 0) | (jnp.abs(g + pushed) >= l1 - slack))
+    tableau = _with_borderline(tableau, near, jitter)
 
     ties, inverse = near & ~tableau.basic, tableau.inverse
     # Along such a tie the penalty does not stay level, or there is none.
@@ -107,43 +56,12 @@ def proximal_step(
         covered=(tableau.basic | ties | ~allowed).reshape(w.shape),
         rounding=epsilon() * jnp.sqrt(jnp.abs(jnp.diag(inverse)) @ l1**2),
     )
-    unsolved = jnp.sqrt(jnp.abs(jnp.sum(left[:, None] * inverse * left[None])))
+    unsolved = jnp.sqrt(jnp.abs(left @ (inverse @ left)))
     # The bound is for a step within the face, and so not for one that has just dropped a column.
     unsolved = jnp.where(jnp.any(~tableau.basic & (z != start)), epsilon() ** -2, unsolved)
     step = jnp.where(z == 0, w.ravel(), scale * (start - z)).reshape(w.shape)
     # Twice the step's length makes the smooth bound hold here. See docs/exactness.md.
     return face, step, 2 * jnp.sqrt(jnp.abs((z - start) @ pushed)), unsolved
-
-
-def _move(at: _Point, l1: Array, jitter: Array) -> _Point:
-    """To the minimum on the basic coordinates, or along one edge; or to the first 0 on the way."""
-    basic, left, excess = at.tableau.basic, at.subgradient(l1), at.excess(l1)
-    # A coordinate that is under way goes on first.
-    j = jnp.argmax(jnp.where(jnp.any((excess > 0) & (at.z != 0)) & (at.z == 0), 0, excess))
-    curvature, dependent = at.tableau.edge(j, jitter)
-    chosen = (jnp.arange(len(l1)) == j) & at.stationary
-    tie = dependent & (excess[j] <= epsilon() ** 0.5 * l1[j])
-    along_edge = jnp.where(chosen & ~tie, -left / curvature, 0)
-    given = jnp.where(at.stationary, along_edge, jnp.where(basic, -left, 0))
-    implied = jnp.sum(at.tableau.matrix * given[None], axis=1)
-    dz, dg = jnp.where(basic, implied, given), jnp.where(basic, given, implied)
-
-    signs = jnp.where(chosen & (at.signs == 0), jnp.sign(dz), at.signs)
-    shrinking = (l1 > 0) & (dz * signs < 0)
-    room = jnp.where(shrinking, jnp.maximum(at.z * signs, 0) / jnp.abs(dz), jnp.inf)
-    k, length = jnp.argmin(room), jnp.minimum(jnp.min(room), 1)
-    blocked = length < 1
-    zeroed = (jnp.arange(len(l1)) == k) & blocked
-    enters = at.stationary & ~dependent
-    return _Point(
-        at.tableau.pivot(jnp.where(blocked, k, j), jnp.where(blocked, basic[k], enters)),
-        z=jnp.where(zeroed, 0, at.z + length * dz),
-        gradient=at.gradient + length * dg,
-        signs=jnp.where(zeroed, 0, signs),
-        stationary=at.stationary | ~blocked,
-        barred=at.barred | chosen & dependent & ~blocked,
-        moves=at.moves + 1,
-    )
 
 
 def _with_borderline(tableau: Tableau, near: Bool[Array, " size"], jitter: Array) -> Tableau:

@@ -62,7 +62,22 @@ class Tableau(Record):
         """Of the basic block, with zeros around it."""
         return jnp.where(self.basic[:, None] & self.basic[None], self.matrix, 0)
 
-    def edge(self, j: Int[Array, ""], jitter: Array) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    def column(self, k: Int[Array, ""]) -> Float[Array, " size"]:
+        """From row `k`: the tableau is symmetric, but for the sign between the two sets."""
+        return jnp.where(self.basic == self.basic[k], self.matrix[k], -self.matrix[k])
+
+    def less(self, U: Float[Array, "rank size"], C: Float[Array, "rank rank"]) -> "Tableau":
+        """That of the Hessian less `U.T @ C @ U`, by Woodbury's identity."""
+        inside = jnp.where(self.basic[None], U, 0)
+        solved = inside @ self.matrix.T - (U - inside)
+        remainder = jnp.eye(len(U)) - C @ (solved @ inside.T)
+        core = C / remainder if len(U) == 1 else jnp.linalg.solve(remainder, C)
+        mirrored = core @ jnp.where(self.basic[None], solved, -solved)
+        return Tableau(self.matrix + solved.T @ mirrored, self.basic)
+
+    def edge(
+        self, j: Int[Array, ""], jitter: ArrayLike
+    ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
         """Along the line that moves the non-basic `j`, and keeps the basic gradient as it is.
 
         Returns:
@@ -75,9 +90,7 @@ class Tableau(Record):
     def pivot(self, k: Int[Array, ""], wanted: Bool[Array, ""]) -> "Tableau":
         """With `k` moved to the other set, if that is `wanted`."""
         own = (jnp.arange(len(self.basic)) == k) & wanted
-        row = self.matrix[k]
-        # The tableau is symmetric, but for the sign between the two sets.
-        column = jnp.where(self.basic == self.basic[k], row, -row)
+        column, row = self.column(k), self.matrix[k]
         column, row = jnp.where(own, 1, column), jnp.where(own, -1, row) / row[k]
         column, row = jnp.where(wanted, column, 0), jnp.where(wanted, row, 0)
         rest = jnp.where(own[:, None] | own[None], 0, self.matrix)

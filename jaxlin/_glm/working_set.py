@@ -190,14 +190,10 @@ def restricted(problem: Problem, columns: Any) -> Problem:
     """To these columns, dense. Its `space` can no longer `expand`."""
     space = problem.space
     assert problem.l1 is not None and problem.band is not None
-    if not isinstance(space.design, Sparse):
-        transposed = jnp.asarray(space.transposed)[columns]
-    elif isinstance(columns, slice):
-        transposed = dense(space.transposed)
-    else:
-        transposed = dense(take_columns(space.design, columns).T)
-    design = space.design if transposed is space.transposed else transposed.T
-    design, transposed = jax.lax.optimization_barrier((design, transposed))
+    design = dense(
+        space.design if isinstance(columns, slice) else take_columns(space.design, columns)
+    )
+    design, transposed = map(jax.lax.optimization_barrier, (design, design.T))
     space = replace(space, design=design, transposed=transposed, penalty=space.penalty[columns])
     return replace(problem, space=space, l1=problem.l1[columns], band=problem.band[columns])
 
@@ -210,7 +206,8 @@ def column_lengths(problem: Problem) -> Float[Array, " size"]:
 def loss_gradient(problem: Problem, eta: Array) -> tuple[Float[Array, "size scores"], Array]:
     """That of the loss alone, which is all that a coefficient of 0 feels; and the residuals."""
     residual = problem.weights[:, None] * problem.loss.residual(eta)
-    return problem.space.transposed @ residual, residual
+    design = problem.space.design
+    return design.T @ residual if isinstance(design, Sparse) else (residual.T @ design).T, residual
 
 
 def _urgency(problem: Problem, w: Array, gradient: Array) -> Float[Array, " size"]:

@@ -68,17 +68,27 @@ class PrimalBlock(Block):
         return jnp.repeat(self.full.w[..., None], len(self.members), axis=2), len(self.full.w)
 
     def inspect(self, v: Array, way: Int[Array, ""]) -> Iterate:
-        full, saturation, w = self.full, self.saturation, self._point(v)
+        w = self._point(v)
+        gradient, found = self.gradient(v, w, way)
+        step = self.precondition(gradient)
+        decrement = jnp.sqrt(jnp.abs(column_sums(gradient * step)))
+        return self.iterate(v, w, gradient, step, decrement, found)
+
+    def gradient(self, v: Array, w: Array, way: Int[Array, ""]) -> tuple[Array, Pass]:
+        """That of the objective, and the pass over the rows that it is from."""
         if self.changes.factors is not None or self._bends:
             found = self.full_pass(w)  # even at the start, such a fold differs in every row
         else:
             # `switch` takes a way past the end as the last.
             ways = [self._first_pass, *[self._rough_pass] * self.has_rough_gradient, self.full_pass]
             found = jax.lax.switch(way, ways, w)
-        gradient = found.gradient + self.penalty_gradient(v)
-        step = self.precondition(gradient)
-        decrement = jnp.sqrt(jnp.abs(column_sums(gradient * step)))
+        return found.gradient + self.penalty_gradient(v), found
 
+    def iterate(
+        self, v: Array, w: Array, gradient: Array, step: Array, decrement: Array, found: Pass
+    ) -> Iterate:
+        """With the distance that these prove."""
+        full, saturation = self.full, self.saturation
         # The m and the R of the bound, in the norm of the fold's own preconditioner.
         rate = self.problem.loss.curvature_rate
         drift = rate * found.moved + self.changes.drift + self.preconditioner.drift
@@ -133,6 +143,14 @@ class PrimalBlock(Block):
             own = variance if space.span is None else variance[space.span.apart]
             penalty *= jnp.pad(own, ((1, len(penalty) - 1 - len(own)), (0, 0)), constant_values=1)
         return penalty[:, None]
+
+    def l1(self) -> Float[Array, "size 1 folds"]:
+        """Each fold's own."""
+        assert self.problem.l1 is not None
+        l1, variance = self.problem.l1[:, None], self.changes.variance
+        if variance is not None:
+            l1 *= jnp.pad(jnp.sqrt(variance), ((1, 0), (0, 0)), constant_values=1)
+        return l1[:, None]
 
     def penalty_gradient(self, v: Array) -> Float[Array, "size scores folds"]:
         return self.penalty() * self.problem.centred(v)

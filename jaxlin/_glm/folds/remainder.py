@@ -100,7 +100,8 @@ class Remainder(Record):
         # they are larger, by the root of the mean variance inflation factor.
         variances = jnp.diag(full.inverse.matrix).reshape(problem.shape)
         inflation = variances * (jnp.diag(hessian).reshape(problem.shape) + space.penalty[:, None])
-        precision = SCATTERED * jnp.sqrt(jnp.maximum(inflation.mean(), 1))
+        moving = None if problem.l1 is None else variances > 0  # a frozen support
+        precision = SCATTERED * jnp.sqrt(jnp.fmax(inflation.mean(where=moving), 1))
         saturated = precision * saturation.share * jnp.sqrt(weights.sum())
         return cls(
             tiles=replace(tiles, weighted=tiles.weighted.mT),
@@ -128,8 +129,7 @@ class Remainder(Record):
         moved += self.precision * self.farthest * length  # it was itself found in float32
         growth = jnp.expm1(self.curvature_rate * moved)
         error = self.precision * growth / 2 * length + (1 + growth) * self.floor
-        summed = max(self.tiles.design.shape[2], 1024)
-        error += ALIKE * summed * jnp.sqrt(column_sums(self.variances[..., None] * remainder**2))
+        error += self._alike * jnp.sqrt(column_sums(self.variances[..., None] * remainder**2))
         error += self.precision**2 * length  # in float64, for the terms of `linear` that cancel
         finite = jnp.isfinite(error)
         return (
@@ -137,6 +137,18 @@ class Remainder(Record):
             jnp.where(finite, moved, 0),
             jnp.where(finite, error, jnp.inf),
         )
+
+    def coordinate_error(
+        self, step: Float[Array, "size scores folds"], drift: Float[Array, " folds"]
+    ) -> Float[Array, " folds"]:
+        """The allowance for any one entry of that sum, over the root of the Hessian's diagonal."""
+        linear = (self.hessian @ step.reshape(len(self.hessian), -1)).reshape(step.shape)
+        length = jnp.sqrt(jnp.abs(column_sums(step * linear)))
+        return (self.precision + self._alike) * jnp.expm1(drift) / 2 * length
+
+    @property
+    def _alike(self) -> float:
+        return ALIKE * max(self.tiles.design.shape[2], 1024)
 
     def _remainder(self, step: Array, members: Array) -> tuple[Array, Array]:
         count, _, size = self.tiles.design.shape

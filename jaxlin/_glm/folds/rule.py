@@ -67,10 +67,9 @@ class SharedSteps(OwnNewton):
     def prepare(cls, spec: Specification, task: Task) -> Self:
         fixed, data, solver = without_derivatives(spec, task)
         # Derivatives need all of a span's digits. And under `vmap` every branch is run, so a
-        # second way to the span or to a gradient would only add to the time.
+        # second way to the span would only add to the time.
         span_tol = None if task.traced else solver.tol
-        on_cpu = jax.default_backend() == "cpu"  # where the allowance for float32 was measured
-        rough = on_cpu and not task.traced and Shapes.of(spec, data).suits_rough_gradients
+        rough = takes_rough_gradients(Shapes.of(spec, data), task)
         return cls(task, spec, **fit_all_rows(rough, fixed, data, solver, span_tol))
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
@@ -148,6 +147,12 @@ class SharedSteps(OwnNewton):
 
     def _full_fit(self) -> tuple[Array, Array, Array]:
         return *self.problem.space.expand(self.full.w), self.full.distance < jnp.inf
+
+
+def takes_rough_gradients(shapes: Shapes, task: Task) -> bool:
+    """Not if traced, since under `vmap` both ways to a gradient would be run."""
+    on_cpu = jax.default_backend() == "cpu"  # where the allowance for float32 was measured
+    return on_cpu and not task.traced and shapes.suits_rough_gradients
 
 
 @partial(Program, n_static=1)

@@ -5,6 +5,7 @@ optimum is the lasso's if no sign changes, and no other column's gradient reache
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -38,7 +39,7 @@ class FrozenBlock(PrimalBlock):
     sensitivity: Float[Array, "size scores"]
 
     def penalty_gradient(self, v: Array) -> Float[Array, "size scores folds"]:
-        return super().penalty_gradient(v) + self._l1 * jnp.sign(self.full.w)[..., None]
+        return super().penalty_gradient(v) + self.l1() * jnp.sign(self.full.w)[..., None]
 
     def is_optimum(self, end: Iterate) -> Bool[Array, " folds"]:
         spread = jnp.sqrt(jnp.diag(self.full.inverse.matrix)).reshape(self.problem.shape)[..., None]
@@ -46,24 +47,17 @@ class FrozenBlock(PrimalBlock):
         keeps_sign = size > spread * (self._reach_growth * end.distance)[None, None]
         # The gradient is at `v`, a whole step short of the point that the distance is from.
         moved = 2 * jnp.exp(end.drift) * (end.decrement + end.distance)
+        if self.remainder is not None:
+            moved += self.remainder.coordinate_error(end.v - self.full.w[..., None], end.drift)
         largest = jnp.abs(end.gradient) + self.sensitivity[..., None] * moved[None, None]
-        stays_out = (end.v == 0) & (largest < self._l1)
-        holds = jnp.where(spread > 0, keeps_sign, stays_out) | (self._l1 == 0)
+        stays_out = (end.v == 0) & (largest < self.l1())
+        holds = jnp.where(spread > 0, keeps_sign, stays_out) | (self.l1() == 0)
         return jnp.all(holds | ~self.problem.loss.live[None, :, None], axis=(0, 1))
-
-    @property
-    def _l1(self) -> Float[Array, "size 1 folds"]:
-        """Each fold's own."""
-        assert self.problem.l1 is not None
-        l1, variance = self.problem.l1[:, None], self.changes.variance
-        if variance is not None:
-            l1 *= jnp.pad(jnp.sqrt(variance), ((1, 0), (0, 0)), constant_values=1)
-        return l1[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Frozen(SharedSteps):
-    """A screen. The folds that it leaves pending get working sets of their own."""
+    """A screen. Most folds of many rows end here."""
 
     sensitivity: Float[Array, "size scores"]
 
@@ -74,13 +68,14 @@ class Frozen(SharedSteps):
         return OwnNewton._attach(self, members, outcome)
 
 
-@Program
+@partial(Program, n_static=1)
 def freeze(
-    spec: Specification, data: Data, solver: Solver, problem: Problem, w: Array
+    rough: bool, spec: Specification, data: Data, solver: Solver, problem: Problem, w: Array
 ) -> dict[str, Any]:
     """The fields of `Frozen`, from the optimum `w` for all rows."""
+    problem = problem.with_transposed()
     full, each = solve(problem, w, solver, margin=1), np.arange(problem.shape[1])
     # A saturated row's curvature may rise, but stays below `SHARE`.
     curvature = problem.weights[:, None] * (problem.loss.curvature(full.eta)(each, each) + SHARE)
     sensitivity = jnp.sqrt(map_entries(problem.space.design, jnp.square).T @ curvature)
-    return describe_fit(False, spec, data, problem, full) | {"sensitivity": sensitivity}
+    return describe_fit(rough, spec, data, problem, full) | {"sensitivity": sensitivity}

@@ -1,8 +1,8 @@
 """The fast rule under an `l1` penalty.
 
-Narrow rows are first screened with the full fit's support frozen. Every other fold starts from the
-full fit, and takes Newton steps on a working set of its own, in a block with other folds. One that
-outgrows that working set is left to `single`.
+Narrow rows are first screened by shared steps: with the full fit's support frozen, and then with
+each fold's own. Every other fold starts from the full fit, and takes Newton steps on a working set
+of its own, in a block with other folds. One that outgrows that working set is left to `single`.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,9 @@ from jaxlin._engine.rule import Outcome, Task
 from jaxlin._glm.fit import Newton, may_have_unknown_effect, pose_search
 from jaxlin._glm.folds.changes import Changes, find_changes
 from jaxlin._glm.folds.own_newton import OwnNewton, without_derivatives
+from jaxlin._glm.folds.rule import takes_rough_gradients
 from jaxlin._glm.lasso.frozen import Frozen, freeze
+from jaxlin._glm.lasso.own_support import OwnSupports, share_tableau
 from jaxlin._glm.plan import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.working_set import Search, Selection, on_working_sets, select
@@ -41,7 +43,8 @@ class WorkingSets(OwnNewton):
 
     Attributes:
         start: That fit, as `Newton` takes it.
-        frozen: The fields of the screen, if there is one.
+        frozen: The fields of that screen, if it suits the shapes.
+        own_supports: The same for the other.
         size: That of a fold's working set.
     """
 
@@ -53,6 +56,7 @@ class WorkingSets(OwnNewton):
     faint: Bool[Array, ""]
     refuted: Bool[Array, ""] | None
     frozen: dict[str, Any] | None
+    own_supports: dict[str, Any] | None
     size: int = static()
 
     route = Route.WORKING_SETS
@@ -67,16 +71,22 @@ class WorkingSets(OwnNewton):
             start = relay.fit
         search, first = pose_search(Newton(spec=fixed, data=data, solver=solver, start=start))
         full = select(search, first)
-        known, frozen = _describe(fixed, search, full), None
+        known = _describe(fixed, search, full) | {"frozen": None, "own_supports": None}
         if relay is not None:
             relay.fit = known["start"]
         if shapes.suits_frozen_support(task.width):
-            frozen = freeze(fixed, data, solver, search.problem, full.w)
+            if shapes.n_scores == 1:
+                known["own_supports"] = share_tableau(fixed, data, search.problem, full.w)
+            if not (task.traced and shapes.n_scores == 1):  # one program has one screen
+                rough = takes_rough_gradients(shapes, task)
+                known["frozen"] = freeze(rough, fixed, data, solver, search.problem, full.w)
         size = shapes.working_size(None if task.traced else int(full.in_use))
         task = replace(task, relay=None)
-        return cls(task, spec, search=search, full=full, frozen=frozen, size=size, **known)
+        return cls(task, spec, search=search, full=full, size=size, **known)
 
-    def screen(self) -> Frozen | None:
+    def screen(self) -> Frozen | OwnSupports | None:
+        if self.own_supports is not None:
+            return OwnSupports(self.task, self.spec, **self.own_supports, frozen=self.frozen)
         return None if self.frozen is None else Frozen(self.task, self.spec, **self.frozen)
 
     def sizes(self) -> tuple[int, int]:
