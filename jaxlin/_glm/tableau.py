@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.record import Record
 from jaxlin._glm.cholesky import cholesky, identity
+from jaxlin._run.threads import one_matrix_at_a_time
 
 FLAT = 4  # times the jitter: a direction with no more curvature than this may have none
 
@@ -45,10 +46,11 @@ class Tableau(Record):
 
         def factor(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             basic = state[0]
-            lower = cholesky(jnp.where(basic[:, None] & basic[None], H, eye), jitter).lower
+            block = jnp.where(basic[:, None] & basic[None], H, eye)
             right = jnp.where(basic[:, None], jnp.where(basic[None], eye, H), 0)
-            root = jax.lax.linalg.triangular_solve(lower, right, left_side=True, lower=True)
-            # Row k of inv(lower) is the edge of coordinate k, over the root of its curvature.
+            root = one_matrix_at_a_time(_whiten)(block, right, jitter)
+            # Row k of the factor's inverse is the edge of coordinate k,
+            # over the root of its curvature.
             sound = FLAT * jitter * jnp.sum(jnp.where(basic[None], root**2, 0), axis=1) < 1
             return basic & sound, root, jnp.any(basic & ~sound)
 
@@ -71,7 +73,8 @@ class Tableau(Record):
         inside = jnp.where(self.basic[None], U, 0)
         solved = inside @ self.matrix.T - (U - inside)
         remainder = jnp.eye(len(U)) - C @ (solved @ inside.T)
-        core = C / remainder if len(U) == 1 else jnp.linalg.solve(remainder, C)
+        solve = one_matrix_at_a_time(jnp.linalg.solve)
+        core = C / remainder if len(U) == 1 else solve(remainder, C)
         mirrored = core @ jnp.where(self.basic[None], solved, -solved)
         return Tableau(self.matrix + solved.T @ mirrored, self.basic)
 
@@ -95,3 +98,8 @@ class Tableau(Record):
         column, row = jnp.where(wanted, column, 0), jnp.where(wanted, row, 0)
         rest = jnp.where(own[:, None] | own[None], 0, self.matrix)
         return Tableau(rest - column[:, None] * row[None], self.basic ^ own)
+
+
+def _whiten(matrix: Array, right: Array, jitter: ArrayLike) -> Array:
+    lower = cholesky(matrix, jitter).lower
+    return jax.lax.linalg.triangular_solve(lower, right, left_side=True, lower=True)

@@ -1,4 +1,4 @@
-"""Keeping BLAS's threads from competing with XLA's.
+"""Keeping LAPACK's threads from competing with XLA's, and from waiting for them.
 
 On a CPU, XLA factors matrices with SciPy's LAPACK. Even a matrix of a few dozen rows wakes the
 threads of its BLAS. They then spin for about a tenth of a second, on the cores that XLA's own
@@ -7,9 +7,11 @@ threads need for the products that follow.
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import jax
 from threadpoolctl import ThreadpoolController
 
 SMALL = 1024  # rows of a matrix, up to which more threads save less than their spinning costs
@@ -30,3 +32,13 @@ def blas_threads_for(size: int) -> Iterator[None]:
             yield
     finally:
         _limiting.release()
+
+
+def one_matrix_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, which a CPU runs in a loop under `vmap`. It has no derivative.
+
+    jaxlib hands the parts of a batch of matrices to XLA's threads, and makes one of those same
+    threads wait for them. If as many devices or Python threads do so as there are cores, all wait
+    for ever.
+    """
+    return jax.custom_batching.sequential_vmap(fn) if jax.default_backend() == "cpu" else fn

@@ -1,5 +1,7 @@
 """Where a pass over the rows is long, folds queue for slots and gradients are partly float32."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from jaxlin._glm.folds.rule import SharedSteps
 from jaxlin._glm.folds.shared_steps import Gradient
 from jaxlin._glm.problem import pose
 from jaxlin.optim._solver import read_solver
-from tests import reference, stages, transforms
+from tests import reference, reference_lasso, stages, transforms
 
 N = 200
 
@@ -78,6 +80,23 @@ def test_most_gradients_are_rough_and_settled_folds_give_up_their_slots(monkeypa
     monkeypatch.setattr(plan, "LONG", np.inf)
     assert rough > 4 * exact and rough + exact < sum(passes())
     jax.clear_caches()
+
+
+def test_rough_gradients_tell_which_folds_keep_the_support_of_a_lasso():
+    X, y, _ = rows(2)
+    without = jl.fit(jl.Logistic(l1=[3, 3, 3, 1e3], l2=0.0), X, y).linear
+    slope = (scipy.special.expit(X @ without.coef + without.intercept) - y) @ X[:, 3]
+    l1 = np.array([3, 3, 3, 1.05 * abs(slope)])  # so that some folds select the last column
+    rough = mock.patch.object(
+        PrimalBlock, "_rough_pass", autospec=True, side_effect=PrimalBlock._rough_pass
+    )
+    with jl.compilation("never"), stages.watching() as finished, rough as passes:
+        held = jl.loo(jl.Logistic(l1=l1, l2=0.0), X, y, keep_params=True)
+    selects = np.flatnonzero(held.params.coef[:, 3])
+    assert passes.called and len(selects) and stages.share(finished, "Frozen") > 0.5
+    assert not set(selects) & set(finished["Frozen"])
+    expected = reference.refits(reference_lasso.logistic(2, l1=l1, l2=0.0), X, y)
+    assert np.all(np.abs(held.log_proba - expected) <= held.error_bound[:, None] + 1e-10)
 
 
 def equal_rows(rng):

@@ -82,7 +82,7 @@ def test_orthogonal_columns_are_soft_thresholded():
     assert linear.coef[1] == 0
 
 
-def test_narrow_folds_share_steps_unless_their_support_differs():
+def test_narrow_folds_share_steps_whether_or_not_their_support_differs():
     X, y = NARROW
     held, finished = check_classes(X, y, l1=1.0, l2=0.0)
     full = np.sign(jl.fit(pure(1.0), X, y).params.coef)
@@ -90,6 +90,14 @@ def test_narrow_folds_share_steps_unless_their_support_differs():
     assert 0 < same.sum() < len(y) and not finished["alone"]
     assert set(finished["Frozen"]) <= set(np.flatnonzero(same))
     assert len(finished["Frozen"]) >= 0.9 * same.sum()
+    assert set(finished["OwnSupports"]) >= set(np.flatnonzero(~same))
+
+
+def test_groups_find_their_own_supports_among_correlated_columns():
+    X, y = NARROW[0] + 2 * NARROW[0][:, :1], NARROW[1]
+    groups, weights = np.arange(24) // 2, np.linspace(0.5, 2, 24)
+    _, finished = check_classes(X, y, 2, weights, groups, l1=0.15, l2=0.1, standardize=True)
+    assert len(finished["OwnSupports"]) >= 3 and not finished["WorkingSets"]
 
 
 @pytest.mark.parametrize("l1", [1.5, 0.2, 1e-4])

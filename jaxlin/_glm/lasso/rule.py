@@ -71,7 +71,8 @@ class WorkingSets(OwnNewton):
             start = relay.fit
         search, first = pose_search(Newton(spec=fixed, data=data, solver=solver, start=start))
         full = select(search, first)
-        known = _describe(fixed, search, full) | {"frozen": None, "own_supports": None}
+        known = _describe(fixed, search, full)
+        known.update(frozen=None, own_supports=None)
         if relay is not None:
             relay.fit = known["start"]
         if shapes.suits_frozen_support(task.width):

@@ -15,6 +15,7 @@ CALLS = {
     "remat2": ("jaxpr", "prevent_cse differentiated policy"),
     "custom_jvp_call": ("call_jaxpr", "jvp_jaxpr_fun num_consts symbolic_zeros"),
     "custom_vjp_call": ("call_jaxpr", "fwd_jaxpr_thunk bwd out_trees num_consts symbolic_zeros"),
+    "custom_vmap_call": ("call", "rule in_tree out_tree"),
     "custom_linear_solve": ("jaxprs", "const_lengths"),
 }
 _UNDERSTOOD = {name: {held, *others.split()} for name, (held, others) in CALLS.items()}
