@@ -73,6 +73,14 @@ def test_a_numeric_y_keeps_its_means(model, mesh):
     assert_allclose(shared.predictions, alone.predictions, rtol=2e-6)
 
 
+@pytest.mark.parametrize("n_features", [4, 500], ids=["narrow", "wide"])
+def test_a_lasso_on_as_many_devices_as_cores_or_more(n_features, mesh):
+    rows, model = reference.sample(72, n_features), jl.Logistic(l1=2.0, l2=0.0)
+    shared, alone = (jl.loo(model, *rows, mesh=each) for each in (mesh, None))
+    assert not shared.status.any()
+    assert_allclose(shared.log_proba, alone.log_proba, rtol=0, atol=2e-6)
+
+
 def test_fewer_folds_than_devices_and_a_mesh_that_is_also_set_as_the_context(mesh):
     expected = jl.loo(jl.LDA(), X, Y, groups=np.arange(23) % 3)
     with jax.set_mesh(mesh):

@@ -96,7 +96,7 @@ def test_narrow_folds_share_steps_whether_or_not_their_support_differs():
 def test_groups_find_their_own_supports_among_correlated_columns():
     X, y = NARROW[0] + 2 * NARROW[0][:, :1], NARROW[1]
     groups, weights = np.arange(24) // 2, np.linspace(0.5, 2, 24)
-    _, finished = check_classes(X, y, 2, weights, groups, l1=0.15, l2=0.1, standardize=True)
+    _, finished = check_classes(X, y, 2, weights, groups, l1=0.7, l2=0.1, standardize=True)
     assert len(finished["OwnSupports"]) >= 3 and not finished["WorkingSets"]
 
 
