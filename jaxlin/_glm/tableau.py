@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.record import Record
-from jaxlin._glm.cholesky import cholesky, identity
+from jaxlin._glm.cholesky import identity
 from jaxlin._run.threads import one_matrix_at_a_time
 
 FLAT = 4  # times the jitter: a direction with no more curvature than this may have none
@@ -48,7 +48,8 @@ class Tableau(Record):
             basic = state[0]
             block = jnp.where(basic[:, None] & basic[None], H, eye)
             right = jnp.where(basic[:, None], jnp.where(basic[None], eye, H), 0)
-            root = one_matrix_at_a_time(_whiten)(block, right, jitter)
+            block = jnp.where(eye > 0, 1 + jitter, block)
+            root = one_matrix_at_a_time(_whiten)(block, right)
             # Row k of the factor's inverse is the edge of coordinate k,
             # over the root of its curvature.
             sound = FLAT * jitter * jnp.sum(jnp.where(basic[None], root**2, 0), axis=1) < 1
@@ -100,6 +101,7 @@ class Tableau(Record):
         return Tableau(rest - column[:, None] * row[None], self.basic ^ own)
 
 
-def _whiten(matrix: Array, right: Array, jitter: ArrayLike) -> Array:
-    lower = cholesky(matrix, jitter).lower
+def _whiten(matrix: Array, right: Array) -> Array:
+    # LAPACK reads columns, and the matrix is symmetric: its transpose needs no copy.
+    lower = jax.lax.linalg.cholesky(jax.lax.optimization_barrier(matrix).T, symmetrize_input=False)
     return jax.lax.linalg.triangular_solve(lower, right, left_side=True, lower=True)

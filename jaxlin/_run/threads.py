@@ -35,7 +35,7 @@ def blas_threads_for(size: int) -> Iterator[None]:
 
 
 def one_matrix_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`fn`, which a CPU runs in a loop under `vmap`. It has no derivative.
+    """`fn`, which a CPU runs in a loop under `vmap`. It must hold no constant array.
 
     jaxlib hands the parts of a batch of matrices to XLA's threads, and makes one of those same
     threads wait for them. If as many devices or Python threads do so as there are cores, all wait

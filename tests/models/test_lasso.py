@@ -19,7 +19,7 @@ from sklearn.linear_model import LassoLars
 import jaxlin as jl
 from jaxlin._glm import plan
 from jaxlin._glm.lasso import rule
-from tests import reference, stages, user_models
+from tests import reference, stages, transforms, user_models
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
 from tests import reference_study as study
@@ -310,6 +310,17 @@ def test_nested_choice_and_permutations_equal_refits():
         test.statistic, study.loss("log_loss", reference.refits(predicts[1], X, y), y), atol=1e-6
     )
     assert len(np.unique(test.null)) == 3
+
+
+@pytest.mark.parametrize("rows", [WIDE, reference.sample(24, 4, 3)], ids=["wide", "three classes"])
+def test_the_gradient_in_both_penalties_is_that_of_finite_differences(rows):
+    def loss(penalties):
+        model = jl.Logistic(l1=penalties[0], l2=penalties[1], standardize=True)
+        return jl.loo(model, *rows, tol=1e-9).log_loss
+
+    at = np.array([0.7, 0.3])
+    expected = [(loss(at + step) - loss(at - step)) / 2e-5 for step in 1e-5 * np.eye(2)]
+    assert_allclose(transforms.jit(jax.grad(loss))(at), expected, rtol=1e-4)
 
 
 def test_a_summary_says_why_it_has_no_p_values():
