@@ -42,6 +42,7 @@ class Summary(Record):
     _p_values: Any
     _family: str | None = added(None, since=2, static=True)
     _ratio: str | None = added("odds", since=2, static=True)
+    _selects: bool = added(False, since=2, static=True)
 
     @property
     def coef(self) -> Any:
@@ -115,7 +116,11 @@ class Summary(Record):
             "The event is y = {1!r}, against {0!r}. ".format(*self.classes) if self.classes else ""
         )
         lines = [f"{family}{event}Penalty: {self.penalty}. Status {describe(self.status)}."]
-        lines += tabulate({"": self._names, **shown})
+        rows = np.flatnonzero(self._coef) if self._selects else range(len(self._names))
+        table = {"": self._names, **shown}
+        lines += tabulate({title: [values[row] for row in rows] for title, values in table.items()})
+        if zeros := len(self._names) - len(rows):
+            lines.append(f"  Coefficients of 0, not shown: {zeros}")
         return "\n".join([*lines, *textwrap.wrap(escaped(" ".join(self.notes)), 100)])
 
 
@@ -127,6 +132,7 @@ class Request:
         objection: Why no inference holds, if it does not.
         family: A `GLM`'s, by name.
         ratio: What `exp(coef)` is a ratio of, if anything: `"odds"` or `"rate"`.
+        selects: Whether an `l1` has set coefficients to 0.
     """
 
     classes: tuple[Any, ...]
@@ -137,6 +143,7 @@ class Request:
     objection: str | None = None
     family: str | None = None
     ratio: str | None = "odds"
+    selects: bool = False
 
     def noting(self, note: str) -> "Request":
         return replace(self, notes=(*self.notes, note))
@@ -184,6 +191,7 @@ class Request:
             _p_values=rows(p_values),
             _family=self.family,
             _ratio=self.ratio,
+            _selects=self.selects,
         )
 
 

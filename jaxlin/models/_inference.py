@@ -1,7 +1,7 @@
 """Standard errors, intervals and p-values of a fit with one score."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -101,7 +101,7 @@ def summarise(
     if (l1 := model._lasso_strength) is not None:
         penalty = f"l1 = {show(l1)}" + f", l2 = {show(l2)}" * bool(l2.any())
         penalty += ", on standardised columns" * model.standardize
-        request = request.objecting(
+        request = replace(request, selects=True).objecting(
             "the same rows have selected the columns, which makes those that remain look more "
             "certain than they are"
         )

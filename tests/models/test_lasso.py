@@ -329,6 +329,14 @@ def test_a_summary_says_why_it_has_no_p_values():
     assert summary.penalty == "l1 = 1" and "same rows have selected" in " ".join(summary.notes)
 
 
+@pytest.mark.parametrize(("l1", "intercept"), [(1.0, True), (100.0, False)])
+def test_a_printed_summary_lists_the_selected_columns_alone(l1, intercept):
+    summary = jl.fit(pure(l1, intercept=intercept), *WIDE).summary()
+    selected = [name for name, coef in summary.coef.items() if coef]
+    assert [name for name in summary.coef if f"  {name} " in str(summary)] == selected
+    assert f"not shown: {90 + intercept - len(selected)}" in str(summary)
+
+
 def test_the_log_prior_has_the_penalty():
     X, y = NARROW
     params = jl.Linear(coef=jnp.array([1.0, -2, 0, 0]), intercept=jnp.array(3.0))
