@@ -36,6 +36,7 @@ held_out <- cv.glmnet(X, two,
 )
 keep("cv.glmnet", held_out$cvm)
 
+keep("ns", splines::ns(X[, "b"], knots = c(-1, 0, 2.5), Boundary.knots = c(-3, 4)))
 keep("lda", predict(MASS::lda(X, three, method = "mle"), X)$posterior)
 keep("qda", predict(MASS::qda(X, three, method = "mle"), X)$posterior)
 keep("lda-CV", MASS::lda(X, three, method = "mle", CV = TRUE)$posterior)

@@ -68,6 +68,7 @@ def ours(rows: pd.DataFrame) -> dict[str, Any]:
         "glmnet-gaussian": coef(jl.GLM(**gaussian), amount),
         "penalty.factor": coef(jl.Logistic(**net(1, 0.05 * factors / factors.mean())), two),
         "cv.glmnet": 2 * jl.sweep(lasso, X, two, grid=path).log_loss,
+        "ns": jl.basis.Spline(knots=[-3, -1, 0, 2.5, 4])(X[["b"]]),
         "lda": jl.fit(jl.LDA(), X, three).proba(X),
         "qda": jl.fit(jl.QDA(), X, three).proba(X),
         "lda-CV": jl.loo(jl.LDA(class_prior=np.bincount(three) / N), X, three).proba,

@@ -13,6 +13,7 @@ from jaxlin._data import categories, data, labels, sparse, status
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
 from jaxlin._quadratic import Quadratic
+from jaxlin.basis._base import _Joined
 from jaxlin.evaluation._choice import _candidates, _grid, _sweep, _tune, _tuned, _tuned_params
 from jaxlin.evaluation._common import _scores
 from jaxlin.evaluation._evidence import _compare, _learning_curve, _pair_auc, _permutation_test
@@ -73,7 +74,7 @@ CLASSES: dict[str, type] = {
     "Gamma": poisson.Gamma,
     "Grid": _grid.Grid,
     "Identity": basis.Identity,
-    "Joined": basis._Joined,
+    "Joined": _Joined,
     "Norm": basis.Norm,
     "Normal": gaussian.Normal,
     "Options": _grid.Options,
@@ -81,6 +82,7 @@ CLASSES: dict[str, type] = {
     "Polynomial": basis.Polynomial,
     "Product": basis.Product,
     "RBF": basis.RBF,
+    "Spline": basis.Spline,
     "Sum": basis.Sum,
     # Families
     "BinomialFamily": families.Binomial,

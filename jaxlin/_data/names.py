@@ -43,7 +43,17 @@ def names_of(value: Any) -> Names:
 
 def has_names(tree: Any) -> bool:
     """Whether any setting within a model does."""
-    return any(map(names_of, jax.tree.leaves(tree, lambda node: bool(names_of(node)))))
+    return bool(_names_within(tree))
+
+
+def names_any(tree: Any, wanted: tuple[Hashable, ...]) -> bool:
+    """Whether any setting within a model has just the `wanted` names, in any order."""
+    return set(wanted) in map(set, _names_within(tree))
+
+
+def _names_within(tree: Any) -> list[tuple[Hashable, ...]]:
+    leaves = jax.tree.leaves(tree, lambda node: bool(names_of(node)))
+    return list(filter(None, map(names_of, leaves)))
 
 
 def order_of(own: Names, wanted: Names, name: str, whose: str = COLUMNS) -> np.ndarray | None:

@@ -24,6 +24,10 @@ class FitReader:
         """The predictions of a numeric `y`, for a model whose traits say that it has them."""
         return self.model.predict(self.params, data.X)
 
+    def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The names of what the innermost model sees, from those of this model's columns."""
+        return columns
+
     def doubts(self) -> list[str]:
         """What to warn of after a concrete fit, besides its status."""
         return []

@@ -1,6 +1,7 @@
 """A table of coefficients, and what can be inferred of them."""
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +16,33 @@ from jaxlin.linear import Linear
 INTERCEPT = "(intercept)"
 
 
+class _WithAliases(dict[Any, Any]):
+    """It lists its own keys alone, and is stored as a plain dict."""
+
+    def __init__(self, values: Any = (), aliases: dict[Any, Any] | None = None) -> None:
+        super().__init__(values)
+        self._aliases = aliases or {}
+
+    def __missing__(self, key: Any) -> Any:
+        return self[self._aliases[key]]
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(key) or key in self._aliases
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Summary(Record):
     """The coefficients of a linear model. Print it, or look a column up by its name.
 
     Each dict starts with `"(intercept)"`, if there is one. Columns without names are `"x0"`, `"x1"`
-    and so on. What is withheld is `None`, and `notes` says why.
+    and so on, and a basis's features answer to those keys as well as to their names. What is
+    withheld is `None`, and `notes` says why.
 
     Attributes:
         classes: The sorted labels. The odds are those of the second. A numeric `y` has none.
@@ -43,6 +65,7 @@ class Summary(Record):
     _family: str | None = added(None, since=2, static=True)
     _ratio: str | None = added("odds", since=2, static=True)
     _selects: bool = added(False, since=2, static=True)
+    _aliases: Names = added(None, since=2, static=True)
 
     @property
     def coef(self) -> Any:
@@ -96,7 +119,12 @@ class Summary(Record):
         if values is None:
             return None
         plain = [tuple(each) if isinstance(each, list) else each for each in values.tolist()]
-        return dict(zip(self._names, plain, strict=True))
+        by_name = dict(zip(self._names, plain, strict=True))
+        if self._aliases is None:
+            return by_name
+        return _WithAliases(
+            by_name, dict(zip(self._aliases[::-1], self._names[::-1], strict=False))
+        )
 
     def __repr__(self) -> str:
         percent = f"{100 * self.level:g}%"
@@ -133,10 +161,11 @@ class Request:
         family: A `GLM`'s, by name.
         ratio: What `exp(coef)` is a ratio of, if anything: `"odds"` or `"rate"`.
         selects: Whether an `l1` has set coefficients to 0.
+        aliases: Other keys for the columns.
     """
 
     classes: tuple[Any, ...]
-    columns: Names
+    columns: tuple[Any, ...]
     level: float
     status: Any
     notes: tuple[str, ...] = ()
@@ -144,6 +173,12 @@ class Request:
     family: str | None = None
     ratio: str | None = "odds"
     selects: bool = False
+    aliases: Names = None
+
+    def through(self, passed_on: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> "Request":
+        """For the model within a wrapper, which gets other columns."""
+        aliases = self.aliases and passed_on(self.aliases)
+        return replace(self, columns=passed_on(self.columns), aliases=aliases)
 
     def noting(self, note: str) -> "Request":
         return replace(self, notes=(*self.notes, note))
@@ -163,7 +198,7 @@ class Request:
         intercept: bool = True,
     ) -> Summary:
         """`errors`, `intervals` and `p_values` start with the intercept's."""
-        names = column_names(self.columns, len(sd))
+        names = self.columns
         if intercept and INTERCEPT in names:
             raise ValueError(
                 f"X has a column named {INTERCEPT!r}, which is the summary's name for the "
@@ -192,6 +227,7 @@ class Request:
             _family=self.family,
             _ratio=self.ratio,
             _selects=self.selects,
+            _aliases=self.aliases,
         )
 
 

@@ -1,7 +1,7 @@
 """What the models that wrap another have in common."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
@@ -62,6 +62,13 @@ class WrapperReader(FitReader):
     @property
     def inner(self) -> FitReader:
         return self.model.model._fit_reader(self.params.inner)
+
+    def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The names of what the model within gets."""
+        raise NotImplementedError
+
+    def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.inner.features(self.passed_on(columns))
 
     def doubts(self) -> list[str]:
         return self.inner.doubts()

@@ -210,6 +210,9 @@ class _ChosenReader(FitReader):
     def means(self, data: Data) -> Float[Array, "rows ..."]:
         return self._ask(lambda chosen: chosen.means(data))
 
+    def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._concrete_choice().features(columns)
+
     def doubts(self) -> list[str]:
         tuned, params, chosen = self.model, self.params, self._concrete_choice()
         any_fitted = converged(np.asarray(params._flags)).any()

@@ -30,7 +30,7 @@ from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unles
 from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Request, Summary, column_names
 from jaxlin._engine.traits import Prediction
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
@@ -85,6 +85,13 @@ class Fit(Record):
     def classes(self) -> np.ndarray | None:
         """The sorted labels, in the order of `log_proba`'s columns."""
         return None if self._labels is None else self._labels.array
+
+    @property
+    def features(self) -> tuple[Any, ...]:
+        """The names of the columns that the innermost model sees, such as `"age[2]"`."""
+        check_concrete("features", self)
+        reader = self.model._fit_reader(self._single_params())
+        return reader.features(column_names(self.columns, self._n_features))
 
     @property
     def converged(self) -> Bool[Array, ""]:
@@ -155,7 +162,8 @@ class Fit(Record):
         check_concrete("summary", self)
         level, params = read_level(level), self._single_params()
         classes = () if self._labels is None else self._labels.values
-        request = Request(classes, self.columns, level, np.asarray(self.status))
+        columns = column_names(self.columns, self._n_features)
+        request = Request(classes, columns, level, np.asarray(self.status))
         return self.model._fit_reader(params).summary(self._evidence, request)
 
     def _read(self, X: Any, offset: Any, name: str = "offset") -> Data:

@@ -168,8 +168,11 @@ class Encoded(Preparation):
 
 
 class _EncodedReader(MappedReader):
+    def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return replace(self.params._layout, columns=columns).features
+
     def summary(self, evidence: Any, request: Request) -> Summary:
-        request = replace(request, columns=self.params.features)
+        request = request.through(self.passed_on)
         if references := self.params._layout.references:
             request = request.noting(f"Levels are compared with {', '.join(references)}.")
         if self.model._fills:

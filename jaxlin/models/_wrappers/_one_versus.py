@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -231,6 +232,14 @@ class _OneVersusReader(FitReader):
             f"{self._name} gives no quadratic form. Fit the model within to all classes at once, "
             "and take that fit's."
         )
+
+    def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        count = len(self.model._sides(len(self.params._absent)))
+        fits = (jax.tree.map(itemgetter(fit), self.params.inner) for fit in range(count))
+        first, *others = {self.model.model._fit_reader(fit).features(columns) for fit in fits}
+        if others:
+            raise TypeError(f"The fits within this {self._name} see different features.")
+        return first
 
     def n_parameters(self) -> int:
         fits = len(self.model._sides(len(self.params._absent)))

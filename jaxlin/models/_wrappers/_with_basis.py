@@ -1,5 +1,6 @@
 """The `WithBasis` model."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
-from jaxlin._data.names import Names
+from jaxlin._data.names import Names, names_any
 from jaxlin._engine.estimate import Estimate, estimate
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
@@ -18,12 +19,12 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import INTERCEPT, Request, Summary, column_names
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import on_host, surely
-from jaxlin.basis import _as_basis
+from jaxlin.basis._base import _as_basis
 from jaxlin.linear import Linear
 from jaxlin.models._checks import stand_in_names
 from jaxlin.optim._solver import Solver
@@ -76,6 +77,10 @@ class WithBasis(Wrapper):
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
         features = _checked_features(basis, table.data.X)
         names = stand_in_names(self.model, table, features.shape[1])
+        if names is not None and names_any(
+            self.model, own := _distinct_names(basis, table.columns)
+        ):
+            names = own
         mapped = Table(replace(table.data, X=features), table.labels, names, Kinds())
         return replace(self, model=self.model._checked(mapped), basis=basis)
 
@@ -129,8 +134,12 @@ class _BasisReader(WrapperReader):
         return self.inner.evidence(self.model._mapped(data))
 
     def summary(self, evidence: Any, request: Request) -> Summary:
-        request = replace(request, columns=None).noting("x0, x1, ... are the basis's features.")
+        names = self.passed_on(request.columns)
+        request = replace(request, columns=names, aliases=column_names(None, len(names)))
         return self.inner.summary(evidence, request)
+
+    def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return _distinct_names(self.model.basis, columns)
 
     def linear(self) -> Linear:
         raise TypeError(_not_in_x("linear"))
@@ -142,6 +151,18 @@ class _BasisReader(WrapperReader):
 @Program
 def _training_features(model: WithBasis, data: Data) -> Array:
     return jnp.where(is_valid(data), model._features(data.X), jnp.inf)
+
+
+def _distinct_names(basis: Any, columns: Any) -> tuple[Any, ...]:
+    """A repeated name gets a number, as does one that is the key of another feature's position."""
+    names = basis._feature_names(columns)
+    by_position, distinct = column_names(None, len(names)), []
+    counts = Counter(key for key, name in zip(by_position, names, strict=True) if key != name)
+    counts[INTERCEPT] = 1
+    for name in names:
+        counts[name] += 1
+        distinct.append(name if counts[name] == 1 else f"{name} ({counts[name]})")
+    return tuple(distinct)
 
 
 def _checked_features(basis: Any, X: Any) -> Any:

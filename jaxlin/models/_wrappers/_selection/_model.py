@@ -26,7 +26,7 @@ from jaxlin._engine.folds import without
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import BLOCK_NUMBERS, MAX_BLOCK, most_in_block
 from jaxlin._engine.rule import Outcome, Rule, Task
-from jaxlin._engine.summary import Request, Summary, column_names
+from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
@@ -148,10 +148,11 @@ class SelectFeatures(Preparation):
 
 
 class _SelectionReader(MappedReader):
+    def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(columns[j] for j in np.flatnonzero(self.params.selected))
+
     def summary(self, evidence: Any, request: Request) -> Summary:
-        names = column_names(request.columns, len(self.params._mask))
-        selected = tuple(names[j] for j in np.flatnonzero(self.params.selected))
-        request = replace(request, columns=selected).objecting(
+        request = request.through(self.passed_on).objecting(
             "they would ignore that the columns were selected on these rows"
         )
         return self.inner.summary(evidence, request)

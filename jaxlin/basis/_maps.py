@@ -1,72 +1,26 @@
-"""Basis functions: maps of rows to new features, for `WithBasis` or on their own."""
+"""The bases that are one formula each, and the choice of columns."""
 
 import itertools
 import math
 import numbers
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jaxlin._data.choices import as_choice, find_columns
-from jaxlin._data.features import Takes, read_features
-from jaxlin._data.memory import check_array
 from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.numbers import read_numbers
-from jaxlin._data.precision import narrowed
 from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
-from jaxlin._data.settings import Settings
-from jaxlin._run.program import Program
 from jaxlin._run.tracing import surely
-
-__all__ = [
-    "RBF",
-    "Columns",
-    "Fourier",
-    "Function",
-    "Identity",
-    "Norm",
-    "Polynomial",
-    "Product",
-    "Sum",
-]
+from jaxlin.basis._base import _as_basis, _Basis, numbered
 
 _MAX_MONOMIALS = 100_000
-
-
-@dataclass(frozen=True)
-class _Basis(Settings):
-    """A pytree that maps `(rows, features)` to `(rows, new features)`, each row by itself."""
-
-    def __call__(self, X: Any) -> Float[Array, "rows new"]:
-        X, names, _ = read_features(X, Takes())
-        return self._of_rows(X, names)
-
-    def _of_rows(self, X: Any, names: Names = None) -> Float[Array, "rows new"]:
-        """For rows that have been read."""
-        return _expand(jax.tree.map(narrowed, self._checked(names, X.shape[1])), X)
-
-    def __add__(self, other: Any) -> "_Basis":
-        return _Joined((*self._parts, *_as_basis(other)._parts))
-
-    def __radd__(self, other: Any) -> "_Basis":
-        return _as_basis(other) + self
-
-    @property
-    def _parts(self) -> tuple["_Basis", ...]:
-        return (self,)
-
-    def _of_row(self, x: Float[Array, " features"]) -> Array:
-        raise NotImplementedError
-
-    def _checked(self, names: Names, n_features: int) -> Self:
-        """Refuse concrete settings that do not suit the columns, and turn names into positions."""
-        return self
 
 
 @dataclass(frozen=True)
@@ -80,6 +34,9 @@ class Identity(_Basis):
 
     def _of_row(self, x: Array) -> Array:
         return x
+
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return columns
 
 
 @dataclass(frozen=True)
@@ -121,11 +78,21 @@ class Polynomial(_Basis):
     _ranges: ClassVar[dict[str, Range]] = {"degree": Range(1, 100, simpler="smaller")}
 
     def _of_row(self, x: Array) -> Array:
-        monomials = []
-        for degree in range(1, self.degree + 1):
-            factors = list(itertools.combinations_with_replacement(range(len(x)), degree))
-            monomials.append(jnp.prod(x[np.array(factors)], axis=1))
-        return jnp.concatenate(monomials)
+        return jnp.concatenate([jnp.prod(x[each], axis=1) for each in self._factors(len(x))])
+
+    def _factors(self, n_features: int) -> list[np.ndarray]:
+        """For each degree, the columns that each of its monomials multiplies."""
+        return [
+            np.array(list(itertools.combinations_with_replacement(range(n_features), degree)))
+            for degree in range(1, self.degree + 1)
+        ]
+
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        def name(factors: np.ndarray) -> str:
+            powers = Counter(factors.tolist()).items()
+            return "*".join(f"{columns[j]}" + f"^{power}" * (power > 1) for j, power in powers)
+
+        return (*columns, *map(name, itertools.chain(*self._factors(len(columns))[1:])))
 
     def _checked(self, names: Names, n_features: int) -> Self:
         if not isinstance(self.degree, numbers.Integral) or not 1 <= self.degree <= 100:
@@ -157,6 +124,10 @@ class Fourier(_Basis):
     def _of_row(self, x: Array) -> Array:
         angles = jnp.outer(x, jnp.atleast_1d(self.frequencies))
         return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        waves = [f"{wave}({column})" for wave in ("cos", "sin") for column in columns]
+        return tuple(name for wave in waves for name in numbered(wave, np.size(self.frequencies)))
 
     def _checked(self, names: Names, n_features: int) -> Self:
         if np.ndim(self.frequencies) > 1 or np.size(self.frequencies) == 0:
@@ -209,32 +180,10 @@ class RBF(Named, _Basis):
 
 
 @dataclass(frozen=True)
-class Function(_Basis):
-    """Any JAX function of one row that gives a number or a vector.
-
-    `WithBasis` and `+` wrap a bare function in this. Each new function is traced again, and only
-    a `def` of your own, in a module, can be pickled.
-
-    Examples:
-        >>> (Identity() + jnp.cos)([0]).tolist()
-        [[0.0, 1.0]]
-    """
-
-    fn: Callable[[Array], Any] = static()
-
-    def _of_row(self, x: Array) -> Array:
-        try:
-            return jnp.asarray(self.fn(x), float)
-        except (IndexError, TypeError) as error:
-            error.add_note(
-                f"A basis function gets one row, of shape {x.shape}, and must use jax.numpy."
-            )
-            raise
-
-
-@dataclass(frozen=True)
 class Columns(_Basis):
     """Some columns, by position or by a frame's names; or another basis of those alone.
+
+    Within `Encoded`, the name of a text column stands for all of its indicators.
 
     Examples:
         >>> (Columns([2]) + Columns([0, 1], Product()))([[2, 3, 5]]).tolist()
@@ -251,43 +200,18 @@ class Columns(_Basis):
     def _of_row(self, x: Array) -> Array:
         return self.basis._of_row(x[np.array(self.columns)])
 
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.basis._feature_names(tuple(columns[j] for j in self.columns))
+
     def _checked(self, names: Names, n_features: int) -> Self:
-        positions = find_columns(self.columns, names, n_features)
+        wanted = [each for column in self.columns for each in _indicators_of(column, names or ())]
+        positions = find_columns(tuple(wanted), names, n_features)
         chosen = None if names is None else tuple(names[position] for position in positions)
         return replace(self, columns=positions, basis=self.basis._checked(chosen, len(positions)))
 
 
-@dataclass(frozen=True, repr=False)
-class _Joined(_Basis):
-    """The features of several bases, side by side."""
-
-    bases: tuple[_Basis, ...]
-
-    @property
-    def _parts(self) -> tuple[_Basis, ...]:
-        return self.bases
-
-    def _of_row(self, x: Array) -> Array:
-        return jnp.concatenate([basis._of_row(x).ravel() for basis in self.bases])
-
-    def _checked(self, names: Names, n_features: int) -> Self:
-        return replace(self, bases=tuple(basis._checked(names, n_features) for basis in self.bases))
-
-    def __repr__(self) -> str:
-        return " + ".join(map(repr, self.bases))
-
-
-def _as_basis(basis: Any) -> _Basis:
-    if isinstance(basis, type) or not callable(basis):
-        raise TypeError(
-            "A basis must be an instance from jaxlin.basis, such as Norm(), or a function of a "
-            f"row, not {basis!r}."
-        )
-    return basis if isinstance(basis, _Basis) else Function(basis)
-
-
-@Program
-def _expand(basis: _Basis, X: Float[Array, "rows features"]) -> Float[Array, "rows new"]:
-    features = jax.vmap(lambda x: basis._of_row(x).ravel())(X)
-    check_array(features.shape, "The basis's features", "Choose a smaller basis.")
-    return features
+def _indicators_of(column: int | str, names: tuple[Any, ...]) -> list[Any]:
+    """Such as `"stage=II"` and `"stage=III"` for `"stage"`. Any other column stands for itself."""
+    if not isinstance(column, str) or column in names:
+        return [column]
+    return [name for name in names if str(name).startswith(f"{column}=")] or [column]

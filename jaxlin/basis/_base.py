@@ -1,0 +1,133 @@
+"""What every basis is, and how bases and bare functions are joined."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlin._data.features import Takes, read_features
+from jaxlin._data.memory import check_array
+from jaxlin._data.names import Names
+from jaxlin._data.precision import narrowed
+from jaxlin._data.record import static
+from jaxlin._data.settings import Settings
+from jaxlin._run.program import Program
+
+
+@dataclass(frozen=True)
+class _Basis(Settings):
+    """A pytree that maps `(rows, features)` to `(rows, new features)`, each row by itself."""
+
+    def __call__(self, X: Any) -> Float[Array, "rows new"]:
+        X, names, _ = read_features(X, Takes())
+        return self._of_rows(X, names)
+
+    def _of_rows(self, X: Any, names: Names = None) -> Float[Array, "rows new"]:
+        """For rows that have been read."""
+        return _expand(jax.tree.map(narrowed, self._checked(names, X.shape[1])), X)
+
+    def __add__(self, other: Any) -> "_Basis":
+        return _Joined((*self._parts, *_as_basis(other)._parts))
+
+    def __radd__(self, other: Any) -> "_Basis":
+        return _as_basis(other) + self
+
+    @property
+    def _parts(self) -> tuple["_Basis", ...]:
+        return (self,)
+
+    def _of_row(self, x: Float[Array, " features"]) -> Array:
+        raise NotImplementedError
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        """Refuse concrete settings that do not suit the columns, and turn names into positions."""
+        return self
+
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        """For a basis that has been checked. By default, a function of all its columns."""
+        count = jax.eval_shape(self._of_row, np.zeros(len(columns))).size
+        shown = columns if len(columns) <= 3 else (columns[0], "...", columns[-1])
+        name = f"{self._function_name}({', '.join(map(str, shown))})"
+        return (name,) if count == 1 else numbered(name, count)
+
+    @property
+    def _function_name(self) -> str:
+        return type(self).__name__.lower()
+
+
+@dataclass(frozen=True)
+class Function(_Basis):
+    """Any JAX function of one row that gives a number or a vector.
+
+    `WithBasis` and `+` wrap a bare function in this. Each new function is traced again, and only
+    a `def` of your own, in a module, can be pickled.
+
+    Examples:
+        >>> from jaxlin.basis import Identity
+        >>> (Identity() + jnp.cos)([0]).tolist()
+        [[0.0, 1.0]]
+    """
+
+    fn: Callable[[Array], Any] = static()
+
+    def _of_row(self, x: Array) -> Array:
+        try:
+            return jnp.asarray(self.fn(x), float)
+        except (IndexError, TypeError) as error:
+            error.add_note(
+                f"A basis function gets one row, of shape {x.shape}, and must use jax.numpy."
+            )
+            raise
+
+    @property
+    def _function_name(self) -> str:
+        name = getattr(self.fn, "__name__", "")
+        return name if name.isidentifier() else "f"
+
+
+@dataclass(frozen=True, repr=False)
+class _Joined(_Basis):
+    """The features of several bases, side by side."""
+
+    bases: tuple[_Basis, ...]
+
+    @property
+    def _parts(self) -> tuple[_Basis, ...]:
+        return self.bases
+
+    def _of_row(self, x: Array) -> Array:
+        return jnp.concatenate([basis._of_row(x).ravel() for basis in self.bases])
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        return replace(self, bases=tuple(basis._checked(names, n_features) for basis in self.bases))
+
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(name for basis in self.bases for name in basis._feature_names(columns))
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.bases))
+
+
+def _as_basis(basis: Any) -> _Basis:
+    if isinstance(basis, type) or not callable(basis):
+        raise TypeError(
+            "A basis must be an instance from jaxlin.basis, such as Norm(), or a function of a "
+            f"row, not {basis!r}."
+        )
+    return basis if isinstance(basis, _Basis) else Function(basis)
+
+
+@Program
+def _expand(basis: _Basis, X: Float[Array, "rows features"]) -> Float[Array, "rows new"]:
+    features = jax.vmap(lambda x: basis._of_row(x).ravel())(X)
+    check_array(features.shape, "The basis's features", "Choose a smaller basis.")
+    return features
+
+
+def numbered(name: Any, count: int) -> tuple[str, ...]:
+    """From 1, as R numbers the columns of a term."""
+    return tuple(f"{name}[{number}]" for number in range(1, count + 1))
