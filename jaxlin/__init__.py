@@ -34,6 +34,7 @@ from jaxlin.models._firth._model import Firth
 from jaxlin.models._regression._model import GLM
 from jaxlin.models._wrappers._encoded import Encoded
 from jaxlin.models._wrappers._one_versus import OneVsOne, OneVsRest
+from jaxlin.models._wrappers._principal_components import PrincipalComponents
 from jaxlin.models._wrappers._selection._model import SelectFeatures
 from jaxlin.models._wrappers._with_basis import WithBasis
 from jaxlin.models.fisher import Fisher
@@ -84,6 +85,7 @@ __all__ = [
     "PoissonNB",
     "PrecisionWarning",
     "PredictionInterval",
+    "PrincipalComponents",
     "Quadratic",
     "SelectFeatures",
     "Status",

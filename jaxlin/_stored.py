@@ -27,6 +27,7 @@ from jaxlin.models._firth._objective import Design
 from jaxlin.models._inference import Evidence
 from jaxlin.models._regression._model import GLM
 from jaxlin.models._wrappers import _encoded, _indicators, _one_versus, _with_basis
+from jaxlin.models._wrappers._principal_components import ComponentParams, PrincipalComponents
 from jaxlin.models._wrappers._selection._model import SelectFeatures, SelectionParams
 from jaxlin.models.fisher._formulas import Scatters
 from jaxlin.models.gaussian._covariance import LowRank, Triangular
@@ -61,6 +62,7 @@ CLASSES: dict[str, type] = {
     "OneVsRest": _one_versus.OneVsRest,
     "Poisson": poisson.Poisson,
     "PoissonNB": naive_bayes.PoissonNB,
+    "PrincipalComponents": PrincipalComponents,
     "QDA": _qda.QDA,
     "SelectFeatures": SelectFeatures,
     "Tuned": _tuned.Tuned,
@@ -93,6 +95,7 @@ CLASSES: dict[str, type] = {
     # Parameters
     "BernoulliParams": _bernoulli.BernoulliParams,
     "CategoricalParams": _categorical.CategoricalParams,
+    "ComponentParams": ComponentParams,
     "EncodedParams": _encoded.EncodedParams,
     "GaussianNBParams": _gaussian.GaussianNBParams,
     "GaussianParams": GaussianParams,

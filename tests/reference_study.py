@@ -27,6 +27,18 @@ def selected(predict, k):
     return on_selected
 
 
+def on_components(predict, k, standardize=False):
+    def on_scores(X, y, weights, X_new):
+        mean = np.average(X, 0, weights)
+        variance = np.average((X - mean) ** 2, 0, weights)
+        scale = np.where(np.ptp(X, axis=0) > 0, np.sqrt(variance), 1) if standardize else 1
+        X, X_new = (X - mean) / scale, (X_new - mean) / scale
+        axes = np.linalg.eigh((X.T * weights) @ X)[1][:, ::-1][:, :k]
+        return predict(X @ axes, y, weights, X_new @ axes)
+
+    return on_scores
+
+
 def imputed(predict):
     def on_filled(X, y, weights, X_new):
         means = np.ma.average(np.ma.masked_invalid(X), 0, weights).data

@@ -218,6 +218,18 @@ CASES = {
         gaps=True,
         stage="InTurn",
     ),
+    "imputed-selected-components": Case(
+        jl.Encoded(
+            jl.SelectFeatures(jl.PrincipalComponents(jl.Logistic(), 2, standardize=True), 4),
+            impute=True,
+        ),
+        study.imputed(study.selected(study.on_components(reference.logistic(2), 2, True), 4)),
+        "model.model.model.l2",
+        n_features=6,
+        gaps=True,
+        atol=1e-6,
+        stage="InTurn",
+    ),
     "one-vs-rest": Case(
         jl.OneVsRest(jl.GaussianNB()), exact.one_vs_rest(3, TWO_GAUSSIANS), "model.var_smoothing", 3
     ),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
@@ -138,6 +138,10 @@ class Model(Settings):
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         """A wrapper hands the task on to the model within."""
         return hold_out(task, folds, plain=plain, progress=progress)
+
+    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        """One fold, whose columns are its own, so that it can share nothing with the others."""
+        return Refits(task).single(members)
 
     def _simplified(self, rows: Shared) -> tuple["Model", Shared]:
         """A model and rows with the same held-out predictions at lower cost, but other params.

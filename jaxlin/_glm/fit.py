@@ -23,6 +23,8 @@ from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
+LAST_DIGITS = 1e-3  # of `tol`. They cost one more step at most, and users print coefficients
+
 
 @dataclass(frozen=True, kw_only=True)
 class Optimum(Record):
@@ -140,8 +142,7 @@ def _from_selection(fit: Newton, problem: Problem, found: Selection) -> Optimum:
 def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:
     """The fit, without derivatives. `tol` limits the error for every training row."""
     spec, data, solver = jax.lax.stop_gradient((spec, data, solver))
-    # The last digits cost one more step at most, and users print coefficients.
-    found = Newton(spec=spec, data=data, solver=solver, margin=1e-3).run()
+    found = Newton(spec=spec, data=data, solver=solver, margin=LAST_DIGITS).run()
     return Estimate(found.params, found.status)
 
 

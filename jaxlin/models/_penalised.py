@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.absent import ABSENT, Absent
 from jaxlin._data.columns import describe_columns
@@ -21,12 +21,13 @@ from jaxlin._data.status import describe, warn_of
 from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.rule import Rule, Task
+from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import customises
 from jaxlin._glm.choose import choose_rule
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
+from jaxlin._glm.folds.own_newton import OwnNewton
 from jaxlin._glm.lasso.threshold import empty_from
 from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.plan import Shapes
@@ -163,6 +164,12 @@ class Penalised(Model):
         if self._keeps_fit:
             return choose_rule(self._spec_for(task.data), task, n_folds)
         return super()._fast_rule(task, n_folds)
+
+    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        spec = self._spec_for(task.data)
+        if self._keeps_fit and Shapes.of(spec, task.data).has_hessian:
+            return OwnNewton(task, spec).afresh(members)
+        return super()._hold_out_alone(task, members)
 
     def _fits_any_rotation_alike(self, X: Any) -> bool:
         alike = not self.standardize and np.ndim(self.l2) == 0 and self._lasso_strength is None

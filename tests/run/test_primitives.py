@@ -285,12 +285,18 @@ CASES["eigh"] = [
     (partial(jnp.linalg.eigvalsh, UPLO="U", symmetrize_input=False), normal(4, 4)),
     (jnp.linalg.eigvalsh, np.full((3, 3), np.nan)),
 ]
+CASES["svd"] = [
+    (lambda x: jax.tree.map(abs, tuple(jnp.linalg.svd(x, full_matrices=False))), x)
+    for x in (normal(2, 5, 3), normal(3, 5, dtype=np.float32), np.full((3, 3), np.nan))
+]
 CASES["qr"] = [
     (partial(jnp.linalg.qr, mode=mode), x)
     for x in (normal(2, 5, 3), normal(3, 5, dtype=np.float32))
     for mode in ("reduced", "complete")
 ]
-ROUNDINGS |= dict.fromkeys(["triangular_solve", "lu", "eigh", "qr", "custom_linear_solve"], 1000)
+ROUNDINGS |= dict.fromkeys(
+    ["triangular_solve", "lu", "eigh", "svd", "qr", "custom_linear_solve"], 1000
+)
 
 KEY = jax.random.key(2**40 + 7)
 CASES["random_bits"] = [

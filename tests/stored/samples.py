@@ -48,6 +48,7 @@ MODELS = [
     (jl.Encoded(jl.Logistic(), impute=True), "frame"),
     (jl.WithBasis(jl.GaussianNB(), BASES), "X"),
     (jl.WithBasis(jl.Logistic(), basis.Spline(knots=[[0, 2, 5], [0, 4]])), "X"),
+    (jl.PrincipalComponents(jl.LDA(), 2, standardize=True), "wide"),
     (jl.Tuned(jl.SelectFeatures(jl.LDA(), k=1), {"k": [1, 2], "model.shrinkage": [0, 1]}), "X"),
     (jl.Poisson(prior=jl.Gamma(shape=2, rate=1)), "counts"),
     (jl.Gaussian(mean_prior=jl.Normal(mean=[0, 0], cov=1), cov=2), "X"),

@@ -1,6 +1,7 @@
 """What the solver's rules have in common: a block's outcome, a fold's own fit, and derivatives."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._glm.bound import row_bounds
 from jaxlin._glm.derivatives import differentiable, output_tangent
-from jaxlin._glm.fit import Newton
+from jaxlin._glm.fit import LAST_DIGITS, Newton
 from jaxlin._glm.folds.shared_steps import Block, take_shared_steps
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.plan import Shapes
@@ -59,10 +60,21 @@ class OwnNewton(Rule):
         return replace(outcome.unless_invalid(~refuted), pending=pending & ~refuted)
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
+        return self._by_newton(members, start=self._full_fit(), space=self._shared_space)
+
+    def afresh(self, members: Int[Array, " width"]) -> Outcome:
+        """A fold without any fit to start from, to the last digits as in `fit_by_newton`."""
+        outcome = self._by_newton(members, margin=LAST_DIGITS)
+        if not self.task.differentiable:
+            return outcome
+        params = differentiable(self.spec, without(self.task.data, members), outcome.params)
+        values = outcome.values + self._tangent(params, members)
+        return replace(outcome, values=values, params=params if self.task.keep_params else None)
+
+    def _by_newton(self, members: Int[Array, " width"], **options: Any) -> Outcome:
         spec, data, solver = without_derivatives(self.spec, self.task)
-        data, start, space = without(data, members), self._full_fit(), self._shared_space
-        own = Newton(spec=spec, data=data, solver=solver, rows=members, start=start, space=space)
-        found = own.run()
+        data = without(data, members)
+        found = Newton(spec=spec, data=data, solver=solver, rows=members, **options).run()
         return Outcome(
             values=spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
             error_bound=jnp.take(found.error_bound, members, mode="fill", fill_value=0),

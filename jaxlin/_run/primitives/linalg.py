@@ -120,6 +120,22 @@ def _eigh(eqn: Equation, *, lower: bool, subset_by_index: Any, algorithm: Any) -
     return _for_each_matrix(eqn, decompose)
 
 
+@rule("svd", work=_factoring_work(60))
+def _svd(
+    eqn: Equation, *, full_matrices: bool, compute_uv: bool, subset_by_index: Any, algorithm: Any
+) -> Kernel:
+    require(compute_uv and subset_by_index is None and algorithm is None, "a part of an SVD")
+    gesdd = get_lapack_funcs("gesdd", dtype=eqn.inputs[0].dtype)
+
+    def decompose(matrix: Any) -> Any:
+        if not np.isfinite(matrix).all():  # LAPACK may never end
+            return np.nan, np.nan, np.nan
+        left, values, right, failed = gesdd(matrix, full_matrices=full_matrices)
+        return (np.nan, np.nan, np.nan) if failed else (values, left, right)
+
+    return _for_each_matrix(eqn, decompose)
+
+
 @rule("qr", work=_factoring_work(4), ignored=("use_magma",))
 def _qr(eqn: Equation, *, pivoting: bool, full_matrices: bool) -> Kernel:
     require(not pivoting, "a QR with pivoting")

@@ -6,11 +6,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxlin._data.precision import epsilon
 from jaxlin._data.status import Status, converged, flag
-from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.rule import Outcome
 from jaxlin._glm.family_loss import Responses, built_in, log_likelihood
@@ -55,10 +54,11 @@ def from_linear_predictors(
     y: Array,
     weights: Array,
     tol: Array,
-    folds: Folds,
+    rows: Int[Array, " entries"],
+    owners: Int[Array, " entries"],
     solved: Outcome,
 ) -> Outcome:
-    """The solver's outcome, with the model's own values."""
+    """The solver's outcome, with the model's own values. `rows` and `owners` are as in `Folds`."""
     eta, bound, status = solved.values[:, 0], solved.error_bound, solved.status
     # These bounds can be attained, so they allow for the last digits of `eta`, up to `tol`.
     unit = Responses.of(family, y, weights).unit
@@ -70,11 +70,11 @@ def from_linear_predictors(
         bound *= jnp.fmax(jnp.max(jnp.abs(jax.lax.stop_gradient(slopes)), axis=1), 1)
         failed = jnp.isnan(values).any(axis=1)
     else:
-        values = forecast(family, eta, y[folds.rows], differentiable=differentiable)
+        values = forecast(family, eta, y[rows], differentiable=differentiable)
         failed = jnp.isnan(values.excess)
     if family.curvature_rate is None:
         bound = jnp.full_like(bound, jnp.inf)
     if built_in(family) is None:
-        failed = jax.ops.segment_sum(failed.astype(int), folds.owners, len(status)) > 0
+        failed = jax.ops.segment_sum(failed.astype(int), owners, len(status)) > 0
         status |= flag(failed & converged(status), Status.DIVERGED)
     return replace(solved, values=values, error_bound=bound, status=status)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin import families
 from jaxlin._data.absent import ABSENT
@@ -139,11 +139,20 @@ class GLM(Penalised):
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         found = super()._hold_out(task, folds, plain=plain, progress=progress)
+        return self._with_own_values(task, found, folds.rows, folds.owners)
+
+    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        found = super()._hold_out_alone(task, members)
+        one_fold, owners = replace(found, status=found.status[None]), jnp.zeros_like(members)
+        found = self._with_own_values(replace(task, traced=True), one_fold, members, owners)
+        return replace(found, status=found.status[0])
+
+    def _with_own_values(self, task: Task, found: Outcome, rows: Any, owners: Any) -> Outcome:
         if isinstance(found.values, Forecast) or found.values.shape[1] == 2:
             return found  # refits give the model's own values, where the solver gives `eta`
         data, tol, solved = task.data, task.solver.tol, replace(found, params=None)
         valued = from_linear_predictors(
-            task.differentiable, self.family, data.y, data.weights, tol, folds, solved
+            task.differentiable, self.family, data.y, data.weights, tol, rows, owners, solved
         )
         return replace(valued if task.traced else on_host(valued), params=found.params)
 

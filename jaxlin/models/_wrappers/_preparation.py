@@ -41,6 +41,10 @@ class Preparation(Wrapper):
     def _features(self, params: Any, X: Any) -> Any:
         raise NotImplementedError
 
+    def _faults_of_map(self, params: Any) -> Int[Array, ""] | None:
+        """Flags, if the training rows can leave the map undetermined."""
+        return None
+
     def init(self, data: Data) -> Any:
         params = self._learn(data)
         return replace(params, inner=self.model.init(self._mapped(params, data)))
@@ -70,11 +74,16 @@ class Preparation(Wrapper):
         if solver.init is not None:
             solver = replace(solver, init=solver.init.inner)
         found, valid = estimate(self.model, mapped, solver), self.model._accepts(mapped)
-        status = jnp.where(valid, found.status, np.int32(Status.INVALID_INPUT))
+        faults = self._faults_of_map(params)
+        status = found.status if faults is None else found.status | faults
+        status = jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         return InTurn(task)
+
+    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        return InTurn(task).single(members)
 
 
 class _MappedPosterior(WrapperPosterior):
@@ -115,7 +124,10 @@ class InTurn(Refits):
         """A fold whose map is known."""
         model = cast(Preparation, self.task.model)
         task = replace(self.task, model=model.model, data=model._mapped(params, self.task.data))
-        outcome = Refits(task).single(members)
+        outcome = task.model._hold_out_alone(task, members)
+        if (faults := model._faults_of_map(params)) is not None:
+            bound = jnp.where(faults == 0, outcome.error_bound, jnp.inf)
+            outcome = replace(outcome, status=outcome.status | faults, error_bound=bound)
         outcome = outcome.unless_invalid(task.model._accepts(without(task.data, members)))
         kept = replace(params, inner=outcome.params) if task.keep_params else None
         return replace(outcome, params=kept)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
@@ -106,6 +106,10 @@ class WithBasis(Wrapper):
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         inner = replace(task, model=self.model, data=self._mapped(task.data))
         return self.model._hold_out(inner, folds, plain=plain, progress=progress)
+
+    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        inner = replace(task, model=self.model, data=self._mapped(task.data))
+        return self.model._hold_out_alone(inner, members)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         return self.model._simplified(rows.derived(self.basis, self.basis._of_rows))

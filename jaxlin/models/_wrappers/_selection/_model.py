@@ -1,6 +1,5 @@
 """The `SelectFeatures` model."""
 
-import numbers
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -10,28 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.categories import Kinds
-from jaxlin._data.data import Data, is_valid
+from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
 from jaxlin._data.memory import scaled
 from jaxlin._data.names import Names
-from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import without
-from jaxlin._engine.model import Model
 from jaxlin._engine.refits import BLOCK_NUMBERS, MAX_BLOCK, most_in_block
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
-from jaxlin.models._checks import stand_in_names
-from jaxlin.models._wrappers._preparation import InTurn, MappedReader, Preparation
+from jaxlin.models._wrappers._narrowing import Narrowing
+from jaxlin.models._wrappers._preparation import InTurn, MappedReader
 from jaxlin.models._wrappers._selection._anova import Centred, highest, separation
 from jaxlin.models._wrappers._selection._correlation import Deviations, correlation
 
@@ -54,7 +50,7 @@ class SelectionParams(Record):
 
 
 @dataclass(frozen=True)
-class SelectFeatures(Preparation):
+class SelectFeatures(Narrowing):
     """`model` on the `k` columns with the highest F in the training rows.
 
     For classes that is the ANOVA F, and for a numeric `y` that of a regression on the one column.
@@ -78,9 +74,6 @@ class SelectFeatures(Preparation):
     def _takes(self) -> Takes:
         return replace(self.model._traits.takes, missing=False, text=False, no_columns=False)
 
-    def _range(self, name: str) -> Range:
-        return Range(1, self._width or np.inf, simpler="smaller")
-
     def _learn(self, data: Data) -> SelectionParams:
         return self._selection(correlation(data) if data.n_classes is None else separation(data))
 
@@ -94,49 +87,14 @@ class SelectFeatures(Preparation):
         X = read_new_rows(X, params._mask.shape[-1], takes=self._takes)
         return take_columns(X, self._positions(params))
 
-    def _narrow(self, data: Data) -> Data:
-        """Data of the shape that the model within gets."""
-        return jax.eval_shape(_first_columns, self, data)
-
     def _checked(self, table: Table) -> Self:
-        super()._checked(table)
-        data, k = table.data, self.k
-        checked: list[Model] = []
-        if np.ndim(data.y) != 1:
+        if np.ndim(table.data.y) != 1:
             raise ValueError("SelectFeatures ranks columns by y, and needs one value for each row.")
-        if (
-            not isinstance(k, numbers.Integral)
-            or isinstance(k, bool)
-            or not 1 <= k <= data.X.shape[1]
-        ):
-            raise ValueError(
-                f"k is {k!r}. It must be an integer from 1 to the number of features, and X "
-                f"has {data.X.shape[1]} feature(s)."
-            )
-
-        names = stand_in_names(self.model, table, int(k))
-
-        # On traced rows, since no setting may be taken from columns that differ by fold.
-        def check(X: Any) -> None:
-            narrow = replace(data, X=take_columns(X, jnp.arange(k)))
-            checked.append(self.model._checked(Table(narrow, table.labels, names, Kinds())))
-
-        try:
-            jax.eval_shape(check, data.X)
-        except ValueError as error:
-            error.add_note(f"Within SelectFeatures, X is any {k} columns, and counts as traced.")
-            raise
-        return replace(self, model=checked[0], k=int(k), _width=data.X.shape[1])
+        return super()._checked(table)
 
     def _check_rows(self, X: Any, columns: Names) -> None:
         if self._takes.sparse:  # such a model treats all columns alike, however many there are
             self.model._check_rows(X, columns)
-
-    def _accepts(self, data: Data) -> Bool[Array, ""]:
-        return is_valid(data)
-
-    def _workspace(self, data: Data) -> int:
-        return max(np.prod(data.X.shape), self.model._workspace(self._narrow(data)))
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         if isinstance(task.data.X, Sparse):
@@ -180,10 +138,6 @@ def _widened(model: SelectFeatures, params: SelectionParams, form: Any) -> Any:
         full = square.ndim > form.coef.ndim
         return replace(form, square=widen(square.mT).mT if full else square)
     return form
-
-
-def _first_columns(model: SelectFeatures, data: Data) -> Data:
-    return replace(data, X=take_columns(data.X, jnp.arange(model.k)))
 
 
 @Program

@@ -1,0 +1,68 @@
+"""What the wrappers share that give the model within `k` columns, which differ by fold."""
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxlin._data.categories import Kinds
+from jaxlin._data.data import Data, is_valid
+from jaxlin._data.inputs import Table
+from jaxlin._data.matrix import take_columns
+from jaxlin._data.ranges import Range
+from jaxlin._engine.model import Model
+from jaxlin.models._checks import stand_in_names
+from jaxlin.models._wrappers._preparation import Preparation
+
+
+@dataclass(frozen=True)
+class Narrowing(Preparation):
+    """Each subclass declares the fields. `_width` is the largest `k`, once that is known."""
+
+    if TYPE_CHECKING:
+        k: int
+        _width: int | None = None
+
+    def _range(self, name: str) -> Range:
+        return Range(1, self._width or np.inf, simpler="smaller")
+
+    def _narrow(self, data: Data) -> Data:
+        """Data of the shape that the model within gets."""
+        return jax.eval_shape(_first_columns, self, data)
+
+    def _checked(self, table: Table) -> Self:
+        super()._checked(table)
+        data, k, width = table.data, self.k, table.data.X.shape[1]
+        if not isinstance(k, numbers.Integral) or isinstance(k, bool) or not 1 <= k <= width:
+            raise ValueError(
+                f"k is {k!r}. It must be an integer from 1 to the number of features, and X "
+                f"has {width} feature(s)."
+            )
+        names, checked = stand_in_names(self.model, table, int(k)), list[Model]()
+
+        # On traced rows, since no setting may be taken from columns that differ by fold.
+        def check(X: Any) -> None:
+            narrow = _first_columns(self, replace(data, X=X))
+            checked.append(self.model._checked(Table(narrow, table.labels, names, Kinds())))
+
+        try:
+            jax.eval_shape(check, data.X)
+        except ValueError as error:
+            name = type(self).__name__
+            error.add_note(f"Within {name}, X is any {k} columns, and counts as traced.")
+            raise
+        return replace(self, model=checked[0], k=int(k), _width=width)
+
+    def _accepts(self, data: Data) -> Bool[Array, ""]:
+        return is_valid(data)
+
+    def _workspace(self, data: Data) -> int:
+        return max(np.prod(data.X.shape), self.model._workspace(self._narrow(data)))
+
+
+def _first_columns(model: Narrowing, data: Data) -> Data:
+    return replace(data, X=take_columns(data.X, jnp.arange(model.k)))

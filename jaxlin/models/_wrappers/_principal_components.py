@@ -1,0 +1,167 @@
+"""The `PrincipalComponents` model."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlin._data.columns import describe_columns, find_moments
+from jaxlin._data.data import Data
+from jaxlin._data.features import Takes
+from jaxlin._data.inputs import Table
+from jaxlin._data.precision import epsilon
+from jaxlin._data.record import Record, static
+from jaxlin._data.rows import read_new_rows
+from jaxlin._data.status import Status, flag
+from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.traits import Traits
+from jaxlin._glm.rotation import rotated
+from jaxlin._run.program import Program
+from jaxlin.linear import Linear
+from jaxlin.models._checks import check_switches
+from jaxlin.models._penalised import Penalised
+from jaxlin.models._wrappers._narrowing import Narrowing
+from jaxlin.models._wrappers._preparation import MappedReader
+from jaxlin.models._wrappers._principal_axes import principal_axes
+
+TIED = (
+    "Or two principal components tie, or the training rows have fewer than k directions: "
+    "choose another k."
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ComponentParams(Record):
+    """`inner` holds the parameters on the scores, `(X - mean) / scale @ components.T`.
+
+    Attributes:
+        scale: With `standardize` the standard deviations (divisor n), and otherwise 1.
+        components: Of length 1, from the largest variance down.
+    """
+
+    inner: Any
+    mean: Float[Array, " features"]
+    scale: Float[Array, " features"]
+    components: Float[Array, "k features"]
+    _sd: Float[Array, " k+1"]
+
+
+@dataclass(frozen=True)
+class PrincipalComponents(Narrowing):
+    """`model` on the first `k` principal components of the training rows.
+
+    `loo` finds them again in each fold. Its `params` have `mean`, `scale`, `components` and
+    `inner`.
+
+    Attributes:
+        model: Any model.
+        k: If the k-th component ties with the next, the fit is `SINGULAR`.
+        standardize: Divide each column by its standard deviation in the training rows first.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> X = [[0, 0], [3, 4], [6, 8], [15, 20]]
+        >>> fitted = jl.fit(PrincipalComponents(jl.Logistic(), k=1), X, [0, 0, 1, 1])
+        >>> fitted.features, [round(each, 6) for each in fitted.params.components[0].tolist()]
+        (('PC1',), [0.6, 0.8])
+    """
+
+    k: int = static()
+    standardize: bool = static(False)
+    _width: int | None = static(None, repr=False, compare=False)
+
+    @property
+    def _takes(self) -> Takes:
+        return Takes()
+
+    @property
+    def _traits(self) -> Traits:
+        traits = super()._traits
+        own = traits.singular_advice or "The training rows do not determine the model within."
+        return replace(traits, singular_advice=f"{own} {TIED}")
+
+    def _checked(self, table: Table) -> Self:
+        check_switches(self, "standardize")
+        checked, n_rows = super()._checked(table), table.data.X.shape[0]
+        if checked.k >= n_rows:
+            raise ValueError(
+                f"k is {self.k}, but {n_rows} centred rows have at most {n_rows - 1} components."
+            )
+        return replace(checked, standardize=bool(self.standardize))
+
+    def _learn(self, data: Data) -> ComponentParams:
+        columns = describe_columns(data.X, data.weights)
+        moments = find_moments(data.X, data.weights, columns)
+        shift, scale = columns.unit * moments.mean, jnp.ones_like(columns.unit)
+        if self.standardize:
+            sd = columns.unit * jnp.sqrt(jnp.where(columns.constant, 1, moments.variance))
+            scale = jnp.where(columns.constant, 1, sd)
+        rows = ((data.X - columns.centre[None]) - shift[None]) / scale[None]
+        rows = jnp.where(columns.constant[None], 0, rows)
+        components, sd = principal_axes(rows, data.weights / jnp.sum(data.weights), self.k)
+        # Rounding must not give a constant column a part, which a new row might magnify.
+        components = jnp.where(columns.constant[None], 0, components)
+        mean = columns.centre + shift
+        return ComponentParams(inner=None, mean=mean, scale=scale, components=components, _sd=sd)
+
+    def _features(self, params: ComponentParams, X: Any) -> Float[Array, "rows k"]:
+        return _scores(params, read_new_rows(X, params.mean.shape[-1], takes=self._takes))
+
+    def _faults_of_map(self, params: ComponentParams) -> Int[Array, ""]:
+        # Rounding turns an axis by about epsilon times the largest spread over the gap.
+        tied = params._sd[:-1] - params._sd[1:] <= epsilon() ** 0.5 * params._sd[0]
+        inner = self.model
+        # Tied components have the same spread, so scaling them changes nothing.
+        any_basis = isinstance(inner, Penalised) and replace(
+            inner, standardize=False
+        )._fits_any_rotation_alike(params.components)
+        return flag(tied[-1] if any_basis else tied.any(), Status.SINGULAR)
+
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        if not (task.traced or task.keep_params or plain):
+            task = replace(
+                task, data=replace(task.data, X=self._simplified(Shared(task.data.X))[1].X)
+            )
+        return super()._hold_out(task, folds, plain=plain, progress=progress)
+
+    def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
+        """The scores follow from the rows' inner products, which a basis of their span keeps."""
+        if not self.standardize and rows.X.shape[1] > rows.X.shape[0]:
+            rows = rows.derived((rotated, True), partial(rotated, centre=True))
+        return self, rows
+
+    def _fit_reader(self, params: Any) -> FitReader:
+        return _ComponentReader(self, params)
+
+
+class _ComponentReader(MappedReader):
+    def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(f"PC{number}" for number in range(1, self.model.k + 1))
+
+    def summary(self, evidence: Any, request: Request) -> Summary:
+        request = replace(request, columns=self.passed_on(request.columns), aliases=None)
+        return self.inner.summary(evidence, request)
+
+    def linear(self) -> Linear:
+        return _in_columns(self.params, self.inner.linear())
+
+
+@Program
+def _scores(params: ComponentParams, X: Array) -> Array:
+    return (X - params.mean[None]) / params.scale[None] @ params.components.T
+
+
+@Program
+def _in_columns(params: ComponentParams, linear: Linear) -> Linear:
+    if params.mean.ndim > 1:
+        return jax.vmap(_in_columns)(params, linear)
+    coef = linear.coef @ (params.components / params.scale[None])
+    return replace(linear, coef=coef, intercept=linear.intercept - coef @ params.mean)
