@@ -129,6 +129,7 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
         solver=replace(fit.solver, init=None),
         margin=jnp.array(fit.margin),
         decisive=decisive,
+        unique_for=(fit.data.weights == 0) & (fit.rows is None),
         lengths=column_lengths(problem),
     )
     return search, Selection.at(problem, fit._first_point(problem))

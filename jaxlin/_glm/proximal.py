@@ -54,7 +54,7 @@ def proximal_step(
         jitter_share=jnp.where(flat, 1, condition * jitter),
         ties=ties.reshape(w.shape),
         covered=(tableau.basic | ties | ~allowed).reshape(w.shape),
-        rounding=epsilon() * jnp.sqrt(jnp.abs(jnp.diag(inverse)) @ l1**2),
+        rounding=epsilon() * jnp.linalg.norm(jnp.sqrt(jnp.abs(jnp.diag(inverse))) * l1),
     )
     unsolved = jnp.sqrt(jnp.abs(left @ (inverse @ left)))
     # The bound is for a step within the face, and so not for one that has just dropped a column.

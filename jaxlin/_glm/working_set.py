@@ -42,6 +42,7 @@ class Search(Record):
     Attributes:
         margin: See `newton.solve`.
         decisive: The rows whose bounds decide the status.
+        unique_for: Further rows, whose predictions need only be the same in every optimum.
         lengths: At least each column's norm over the training rows.
     """
 
@@ -49,6 +50,7 @@ class Search(Record):
     solver: Solver
     margin: Any
     decisive: Bool[Array, " rows"]
+    unique_for: Bool[Array, " rows"]
     lengths: Float[Array, " size"]
 
 
@@ -149,6 +151,7 @@ def _round(size: int, search: Search, before: _Round) -> _Round:
     worst, worst_tie = (jnp.max(jnp.where(search.decisive, each, 0)) for each in (bounds, tied))
     status = explain(small, point, worst, solver.tol)
     ambiguous = (worst < jnp.inf) & (worst > solver.tol) & (2 * worst_tie > solver.tol)
+    ambiguous |= (worst < jnp.inf) & jnp.any(search.unique_for & (tied > solver.tol))
     status = jnp.where(ambiguous, flag(True, Status.SINGULAR), status)
 
     count, retries = jnp.sum(in_use(problem, w), dtype=np.int32), before.retries + ~lacking

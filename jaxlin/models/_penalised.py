@@ -39,6 +39,11 @@ from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.optim._solver import Solver, read_solver
 
+TIES = (
+    "columns that are collinear in the training rows can share their weight in many ways, which "
+    "predict differently. Duplicates and rare binary columns do so. Add an l2, such as 0.01"
+)
+
 
 @dataclass(frozen=True)
 class Penalised(Model):
@@ -76,6 +81,10 @@ class Penalised(Model):
         declared = self.__dataclass_fields__["l1"]
         inherited = "since" in declared.metadata and type(self).l1 is ABSENT
         return self.l1 if inherited or self._keeps_fit else None
+
+    @property
+    def _advice_on_ties(self) -> str | None:
+        return None if self._lasso_strength is None else TIES
 
     @property
     def _solver_penalty(self) -> Penalty:

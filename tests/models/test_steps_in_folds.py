@@ -111,7 +111,7 @@ def test_counts_with_an_offset_and_groups_keep_their_bound_behind_filled_gaps():
     X[[1, 5, 6], [0, 0, 2]], groups = np.nan, np.arange(18) % 7
     model = jl.Encoded(jl.GLM(jl.families.Poisson()), impute=True)
     held = jl.loo(model, X[:, :-1], y, offset=X[:, -1], groups=groups)
-    predict = study.imputed(glm.predictor(law, offset=True))
+    predict = study.imputed(lasso.regression(law, offset=True, l1=0.0, l2=1.0))
     check(
         held, law.link(np.asarray(held.predictions)), reference.refits(predict, X, y, None, groups)
     )

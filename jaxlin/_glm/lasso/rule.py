@@ -70,6 +70,7 @@ class WorkingSets(OwnNewton):
         if relay is not None and relay.fit is not None and relay.fit[0].shape == coef.shape:
             start = relay.fit
         search, first = pose_search(Newton(spec=fixed, data=data, solver=solver, start=start))
+        search = replace(search, unique_for=np.zeros(shapes.n_rows, bool))  # each fold has its own
         full = select(search, first)
         known = _describe(fixed, search, full)
         known.update(frozen=None, own_supports=None)

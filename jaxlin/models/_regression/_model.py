@@ -115,6 +115,7 @@ class GLM(Penalised):
             supports=(known._support,) if known else (),
             likes_pairs=True,
             selects=self._lasso_strength is not None,
+            singular_advice=self._advice_on_ties,
         )
 
     def _checked(self, table: Table) -> Self:

@@ -59,7 +59,7 @@ class Encoded(Preparation):
     At prediction, any other value is refused; or, where gaps are taken, counts as one and warns.
 
     Attributes:
-        model: Any model. It keeps its fast rule unless gaps are filled.
+        model: Any model. It keeps its error bound, and its fast rule unless gaps are filled.
         impute: Fill each gap from the training rows: with the mean of numbers, or else the most
             frequent value. Without it, only a model that skips gaps takes any.
 

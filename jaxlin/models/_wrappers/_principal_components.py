@@ -15,7 +15,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
-from jaxlin._data.status import Status, flag
+from jaxlin._data.status import ADVICE, Status, flag
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
@@ -33,8 +33,8 @@ from jaxlin.models._wrappers._preparation import MappedReader
 from jaxlin.models._wrappers._principal_axes import principal_axes
 
 TIED = (
-    "Or two principal components tie, or the training rows have fewer than k directions: "
-    "choose another k."
+    "two principal components tie, or the training rows have fewer than k directions. Choose "
+    "another k. If that does not help, "
 )
 
 
@@ -85,8 +85,8 @@ class PrincipalComponents(Narrowing):
     @property
     def _traits(self) -> Traits:
         traits = super()._traits
-        own = traits.singular_advice or "The training rows do not determine the model within."
-        return replace(traits, singular_advice=f"{own} {TIED}")
+        within = traits.singular_advice or ADVICE[Status.SINGULAR]
+        return replace(traits, singular_advice=TIED + within)
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "standardize")

@@ -92,6 +92,7 @@ class Logistic(Penalised):
             takes_offset=self._keeps_fit,
             likes_pairs=True,
             selects=self._lasso_strength is not None,
+            singular_advice=self._advice_on_ties,
         )
 
     def _checked(self, table: Table) -> Self:
