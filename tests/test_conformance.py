@@ -218,7 +218,7 @@ CASES = {
         gaps=True,
         stage="InTurn",
     ),
-    "imputed-selected-components": Case(
+    "three-steps": Case(
         jl.Encoded(
             jl.SelectFeatures(jl.PrincipalComponents(jl.Logistic(), 2, standardize=True), 4),
             impute=True,

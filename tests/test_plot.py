@@ -115,7 +115,6 @@ def test_a_sweep_is_cut_through_its_best_setting(ax):
     assert_allclose(ax.lines[0].get_ydata().astype(float), result.error[result.best_index[0]])
 
 
-@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 def test_a_coefficient_path_follows_the_soft_threshold(ax):
     X = pd.DataFrame({"dose": [1, 1, -1, -1], "age": [1, -1, 1, -1], "noise": [1, -1, -1, 1]})
     plot.coefficient_path(jl.GLM(l1=6.0, l2=0.0), X, [9, 7, 3, 1], l1=[2, 16, 8], ax=ax)
@@ -127,6 +126,7 @@ def test_a_coefficient_path_follows_the_soft_threshold(ax):
         plot.coefficient_path(jl.LDA(), X, [0, 0, 1, 1])
 
 
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 def test_failures_are_shown_and_never_averaged(ax):
     y = X[:, 0] > 0
     plot.sweep(jl.sweep(jl.Logistic(), X, y, grid={"l2": [0, 1, 2]}), ax=ax)

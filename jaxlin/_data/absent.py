@@ -12,5 +12,8 @@ class Absent(float):
     def __reduce__(self) -> tuple[Any, ...]:
         return float, (0.0,)  # so that no pickle names this class
 
+    def __deepcopy__(self, memo: Any) -> "Absent":
+        return self  # scikit-learn compares a parameter with its copy
+
 
 ABSENT = Absent()

@@ -50,7 +50,7 @@ class Search(Record):
     solver: Solver
     margin: Any
     decisive: Bool[Array, " rows"]
-    unique_for: Bool[Array, " rows"]
+    unique_for: Bool[Array | np.ndarray, " rows"]
     lengths: Float[Array, " size"]
 
 

@@ -120,7 +120,7 @@ def test_names_that_do_not_match_are_never_passed_over():
     for model in (
         jl.Logistic(l2=SERIES.rename(str.upper)),
         jl.Logistic(l2=SERIES[NAMES].rename({"dose": "dosis"})),
-        jl.WithBasis(jl.Logistic(l2=SERIES), jl.basis.Identity()),
+        jl.WithBasis(jl.Logistic(l2=SERIES), abs),
         jl.SelectFeatures(jl.Logistic(l2=SERIES), 3),
     ):
         with pytest.warns(jl.FitWarning, match="matched by position"):

@@ -362,6 +362,7 @@ CASES["closed_call"] = [(checkpointed_slope, positive(3))]
 CASES["remat2"] = [(jax.checkpoint(jnp.sin), BOX), (checkpointed_slope, positive(3))]
 CASES["custom_jvp_call"] = [(jax.nn.relu, edges(np.float64))]
 CASES["custom_vjp_call"] = [(doubled, BOX), (jax.grad(doubled), 1.0)]
+CASES["custom_vmap_call"] = [(jax.custom_batching.sequential_vmap(jnp.sin), BOX)]
 CASES["custom_linear_solve"] = [
     (jnp.linalg.solve, definite(4), normal(4)),
     (jax.grad(lambda a, b: jnp.linalg.solve(a, b)[0], (0, 1)), normal(4, 4), normal(4)),

@@ -29,6 +29,7 @@ from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import on_host
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -234,8 +235,8 @@ class _OneVersusReader(FitReader):
         )
 
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
-        count = len(self.model._sides(len(self.params._absent)))
-        fits = (jax.tree.map(itemgetter(fit), self.params.inner) for fit in range(count))
+        count, inner = len(self.model._sides(len(self.params._absent))), on_host(self.params.inner)
+        fits = (jax.tree.map(itemgetter(fit), inner) for fit in range(count))
         first, *others = {self.model.model._fit_reader(fit).features(columns) for fit in fits}
         if others:
             raise TypeError(f"The fits within this {self._name} see different features.")

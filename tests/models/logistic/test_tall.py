@@ -59,7 +59,8 @@ def check(model, X, y, weights, screened, tol=1e-6, groups=None):
     moved = np.abs(held.log_proba - jl.fit(model, X, y, weights=weights).log_proba(X)).max(axis=1)
     proven = np.isin(groups, screened)
     ranks = moved, moved * proven, held.error_bound * proven
-    predict = reference.logistic(len(held.classes), **vars(model))
+    settings = {name: value for name, value in vars(model).items() if name != "l1"}
+    predict = reference.logistic(len(held.classes), **settings)
     for row in {int(row) for rank in ranks for row in np.argsort(-rank)[:4]}:
         kept = (groups != groups[row]) & (weights > 0)
         expected = predict(X[kept], y[kept], weights[kept], X[[row]])[0]
