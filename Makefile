@@ -16,7 +16,7 @@ demo: $(VENV)/demo-ready
 test: $(VENV)/dev-ready
 	$(PYTEST) $(addprefix --ignore ,$(SCRIPTS)) -m "not slow" $(ARGS)
 
-# scikit-learn's checks of every model, and the tests that compile for several devices or processes.
+# scikit-learn's checks of every model, several devices or processes, and the longest other tests.
 slow: $(VENV)/dev-ready
 	$(PYTEST) -m slow $(ARGS)
 

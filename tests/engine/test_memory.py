@@ -57,6 +57,7 @@ EXPECTED = [
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@pytest.mark.slow
 def test_each_request_names_its_size_and_an_alternative():
     done = subprocess.run([sys.executable, "-c", REQUESTS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -135,6 +135,7 @@ def test_minibatches_estimate_the_gradient_of_all_rows_without_bias(leave_one_ou
 @pytest.mark.parametrize(
     "model", [jl.Logistic(), jl.SelectFeatures(jl.Logistic(), k=2), jl.MultinomialNB()]
 )
+@pytest.mark.slow
 def test_sparse_minibatches_equal_dense_ones(model):
     counts = np.round(np.maximum(X, 0) * 2)
     counts[[0, 7, 23]] = 0

@@ -46,6 +46,7 @@ def test_weights_and_groups_reach_the_inner_loop(metric):
     assert_allclose(held.log_proba, expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_rows_own_label_never_affects_its_prediction_or_its_choice():
     before = jl.loo(MODEL, X, Y).log_proba
     for row in range(16):

@@ -103,6 +103,7 @@ def test_the_fit_is_the_best_of_several_maxima():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_profile_follows_the_highest_ridge(seed):
     rows, y = skewed(seed)
     summary, top = jl.fit(jl.Firth(), rows[:, 1:], y).summary(), maxima(rows, y).max()

@@ -336,6 +336,7 @@ def test_nested_choice_and_permutations_equal_refits():
 
 
 @pytest.mark.parametrize("rows", [WIDE, reference.sample(24, 4, 3)], ids=["wide", "three classes"])
+@pytest.mark.slow
 def test_the_gradient_in_both_penalties_is_that_of_finite_differences(rows):
     def loss(penalties):
         model = jl.Logistic(l1=penalties[0], l2=penalties[1], standardize=True)

@@ -138,6 +138,7 @@ def test_a_lazy_frame_is_told_to_collect():
         Classifier(jl.GaussianNB()).fit(pl.DataFrame(X).lazy(), Y)
 
 
+@pytest.mark.slow
 def test_a_users_model_and_other_processes_work():
     search = GridSearchCV(Classifier(user_models.Probit()), {"model__l2": [1.0]}, cv=2, n_jobs=2)
     proba = search.fit(X, Y > 0).predict_log_proba(X)

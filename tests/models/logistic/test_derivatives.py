@@ -39,6 +39,7 @@ def test_wide_coefficients_move_outside_the_span_of_the_rows(intercept):
     assert_allclose(np.vdot(transforms.jit(jax.grad(total))(point), direction), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_fold_that_lacks_a_class_does_not_spoil_the_other_rows_gradient():
     X, y = reference.sample(9, 2)
     y[-1] = 2
@@ -53,6 +54,7 @@ def test_a_fold_that_lacks_a_class_does_not_spoil_the_other_rows_gradient():
         assert_allclose(slope, reference.slope(loss, 1.0, 1.0), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_memory_under_grad_is_far_below_rows_times_folds():
     X, y = reference.sample(20_000, 3)
     gradient = jax.jit(jax.grad(lambda X: jl.loo(jl.Logistic(), X, y).log_loss))

@@ -171,6 +171,7 @@ def test_separated_rows_are_flagged_and_not_proven(screened):
     assert held.error_bound[40] == np.inf and 40 not in screened
 
 
+@pytest.mark.slow
 def test_jit_and_grad_give_the_concrete_values_and_their_slopes(screened, monkeypatch):
     n = 1500  # the differences need tight fits, whose time grows with its square
     monkeypatch.setattr("jaxlin._glm.plan.MANY_FOLDS", n)
