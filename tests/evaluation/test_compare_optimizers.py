@@ -16,6 +16,7 @@ from scipy.special import expit
 import jaxlin as jl
 from tests import reference, user_models
 
+pytestmark = pytest.mark.slow
 X, Y = reference.sample(24, 3, 2)
 KEY = jax.random.key(0)
 SGD = {"sgd": optax.sgd(0.02)}
@@ -135,7 +136,6 @@ def test_minibatches_estimate_the_gradient_of_all_rows_without_bias(leave_one_ou
 @pytest.mark.parametrize(
     "model", [jl.Logistic(), jl.SelectFeatures(jl.Logistic(), k=2), jl.MultinomialNB()]
 )
-@pytest.mark.slow
 def test_sparse_minibatches_equal_dense_ones(model):
     counts = np.round(np.maximum(X, 0) * 2)
     counts[[0, 7, 23]] = 0

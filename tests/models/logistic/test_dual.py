@@ -13,6 +13,7 @@ from jaxlin._glm import choose, fit, plan
 from jaxlin._glm.dual.rule import DualRule
 from tests import reference
 
+pytestmark = pytest.mark.slow
 N, D = 24, 80
 
 
