@@ -1,5 +1,5 @@
 # Held-out logits from glmnet's refits of a whole path, and their mean seconds, for lasso.py.
-# Rscript glmnet_refits.R FOLDER MODE, where MODE is a `thresh`, "default", or "cv".
+# Rscript glmnet_refits.R FOLDER MODE, where MODE is "default" or "cv".
 suppressPackageStartupMessages(library(glmnet))
 arguments <- commandArgs(trailingOnly = TRUE)
 path <- function(name) file.path(arguments[1], name)
@@ -19,11 +19,8 @@ if (mode == "cv") {
   quit()
 }
 
-tight <- if (mode == "default") list() else list(thresh = as.numeric(mode), maxit = 1e7)
 refit <- function(training_X, training_y) {
-  do.call(glmnet, c(list(quote(training_X), quote(training_y), family = "binomial",
-    lambda = lambda, standardize = FALSE
-  ), tight))
+  glmnet(training_X, training_y, family = "binomial", lambda = lambda, standardize = FALSE)
 }
 rows <- numbers("rows") + 1
 invisible(predict(refit(X, y), X[1, , drop = FALSE])) # R loads and compiles on first use

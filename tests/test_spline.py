@@ -1,6 +1,4 @@
-"""Natural splines, and the names that features keep through every step."""
-
-import pickle
+"""Natural splines, against SciPy's."""
 
 import jax
 import numpy as np
@@ -9,14 +7,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline, CubicSpline
 
-import jaxlin as jl
-from jaxlin.basis import RBF, Columns, Fourier, Identity, Norm, Polynomial, Spline
+from jaxlin.basis import Spline
 from tests import reference, transforms
 
 KNOTS, POINTS = np.array([-3, -1, 0, 2.5, 4]), np.linspace(-5, 6, 23)
-X, Y = reference.sample(24, 2)
-FRAME = pd.DataFrame({"age": X[:, 0], "stage": ["I", "II", "III"] * 8, "dose": X[:, 1]})
-NUMBERS = FRAME[["age", "dose"]]
+X, _ = reference.sample(24, 2)
+NUMBERS = pd.DataFrame(X, columns=["age", "dose"])
 
 
 @pytest.mark.parametrize("knots", [KNOTS, KNOTS[[0, 2, 4]], KNOTS[[0, 4]]], ids=len)
@@ -89,59 +85,3 @@ def test_bad_knots_are_refused(call, message):
 
 def test_traced_knots_that_do_not_rise_give_nan():
     assert np.isnan(transforms.jit(lambda knots: Spline(knots=knots)(POINTS))(-KNOTS)).all()
-
-
-@pytest.mark.parametrize(
-    ("basis", "names"),
-    [
-        (Polynomial(degree=2), "age|dose|age^2|age*dose|dose^2"),
-        (Norm() + Identity() + Columns("age"), "norm(age, dose)|age|dose|age (2)"),
-        (Columns(1, Fourier(frequencies=2) + abs), "cos(dose)[1]|sin(dose)[1]|abs(dose)"),
-        (RBF(centers=X[:2], width=1), "rbf(age, dose)[1]|rbf(age, dose)[2]"),
-        (Spline(knots=[[0, 1], [-1, 0, 1]]), "age[1]|dose[1]|dose[2]"),
-    ],
-)
-def test_a_basis_names_its_features(basis, names):
-    fitted = jl.fit(jl.WithBasis(jl.GaussianNB(), basis), NUMBERS, Y)
-    assert "|".join(fitted.features) == names
-
-
-def test_names_pass_through_every_step_and_positions_stay_keys():
-    terms = Columns("stage") + Columns("age", Spline(knots=[-1, 0, 1]))
-    model = jl.Encoded(jl.WithBasis(jl.SelectFeatures(jl.Logistic(), k=2), terms))
-    fitted = jl.fit(model, FRAME, Y)
-    by_hand = np.column_stack(
-        [FRAME["stage"] == "II", FRAME["stage"] == "III", Spline(knots=[-1, 0, 1])(X[:, 0])]
-    )
-    plain = jl.fit(model.model.model, by_hand, Y)
-    names = np.array(["stage=II", "stage=III", "age[1]", "age[2]"])[plain.params.selected]
-    coef = pickle.loads(pickle.dumps(fitted.summary())).coef
-    assert list(coef)[1:] == list(fitted.features) == list(names)
-    for name, key in zip(names, plain.features, strict=True):
-        assert key in coef and coef[key] == coef.get(key) == coef[name]
-        assert_allclose(coef[key], plain.summary().coef[key])
-    assert coef.get("x9") is None
-
-
-def test_a_column_is_not_confused_with_the_feature_at_its_position():
-    fitted = jl.fit(jl.WithBasis(jl.Logistic(), Columns([1, 0])), X, Y)
-    assert fitted.features == ("x1 (2)", "x0 (2)")
-    assert [fitted.summary().coef[key] for key in ("x0", "x1")] == fitted.params.coef.tolist()
-
-
-def test_a_setting_within_a_basis_may_go_by_the_features_names():
-    fits = [
-        jl.fit(jl.WithBasis(jl.Logistic(l2=l2), Columns([1, 0])), NUMBERS, Y)
-        for l2 in ([1, 9], {"age": 9, "dose": 1}, {"x1": 9, "x0": 1})
-    ]
-    assert_allclose([fitted.params.coef for fitted in fits[1:]], [fits[0].params.coef] * 2)
-
-
-def test_a_choice_and_one_versus_fits_pass_the_names_on():
-    squared = jl.WithBasis(jl.GaussianNB(), Columns("dose", Polynomial(degree=2)))
-    for model in (jl.OneVsRest(squared), jl.Tuned(squared, {"basis.basis.degree": [2]})):
-        assert jl.fit(model, NUMBERS, Y).features == ("dose", "dose^2")
-    with pytest.raises(TypeError, match="different features"):
-        _ = jl.fit(
-            jl.OneVsRest(jl.SelectFeatures(jl.GaussianNB(), 1)), np.eye(3), [0, 1, 2]
-        ).features

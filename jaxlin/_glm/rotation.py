@@ -9,8 +9,15 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.columns import median_of_three
 from jaxlin._data.precision import least_share
+from jaxlin._engine.shared import Shared
 from jaxlin._glm.cholesky import cholesky
 from jaxlin._run.program import Program
+
+
+def in_own_span(rows: Shared, *, centre: bool) -> Shared:
+    """Wide rows, `rotated` once for all runs. Others stay as they are."""
+    wide = rows.X.shape[1] > rows.X.shape[0]
+    return rows.derived((rotated, centre), partial(rotated, centre=centre)) if wide else rows
 
 
 def rotated(X: Float[Array, "rows features"], *, centre: bool) -> Float[np.ndarray, "rows rows"]:

@@ -114,11 +114,8 @@ def natural_spline(x: Float[Array, ""], knots: Float[Array, " k"]) -> Float[Arra
     (slope_first, bend_first), (slope_last, bend_last) = _at_start(knots), _at_start(-knots[::-1])
     beyond = (x - inside) * jnp.where(x <= knots[0], slope_first, -slope_last[::-1])
     # The first B-spline is left to the intercept.
-    values, first, last = (
-        (_b_splines(inside, knots) + beyond)[1:],
-        bend_first[1:],
-        bend_last[-2::-1],
-    )
+    values = (_b_splines(inside, knots) + beyond)[1:]
+    first, last = bend_first[1:], bend_last[::-1][1:]
     # Two reflections turn the end conditions onto the first two axes. The others then meet them.
     values, last = _reflect(first, values)[1:], _reflect(first, last)[1:]
     return jnp.where(jnp.all(jnp.diff(knots) > 0), _reflect(last, values)[1:], jnp.nan)

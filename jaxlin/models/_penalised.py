@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -31,7 +30,7 @@ from jaxlin._glm.folds.own_newton import OwnNewton
 from jaxlin._glm.lasso.threshold import empty_from
 from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.plan import Shapes
-from jaxlin._glm.rotation import rotated
+from jaxlin._glm.rotation import in_own_span
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete, is_traced, on_host
@@ -185,8 +184,8 @@ class Penalised(Model):
         return alike and self._keeps_fit and not isinstance(X, Sparse)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
-        if self._fits_any_rotation_alike(rows.X) and rows.X.shape[1] > rows.X.shape[0]:
-            rows = rows.derived((rotated, self.intercept), partial(rotated, centre=self.intercept))
+        if self._fits_any_rotation_alike(rows.X):
+            rows = in_own_span(rows, centre=self.intercept)
         return self, rows
 
 

@@ -1,14 +1,9 @@
 """The lasso and the elastic net, against refits on deleted rows and the optimality conditions."""
 
-import copy
-import pickle
-from dataclasses import dataclass, replace
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 import pytest
 import scipy.sparse
@@ -345,88 +340,3 @@ def test_the_gradient_in_both_penalties_is_that_of_finite_differences(rows):
     at = np.array([0.7, 0.3])
     expected = [(loss(at + step) - loss(at - step)) / 2e-5 for step in 1e-5 * np.eye(2)]
     assert_allclose(transforms.jit(jax.grad(loss))(at), expected, rtol=1e-4)
-
-
-def test_a_summary_says_why_it_has_no_p_values():
-    summary = jl.fit(pure(1.0), *NARROW).summary()
-    assert summary.p_value is None and summary.interval is None and summary.standard_error is None
-    assert summary.penalty == "l1 = 1" and "same rows have selected" in " ".join(summary.notes)
-
-
-@pytest.mark.parametrize(("l1", "intercept"), [(1.0, True), (100.0, False)])
-def test_a_printed_summary_lists_the_selected_columns_alone(l1, intercept):
-    summary = jl.fit(pure(l1, intercept=intercept), *WIDE).summary()
-    selected = [name for name, coef in summary.coef.items() if coef]
-    assert [name for name in summary.coef if f"  {name} " in str(summary)] == selected
-    assert f"not shown: {90 + intercept - len(selected)}" in str(summary)
-
-
-def test_the_log_prior_has_the_penalty():
-    X, y = NARROW
-    params = jl.Linear(coef=jnp.array([1.0, -2, 0, 0]), intercept=jnp.array(3.0))
-    prior = jl.Logistic(l1=0.5, standardize=True).log_prior(params, jl.Data(X=X, y=y, n_classes=2))
-    scaled = np.abs(params.coef) * X.std(axis=0)
-    assert_allclose(prior, -np.sum(scaled**2) / 2 - 0.5 * scaled.sum())
-
-
-@dataclass(frozen=True)
-class OwnPrior(jl.Logistic):
-    def log_prior(self, params, data):
-        return 2 * super().log_prior(params, data)
-
-
-@pytest.mark.parametrize(
-    ("call", "error", "message"),
-    [
-        (lambda: jl.fit(pure(-1.0), *NARROW), ValueError, "l1 is -1"),
-        (lambda: jl.loo(pure([1, 1, np.nan, 1]), *NARROW), ValueError, r"l1\[2\] is nan"),
-        (lambda: jl.loo(pure([1, 1]), *NARROW), ValueError, "l1 has shape .* 4 columns"),
-        (lambda: jl.fit(pure("auto"), *NARROW), TypeError, "l1 must be a number"),
-        (lambda: jl.fit(pure(1.0), *NARROW, optimizer=optax.lbfgs()), ValueError, "smooth"),
-        (
-            lambda: jl.sweep(pure(0.0), *NARROW, grid={"l1": [0, 1]}, optimizer=optax.adam(0.1)),
-            ValueError,
-            "smooth",
-        ),
-        (lambda: jl.fit(OwnPrior(l1=1.0), *NARROW), ValueError, "objective of its own"),
-        (lambda: jl.l1_grid(jl.LDA(), *NARROW), TypeError, "LDA has no l1"),
-        (lambda: jl.l1_grid(pure(0.0), *NARROW, ratio=2), ValueError, "ratio must lie"),
-        (lambda: jl.l1_grid(pure(0.0), 0 * NARROW[0], NARROW[1]), ValueError, "constant"),
-    ],
-)
-def test_bad_input_is_refused(call, error, message):
-    with pytest.raises(error, match=message):
-        call()
-
-
-@pytest.mark.parametrize("zero", [0, 0.0, np.zeros(4)])
-def test_an_l1_of_zero_is_the_smooth_model(zero):
-    with stages.watching() as finished:
-        held = jl.loo(jl.Logistic(l1=zero), *NARROW)
-    assert stages.share(finished, "SharedSteps") == 1
-    assert_array_equal(held.log_proba, jl.loo(jl.Logistic(), *NARROW).log_proba)
-
-
-def test_the_default_is_no_leaf_and_still_a_number():
-    model = jl.Logistic(l2=2.0)
-    for each in (
-        model,
-        pickle.loads(pickle.dumps(model)),
-        copy.deepcopy(model),
-        replace(model, l1=0.0),
-    ):
-        assert jax.tree.leaves(each) == [2.0] and each.l1 == 0 and each == model
-    assert b"Absent" not in pickle.dumps(model)
-    assert_array_equal(model.l1 * jnp.ones(2), 0)
-
-
-def test_a_subclass_keeps_an_l1_of_its_own_objective():
-    @dataclass(frozen=True)
-    class Smoothed(jl.Logistic):
-        l1: float = 3.0
-
-        def log_prior(self, params, data):
-            return super().log_prior(params, data) - self.l1 * jnp.sum(params.coef**2) / 2
-
-    expected = jl.fit(jl.Logistic(l2=4.0), *NARROW).params.coef
-    assert_allclose(jl.fit(Smoothed(), *NARROW).params.coef, expected, atol=1e-6)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 
 import jaxlin as jl
-from jaxlin.models._wrappers import _principal_components as components
+from jaxlin._glm import rotation
 from tests import reference, transforms
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
@@ -35,7 +35,7 @@ def check(held, values, expected):
 @pytest.mark.parametrize("standardize", [False, True])
 def test_wide_rows_are_rotated_once_unless_each_fold_scales_them(standardize):
     model = jl.PrincipalComponents(jl.Logistic(), 3, standardize)
-    with mock.patch.object(components, "rotated", wraps=components.rotated) as rotated:
+    with mock.patch.object(rotation, "rotated", wraps=rotation.rotated) as rotated:
         held = jl.loo(model, *WIDE)
     predict = study.on_components(reference.logistic(2), 3, standardize)
     check(held, held.log_proba, reference.refits(predict, *WIDE))

@@ -145,7 +145,7 @@ class GLM(Penalised):
     def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
         found = super()._hold_out_alone(task, members)
         one_fold, owners = replace(found, status=found.status[None]), jnp.zeros_like(members)
-        found = self._with_own_values(replace(task, traced=True), one_fold, members, owners)
+        found = self._with_own_values(task, one_fold, members, owners)
         return replace(found, status=found.status[0])
 
     def _with_own_values(self, task: Task, found: Outcome, rows: Any, owners: Any) -> Outcome:

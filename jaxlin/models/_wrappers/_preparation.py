@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
-from jaxlin._data.status import Status
+from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import without
 from jaxlin._engine.model import Model
@@ -41,9 +41,9 @@ class Preparation(Wrapper):
     def _features(self, params: Any, X: Any) -> Any:
         raise NotImplementedError
 
-    def _faults_of_map(self, params: Any) -> Int[Array, ""] | None:
+    def _faults_of_map(self, params: Any) -> Int[Array, ""]:
         """Flags, if the training rows can leave the map undetermined."""
-        return None
+        return flag(False, Status.OK)
 
     def init(self, data: Data) -> Any:
         params = self._learn(data)
@@ -74,8 +74,7 @@ class Preparation(Wrapper):
         if solver.init is not None:
             solver = replace(solver, init=solver.init.inner)
         found, valid = estimate(self.model, mapped, solver), self.model._accepts(mapped)
-        faults = self._faults_of_map(params)
-        status = found.status if faults is None else found.status | faults
+        status = found.status | self._faults_of_map(params)
         status = jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
 
@@ -124,10 +123,9 @@ class InTurn(Refits):
         """A fold whose map is known."""
         model = cast(Preparation, self.task.model)
         task = replace(self.task, model=model.model, data=model._mapped(params, self.task.data))
-        outcome = task.model._hold_out_alone(task, members)
-        if (faults := model._faults_of_map(params)) is not None:
-            bound = jnp.where(faults == 0, outcome.error_bound, jnp.inf)
-            outcome = replace(outcome, status=outcome.status | faults, error_bound=bound)
+        outcome, faults = task.model._hold_out_alone(task, members), model._faults_of_map(params)
+        bound = jnp.where(faults == 0, outcome.error_bound, jnp.inf)
+        outcome = replace(outcome, status=outcome.status | faults, error_bound=bound)
         outcome = outcome.unless_invalid(task.model._accepts(without(task.data, members)))
         kept = replace(params, inner=outcome.params) if task.keep_params else None
         return replace(outcome, params=kept)

@@ -1,7 +1,6 @@
 """The `PrincipalComponents` model."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import jax
@@ -23,7 +22,7 @@ from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Traits
-from jaxlin._glm.rotation import rotated
+from jaxlin._glm.rotation import in_own_span
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
@@ -134,9 +133,7 @@ class PrincipalComponents(Narrowing):
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         """The scores follow from the rows' inner products, which a basis of their span keeps."""
-        if not self.standardize and rows.X.shape[1] > rows.X.shape[0]:
-            rows = rows.derived((rotated, True), partial(rotated, centre=True))
-        return self, rows
+        return self, rows if self.standardize else in_own_span(rows, centre=True)
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _ComponentReader(self, params)

@@ -77,10 +77,9 @@ class WithBasis(Wrapper):
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
         features = _checked_features(basis, table.data.X)
         names = stand_in_names(self.model, table, features.shape[1])
-        if names is not None and names_any(
-            self.model, own := _distinct_names(basis, table.columns)
-        ):
-            names = own
+        if names is not None:
+            own = _distinct_names(basis, table.columns)
+            names = own if names_any(self.model, own) else names
         mapped = Table(replace(table.data, X=features), table.labels, names, Kinds())
         return replace(self, model=self.model._checked(mapped), basis=basis)
 
