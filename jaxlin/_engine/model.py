@@ -135,6 +135,16 @@ class Model(Settings):
             return ChordSteps.prepare(task)
         return Refits(task)
 
+    def _fast_rule_with_means(
+        self, task: Task, n_folds: int, cells: Bool[Array, "rows features"], n_incomplete: int
+    ) -> Rule | None:
+        """A rule whose blocks fill these cells with each fold's own means, if the model has one.
+
+        The task has them filled with the means of all rows. They lie in at most `n_incomplete`
+        rows. The caller must finish the pending folds.
+        """
+        return None
+
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         """A wrapper hands the task on to the model within."""
         return hold_out(task, folds, plain=plain, progress=progress)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from jaxtyping import Array, Bool
+
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.route import Route
@@ -39,3 +41,14 @@ def choose_rule(spec: Specification, task: Task, n_folds: int) -> Rule:
     if isinstance(task.data.X, Sparse):
         task = replace(task, data=replace(task.data, X=_working_rows(task.data.X)))
     return RULES[route].prepare(spec, task)
+
+
+def choose_filling_rule(
+    spec: Specification, task: Task, n_folds: int, cells: Bool[Array, "rows features"], n_rows: int
+) -> Rule | None:
+    """See `SharedSteps.filling`. `None` on other routes, and in the span of wide rows."""
+    shapes = Shapes.of(spec, task.data)
+    kind = RULES.get(plan(shapes, width=task.width, n_folds=n_folds))
+    if kind is None or not issubclass(kind, SharedSteps) or shapes.in_span:
+        return None
+    return kind.prepare(spec, task).filling(cells, n_rows)

@@ -23,7 +23,7 @@ from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import customises
-from jaxlin._glm.choose import choose_rule
+from jaxlin._glm.choose import choose_filling_rule, choose_rule
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
 from jaxlin._glm.folds.own_newton import OwnNewton
@@ -172,6 +172,13 @@ class Penalised(Model):
         if self._keeps_fit:
             return choose_rule(self._spec_for(task.data), task, n_folds)
         return super()._fast_rule(task, n_folds)
+
+    def _fast_rule_with_means(
+        self, task: Task, n_folds: int, cells: Bool[Array, "rows features"], n_incomplete: int
+    ) -> Rule | None:
+        if not self._keeps_fit:
+            return None
+        return choose_filling_rule(self._spec_for(task.data), task, n_folds, cells, n_incomplete)
 
     def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
         spec = self._spec_for(task.data)

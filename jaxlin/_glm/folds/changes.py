@@ -1,4 +1,4 @@
-"""How each fold's weights and scaling differ from those of the fit to all rows."""
+"""How each fold's weights, scaling and filled cells differ from those of the fit to all rows."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from jaxlin._data.data import Data, labelled
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
+from jaxlin._glm.folds.missing import MissingCells, Shifts
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.specification import Specification, class_weights
 
@@ -18,7 +19,7 @@ LEAST_SHARE = 1e-3  # of a class's weight or a sum of squares that a fold must k
 
 @dataclass(frozen=True)
 class Changes(Record):
-    """A block's own weights and scaling.
+    """A block's own weights, scaling and filled cells.
 
     Attributes:
         factors: With `balanced`, each class's weight over that in all rows.
@@ -26,16 +27,22 @@ class Changes(Record):
         constant: With `standardize`, the columns that are constant in the fold.
         drift: The largest log ratio of any weight or penalty; `inf` for a fold that needs a fit of
             its own.
+        shifts: If there are missing cells.
     """
 
     factors: Float[Array, "classes folds"] | None
     variance: Float[Array, "features folds"] | None
     constant: Bool[Array, "features folds"] | None
     drift: Float[Array, " folds"]
+    shifts: Shifts | None = None
 
 
 def find_changes(
-    spec: Specification, data: Data, problem: Problem, members: Int[Array, "folds width"]
+    spec: Specification,
+    data: Data,
+    problem: Problem,
+    members: Int[Array, "folds width"],
+    missing: MissingCells | None = None,
 ) -> Changes:
     weights = jnp.take(data.weights, members, mode="fill", fill_value=0)
     codes = labelled(data).y.at[members].get(mode="clip")
@@ -44,20 +51,26 @@ def find_changes(
     totals = shared - jnp.sum(classes * weights[None], axis=2)
     drift = jnp.where(jnp.any(seen & ~(totals > LEAST_SHARE * shared), axis=0), jnp.inf, 0)
     factors = variance = constant = None
+    shifts = None if missing is None else missing.shifts(data, problem, members)
     if spec.penalty.standardize:
-        variance, constant = _variance(data, problem, members, totals.sum(axis=0))
+        left = totals.sum(axis=0, keepdims=True)
+        known = left if shifts is None else shifts.known
+        variance, constant = _variance(data, problem, members, left, known)
         drift += _largest_log(variance)
     if spec.balanced:
         factors = jnp.where(seen, class_weights(totals) / class_weights(shared), 1)
         drift += _largest_log(factors)
-    return Changes(factors, variance, constant, drift)
+    return Changes(factors, variance, constant, drift, shifts)
 
 
-def _variance(data: Data, problem: Problem, members: Array, left: Array) -> tuple[Array, Array]:
+def _variance(
+    data: Data, problem: Problem, members: Array, left: Array, known: Array
+) -> tuple[Array, Array]:
     """Ratios of variances, NaN where subtraction would cancel; and the constant columns.
 
     Args:
         left: Each fold's total weight.
+        known: That of each column's known cells. A filled one lies at the mean, and adds nothing.
     """
     scaling = problem.space.scaling
     columns, moments = scaling.columns, scaling.moments
@@ -69,8 +82,8 @@ def _variance(data: Data, problem: Problem, members: Array, left: Array) -> tupl
     first = jnp.sum(weights * deviations, axis=2)
     second = jnp.sum(weights * deviations * deviations, axis=2)
     total, shared = jnp.sum(problem.totals), jnp.where(columns.constant, 1, moments.variance)
-    share = 1 - (second + first**2 / left[None]) / (total * shared[:, None])
-    ratio = jnp.where(share > min(LEAST_SHARE, least_share()), share * total / left[None], jnp.nan)
+    share = 1 - (second + first**2 / known) / (total * shared[:, None])
+    ratio = jnp.where(share > min(LEAST_SHARE, least_share()), share * total / left, jnp.nan)
     # Where the design's column is zero in the training rows, any penalty gives coefficient 0.
     removed = jnp.sum((weights > 0) & (rows != centre), axis=2, dtype=float)
     emptied = moments.off_centre[:, None] - removed < 0.5

@@ -12,6 +12,7 @@ from jaxlin._data.record import Record
 from jaxlin._glm.bound import distance_after_step, drift_from_share
 from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.changes import Changes
+from jaxlin._glm.folds.missing import MissingCells
 from jaxlin._glm.folds.preconditioner import Preconditioner
 from jaxlin._glm.folds.remainder import Remainder
 from jaxlin._glm.folds.rows import Rows
@@ -43,6 +44,7 @@ class PrimalBlock(Block):
     Attributes:
         y: The rows' classes, which are read only if they are balanced.
         remainder: What rough gradients need, if there are any.
+        missing: The cells that each fold fills for itself, if there are any.
     """
 
     problem: Problem
@@ -52,6 +54,7 @@ class PrimalBlock(Block):
     preconditioner: Preconditioner
     y: Any
     remainder: Remainder | None = None
+    missing: MissingCells | None = None
 
     @property
     def has_rough_gradient(self) -> bool:
@@ -82,6 +85,10 @@ class PrimalBlock(Block):
             # `switch` takes a way past the end as the last.
             ways = [self._first_pass, *[self._rough_pass] * self.has_rough_gradient, self.full_pass]
             found = jax.lax.switch(way, ways, w)
+        if self.missing is not None and (shifts := self.changes.shifts) is not None:
+            step, weights = w - self.full.w[..., None], self.weights(self.missing.numbers)
+            added, moved = self.missing.correction(shifts, w, step, weights)
+            found = Pass(found.gradient + added, found.moved + moved, found.error)
         return found.gradient + self.penalty_gradient(v), found
 
     def iterate(
@@ -92,8 +99,12 @@ class PrimalBlock(Block):
         # The m and the R of the bound, in the norm of the fold's own preconditioner.
         rate = self.problem.loss.curvature_rate
         drift = rate * found.moved + self.changes.drift + self.preconditioner.drift
-        drift += drift_from_share(2 * saturation.share * self.preconditioner.growth)
+        drift += drift_from_share(2 * saturation.share * self._reach_growth**2)
         drift += self.problem.loss.assumed_drift
+        eta = self.held_out_eta(w - step)
+        if (shifts := self.changes.shifts) is not None:
+            drift += drift_from_share(2 * self._reach_growth * shifts.share)
+            eta += jnp.sum(shifts.held_out[:, :, None] * (w - step)[None], axis=1)
         reach = rate * self._reach_growth * saturation.farthest
         noise = self._reach_growth * (full.noise + found.error)
         distance = distance_after_step(decrement, noise, drift, reach)
@@ -103,7 +114,7 @@ class PrimalBlock(Block):
             v=v,
             gradient=gradient,
             step=step,
-            eta=self.held_out_eta(w - step),
+            eta=eta,
             decrement=decrement,
             noise=noise,
             drift=drift,
@@ -186,7 +197,8 @@ class PrimalBlock(Block):
     @property
     def _reach_growth(self) -> Float[Array, " folds"]:
         """The most that a row's reach grows from the full fit's norm to the fold's."""
-        return jnp.sqrt(self.preconditioner.growth)
+        stretch = 1 if self.changes.shifts is None else self.changes.shifts.stretch
+        return stretch * jnp.sqrt(self.preconditioner.growth)
 
     @property
     def _bends(self) -> bool:

@@ -4,7 +4,7 @@ The engine calls `prepare` once, then `block` for all folds, then `single` for t
 left pending.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from jaxlin._engine.rule import Outcome, Task, map_in_blocks
 from jaxlin._glm.fit import may_have_unknown_effect
 from jaxlin._glm.folds.block_derivatives import BlockFits
 from jaxlin._glm.folds.changes import find_changes
+from jaxlin._glm.folds.missing import MissingCells, describe_missing
 from jaxlin._glm.folds.own_newton import OwnNewton, without_derivatives
 from jaxlin._glm.folds.preconditioner import find_preconditioner
 from jaxlin._glm.folds.primal_block import PrimalBlock
@@ -50,6 +51,7 @@ class SharedSteps(OwnNewton):
         unknown: See `may_have_unknown_effect`.
         faint: See `Specification.any_faint`.
         refuted: See `Loss.is_refuted`.
+        missing: With these, `single` and the derivatives do not apply. See `filling`.
     """
 
     problem: Problem
@@ -60,6 +62,7 @@ class SharedSteps(OwnNewton):
     unknown: Bool[Array, ""]
     faint: Bool[Array, ""]
     refuted: Bool[Array, ""] | None
+    missing: MissingCells | None = None
 
     route = Route.SHARED_STEPS
 
@@ -71,6 +74,13 @@ class SharedSteps(OwnNewton):
         span_tol = None if task.traced else solver.tol
         rough = takes_rough_gradients(Shapes.of(spec, data), task)
         return cls(task, spec, **fit_all_rows(rough, fixed, data, solver, span_tol))
+
+    def filling(self, cells: Bool[Array, "rows features"], n_incomplete: int) -> Self:
+        """The rule whose blocks fill these cells, of at most so many rows, with their own means."""
+        fit = self.problem, self.full, self.saturation
+        missing = describe_missing(n_incomplete, cells, self.task.data, fit)
+        # Where a column is nearly constant, only a fold's own fill shows whether it is.
+        return replace(self, missing=missing, unknown=_either(self.unknown, self.faint))
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         block, loss = self._block(members), self.problem.loss
@@ -102,7 +112,9 @@ class SharedSteps(OwnNewton):
         """In the largest array that a fold has between steps."""
         d, (size, scores) = self.task.data.X.shape[1], self.problem.shape
         rank, by_column = self.task.width * scores, d * self.spec.penalty.standardize
-        return max(rank * max(size * scores, rank, by_column), scores * d * self._needs_params)
+        by_row = 0 if self.missing is None else self.missing.rows.eta.size
+        own = rank * max(size * scores, rank, by_column)
+        return max(own, by_row, scores * d * self._needs_params)
 
     def effort(self) -> Float[Array, " rows"]:
         return self.influence
@@ -133,10 +145,11 @@ class SharedSteps(OwnNewton):
             problem=self.problem,
             full=self.full,
             saturation=self.saturation,
-            changes=find_changes(spec, data, self.problem, members),
+            changes=find_changes(spec, data, self.problem, members, self.missing),
             preconditioner=find_preconditioner(self.problem, self.full, members),
             y=data.y,
             remainder=self.remainder,
+            missing=self.missing,
         )
 
     @property
@@ -147,6 +160,9 @@ class SharedSteps(OwnNewton):
 
     def _full_fit(self) -> tuple[Array, Array, Array]:
         return *self.problem.space.expand(self.full.w), self.full.distance < jnp.inf
+
+
+_either = Program(jnp.logical_or)
 
 
 def takes_rough_gradients(shapes: Shapes, task: Task) -> bool:

@@ -56,6 +56,8 @@ class Screen(Rule):
     def sizes(self) -> tuple[int, int]:
         (size, scores), rank = self.origin.w.shape, self.task.width * self.origin.w.shape[1]
         numbers = max(self.origin.expansion.numbers, size * scores * rank, rank**2)
+        if self.rule.missing is not None:
+            numbers = max(numbers, self.rule.missing.rows.eta.size)
         block = max(scaled(128), scaled(BLOCK_NUMBERS) // numbers)
         return block, max(block, scaled(CHUNK_NUMBERS) // numbers)
 
@@ -105,9 +107,10 @@ class Screen(Rule):
             problem=problem,
             full=rule.full,
             saturation=rule.saturation,
-            changes=find_changes(rule.spec, data, problem, members),
+            changes=find_changes(rule.spec, data, problem, members, rule.missing),
             preconditioner=replace(preconditioner, rows=rows),
             y=data.y,
+            missing=rule.missing,
             origin=self.origin,
         )
 

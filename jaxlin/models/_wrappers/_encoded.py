@@ -20,14 +20,15 @@ from jaxlin._data.rows import read_new_rows
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import on_host, runs_traced, surely
+from jaxlin._run.tracing import is_traced, on_host, runs_traced
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
+from jaxlin.models._wrappers._filling import Filling
 from jaxlin.models._wrappers._indicators import Layout, read_layout
 from jaxlin.models._wrappers._preparation import MappedReader, Preparation
 
@@ -59,7 +60,8 @@ class Encoded(Preparation):
     At prediction, any other value is refused; or, where gaps are taken, counts as one and warns.
 
     Attributes:
-        model: Any model. It keeps its error bound, and its fast rule unless gaps are filled.
+        model: Any model. It keeps its error bound. Where gaps are filled, only `Logistic` and `GLM`
+            keep a fast rule.
         impute: Fill each gap from the training rows: with the mean of numbers, or else the most
             frequent value. Without it, only a model that skips gaps takes any.
 
@@ -73,7 +75,8 @@ class Encoded(Preparation):
 
     impute: bool = static(False)
     _layout: Layout | None = static(None, repr=False)
-    _gaps: bool = static(True, repr=False)
+    # At least the number of rows with a gap, once that is known. Older pickles hold a boolean.
+    _gaps: int = static(1, repr=False)
 
     @property
     def _takes(self) -> Takes:
@@ -83,7 +86,7 @@ class Encoded(Preparation):
 
     @property
     def _fills(self) -> bool:
-        return self.impute and self._gaps
+        return self.impute and self._gaps > 0
 
     def _layout_for(self, X: Any) -> Layout:
         return self._layout or read_layout(X, None, Kinds())
@@ -117,7 +120,7 @@ class Encoded(Preparation):
         check_switches(self, "impute")
         data = table.data
         layout = read_layout(data.X, table.columns, table.kinds)
-        gaps = not surely(lambda X: not np.isnan(X).any(), data.X)
+        gaps = _count_incomplete(data.X)
         placed = replace(self, impute=bool(self.impute), _layout=layout, _gaps=gaps)
         placed._check_gaps(data.X, table.columns)
         features = (
@@ -158,6 +161,14 @@ class Encoded(Preparation):
         params = on_host(_learn_each(self, task.data, folds))
         return replace(outcome, params=replace(params, inner=outcome.params))
 
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
+        if task.differentiable:  # the shared steps have no derivatives in the fills
+            return super()._fast_rule(task, n_folds)
+        data, cells, at_stake = _fill_from_all_rows(self, task.data)
+        inner = replace(task, model=self.model, data=data)
+        rule = self.model._fast_rule_with_means(inner, n_folds, cells, self._gaps)
+        return super()._fast_rule(task, n_folds) if rule is None else Filling(task, rule, at_stake)
+
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fills:
             return self, rows
@@ -195,6 +206,25 @@ def _encode(params: EncodedParams, X: Array) -> Array:
 @Program
 def _prepared(model: Encoded, data: Data) -> Array:
     return _encode(model._learn(data), data.X)
+
+
+@Program
+def _fill_from_all_rows(model: Encoded, data: Data) -> tuple[Data, Array, Array]:
+    """The filled data, the cells that hold means, and `Filling.at_stake`."""
+    params = model._learn(data)
+    assert params.fill is not None
+    lead = params._layout.lead(data.X, data.weights)[None]
+    of_mode = (params.fill[None] == data.X) & (data.weights > 0)[:, None]
+    at_stake = jnp.where(of_mode, data.weights[:, None] / jnp.maximum(lead, 0), 0).max(axis=1)
+    return model._mapped(params, data), params._layout.filled_with_means(data.X), at_stake
+
+
+def _count_incomplete(X: Any) -> int:
+    """Rounded up to a power of 2, so that tables that are much alike share a program."""
+    if is_traced(X):
+        return len(X)
+    count = int(np.isnan(X).any(axis=1).sum())
+    return min(len(X), 1 << (count - 1).bit_length()) if count else 0
 
 
 @Program

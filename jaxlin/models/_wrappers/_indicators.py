@@ -1,13 +1,14 @@
 """Columns of numbers and of levels, as numbers and indicators."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.memory import check_array
@@ -73,15 +74,39 @@ class Layout(Stored):
         anchor = jax.lax.stop_gradient(jnp.take_along_axis(X, counted.argmax(0)[None], axis=0))
         shift = jnp.sum(counted * (X - anchor), axis=0) / jnp.where(totals > 0, totals, 1)
         fill = jnp.where(totals > 0, anchor[0] + shift, 0)
-        sizes = dict.fromkeys(self.given.booleans, 2) | {j: len(v) for j, v in self.given.text}
-        for size in set(sizes.values()) - {0}:
-            alike = np.array([j for j in sizes if sizes[j] == size])
-            counts = jnp.sum(
-                counted[:, alike, None] * jax.nn.one_hot(X[:, alike].astype(int), size), 0
-            )
+        for alike, counts in self._level_counts(X, counted):
             most = counts >= (1 - negligible()) * counts.max(axis=1, keepdims=True)
             fill = fill.at[alike].set(jnp.argmax(most, axis=1).astype(float))
         return fill
+
+    def filled_with_means(self, X: Array) -> Bool[Array, "rows features"]:
+        """The missing cells of the features that are numbers."""
+        columns = np.array(self._sources)[:, 0]
+        return jnp.isnan(X[:, columns]) & ~np.isin(columns, list(self._n_levels))[None]
+
+    def lead(self, X: Array, weights: Float[Array, " rows"]) -> Float[Array, " columns"]:
+        """The weight that each most frequent level can lose, and still fill the missing cells.
+
+        It is `inf` for numbers, and for a column without such cells.
+        """
+        known, lead = ~jnp.isnan(X), jnp.full(X.shape[1], jnp.inf)
+        counted = jnp.where(known, weights[:, None], 0)
+        for alike, counts in self._level_counts(jnp.where(known, X, 0), counted):
+            second, first = jnp.sort(jnp.pad(counts, ((0, 0), (1, 0))))[:, -2:].T
+            lead = lead.at[alike].set((1 - 2 * negligible()) * first - second)
+        return jnp.where(known.all(axis=0), jnp.inf, lead)
+
+    @property
+    def _n_levels(self) -> dict[int, int]:
+        return dict.fromkeys(self.given.booleans, 2) | {j: len(v) for j, v in self.given.text}
+
+    def _level_counts(self, X: Array, counted: Array) -> Iterator[tuple[np.ndarray, Array]]:
+        """Columns that have equally many levels, and the weight of each level in each."""
+        sizes = self._n_levels
+        for size in set(sizes.values()) - {0}:
+            alike = np.array([j for j in sizes if sizes[j] == size])
+            levels = jax.nn.one_hot(X[:, alike].astype(int), size)
+            yield alike, jnp.sum(counted[:, alike, None] * levels, axis=0)
 
 
 def read_layout(X: Any, columns: Names, kinds: Kinds) -> Layout:
