@@ -16,6 +16,7 @@ class Route(enum.IntEnum):
     NESTED = 8
     SPECTRAL = 9
     WORKING_SETS = 10
+    OWN_COLUMNS = 11
 
     @property
     def words(self) -> str:
@@ -31,4 +32,5 @@ class Route(enum.IntEnum):
             Route.NESTED: "a choice of settings within each fold",
             Route.SPECTRAL: "a closed form, from one decomposition of the rows",
             Route.WORKING_SETS: "steps on the selected columns, and a check of all others",
+            Route.OWN_COLUMNS: "steps around one Hessian for each fold, since their columns differ",
         }[self]

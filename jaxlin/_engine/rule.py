@@ -20,12 +20,17 @@ from jaxlin.optim._solver import Solver
 
 @dataclass(unsafe_hash=True)
 class Relay:
-    """Where a concrete run leaves its fit to all rows, for the next run to start from.
+    """Where a concrete run leaves what the next can use.
 
     All relays are equal, so that none keys a program of its own.
+
+    Attributes:
+        fit: That to all rows, to start from.
+        ranking: What the folds say of the columns, to select by.
     """
 
     fit: Any = field(default=None, compare=False)
+    ranking: Any = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Rule, Task
 from jaxlin._glm.dual.rule import DualRule
 from jaxlin._glm.folds.large_folds import LargeFolds
+from jaxlin._glm.folds.own_columns import OwnColumns
 from jaxlin._glm.folds.rule import SharedSteps
 from jaxlin._glm.lasso.rule import WorkingSets
 from jaxlin._glm.plan import Shapes, plan, working_rows
@@ -41,6 +42,13 @@ def choose_rule(spec: Specification, task: Task, n_folds: int) -> Rule:
     if isinstance(task.data.X, Sparse):
         task = replace(task, data=replace(task.data, X=_working_rows(task.data.X)))
     return RULES[route].prepare(spec, task)
+
+
+def choose_own_columns(spec: Specification, task: Task) -> OwnColumns | None:
+    """`None` under an `l1`, and in the span of wide rows."""
+    shapes = Shapes.of(spec, task.data)
+    suits = shapes.has_hessian and not (shapes.selects or shapes.in_span)
+    return OwnColumns.prepare(spec, task) if suits else None
 
 
 def choose_filling_rule(

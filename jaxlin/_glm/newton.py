@@ -181,10 +181,6 @@ def inspect_point(problem: Problem, w: Array, jitter: Any, *, always_reach: bool
         decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
     else:
         inverse, step, decrement, unsolved = proximal_step(problem, w, eta, gradient, jitter)
-    # Each term of the gradient is rounded in proportion to its residual.
-    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, _typical_weight(problem)))
-    if isinstance(inverse, Face):
-        noise += inverse.rounding
 
     step = problem.centred(step)
     change = problem.change(step)
@@ -198,10 +194,7 @@ def inspect_point(problem: Problem, w: Array, jitter: Any, *, always_reach: bool
     )
     farthest = jnp.max(jnp.where(problem.weights > 0, reach, 0))
     drift = drift_from_share(inverse.jitter_share) + loss.assumed_drift
-    if (rounding := loss.rounding(eta, jnp.linalg.norm(w[1:]))) is not None:
-        pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
-        # Residuals that round to 0 all err the same way, and could pass for an optimum.
-        noise += jnp.linalg.norm(rounding * pulls) + loss.least_residual * jnp.sum(pulls)
+    noise = gradient_noise(problem, w, eta, misfit, inverse, reach)
     return Point(
         w=w,
         eta=eta,
@@ -219,6 +212,21 @@ def inspect_point(problem: Problem, w: Array, jitter: Any, *, always_reach: bool
         farthest=farthest,
         distance=distance_after_step(decrement, noise + unsolved, drift, rate * farthest),
     )
+
+
+def gradient_noise(
+    problem: Problem, w: Array, eta: Array, misfit: Array, inverse: Inverse, reach: Array
+) -> Float[Array, ""]:
+    """An allowance for rounding in the gradient's norm. The arguments are as in `Point`."""
+    # Each term of the gradient is rounded in proportion to its residual.
+    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, _typical_weight(problem)))
+    if isinstance(inverse, Face):
+        noise += inverse.rounding
+    if (rounding := problem.loss.rounding(eta, jnp.linalg.norm(w[1:]))) is not None:
+        pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
+        # Residuals that round to 0 all err the same way, and could pass for an optimum.
+        noise += jnp.linalg.norm(rounding * pulls) + problem.loss.least_residual * jnp.sum(pulls)
+    return noise
 
 
 def _may_separate(problem: Problem) -> Bool[Array, ""]:

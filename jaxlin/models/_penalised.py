@@ -23,9 +23,10 @@ from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import customises
-from jaxlin._glm.choose import choose_filling_rule, choose_rule
+from jaxlin._glm.choose import choose_filling_rule, choose_own_columns, choose_rule
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
+from jaxlin._glm.folds.own_columns import OwnColumns
 from jaxlin._glm.folds.own_newton import OwnNewton
 from jaxlin._glm.lasso.threshold import empty_from
 from jaxlin._glm.penalty import Penalty
@@ -179,6 +180,9 @@ class Penalised(Model):
         if not self._keeps_fit:
             return None
         return choose_filling_rule(self._spec_for(task.data), task, n_folds, cells, n_incomplete)
+
+    def _rule_for_own_columns(self, task: Task) -> OwnColumns | None:
+        return choose_own_columns(self._spec_for(task.data), task) if self._keeps_fit else None
 
     def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
         spec = self._spec_for(task.data)

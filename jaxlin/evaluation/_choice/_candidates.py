@@ -57,8 +57,6 @@ class Cohort(Record):
             np.array(self.points),
             self.varying,
         )  # the points give it a length, if nothing varies
-        if self.first._traits.selects:  # each point of a path starts from the last
-            validation = replace(validation, relay=Relay())
         return run_each(_score_member, validation, self.first, items, tick)
 
 
@@ -93,7 +91,7 @@ class Candidates(Record):
         """At every point, stacked."""
         if validation.traced:
             return self._in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
-        parts = []
+        parts, validation = [], replace(validation, relay=Relay())
         for _, alike in itertools.groupby(
             self._simplified(validation, same_weights=True), _sharing
         ):

@@ -17,7 +17,7 @@ from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome
+from jaxlin._engine.rule import Outcome, Relay
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin.evaluation._choice._candidates import Candidates
@@ -77,12 +77,12 @@ def nest(
     n_rows = len(inner.data.weights)
     members = folds.members(np.arange(folds.count), n_rows)
 
-    in_pairs = _can_pair(inner, folds)
+    in_pairs, relay = _can_pair(inner, folds), Relay()
 
     def run(candidate: Model, validation: Validation) -> tuple[Score, Outcome]:
         fixed, training = validation.frozen(candidate)
         if in_pairs and fixed._traits.likes_pairs:
-            scores = _scores_by_pairs(fixed, training, members, tick)
+            scores = _scores_by_pairs(fixed, replace(training, relay=relay), members, tick)
         else:
             scores = run_each(_score_without, training, fixed, members, tick)
         return scores, replace(validation, folds=folds, metrics=()).outcome(candidate)

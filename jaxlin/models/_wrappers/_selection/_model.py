@@ -19,17 +19,30 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.fit_reader import FitReader
-from jaxlin._engine.folds import without
-from jaxlin._engine.refits import BLOCK_NUMBERS, MAX_BLOCK, most_in_block
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.refits import MAX_BLOCK, most_in_block
+from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._glm.folds.own_columns import OwnColumns
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
+from jaxlin.models._penalised import Penalised
 from jaxlin.models._wrappers._narrowing import Narrowing
 from jaxlin.models._wrappers._preparation import InTurn, MappedReader
-from jaxlin.models._wrappers._selection._anova import Centred, highest, separation
-from jaxlin.models._wrappers._selection._correlation import Deviations, correlation
+from jaxlin.models._wrappers._selection._anova import highest
+from jaxlin.models._wrappers._selection._shortlist import (
+    ScoreRanges,
+    Sums,
+    most_ranked,
+    scores_by_fold,
+    scores_of,
+    shared_sums,
+)
+
+MANY_FOLDS = 200  # from which sharing their work pays for the programs that it takes
+TOGETHER = 16  # folds in a step, which lasts until the slowest is proven
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -75,7 +88,7 @@ class SelectFeatures(Narrowing):
         return replace(self.model._traits.takes, missing=False, text=False, no_columns=False)
 
     def _learn(self, data: Data) -> SelectionParams:
-        return self._selection(correlation(data) if data.n_classes is None else separation(data))
+        return self._selection(scores_of(data))
 
     def _selection(self, scores: Float[Array, "... features"]) -> SelectionParams:
         return SelectionParams(inner=None, _mask=highest(scores, self.k).astype(float))
@@ -99,10 +112,28 @@ class SelectFeatures(Narrowing):
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         if isinstance(task.data.X, Sparse):
             return super()._fast_rule(task, n_folds)
-        return _Selecting(task, _centre(task.data))
+        together = None
+        if _shares_work(task, n_folds) and isinstance(self.model, Penalised):
+            inner = replace(task, model=self.model, data=_on_own_selection(self, task.data))
+            together = self.model._rule_for_own_columns(inner)
+        return _Selecting(task, shared_sums(task.data), together)
+
+    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        if not plain and _shares_work(task, folds.count):
+            columns = ScoreRanges.of(task.data, folds, task.relay).shortlist(self.k)
+            task = replace(task, data=_on_columns(task.data, columns), relay=None)
+            if len(columns) == self.k:  # then every fold selects these
+                inner = replace(task, model=self.model)
+                return self.model._hold_out(inner, folds, plain=plain, progress=progress)
+        return super()._hold_out(task, folds, plain=plain, progress=progress)
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _SelectionReader(self, params)
+
+
+def _shares_work(task: Task, n_folds: int) -> bool:
+    values_only = not (task.traced or task.keep_params)
+    return values_only and n_folds >= MANY_FOLDS and not isinstance(task.data.X, Sparse)
 
 
 class _SelectionReader(MappedReader):
@@ -141,35 +172,45 @@ def _widened(model: SelectFeatures, params: SelectionParams, form: Any) -> Any:
 
 
 @Program
-def _centre(data: Data) -> Centred | Deviations:
-    return Deviations.of(data) if data.n_classes is None else Centred.of(data)
+def _on_columns(data: Data, columns: Int[Array, " some"]) -> Data:
+    return replace(data, X=take_columns(data.X, columns))
+
+
+@Program
+def _on_own_selection(model: SelectFeatures, data: Data) -> Data:
+    return model._mapped(model._learn(data), data)
 
 
 @dataclass(frozen=True)
 class _Selecting(InTurn):
-    """Ranks the columns for a block of folds at once."""
+    """Ranks the columns for a block of folds at once.
 
-    centred: Centred | Deviations
+    Attributes:
+        together: What steps these folds together. Without it, each is refitted.
+    """
+
+    sums: Sums
+    together: OwnColumns | None
+
+    @property
+    def route(self) -> Route:  # type: ignore[override]
+        return Route.REFITS if self.together is None else Route.OWN_COLUMNS
 
     def sizes(self) -> tuple[int, int]:
         model, data = self._model, self.task.data
-        ranked = scaled(BLOCK_NUMBERS) // (16 * (data.n_classes or 1) * max(data.X.shape))
-        block = max(1, min(ranked, most_in_block(model.model, model._narrow(data))))
-        return block, max(block, MAX_BLOCK * (block == ranked))
+        block = min(most_ranked(data), most_in_block(model.model, model._narrow(data)))
+        if self.together is not None:
+            return min(block, scaled(TOGETHER)), block * TOGETHER
+        return block, max(block, MAX_BLOCK * (block == most_ranked(data)))
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         model, data = self._model, self.task.data
-        scores, lost = self.centred.scores(
-            data, jax.vmap(lambda m: without(data, m).weights)(members)
+        maps = model._selection(scores_by_fold(self.sums, data, members))
+        if self.together is None:
+            return jax.lax.map(jax.checkpoint(lambda fold: self.given(*fold)), (maps, members))
+        return self.together.block_on(
+            members, partial(take_columns, data.X), model._positions(maps)
         )
-
-        @jax.checkpoint
-        def refit(fold: tuple[Array, SelectionParams, Array]) -> Outcome:
-            rows, params, redo = fold
-            params = jax.lax.cond(redo, lambda: model._learn(without(data, rows)), lambda: params)
-            return self.given(params, rows)
-
-        return jax.lax.map(refit, (members, model._selection(scores), lost))
 
     @property
     def _model(self) -> SelectFeatures:
