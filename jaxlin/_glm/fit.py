@@ -161,20 +161,22 @@ def unless_refuted(spec: Specification, data: Data, found: Estimate) -> Estimate
 
 def may_have_unknown_effect(spec: Specification, problem: Problem) -> Bool[Array, ""]:
     """Whether an unpenalised column is constant in the training rows, and there are other rows."""
-    unused = problem.space.scaling.scale == 0
-    return (
-        jnp.array(False)
-        if spec.penalty.standardize
-        else unused.any() & (problem.weights == 0).any()
-    )
+    if spec.penalty.standardises_all:
+        return jnp.array(False)
+    return _undetermined(spec, problem).any() & (problem.weights == 0).any()
+
+
+def _undetermined(spec: Specification, problem: Problem) -> Bool[Array, " features"]:
+    """A standardised column that is constant has coefficient 0 by definition."""
+    return spec.penalty.by_column(False, problem.space.scaling.scale == 0)
 
 
 def has_unknown_effect(spec: Specification, data: Data, problem: Problem) -> Bool[Array, ""]:
     """Whether such a column differs in one of those rows, whose prediction is then arbitrary."""
-    scaling = problem.space.scaling
 
     def differs() -> Array:
-        return jnp.any((scaling.scale == 0) & ~are_constant(data.X, jnp.ones_like(data.weights)))
+        varies = ~are_constant(data.X, jnp.ones_like(data.weights))
+        return jnp.any(_undetermined(spec, problem) & varies)
 
     return jax.lax.cond(may_have_unknown_effect(spec, problem), differs, lambda: False)
 

@@ -3,7 +3,7 @@ r"""The penalty
 $$\textstyle\tfrac12 \sum_j \mathrm{l2}_j\, v_j\, \beta_j^2
 + \sum_j \mathrm{l1}_j \sqrt{v_j}\, |\beta_j|.$$
 
-With `standardize`, $v_j$ is the column's variance in the training rows. Otherwise it is 1.
+Of a standardised column, $v_j$ is the variance in the training rows. Otherwise it is 1.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.record import Record, static
@@ -23,27 +24,38 @@ class Penalty(Record):
     Without `standardize`, those two are not read, and may be `None`.
 
     Attributes:
+        standardize: Whether any column is standardised.
         l1: `None` if it is known to be 0, which leaves the objective smooth.
+        exempt: The columns that `standardize` passes over.
     """
 
     l2: Any
     standardize: bool = static()
     l1: Any = None
+    exempt: tuple[int, ...] = static(())
+
+    def by_column(self, standardised: Any, plain: Any) -> Any:
+        """One of these two for each column, along the first axis."""
+        if not self.exempt:
+            return standardised if self.standardize else plain
+        shape = np.broadcast_shapes(np.shape(standardised), np.shape(plain))
+        exempt = np.isin(np.indices(shape, sparse=True)[0], self.exempt)
+        return jnp.where(np.broadcast_to(exempt, shape), plain, standardised)
 
     def diagonal(self, scale: Float[Array, " features"], unit: Any, variance: Any) -> Array:
         """Its Hessian in the coefficients of the columns `X * scale`."""
+        plain = self.l2 * scale * scale
         if not self.standardize:
-            return self.l2 * scale * scale
-        return self.l2 * variance * (unit * scale) ** 2
+            return plain
+        return self.by_column(self.l2 * variance * (unit * scale) ** 2, plain)
 
     def slopes(self, scale: Float[Array, " features"], unit: Any, variance: Any) -> Array:
         """What multiplies the size of each of those coefficients, for a positive `scale`."""
         if not self.standardize:
             return self.l1 * scale
         varies = variance > 0  # the root has no derivative at 0
-        return (
-            self.l1 * jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1)), 0) * unit * scale
-        )
+        sd = jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1)), 0)
+        return self.by_column(self.l1 * sd * unit * scale, self.l1 * scale)
 
     def value(self, coef: Float[Array, "scores features"], unit: Any, variance: Any) -> Array:
         # In the columns `X * coef`, every coefficient is 1.
@@ -51,6 +63,10 @@ class Penalty(Record):
         if self.l1 is None:
             return total
         return total + self.slopes(jnp.sum(jnp.sign(coef) * coef, axis=0), unit, variance).sum()
+
+    @property
+    def standardises_all(self) -> bool:
+        return self.standardize and not self.exempt
 
     def strengths(self, n_features: int) -> Float[Array, " features"]:
         """`l2`, for each feature."""

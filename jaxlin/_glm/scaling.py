@@ -32,9 +32,10 @@ def choose_scaling(spec: Specification, X: Matrix, weights: Float[Array, " rows"
     columns = describe_columns(X, weights)
     shift = jnp.where(can_shift(X) & spec.intercept, columns.centre, 0)
     size = columns.unit + jnp.abs(columns.centre - shift)
-    if not spec.penalty.standardize:
+    if not spec.penalty.standardises_all:
         # Of a column that is small beside its penalty, the penalty would overflow.
-        size = jnp.maximum(size, jnp.sqrt(spec.penalty.strengths(X.shape[1])))
+        least = jnp.sqrt(spec.penalty.strengths(X.shape[1]))
+        size = spec.penalty.by_column(size, jnp.maximum(size, least))
     return scaled_by(
         spec, X, weights, columns, shift, jnp.where(spec.left_out(columns), 0, 1 / size)
     )

@@ -47,10 +47,11 @@ class Specification(Record):
 
     def left_out(self, columns: ColumnUnits) -> Bool[Array, " features"]:
         """Constant columns that no penalty would hold at coefficient 0."""
-        if self.penalty.standardize:
+        if self.penalty.standardises_all:
             return columns.constant
         unpenalised = self.penalty.spares(len(columns.unit))
-        return columns.constant & unpenalised & (self.intercept | (columns.centre == 0))
+        idle = columns.constant & unpenalised & (self.intercept | (columns.centre == 0))
+        return self.penalty.by_column(columns.constant, idle)
 
     def any_faint(self, columns: ColumnUnits) -> Bool[Array, ""]:
         """Whether a column is nearly constant, and would be left out of a fold in which it is."""

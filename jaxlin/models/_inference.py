@@ -97,16 +97,17 @@ def summarise(
         errors = errors * np.sqrt(np.asarray(evidence.pearson)) if freedom > 0 else None
         if errors is None:
             request = request.objecting("the rows' total weight leaves none to find a dispersion")
-    penalty = "none"
+    penalty, partly = "none", "" if np.all(model.standardize) else "partly "
+    scaled = f", on {partly}standardised columns" if np.any(model.standardize) else ""
     if (l1 := model._lasso_strength) is not None:
         penalty = f"l1 = {show(l1)}" + f", l2 = {show(l2)}" * bool(l2.any())
-        penalty += ", on standardised columns" * model.standardize
+        penalty += scaled
         request = replace(request, selects=True).objecting(
             "the same rows have selected the columns, which makes those that remain look more "
             "certain than they are"
         )
     elif l2.any() and len(evidence.sd):
-        penalty = f"l2 = {show(l2)}" + ", on standardised columns" * model.standardize
+        penalty = f"l2 = {show(l2)}{scaled}"
         request = request.objecting("the penalty pulls the coefficients towards 0")
         if errors is not None:
             request = request.noting("The standard errors are from the penalised Hessian.")

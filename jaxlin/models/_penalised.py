@@ -52,7 +52,7 @@ class Penalised(Model):
     if TYPE_CHECKING:
         l2: Any = 1.0
         l1: Any = 0.0
-        standardize: bool = False
+        standardize: Any = False
         intercept: bool = True
 
     _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE, "l1": Range(in_multiples=True)}
@@ -60,6 +60,8 @@ class Penalised(Model):
     def __post_init__(self) -> None:
         if isinstance(self.l2, list | tuple):
             object.__setattr__(self, "l2", as_array(self.l2, "l2"))
+        if isinstance(self.standardize, list | np.ndarray | Array) and np.ndim(self.standardize):
+            object.__setattr__(self, "standardize", tuple(np.asarray(self.standardize).tolist()))
         self._read_l1()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -88,7 +90,9 @@ class Penalised(Model):
 
     @property
     def _solver_penalty(self) -> Penalty:
-        return Penalty(self.l2, self.standardize, self._lasso_strength)
+        chosen = np.atleast_1d(self.standardize).astype(bool)
+        exempt = tuple(np.flatnonzero(~chosen).tolist()) if chosen.any() else ()
+        return Penalty(self.l2, bool(chosen.any()), self._lasso_strength, exempt)
 
     def _spec_for(self, data: Data) -> Specification:
         """All that the solver needs to know, for these rows and their folds."""
@@ -98,14 +102,15 @@ class Penalised(Model):
         return -self._spec_for(data).penalty_on(data)(params.coef)
 
     def _checked(self, table: Table) -> Self:
-        check_switches(self, "standardize", "intercept")
+        check_switches(self, "intercept")
+        _check_standardize(self, table.data.X.shape[1])
         matched = {"l2": _for_each_feature("l2", self.l2, table)}
         if self._lasso_strength is not None:
             l1 = _for_each_feature("l1", self.l1, table)
             selects = table.data.X.shape[1] > 0 and (is_traced(l1) or np.asarray(l1).any())
             matched["l1"] = l1 if selects else ABSENT
-        if self.standardize and not self.intercept:
-            _warn_of_lost_intercept(table)
+        if np.any(self.standardize) and not self.intercept:
+            _warn_of_lost_intercept(table, self.standardize)
         changed = {name: new for name, new in matched.items() if new is not getattr(self, name)}
         return replace(self, **changed) if changed else self
 
@@ -191,8 +196,8 @@ class Penalised(Model):
         return super()._hold_out_alone(task, members)
 
     def _fits_any_rotation_alike(self, X: Any) -> bool:
-        alike = not self.standardize and np.ndim(self.l2) == 0 and self._lasso_strength is None
-        return alike and self._keeps_fit and not isinstance(X, Sparse)
+        alike = not np.any(self.standardize) and np.ndim(self.l2) == 0
+        return alike and self._lasso_strength is None and self._keeps_fit and not isinstance(X, Sparse)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fits_any_rotation_alike(rows.X):
@@ -263,6 +268,16 @@ def _for_each_feature(name: str, value: Any, table: Table) -> Any:
     return matched
 
 
+def _check_standardize(model: Penalised, n_features: int) -> None:
+    chosen = model.standardize
+    if not isinstance(chosen, tuple):
+        check_switches(model, "standardize")
+    elif not all(isinstance(each, bool | np.bool_) for each in chosen):
+        raise TypeError(f"standardize must be True or False for each feature, not {chosen!r}.")
+    elif len(chosen) != n_features:
+        raise ValueError(f"standardize has {len(chosen)} values, but X has {n_features} columns.")
+
+
 def _refuse_l1(model: Penalised) -> None:
     """Where an optimizer is about to be used."""
     if model._lasso_strength is None:
@@ -281,12 +296,13 @@ def _refuse_l1(model: Penalised) -> None:
 _describe_columns = Program(describe_columns)
 
 
-def _warn_of_lost_intercept(table: Table) -> None:
+def _warn_of_lost_intercept(table: Table, standardize: Any) -> None:
     """A column of ones is how some users add their own intercept."""
     columns = if_concrete(_describe_columns(table.data.X, table.data.weights))
     if columns is None:
         return
-    lost = np.flatnonzero(np.asarray(columns.constant) & (np.asarray(columns.centre) != 0))
+    ones = np.asarray(columns.constant) & (np.asarray(columns.centre) != 0)
+    lost = np.flatnonzero(ones & np.asarray(standardize))
     if names := [table.columns[j] if table.columns else j for j in lost[:10].tolist()]:
         warn_of(
             [

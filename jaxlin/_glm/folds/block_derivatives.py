@@ -88,7 +88,7 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
         hessian_times, block.precondition, pulled, rtol=fits.tol / 10, skipped=fits.apart
     )
     if (constant := block.changes.constant) is not None:
-        solved &= jnp.all(constant == space.scaling.columns.constant[:, None], axis=0)
+        solved &= ~jnp.any(constant & ~space.scaling.columns.constant[:, None], axis=0)
 
     def redo(state: tuple[Stacked, Array]) -> tuple[Stacked, Array]:
         fold = jnp.argmin(state[1])

@@ -24,7 +24,7 @@ class Changes(Record):
     Attributes:
         factors: With `balanced`, each class's weight over that in all rows.
         variance: With `standardize`, each column's variance over that in all rows.
-        constant: With `standardize`, the columns that are constant in the fold.
+        constant: With `standardize`, the standardised columns that are constant in the fold.
         drift: The largest log ratio of any weight or penalty; `inf` for a fold that needs a fit of
             its own.
         shifts: If there are missing cells.
@@ -56,6 +56,8 @@ def find_changes(
         left = totals.sum(axis=0, keepdims=True)
         known = left if shifts is None else shifts.known
         variance, constant = _variance(data, problem, members, left, known)
+        by_column = spec.penalty.by_column
+        variance, constant = by_column(variance, 1), by_column(constant, False)
         drift += _largest_log(variance)
     if spec.balanced:
         factors = jnp.where(seen, class_weights(totals) / class_weights(shared), 1)

@@ -69,7 +69,7 @@ class Screen(Rule):
         doubtful, shared = self.rule.unknown, block.problem.space.scaling.columns.constant
         if block.changes.constant is not None:
             # A column that is constant in one fold has a coefficient without derivatives there.
-            doubtful |= jnp.any(block.changes.constant != shared[:, None], axis=0)
+            doubtful |= jnp.any(block.changes.constant & ~shared[:, None], axis=0)
         loss, refuted = self.rule.problem.loss, self.rule.refuted
         return self.rule.outcome_of(block, loss, doubtful=doubtful, refuted=refuted)
 

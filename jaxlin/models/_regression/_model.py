@@ -57,7 +57,8 @@ class GLM(Penalised):
         l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0, and a
             feature whose `l1` is 0 stays in the model. A pure lasso also says `l2=0`.
         standardize: Penalise as if each feature were divided by its standard deviation in the
-            training rows. A constant feature gets coefficient 0.
+            training rows. A constant feature gets coefficient 0. A list of one boolean per feature
+            standardises only some.
         intercept: Whether to fit an intercept.
 
     Examples:
@@ -71,7 +72,7 @@ class GLM(Penalised):
     _: KW_ONLY
     l2: Any = 1.0
     l1: Any = added(ABSENT, since=2)
-    standardize: bool = static(False)
+    standardize: bool | tuple[bool, ...] = static(False)
     intercept: bool = static(True)
 
     def __post_init__(self) -> None:

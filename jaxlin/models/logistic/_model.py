@@ -42,7 +42,8 @@ class Logistic(Penalised):
         l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0, and a
             feature whose `l1` is 0 stays in the model. A pure lasso also says `l2=0`.
         standardize: Penalise as if each feature were divided by its standard deviation in the
-            training rows. A constant feature gets coefficient 0.
+            training rows. A constant feature gets coefficient 0. A list of one boolean per feature
+            standardises only some.
         intercept: Whether to fit an intercept.
         balanced: Multiply a row's weight by `n / (K * n_k)`, from the training rows' weights.
 
@@ -55,7 +56,7 @@ class Logistic(Penalised):
 
     l2: Any = 1.0
     l1: Any = added(ABSENT, since=2)
-    standardize: bool = static(False)
+    standardize: bool | tuple[bool, ...] = static(False)
     intercept: bool = static(True)
     balanced: bool = static(False)
 
