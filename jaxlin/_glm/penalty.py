@@ -38,7 +38,7 @@ class Penalty(Record):
         """One of these two for each column, along the first axis."""
         if not self.exempt:
             return standardised if self.standardize else plain
-        shape = np.broadcast_shapes(np.shape(standardised), np.shape(plain))
+        shape: Any = np.broadcast_shapes(np.shape(standardised), np.shape(plain))
         exempt = np.isin(np.indices(shape, sparse=True)[0], self.exempt)
         return jnp.where(np.broadcast_to(exempt, shape), plain, standardised)
 

@@ -197,7 +197,9 @@ class Penalised(Model):
 
     def _fits_any_rotation_alike(self, X: Any) -> bool:
         alike = not np.any(self.standardize) and np.ndim(self.l2) == 0
-        return alike and self._lasso_strength is None and self._keeps_fit and not isinstance(X, Sparse)
+        return (
+            alike and self._lasso_strength is None and self._keeps_fit and not isinstance(X, Sparse)
+        )
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fits_any_rotation_alike(rows.X):

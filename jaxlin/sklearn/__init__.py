@@ -11,9 +11,17 @@ except ModuleNotFoundError as error:
     ) from error
 
 from jaxlin.sklearn._classifier import Classifier
-from jaxlin.sklearn._cross_validation import cross_val_predict, cross_val_score
+from jaxlin.sklearn._cross_validation import cross_val_predict, cross_val_score, cross_validate
+from jaxlin.sklearn._permutations import permutation_test_score
 from jaxlin.sklearn._regressor import Regressor
 
-__all__ = ["Classifier", "Regressor", "cross_val_predict", "cross_val_score"]
+__all__ = [
+    "Classifier",
+    "Regressor",
+    "cross_val_predict",
+    "cross_val_score",
+    "cross_validate",
+    "permutation_test_score",
+]
 
 Classifier.__module__ = Regressor.__module__ = __name__  # which pickles record

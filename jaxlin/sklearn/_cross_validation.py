@@ -1,23 +1,19 @@
-"""scikit-learn's two cross-validation calls, by `jl.loo`."""
+"""scikit-learn's three cross-validation calls, by `jl.loo`."""
 
-import warnings
-from collections.abc import Callable
+import time
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn import model_selection
-from sklearn.base import is_classifier, is_regressor
-from sklearn.exceptions import EfficiencyWarning
-from sklearn.utils import indexable
 
-from jaxlin.sklearn._hold_out import hold_out
-from jaxlin.sklearn._pipeline import make_plan
-from jaxlin.sklearn._problem import NotCovered, list_splits, read_problem
-from jaxlin.sklearn._regression import Means, hold_out_means
-from jaxlin.sklearn._rehearsal import warning_once
-from jaxlin.sklearn._responses import Classified, check_method, check_scoring
+from jaxlin.sklearn._hand_over import Call, ours_or_theirs
+from jaxlin.sklearn._hold_out import Resources
+from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._responses import check_method, respond
+from jaxlin.sklearn._scoring import check_scoring, name_scorings, score_folds
+from jaxlin.sklearn._search import own_scoring, predict_folds
 
 
 def cross_val_predict(
@@ -36,7 +32,7 @@ def cross_val_predict(
     """scikit-learn's `cross_val_predict`, with all folds solved at once and tightly.
 
     A call that is not covered goes to scikit-learn, with one `EfficiencyWarning` that says why.
-    Only then do `n_jobs` and `pre_dispatch` matter. A `verbose` above 0 shows a progress bar.
+    `n_jobs` shares out the folds that are fitted one by one. A `verbose` above 0 shows progress.
 
     Examples:
         >>> from sklearn.model_selection import LeaveOneOut
@@ -45,13 +41,23 @@ def cross_val_predict(
         >>> cross_val_predict(GaussianNB(), X, y, cv=LeaveOneOut()).tolist()
         ['a', 'a', 'a', 'b', 'b', 'b']
     """
-    options = {"n_jobs": n_jobs, "verbose": verbose, "params": params, "pre_dispatch": pre_dispatch}
-    return _cross_validate(
-        partial(model_selection.cross_val_predict, method=method),
-        partial(check_method, estimator, method),
-        lambda found: found.respond(method),
-        *(estimator, X, y, groups, cv, options),
+    call, resources = (
+        Call(estimator, X, y, groups, cv, params),
+        Resources(n_jobs, verbose, pre_dispatch),
     )
+
+    def ours() -> tuple[Any, list[str]]:
+        check_method(estimator, method)
+        problem = call.read()
+        if not problem.splits.is_partition:
+            raise NotCovered("the test sets do not hold each row once")
+        if method != "predict":  # scikit-learn then fits to the codes, which a search scores
+            problem = replace(problem, given_y=problem.y)
+        found = predict_folds(estimator, problem, resources)
+        return respond(found, problem, method), found.remarks
+
+    theirs = partial(model_selection.cross_val_predict, method=method, **asdict(resources))
+    return ours_or_theirs(call, ours, theirs)
 
 
 def cross_val_score(
@@ -78,59 +84,76 @@ def cross_val_score(
         >>> cross_val_score(GaussianNB(), X, y, cv=3).tolist()
         [1.0, 1.0, 1.0]
     """
-    options = {"n_jobs": n_jobs, "verbose": verbose, "params": params, "pre_dispatch": pre_dispatch}
-    return _cross_validate(
-        partial(model_selection.cross_val_score, scoring=scoring, error_score=error_score),
-        partial(check_scoring, scoring),
-        lambda found: found.score_folds(scoring),
-        *(estimator, X, y, groups, cv, options),
+    call, resources = (
+        Call(estimator, X, y, groups, cv, params),
+        Resources(n_jobs, verbose, pre_dispatch),
     )
 
+    def ours() -> tuple[Any, list[str]]:
+        check_scoring(scoring)
+        found = predict_folds(estimator, problem := call.read(), resources)
+        return score_folds(found, problem, scoring or own_scoring(estimator)), found.remarks
 
-def _cross_validate(
-    theirs: Callable[..., Any],
-    check: Callable[[], None],
-    finish: Callable[[Classified | Means], Any],
+    options = {"scoring": scoring, "error_score": error_score, **asdict(resources)}
+    return ours_or_theirs(call, ours, partial(model_selection.cross_val_score, **options))
+
+
+def cross_validate(
     estimator: Any,
     X: Any,
-    y: Any,
-    groups: Any,
-    cv: Any,
-    options: dict[str, Any],
-) -> Any:
-    """`finish` of the held-out predictions; or else `theirs`, on the same folds."""
-    (X, y), progress = indexable(X, y), bool(options["verbose"])
-    try:
-        if options["params"]:
-            raise NotCovered(f"params, here {list(options['params'])}, are not covered")
-        if groups is not None and sklearn.get_config()["enable_metadata_routing"]:
-            raise NotCovered("groups is given while metadata routing is on")
-        check()
-        cv = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
-        # A splitter may be a generator, or give other folds when it is asked again.
-        cv = (splits := list_splits(cv, X, y, groups)) or cv
-        with warning_once():
-            if splits is None:
-                next(cv.split(X, y, groups))  # it warns that it ignores groups
-            problem = read_problem(estimator, X, y, splits)
-            if is_regressor(estimator):
-                result, remark = finish(hold_out_means(estimator, problem, progress)), ""
-            else:
-                found = hold_out(plan := make_plan(estimator, problem), problem, progress)
-                result, remark = finish(Classified(plan.classifier, found, problem)), found.remark
-    except (
-        NotCovered,
-        ValueError,
-        TypeError,
-        AttributeError,
-        NotImplementedError,
-        MemoryError,
-    ) as error:
-        # scikit-learn has its own errors for bad input, and its own `error_score`.
-        reason = str(error).partition("\n")[0].rstrip(".")
-    else:
-        if remark:
-            warnings.warn(remark, EfficiencyWarning, stacklevel=3)
-        return result
-    warnings.warn(f"Handed to scikit-learn: {reason}.", EfficiencyWarning, stacklevel=3)
-    return theirs(estimator, X, y, groups=groups, cv=cv, **options)
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str | None = "2*n_jobs",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    error_score: Any = np.nan,
+) -> dict[str, Any]:
+    """scikit-learn's `cross_validate`: `cross_val_score` for several scorers at once.
+
+    The folds share their work, so `fit_time` and `score_time` give each an equal part of the whole.
+    `return_train_score` and `return_estimator` need every fold's fit, and are not covered.
+
+    Examples:
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> X, y = [[0], [1], [2], [7], [8], [9]], [0, 0, 0, 1, 1, 1]
+        >>> scores = cross_validate(GaussianNB(), X, y, cv=3, scoring=["accuracy", "f1"])
+        >>> scores["test_f1"].tolist()
+        [1.0, 1.0, 1.0]
+    """
+    call, resources = (
+        Call(estimator, X, y, groups, cv, params),
+        Resources(n_jobs, verbose, pre_dispatch),
+    )
+    of_the_fits = {"return_train_score": return_train_score, "return_estimator": return_estimator}
+
+    def ours() -> tuple[Any, list[str]]:
+        for name, asked in of_the_fits.items():
+            if asked:
+                raise NotCovered(f"{name}=True is not covered")
+        scorings, start = name_scorings(scoring), time.perf_counter()
+        found = predict_folds(estimator, problem := call.read(), resources)
+        fitted, splits = time.perf_counter(), problem.splits
+        scores = {
+            f"test_{name}": score_folds(found, problem, each or own_scoring(estimator))
+            for name, each in scorings.items()
+        }
+        seconds = {"fit_time": fitted - start, "score_time": time.perf_counter() - fitted}
+        result: dict[str, Any] = {
+            name: np.full(len(splits), total / len(splits)) for name, total in seconds.items()
+        }
+        if return_indices:
+            folds = range(len(splits))
+            trains, tests = tuple(map(splits.train, folds)), tuple(map(splits.test, folds))
+            result["indices"] = {"train": trains, "test": tests}
+        return result | scores, found.remarks
+
+    options = {"scoring": scoring, "error_score": error_score, "return_indices": return_indices}
+    theirs = partial(model_selection.cross_validate, **options, **of_the_fits, **asdict(resources))
+    return ours_or_theirs(call, ours, theirs)

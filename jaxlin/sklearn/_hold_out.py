@@ -1,21 +1,25 @@
-"""Every fold's predictions: from `jl.loo` where that is sure to agree, or else from a refit."""
+"""Every fold's predictions: by `jl.loo` where that is quicker and sure to agree, or by a refit."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
-from jaxtyping import Bool, Float, Int
-from scipy.special import log_softmax
-from sklearn.base import clone
+from jaxtyping import Bool, Int
+from sklearn.feature_selection import SelectKBest
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.parallel import Parallel, delayed
 
 import jaxlin as jl
+from jaxlin.sklearn import _cost
 from jaxlin.sklearn._classifier import Classifier
-from jaxlin.sklearn._pipeline import Plan
-from jaxlin.sklearn._problem import NotCovered, Problem
+from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._refits import own_proba, refit
+from jaxlin.sklearn._refusals import NotCovered
 from jaxlin.sklearn._rehearsal import rehearse
 from jaxlin.sklearn._rounding import (
     blurred_selections,
@@ -24,127 +28,206 @@ from jaxlin.sklearn._rounding import (
     tied_rows,
     tied_selections,
 )
+from jaxlin.sklearn._translation.plan import Plan, make_plan
 
 AGREEMENT = 1e-6  # in probabilities
+AGREEMENT_OF_MEANS = 1e-5  # as a share of their size, plus the spread of y
 WIDE = 1000  # columns, from which a covariance matrix is too dear to form for a check
 
 
 @dataclass(frozen=True)
+class Resources:
+    """The arguments of scikit-learn's calls that say how to work."""
+
+    n_jobs: int | None = None
+    verbose: int = 0
+    pre_dispatch: int | str | None = "2*n_jobs"
+
+    def map(self, function: Callable[[Any], Any], items: Any) -> list[Any]:
+        parallel = Parallel(self.n_jobs, verbose=self.verbose, pre_dispatch=self.pre_dispatch)
+        return parallel(delayed(function)(item) for item in items)
+
+
+@dataclass
 class Predictions:
-    """Of all rows.
+    """Of each entry, filled in as the folds are done.
 
     Attributes:
+        values: Log probabilities, with a column for each class; or a regressor's means.
         codes: The predicted places in the classes.
-        own_proba: Gives a fold's probabilities from scikit-learn's own fit, with its rounding.
-            `None` where that fit would stop short of the optimum.
-        remark: What to warn of, if anything.
+        lasts: The last step of each estimator that gave any.
+        own_proba: For the folds of a closed form, what gives scikit-learn's own probabilities.
+        remarks: What to warn of.
     """
 
-    log_proba: Float[np.ndarray, "rows classes"]
-    codes: Int[np.ndarray, " rows"]
-    own_proba: Callable[[int], Float[np.ndarray, "held_out seen"]] | None
-    remark: str
+    values: np.ndarray
+    codes: Int[np.ndarray, " entries"]
+    own_proba: np.ndarray
+    lasts: list[Any] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    @classmethod
+    def blank(cls, problem: Problem) -> "Predictions":
+        n_entries = len(problem.splits.rows)
+        shape = (n_entries,) if problem.classes is None else (n_entries, len(problem.classes))
+        return cls(np.zeros(shape), np.zeros(n_entries, int), np.full(len(problem.splits), None))
 
 
-def hold_out(plan: Plan, problem: Problem, progress: bool) -> Predictions:
-    log_proba, codes, status = _loo(plan, problem, progress)
-    again, remarks = problem.folds_with(status != 0), []
-    if again.any():
-        flags = jl.Status(int(np.bitwise_or.reduce(status)))
-        fault = f"{again.sum()} of {len(again)} folds are flagged {flags.name}"
-        if again.mean() > 0.5 or (plan.iterative and flags != jl.Status.MISSING_CLASS):
-            raise NotCovered(fault)
-        remarks.append(f"{fault}, and were refitted one by one.")
-    if isinstance(plan.model, jl.SelectFeatures):
-        if (blurred := blurred_selections(problem)).any():
-            remarks.append(
-                f"In {blurred.sum()} folds a column hardly varies within the classes, and "
-                "f_classif may rank it wrongly. They were refitted with its ranking. "
-                "jl.SelectFeatures has the exact one."
-            )
-        again |= blurred | tied_selections(problem, plan.model.k)
-        again[np.flatnonzero(flat_selections(problem))[:1]] = True  # for the warning of f_classif
-    if not plan.iterative:
-        again |= problem.folds_with(tied_classes(log_proba) | tied_rows(log_proba, problem))
-    again |= plan.unsure
-
-    _check_against_refits(plan, problem, log_proba, ~again)
-    for fold in np.flatnonzero(again).tolist():
-        rows = problem.test(fold)
-        log_proba[rows], codes[rows] = _refit(plan, problem, fold)
-    theirs = not plan.iterative and not isinstance(plan.classifier, Classifier)
-    own_proba = partial(_own_proba, plan, problem) if theirs else None
-    return Predictions(log_proba, codes, own_proba, " ".join(remarks))
+def hold_out(
+    estimator: Any,
+    problem: Problem,
+    wanted: Bool[np.ndarray, " folds"],
+    found: Predictions,
+    resources: Resources,
+) -> None:
+    """Fill in `found` for the `wanted` folds."""
+    plan, splits = make_plan(estimator, problem), problem.splits
+    left = wanted.copy()
+    variants, counts = np.unique(plan.variants[wanted], return_counts=True)
+    for variant, count in zip(variants, counts, strict=True):
+        if splits.complementary and _cost.may_pay(plan, count):
+            folds = np.flatnonzero(wanted & (plan.variants == variant))
+            left[_together(estimator, plan, problem, folds, found, resources)] = False
+    if folds_left := np.flatnonzero(left).tolist():
+        refits = resources.map(partial(refit, plan, problem), folds_left)
+        for fold, (values, codes) in zip(folds_left, refits, strict=True):
+            found.values[splits.entries(fold)], found.codes[splits.entries(fold)] = values, codes
+    found.lasts.append(plan.last)
+    if not plan.translation.iterative and not isinstance(plan.last, Classifier):
+        found.own_proba[wanted] = partial(own_proba, plan, problem)
 
 
-def _loo(plan: Plan, problem: Problem, progress: bool) -> tuple[Any, Any, Any]:
-    """Log probabilities, predictions and status."""
-    single_rows = len(problem.sizes) == len(problem.y)
+def _together(
+    estimator: Any,
+    plan: Plan,
+    problem: Problem,
+    folds: Int[np.ndarray, " some"],
+    found: Predictions,
+    resources: Resources,
+) -> Int[np.ndarray, " done"]:
+    """Hold out `folds`, which are of one variant, by `jl.loo`. Gives those that need no refit."""
+    splits = problem.splits
+    rounds, n_workers = splits.rounds(folds), joblib.effective_n_jobs(resources.n_jobs)
+    if not _cost.pays(plan, len(folds), len(rounds), _count_checks(plan), n_workers):
+        return folds[:0]
+    if plan.features.learned:
+        plan = make_plan(estimator, problem, reference=folds[0])
+    status = np.zeros(len(splits.rows), int)
+    for some in rounds:
+        entries, groups = splits.as_groups(some)
+        values, codes, flags = (
+            each[splits.rows[entries]] for each in _loo(plan, problem, groups, resources)
+        )
+        found.values[entries], found.codes[entries], status[entries] = values, codes, flags
+
+    trusted = np.isin(np.arange(len(splits)), folds) & (plan.variants == plan.variants[folds[0]])
+    trusted &= ~_flagged(plan, problem, status, len(folds), found.remarks)
+    trusted &= ~(_left_to_rounding(plan, problem, found) | plan.translation.unsure)
+    _check_against_refits(plan, problem, found.values, trusted)
+    return np.flatnonzero(trusted)
+
+
+def _loo(plan: Plan, problem: Problem, groups: Any, resources: Resources) -> tuple[Any, Any, Any]:
+    """Each row's held-out values, predicted class and status."""
+    arguments = plan.arguments
+    of_classes = problem.classes is not None and arguments.from_eta is None
     with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=jl.FitWarning):
         held = jl.loo(
-            plan.model,
-            plan.X,
-            problem.y,
-            weights=plan.weights,
-            groups=None if single_rows else problem.fold_of_row,
-            n_classes=len(problem.classes),
-            progress=progress,
+            arguments.model,
+            arguments.X,
+            arguments.y,
+            weights=arguments.weights,
+            groups=groups,
+            n_classes=len(problem.classes) if of_classes else None,
+            progress=bool(resources.verbose),
         )
-        return np.array(held.log_proba), np.array(held.predictions), np.asarray(held.status)
+        predictions, status = np.asarray(held.predictions), np.asarray(held.status)
+        if of_classes:
+            return np.asarray(held.log_proba), predictions, status
+    values = arguments.from_eta(predictions) if arguments.from_eta else predictions
+    return values, (predictions > 0).astype(int), status
+
+
+def _flagged(
+    plan: Plan, problem: Problem, status: np.ndarray, n_folds: int, remarks: list[str]
+) -> Bool[np.ndarray, " folds"]:
+    flagged = problem.splits.folds_with(status != 0)
+    if flagged.any():
+        flags = jl.Status(int(np.bitwise_or.reduce(status)))
+        fault = f"{flagged.sum()} of {n_folds} folds are flagged {flags.name}"
+        no_optimum = plan.translation.iterative and flags != jl.Status.MISSING_CLASS
+        if no_optimum or flagged.sum() > n_folds / 2:
+            raise NotCovered(fault)
+        remarks.append(f"{fault}, and were refitted one by one.")
+    return flagged
+
+
+def _left_to_rounding(
+    plan: Plan, problem: Problem, found: Predictions
+) -> Bool[np.ndarray, " folds"]:
+    """The folds whose result rests on scikit-learn's own rounding."""
+    folds = np.zeros(len(problem.splits), bool)
+    for step, _ in plan.steps:
+        if isinstance(step, SelectKBest) and step.k != "all" and step.k < plan.features.X.shape[1]:
+            ranked = replace(problem, X=plan.features.X)
+            if (blurred := blurred_selections(ranked)).any():
+                found.remarks.append(
+                    f"In {blurred.sum()} folds a column hardly varies within the classes, and "
+                    "f_classif may rank it wrongly. They were refitted with its ranking. "
+                    "jl.SelectFeatures has the exact one."
+                )
+            folds |= blurred | tied_selections(ranked, step.k)
+            folds[np.flatnonzero(flat_selections(ranked))[:1]] = True  # for f_classif's warning
+    if not plan.translation.iterative:
+        ties = tied_classes(found.values) | tied_rows(found.values, problem)
+        folds |= problem.splits.folds_with(ties)
+    return folds
+
+
+def _count_checks(plan: Plan) -> int:
+    """How many folds scikit-learn refits, to confirm a translation.
+
+    A closed form has two. They show settings that it refuses, directions that its `tol` drops, and
+    other versions' definitions. One shows whether steps and weights mean what they are taken to.
+    """
+    wide = _width(plan) > WIDE and getattr(plan.last, "solver", None) in ("lsqr", "eigen")
+    if not (plan.translation.iterative or isinstance(plan.last, Classifier) or wide):
+        return 2
+    plain = all(type(step) in (StandardScaler, SelectKBest) for step, _ in plan.steps)
+    return 0 if wide or (plain and plan.weights is None) else 1
+
+
+def _width(plan: Plan) -> int:
+    """The columns that the last step sees."""
+    narrowings = plan.features.narrowings
+    return narrowings[-1].k if narrowings else plan.features.X.shape[1]
 
 
 def _check_against_refits(
-    plan: Plan, problem: Problem, log_proba: np.ndarray, trusted: Bool[np.ndarray, " folds"]
+    plan: Plan, problem: Problem, values: np.ndarray, trusted: Bool[np.ndarray, " folds"]
 ) -> None:
-    """A closed form must agree with scikit-learn's fits without the least and the most certain row.
-
-    That shows settings that it refuses, directions that its `tol` drops, and other versions'
-    definitions.
-    """
-    width = plan.model.k if isinstance(plan.model, jl.SelectFeatures) else plan.X.shape[1]
-    dear = getattr(plan.classifier, "solver", None) in ("lsqr", "eigen") and width > WIDE
-    if dear:
-        rehearse(plan.classifier, problem.classes, min(width, len(problem.classes)))
-    if dear or plan.iterative or isinstance(plan.classifier, Classifier) or not trusted.any():
+    """`jl.loo` must agree with scikit-learn in the folds of the least and the most certain row."""
+    splits, n_checks = problem.splits, _count_checks(plan)
+    if not n_checks and not plan.translation.iterative and not isinstance(plan.last, Classifier):
+        rehearse(plan.last, problem.classes, min(_width(plan), len(problem.classes)))
+    if not (n_checks and trusted.any()):
         return
-    rows = np.flatnonzero(trusted[problem.fold_of_row])
-    telling = rows[[log_proba[rows].max(axis=1).argmin(), log_proba[rows].min(axis=1).argmin()]]
-    for fold in np.unique(problem.fold_of_row[telling]).tolist():
-        theirs, ours = _refit(plan, problem, fold)[0], log_proba[problem.test(fold)]
-        if not (gap := np.abs(np.exp(theirs) - np.exp(ours)).max()) <= AGREEMENT:
+    entries = np.flatnonzero(trusted[splits.fold_of_entry])
+    each = values[entries].reshape(len(entries), -1)
+    telling = entries[[each.max(axis=1).argmin(), each.min(axis=1).argmin()][:n_checks]]
+    for fold in np.unique(splits.fold_of_entry[telling]).tolist():
+        theirs, ours = refit(plan, problem, fold)[0], values[splits.entries(fold)]
+        if problem.classes is None:
+            gap, what = np.abs(theirs - ours).max(), "mean"
+            allowed = AGREEMENT_OF_MEANS * (np.abs(ours).max() + problem.y.std())
+        else:
+            gap, what, allowed = (
+                np.abs(np.exp(theirs) - np.exp(ours)).max(),
+                "probability",
+                AGREEMENT,
+            )
+        if not gap <= allowed:
             raise NotCovered(
-                f"its own fit of fold {fold} differs by {gap:.2g} in a probability, through its "
+                f"its own fit of fold {fold} differs by {gap:.2g} in a {what}, through its "
                 "rounding or a `tol` that drops a direction"
             )
-
-
-def _refit(plan: Plan, problem: Problem, fold: int) -> tuple[np.ndarray, np.ndarray]:
-    """The log probabilities and predictions of a fold's rows."""
-    test = problem.test(fold)
-    try:
-        with warnings.catch_warnings(action="error", category=jl.FitWarning):
-            fitted = _fit(plan, problem, fold)
-            log_proba = np.full((len(test), len(problem.classes)), -np.inf)
-            # Each call gets a copy of its own, since a scaler may work in place.
-            log_proba[:, fitted.classes_] = _log_proba(fitted, problem.X[test])
-            return log_proba, fitted.predict(problem.X[test])
-    except (ValueError, TypeError, IndexError, NotImplementedError, jl.FitWarning) as error:
-        raise NotCovered(f"fold {fold} fails: {error}") from error
-
-
-def _fit(plan: Plan, problem: Problem, fold: int) -> Any:
-    train = problem.train(fold)
-    return clone(plan.exact).fit(problem.X[train], problem.y[train])
-
-
-def _own_proba(plan: Plan, problem: Problem, fold: int) -> np.ndarray:
-    return _fit(plan, problem, fold).predict_proba(problem.X[problem.test(fold)])
-
-
-def _log_proba(fitted: Any, X: Any) -> np.ndarray:
-    """From the scores where there are any, since LDA's own logarithms lose small probabilities."""
-    if not hasattr(fitted, "decision_function"):
-        with np.errstate(divide="ignore"):  # the user may not have asked for logarithms
-            return fitted.predict_log_proba(X)
-    scores = fitted.decision_function(X)
-    return log_softmax(scores if scores.ndim == 2 else np.outer(scores, [0, 1]), axis=1)

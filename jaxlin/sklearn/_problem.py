@@ -1,4 +1,4 @@
-"""Reading the rows and the folds of a scikit-learn call."""
+"""Reading the rows, the response and the weights of a scikit-learn call."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,80 +7,61 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import scipy.sparse
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from sklearn.base import is_regressor
-from sklearn.model_selection import LeaveOneOut
-from sklearn.utils import check_array, column_or_1d, get_tags
+from sklearn.utils import _safe_indexing, check_array, column_or_1d, get_tags
 from sklearn.utils.multiclass import type_of_target
 
-
-class NotCovered(Exception):
-    """Says why the whole call goes to scikit-learn."""
+from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._splits import Splits, read_splits
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`X` is `given` as a float64 array or a CSR matrix, and `y` holds places in `classes`.
+    """What is to be held out.
 
-    For a regressor, `y` holds the numbers, and all rows are of one class.
+    Attributes:
+        given: The rows as the user holds them.
+        given_y: Likewise the response, which a scorer gets in its own type.
+        X: `given`, with float64 in place of narrower floats, and as CSR if it is sparse.
+        y: Places in `classes`. For a regressor it holds the numbers, and `classes` is `None`.
+        weights: Each `sample_weight` among the call's `params`, under its name there.
     """
 
     given: Any
     given_y: Any
     X: Any
     y: np.ndarray
-    classes: np.ndarray
-    fold_of_row: Int[np.ndarray, " rows"]
-    splits: list[Any] | None
-
-    @property
-    def sizes(self) -> Int[np.ndarray, " folds"]:
-        return np.bincount(self.fold_of_row)
+    classes: Any
+    splits: Splits
+    weights: dict[str, Float[np.ndarray, " rows"]]
 
     @cached_property
     def seen(self) -> Bool[np.ndarray, "folds classes"]:
         """The classes that each fold has training rows of."""
-        held = np.zeros((len(self.sizes), len(self.classes)), int)
-        np.add.at(held, (self.fold_of_row, self.y), 1)
-        return held < held.sum(axis=0)
+        return self.splits.training_sums(self.members.astype(int)) > 0
 
-    def test(self, fold: int) -> Int[np.ndarray, " held_out"]:
-        """In the splitter's order."""
-        return np.array([fold]) if self.splits is None else np.asarray(self.splits[fold][1])
+    @property
+    def members(self) -> Bool[np.ndarray, "rows classes"]:
+        return self.y[:, None] == np.arange(len(self.classes))
 
-    def train(self, fold: int) -> Int[np.ndarray, " training"]:
-        if self.splits is None:
-            return np.delete(np.arange(len(self.y)), fold)
-        return np.asarray(self.splits[fold][0])
+    @property
+    def held_y(self) -> np.ndarray:
+        """For each entry."""
+        return self.y[self.splits.rows]
+
+    def rows(self, rows: Int[np.ndarray, " some"]) -> Any:
+        """A copy, which a step may change in place."""
+        return self.X[rows] if isinstance(self.X, np.ndarray) else _safe_indexing(self.X, rows)
 
     def labels(self, rows: Int[np.ndarray, " some"]) -> Any:
         """These rows of `y`, in the type that it was given in: a series keeps its index."""
-        y = nw.from_native(self.given_y, allow_series=True, pass_through=True)
-        if isinstance(y, nw.Series | nw.DataFrame):
-            return y[rows].to_native()
-        return y[rows] if hasattr(y, "shape") else [y[row] for row in rows]
-
-    def folds_with(self, rows: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " folds"]:
-        return np.bincount(self.fold_of_row, rows) > 0
-
-    def folds_holding_all(
-        self, marks: Bool[np.ndarray, "rows columns"]
-    ) -> Bool[np.ndarray, " folds"]:
-        """Those in whose training rows some column has no mark."""
-        folds = np.broadcast_to(self.fold_of_row[:, None], marks.shape)
-        first, last = (
-            folds.min(0, where=marks, initial=len(marks)),
-            folds.max(0, where=marks, initial=-1),
-        )
-        return np.isin(np.arange(len(self.sizes)), first[first == last]) | (last < 0).any()
+        y = self.given_y
+        return y[rows] if isinstance(y, np.ndarray) else _safe_indexing(y, rows)
 
 
-def list_splits(cv: Any, X: Any, y: Any, groups: Any) -> list[Any] | None:
-    """`None` for leave-one-out, whose training sets would take the square of the rows to list."""
-    return None if type(cv) is LeaveOneOut else list(cv.split(X, y, groups))
-
-
-def read_problem(estimator: Any, X: Any, y: Any, splits: list[Any] | None) -> Problem:
+def read_problem(estimator: Any, X: Any, y: Any, listed: Any, params: Any = None) -> Problem:
+    """`listed` is what `list_splits` gives."""
     numeric = is_regressor(estimator) and y is not None
     if numeric and np.ndim(y) != 1:
         raise NotCovered(f"y has shape {np.shape(y)}, not one number for each row")
@@ -90,26 +71,34 @@ def read_problem(estimator: Any, X: Any, y: Any, splits: list[Any] | None) -> Pr
         raise NotCovered("X is sparse, and the estimator takes dense rows")
     if np.ma.is_masked(X) or np.ma.is_masked(y):
         raise NotCovered("there are masked cells, which its own estimators take as they are")
-    rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
     if numeric:
-        classes, codes = np.zeros(1), check_array(y, ensure_2d=False, dtype=np.float64)
+        classes, codes = None, check_array(y, ensure_2d=False, dtype=np.float64)
     else:
         classes, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-    fold_of_row = np.arange(len(codes)) if splits is None else _partition(splits, len(codes))
-    return Problem(X, y, rows, codes, classes, fold_of_row, splits)
+    weights = {name: _weights(name, value, len(codes)) for name, value in (params or {}).items()}
+    return Problem(X, y, _widened(X), codes, classes, read_splits(listed, len(codes)), weights)
 
 
-def _partition(splits: list[Any], n_rows: int) -> Int[np.ndarray, " rows"]:
-    """Each row's fold."""
-    fold_of_row, tested = np.zeros(n_rows, int), np.zeros(n_rows, int)
-    for fold, (train, test) in enumerate(splits):
-        rows = np.concatenate([train, test])
-        if rows.dtype.kind not in "iu" or not len(train) or not len(test):
-            raise NotCovered(f"fold {fold} is not two lists of row numbers")
-        if not np.array_equal(np.sort(rows), np.arange(n_rows)):
-            raise NotCovered(f"fold {fold} does not train on just the rows outside its test set")
-        fold_of_row[rows[len(train) :]] = fold
-        tested[rows[len(train) :]] += 1
-    if (tested != 1).any():
-        raise NotCovered("the test sets do not hold each row once")
-    return fold_of_row
+def _weights(name: str, value: Any, n_rows: int) -> Float[np.ndarray, " rows"]:
+    if name.rpartition("__")[2] != "sample_weight":
+        raise NotCovered(f"params has {name!r}, and only sample_weight is covered")
+    weights = np.asarray(value, float)
+    if weights.shape != (n_rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise NotCovered(f"{name} is not one finite number from 0 up for each row")
+    return weights
+
+
+def _widened(X: Any) -> Any:
+    if scipy.sparse.issparse(X):
+        return X.tocsr().astype(np.float64, copy=False)
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        narrow = [
+            frame.get_column(name) for name, kind in frame.schema.items() if kind == nw.Float32
+        ]
+        return frame.with_columns(each.cast(nw.Float64) for each in narrow).to_native()
+    rows = np.asarray(X) if not isinstance(X, np.ndarray) else X
+    if rows.dtype.kind == "f":
+        return rows.astype(np.float64, copy=False)
+    # NumPy would turn a list's numbers into text, if there is any text among them.
+    return X if rows.dtype.kind in "US" else rows

@@ -17,13 +17,13 @@ from jaxlin.sklearn._problem import Problem
 
 
 @contextmanager
-def warning_once() -> Iterator[None]:
+def warning_once(stacklevel: int) -> Iterator[None]:
     """Gives each warning once, at the end, and none after an error: scikit-learn then runs anew."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         yield
     for each in {(each.category, str(each.message)): each for each in caught}.values():
         if not issubclass(each.category, jl.FitWarning):
-            warnings.warn(each.message, stacklevel=5)
+            warnings.warn(each.message, stacklevel=stacklevel + 2)
 
 
 def rehearse(estimator: Any, classes: np.ndarray, n_features: int) -> None:

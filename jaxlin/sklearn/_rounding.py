@@ -6,34 +6,36 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
-from jaxlin.sklearn._problem import NotCovered, Problem
+from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._splits import Splits
 
 TIE = 1e-9  # a gap in log probabilities, or in shares, that rounding may decide
 FAINT = 1e-4  # a spread, over the values' size, whose squares keep half their digits in a sum
 CELLS = 2**20  # of folds times rows or columns, that are worked on at once
 
 
-def tied_classes(log_proba: Float[np.ndarray, "rows classes"]) -> Bool[np.ndarray, " rows"]:
+def tied_classes(log_proba: Float[np.ndarray, "entries classes"]) -> Bool[np.ndarray, " entries"]:
     return (log_proba >= log_proba.max(axis=1, keepdims=True) - TIE).sum(axis=1) > 1
 
 
-def tied_rows(log_proba: np.ndarray, problem: Problem) -> Bool[np.ndarray, " rows"]:
+def tied_rows(log_proba: np.ndarray, problem: Problem) -> Bool[np.ndarray, " entries"]:
     """Those that tie with a row of another class in their fold. Their order moves an AUC."""
     finite = np.maximum(log_proba, -1e300)
     odds = finite[:, -1] - finite[:, 0]
-    order = np.lexsort((odds, problem.fold_of_row))
+    order = np.lexsort((odds, folds := problem.splits.fold_of_entry))
     near = np.diff(odds[order]) <= TIE * np.maximum(np.abs(odds[order][1:]), 1)
-    rivals = (np.diff(problem.fold_of_row[order]) == 0) & (np.diff(problem.y[order]) != 0)
+    rivals = (np.diff(folds[order]) == 0) & (np.diff(problem.held_y[order]) != 0)
     return np.isin(np.arange(len(odds)), order[1:][near & rivals])
 
 
-def check_scaling(problem: Problem) -> None:
+def check_scaling(X: Any, splits: Splits) -> None:
     """`StandardScaler` leaves a nearly constant column alone, up to a wider limit than jaxlin."""
-    n_rows = len(problem.y)
-    columns, X = _full_columns(problem.X, fewest := n_rows - problem.sizes.max())
-    middle = _middle(X)
+    n_rows = splits.n_rows
+    columns, X = _full_columns(X, fewest := n_rows - splits.sizes.max())
+    middle = _middle(X) if np.isfinite(X).all() else np.nanquantile(X, 0.5, axis=0, method="lower")
     near = np.abs(X - middle) <= n_rows**1.5 * np.finfo(float).eps * np.abs(middle)
-    blurred = (near.sum(axis=0) >= fewest) & (near & (middle != X)).any(axis=0)
+    blurred = ((near | np.isnan(X)).sum(axis=0) >= fewest) & (near & (middle != X)).any(axis=0)
     if blurred.any():
         raise NotCovered(f"column {columns[np.argmax(blurred)]} is constant but for rounding")
 
@@ -50,30 +52,25 @@ def blurred_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
     far = apart > FAINT * np.abs(middles).max(axis=0)
     # The sums of one whole number are exact.
     exact = (middles == np.round(middles[0])).all(axis=0) & ((apart == 0) | far).all(axis=0)
-    return problem.folds_holding_all(far[:, ~exact])
+    return problem.splits.folds_holding_all(far[:, ~exact])
 
 
 def flat_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
     """The folds in which a column has one value in all training rows: 0, if it is sparse."""
-    if not scipy.sparse.issparse(problem.X):
-        return problem.folds_holding_all(_middle(problem.X) != problem.X)
-    entries, n_folds = problem.X.tocoo(), len(problem.sizes)
-    first, last = np.full(entries.shape[1], n_folds), np.full(entries.shape[1], -1)
-    np.minimum.at(first, entries.col, problem.fold_of_row[entries.row])
-    np.maximum.at(last, entries.col, problem.fold_of_row[entries.row])
-    return np.isin(np.arange(n_folds), first[first == last]) | (last < 0).any()
+    usual = 0 if scipy.sparse.issparse(problem.X) else _middle(problem.X)
+    return problem.splits.folds_holding_all(usual != problem.X)
 
 
 def tied_selections(problem: Problem, k: int) -> Bool[np.ndarray, " folds"]:
     """The folds in which rounding may decide whether a column is among the `k` best."""
-    folds = np.arange(len(problem.sizes))
+    folds = np.arange(len(problem.splits))
     if scipy.sparse.issparse(problem.X):
         X, centre = scipy.sparse.csr_array(problem.X), np.zeros(problem.X.shape[1])
     else:
         centre = _middle(problem.X)
         X = problem.X - centre
-    members = [problem.y == code for code in range(len(problem.classes))]
-    classes = [(problem.fold_of_row[rows], X[rows], X[rows] * X[rows]) for rows in members]
+    members = [np.flatnonzero(rows) for rows in problem.members.T]
+    classes = [(problem.splits.held[:, rows], X[rows], X[rows] * X[rows]) for rows in members]
 
     def tied(some: Int[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
         share, error = _explained(classes, centre, some)
@@ -91,12 +88,12 @@ def _explained(
 ) -> tuple[Float[np.ndarray, "some features"], Float[np.ndarray, "some features"]]:
     """The share of a column's spread that lies between classes, and how far rounding can move it.
 
-    It ranks columns as F does, and is -1 for a constant one. Each of `classes` has its rows' folds,
-    their distances from `centre`, and the squares of those.
+    It ranks columns as F does, and is -1 for a constant one. Each of `classes` has its columns of
+    `Splits.held`, its rows' distances from `centre`, and the squares of those.
     """
     count = total = squares = between = np.zeros(())
-    for fold_of_row, distances, squared in classes:
-        training = (fold_of_row != folds[:, None]).astype(float)
+    for held, distances, squared in classes:
+        training = 1.0 - held[folds].toarray()
         rows, sums = training.sum(axis=1, keepdims=True), training @ distances
         count, total, squares = count + rows, total + sums, squares + training @ squared
         between = between + sums**2 / np.maximum(rows, 1)

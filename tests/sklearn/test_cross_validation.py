@@ -19,14 +19,22 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.exceptions import EfficiencyWarning
 from sklearn.feature_selection import SelectKBest, chi2
-from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression
 from sklearn.metrics import log_loss, make_scorer
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline as pipe
+from sklearn.preprocessing import Normalizer
 from sklearn.preprocessing import StandardScaler as Scaler
+from sklearn.svm import SVR
 
 import jaxlin as jl
-from jaxlin.sklearn import Classifier, cross_val_predict, cross_val_score
+from jaxlin.sklearn import (
+    Classifier,
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+    permutation_test_score,
+)
 from tests import reference
 
 X, Y = reference.sample(36, 4, 3)
@@ -37,12 +45,15 @@ LOO, PRIORS = ms.LeaveOneOut(), [0.2, 0.5, 0.3]
 
 # Settings that scikit-learn is phasing out are still in users' scripts.
 # test_parity.py has the warnings that scikit-learn itself gives.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::FutureWarning",
-    "ignore:Features .* are constant",
-    "ignore:.* encountered in divide:RuntimeWarning",
-    "ignore:Number of classes in training fold",
-)
+pytestmark = [
+    pytest.mark.usefixtures("together"),
+    pytest.mark.filterwarnings(
+        "ignore::FutureWarning",
+        "ignore:Features .* are constant",
+        "ignore:.* encountered in divide:RuntimeWarning",
+        "ignore:Number of classes in training fold",
+    ),
+]
 STRONG = {"alpha": 3.0} if "alpha" in LogisticRegression().get_params() else {"C": 1 / 3}
 
 
@@ -173,7 +184,7 @@ def test_a_splitter_is_asked_once():
     expected = theirs(cross_val_score, LDA(), X, Y, cv=folds())
     assert_allclose(cross_val_score(LDA(), X, Y, cv=folds().split(X)), expected)
     with pytest.warns(EfficiencyWarning):
-        assert_allclose(cross_val_score(pipe(PCA(), LDA()), X, Y, cv=folds()), expected)
+        assert_allclose(cross_val_score(pipe(PCA(whiten=True), LDA()), X, Y, cv=folds()), expected)
 
 
 def test_frames_are_matched_by_position():
@@ -307,10 +318,10 @@ def test_a_penalty_on_the_mean_loss_follows_each_folds_size(cv):
 
 BLURRED = np.column_stack([X, np.where(Y > 0, 0.1 + 0.2, 0.3)])
 HANDED_OVER = {
-    "Ridge is not": (Ridge(), X, Y, {}),
+    "SVR is not": (SVR(), X, Y, {}),
     "y is continuous": (Unknown(), X, X[:, 0], {}),
     "Subclass is not": (Subclass(), X, Y, {}),
-    "step PCA": (pipe(PCA(2), LDA()), X, Y, {}),
+    "step Normalizer": (pipe(Normalizer(), LDA()), X, Y, {}),
     "two steps": (pipe(SelectKBest(k=3), SelectKBest(k=2), LDA()), X, Y, {}),
     "only with f_classif": (pipe(SelectKBest(chi2, k=2), MultinomialNB()), CODES, Y, {}),
     "positive=True": (Lasso(positive=True), X, X[:, 0] ** 2, {}),
@@ -331,7 +342,6 @@ HANDED_OVER = {
     "alpha=": (MultinomialNB(alpha=[1, 2, 3, 4]), CODES, Y, {}),
     "binarize=None": (BernoulliNB(binarize=None), CODES / 3, Y, {}),
     "0.1 in float32": (BernoulliNB(binarize=0.1), np.float32(CODES / 10), Y, {}),
-    "each row once": (LDA(), X, Y, {"cv": ms.RepeatedKFold(random_state=0)}),
     "does not train on just": (LDA(), X, Y, {"cv": ms.TimeSeriesSplit(2)}),
     "sample_weight": (GaussianNB(), X, Y, {"params": {"sample_weight": 1.0 + Y}}),
     "may need the fit": (LDA(), X, Y, {"scoring": lambda fitted, X, y: fitted.coef_.sum()}),
@@ -396,7 +406,9 @@ def test_the_arguments_are_left_as_they_were():
     assert all(vars(step).keys() == vars(clone(step)).keys() for _, step in estimator.steps)
 
 
-@pytest.mark.parametrize("call", [cross_val_predict, cross_val_score])
+@pytest.mark.parametrize(
+    "call", [cross_val_predict, cross_val_score, cross_validate, permutation_test_score]
+)
 def test_the_signatures_are_scikit_learns(call):
     ours, expected = (
         [(p.name, p.kind, repr(p.default)) for p in inspect.signature(each).parameters.values()]

@@ -26,6 +26,7 @@ from tests import reference
 
 X, Y = reference.sample(36, 4, 3)
 LOO = ms.LeaveOneOut()
+pytestmark = pytest.mark.usefixtures("together")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_log_loss_that_rests_on_the_last_digits_of_a_probability(estimator):
 
 
 def test_a_score_that_needs_no_probabilities_refits_nothing_for_them(monkeypatch):
-    monkeypatch.setattr(_hold_out, "_own_proba", lambda *_: pytest.fail("a refit"))
+    monkeypatch.setattr(_hold_out, "own_proba", lambda *_: pytest.fail("a refit"))
     far = np.where(np.arange(36) == 0, 40, Y)[:, None] + X[:, :1] / 10
     assert len(cross_val_score(GaussianNB(), far, Y, cv=3, scoring="f1_macro")) == 3
 

@@ -10,7 +10,8 @@ from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.naive_bayes import MultinomialNB
 
 from jaxlin.sklearn import _rounding
-from jaxlin.sklearn._problem import list_splits, read_problem
+from jaxlin.sklearn._problem import read_problem
+from jaxlin.sklearn._splits import list_splits
 
 
 def squares(values):

@@ -108,7 +108,7 @@ class OwnColumns(OwnNewton):
         return cls(task, spec, *_fit_all_rows(spec, task))
 
     def block_on(
-        self, members: Int[Array, "folds width"], columns: Callable[[Any], Array], maps: Any
+        self, members: Int[Array, "folds width"], columns: Callable[[Any], Any], maps: Any
     ) -> Outcome:
         """`columns(map)` is a fold's `X`, for its entry of `maps`."""
 

@@ -172,8 +172,8 @@ def _widened(model: SelectFeatures, params: SelectionParams, form: Any) -> Any:
 
 
 @Program
-def _on_columns(data: Data, columns: Int[Array, " some"]) -> Data:
-    return replace(data, X=take_columns(data.X, columns))
+def _on_columns(data: Data, columns: Int[np.ndarray, " some"]) -> Data:
+    return replace(data, X=take_columns(data.X, jnp.asarray(columns)))
 
 
 @Program

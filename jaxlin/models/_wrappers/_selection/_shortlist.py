@@ -65,12 +65,13 @@ class ScoreRanges:
         relay = relay or Relay()
         if relay.ranking is None or not relay.ranking._is_of(data, folds):
             n_blocks = -(-folds.count // most_ranked(data))
-            blocks = in_chunks(np.arange(folds.count), folds, -(-folds.count // n_blocks))
-            sums, low, high = shared_sums(data), np.float64(np.inf), np.float64(-np.inf)
+            every: Any = np.arange(folds.count)
+            blocks, sums = in_chunks(every, folds, -(-folds.count // n_blocks)), shared_sums(data)
+            low, high = np.full(data.X.shape[1], np.inf), np.full(data.X.shape[1], -np.inf)
             for numbers in np.minimum(blocks, folds.count - 1):
                 least, most = _extremes(sums, data, folds.members(numbers, len(data.weights)))
                 low, high = np.minimum(low, least), np.maximum(high, most)
-            relay.ranking = cls(data, folds, np.asarray(low), np.asarray(high))
+            relay.ranking = cls(data, folds, low, high)
         return relay.ranking
 
     def shortlist(self, k: int) -> Int[np.ndarray, " some"]:
@@ -87,7 +88,7 @@ class ScoreRanges:
 
     def _is_of(self, data: Data, folds: Folds) -> bool:
         both: Any = (self.data, self.folds), (data, folds)
-        alike = jax.tree.structure(both[0]) == jax.tree.structure(both[1])
+        alike = len(set(map(jax.tree.structure, both))) == 1
         return alike and jax.tree.all(jax.tree.map(np.array_equal, *both))
 
 

@@ -1,0 +1,1 @@
+"""From a scikit-learn estimator to the jaxlin model that predicts the same."""
