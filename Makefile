@@ -55,7 +55,9 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.lasso $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.pipelines $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.drop_in $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.scripts
 
 experiments: $(VENV)/dev-ready
 	for name in optimizers ng_jordan sample_complexity text brain; do \

@@ -38,6 +38,14 @@ PUBLISHED = {
         "meats.csv.gz",
         "Tecator AB, on an Infratec Food and Feed Analyzer; meats in the R package modeldata",
     ),
+    "credit": (
+        "credit.csv.gz",
+        "github.com/gastonstat/CreditScoring; credit_data in the R package modeldata",
+    ),
+    "colon": (
+        "alon_colon.npz",
+        "Alon et al., PNAS 96 (1999); alon.RData in github.com/ramhiser/datamicroarray",
+    ),
     "Singh": (
         "singh_prostate.npz",
         "Singh et al., Cancer Cell 1 (2002); singh.RData in github.com/ramhiser/datamicroarray",

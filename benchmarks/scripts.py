@@ -19,6 +19,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 
 import jaxlin.sklearn
 from benchmarks import datasets
@@ -106,10 +107,12 @@ def measure(name: str) -> list[str]:
         partial(getattr(each, call), X=X, y=y, **options) for each in (jaxlin.sklearn, ms)
     )
     first = timed(partial(ours, estimator))
-    peer = min(timed(partial(theirs, estimator)) for _ in range(2))
     later = min(timed(partial(ours, estimator)) for _ in range(REPEATS))
-    exact = numbers(theirs(tight(estimator)))
-    errors = (np.abs(numbers(each(estimator)) - exact).max() for each in (ours, theirs))
+    with threadpool_limits(1):  # with which its small fits are quickest
+        peer = min(timed(partial(theirs, estimator)) for _ in range(2))
+        exact, loose = numbers(theirs(tight(estimator))), numbers(theirs(estimator))
+    size = max(1, np.abs(exact).max())
+    errors = (np.abs(each - exact).max() / size for each in (numbers(ours(estimator)), loose))
     return [name, *map(show, (first, later, peer)), *(f"{error:.0e}" for error in errors)]
 
 

@@ -153,6 +153,10 @@ class Model(Settings):
         """One fold, whose columns are its own, so that it can share nothing with the others."""
         return Refits(task).single(members)
 
+    def _fold_with_own_values(self, task: Task, found: Outcome, members: Array) -> Outcome:
+        """What a wrapper has from this model's rule for one fold, as `_hold_out` would give it."""
+        return found
+
     def _simplified(self, rows: Shared) -> tuple["Model", Shared]:
         """A model and rows with the same held-out predictions at lower cost, but other params.
 

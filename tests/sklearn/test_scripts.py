@@ -119,7 +119,7 @@ SCRIPTS = {
     "imputer": (PREDICT, pipe(SimpleImputer(), SCALED), GAPS, Y, PROBA, 1),
     "columns": (PREDICT, pipe(columns("mean"), LOGISTIC), FRAME, Y, PROBA, 1),
     "components": (PREDICT, pipe(Scaler(), PCA(2), LOGISTIC), X, Y, PROBA, 1),
-    "search": (PREDICT, SEARCH, X, Y, PROBA | {"cv": 3}, 0),
+    "search": (PREDICT, SEARCH, X, Y, PROBA | {"cv": 3}, 1),
     "lasso": (PREDICT, pipe(Scaler(), LASSO), X, Y, PROBA, 0),
     "ridge": (PREDICT, pipe(Scaler(), Ridge(3)), X, AMOUNTS, {"cv": LOO}, 0),
     "poisson": (SCORE, pipe(Scaler(), PoissonRegressor(alpha=0.1)), X, COUNTS, {"cv": 3}, 0),
@@ -150,7 +150,7 @@ VARIATIONS = {
         PREDICT,
         pipe(
             make_column_transformer(
-                (pipe(SimpleImputer(), Scaler()), make_column_selector("a|b")),
+                (pipe(SimpleImputer(), Scaler()), make_column_selector("^(a|b)$")),
                 ("passthrough", ["c"]),
             ),
             LDA("lsqr", 0.3),
@@ -192,7 +192,7 @@ VARIATIONS = {
         2,
     ),
     "rates": (PREDICT, PoissonRegressor(), X, COUNTS / 3, {"cv": LOO}, 0),
-    "the score of a search": (SCORE, SEARCH, X, Y, {"cv": 3}, 0),
+    "the score of a search": (SCORE, SEARCH, X, Y, {"cv": 3}, 1),
     "permutations within groups": (
         *("permutation_test_score", SCALED, X, Y),
         BY_GROUP | LOSS | {"n_permutations": 2, "random_state": 3},

@@ -144,7 +144,9 @@ class GLM(Penalised):
         return self._with_own_values(task, found, folds.rows, folds.owners)
 
     def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
-        found = super()._hold_out_alone(task, members)
+        return self._fold_with_own_values(task, super()._hold_out_alone(task, members), members)
+
+    def _fold_with_own_values(self, task: Task, found: Outcome, members: Array) -> Outcome:
         one_fold, owners = replace(found, status=found.status[None]), jnp.zeros_like(members)
         found = self._with_own_values(task, one_fold, members, owners)
         return replace(found, status=found.status[0])

@@ -9,7 +9,7 @@ from jaxlin._data.matrix import take_rows
 from jaxlin._engine.folds import without
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule
-from jaxlin.models._wrappers._preparation import InTurn
+from jaxlin.models._wrappers._preparation import InTurn, with_own_values
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,10 @@ class Filling(Rule):
         return None if screen is None else replace(self, inner=screen)
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        outcome, task = self.inner.block(members), self.task
+        outcome, task = (
+            with_own_values(self.inner.task, self.inner.block(members), members),
+            self.task,
+        )
         if task.keep_params:
             maps = jax.lax.map(lambda rows: task.model._learn(without(task.data, rows)), members)
             outcome = replace(outcome, params=replace(maps, inner=outcome.params))

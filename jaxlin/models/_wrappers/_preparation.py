@@ -1,6 +1,7 @@
 """Wrappers that learn a map of the columns from the training rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import jax
@@ -129,3 +130,8 @@ class InTurn(Refits):
         outcome = outcome.unless_invalid(task.model._accepts(without(task.data, members)))
         kept = replace(params, inner=outcome.params) if task.keep_params else None
         return replace(outcome, params=kept)
+
+
+def with_own_values(task: Task, block: Outcome, members: Int[Array, "folds width"]) -> Outcome:
+    """A `block` from the rule of the task's model, in the form that `InTurn` gives."""
+    return jax.vmap(partial(task.model._fold_with_own_values, task))(block, members)

@@ -30,7 +30,7 @@ from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._penalised import Penalised
 from jaxlin.models._wrappers._narrowing import Narrowing
-from jaxlin.models._wrappers._preparation import InTurn, MappedReader
+from jaxlin.models._wrappers._preparation import InTurn, MappedReader, with_own_values
 from jaxlin.models._wrappers._selection._anova import highest
 from jaxlin.models._wrappers._selection._shortlist import (
     ScoreRanges,
@@ -186,7 +186,7 @@ class _Selecting(InTurn):
     """Ranks the columns for a block of folds at once.
 
     Attributes:
-        together: What steps these folds together. Without it, each is refitted.
+        together: What steps these folds together first, if anything. The rest are refitted.
     """
 
     sums: Sums
@@ -203,16 +203,32 @@ class _Selecting(InTurn):
             return min(block, scaled(TOGETHER)), block * TOGETHER
         return block, max(block, MAX_BLOCK * (block == most_ranked(data)))
 
+    def screen(self) -> Rule | None:
+        return None if self.together is None else _Stepping(self.task, self.sums, self.together)
+
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        model, data = self._model, self.task.data
-        maps = model._selection(scores_by_fold(self.sums, data, members))
-        if self.together is None:
-            return jax.lax.map(jax.checkpoint(lambda fold: self.given(*fold)), (maps, members))
-        return self.together.block_on(
-            members, partial(take_columns, data.X), model._positions(maps)
-        )
+        folds = self._selections(members), members
+        return jax.lax.map(jax.checkpoint(lambda fold: self.given(*fold)), folds)
+
+    def _selections(self, members: Int[Array, "folds width"]) -> SelectionParams:
+        return self._model._selection(scores_by_fold(self.sums, self.task.data, members))
 
     @property
     def _model(self) -> SelectFeatures:
         assert isinstance(self.task.model, SelectFeatures)
         return self.task.model
+
+
+@dataclass(frozen=True)
+class _Stepping(_Selecting):
+    """The shared steps, each fold on its own selection."""
+
+    together: OwnColumns
+
+    def screen(self) -> None:
+        return None
+
+    def block(self, members: Int[Array, "folds width"]) -> Outcome:
+        positions = self._model._positions(self._selections(members))
+        block = self.together.block_on(members, partial(take_columns, self.task.data.X), positions)
+        return with_own_values(self.together.task, block, members)
