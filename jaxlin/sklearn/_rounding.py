@@ -91,14 +91,15 @@ def _explained(
     It ranks columns as F does, and is -1 for a constant one. Each of `classes` has its columns of
     `Splits.held`, its rows' distances from `centre`, and the squares of those.
     """
-    count = total = squares = between = np.zeros(())
+    count = total = squares = all_squares = between = np.zeros(())
     for held, distances, squared in classes:
-        training = 1.0 - held[folds].toarray()
-        rows, sums = training.sum(axis=1, keepdims=True), training @ distances
-        count, total, squares = count + rows, total + sums, squares + training @ squared
+        some = held[folds]
+        rows, sums = some.shape[1] - some.sum(axis=1)[:, None], distances.sum(0) - some @ distances
+        count, total, all_squares = count + rows, total + sums, all_squares + squared.sum(0)
+        squares = squares + (squared.sum(0) - some @ squared)
         between = between + sums**2 / np.maximum(rows, 1)
     between, spread = between - total**2 / count, squares - total**2 / count
-    lost = 8 * count * np.finfo(float).eps * (squares + count * centre**2)
+    lost = 8 * count * np.finfo(float).eps * (all_squares + count * centre**2)
     constant = spread == 0
     return np.where(constant, -1, between / spread), np.where(constant, 0, TIE + lost / abs(spread))
 

@@ -6,12 +6,15 @@ once, where Newton's method would do so at each step. With the curvature $C$ and
 there, it starts from one step of reweighted least squares,
 
 $$w = H^{-1} A^\top (C \eta_0 - r).$$
+
+Under a weak penalty a fold ends far from $\eta_0$. The block then starts again, with each fold's
+latest linear predictors as its own $\eta_0$.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,16 +36,20 @@ from jaxlin._glm.problem import Inverse, Problem, offset_of, pose
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
 
+MOST_STARTS = 4
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Fold(Record):
-    """One fold at the linear predictors of the fit to all rows. See `Point` for the fields.
+    """One fold at the linear predictors that it starts from. See `Point` for the fields.
 
     Attributes:
+        origin: Those linear predictors.
         doubtful: Whether it lacks a class, or may not determine a held-out row.
     """
 
     problem: Problem
+    origin: Float[Array, "rows scores"]
     inverse: Inverse
     start: Float[Array, "size scores"]
     reach: Float[Array, " rows"]
@@ -50,14 +57,14 @@ class _Fold(Record):
     noise: Float[Array, ""]
     doubtful: Bool[Array, ""]
 
-    def inspect(self, w: Array, members: Array, origin: Float[Array, "rows scores"]) -> Iterate:
+    def inspect(self, w: Array, members: Array) -> Iterate:
         problem, loss = self.problem, self.problem.loss
         eta, training = problem.eta(w), problem.weights > 0
         gradient = problem.pull_back(problem.weights[:, None] * loss.residual(eta))
         gradient += problem.space.penalty[:, None] * problem.centred(w)
         step = self.inverse(gradient)
         decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
-        drift = loss.curvature_rate * jnp.max(jnp.where(training, loss.spread(eta - origin), 0))
+        drift = loss.curvature_rate * jnp.max(jnp.where(training, loss.spread(eta - self.origin), 0))
         drift += drift_from_share(self.inverse.jitter_share) + loss.assumed_drift
         reach = loss.curvature_rate * self.farthest
         return Iterate(
@@ -75,14 +82,15 @@ class _Fold(Record):
 @dataclass(frozen=True)
 class _OwnColumnsBlock(Block):
     folds: _Fold
-    origin: Float[Array, "rows scores"]
+
+    most_steps: ClassVar[int] = 12  # by then a new Hessian is cheaper
 
     def start(self) -> tuple[Array, int]:
         return jnp.moveaxis(self.folds.start, 0, -1), self.folds.start.shape[1]
 
     def inspect(self, v: Array, way: Int[Array, ""]) -> Iterate:
-        inspect = jax.vmap(_Fold.inspect, in_axes=(0, -1, 0, None), out_axes=-1)
-        return inspect(self.folds, v, self.members, self.origin)
+        inspect = jax.vmap(_Fold.inspect, in_axes=(0, -1, 0), out_axes=-1)
+        return inspect(self.folds, v, self.members)
 
     def reach(self) -> tuple[Array, Array]:
         return jax.vmap(take_rows)(self.folds.reach, self.members), self.folds.reach.max(axis=1)
@@ -112,16 +120,31 @@ class OwnColumns(OwnNewton):
     ) -> Outcome:
         """`columns(map)` is a fold's `X`, for its entry of `maps`."""
 
-        def describe(fold: tuple[Array, Any]) -> _Fold:
-            return self._describe(replace(without(self.task.data, fold[0]), X=columns(fold[1])))
+        def describe(fold: tuple[Array, Any, Array]) -> _Fold:
+            rows, own_map, origin = fold
+            return self._describe(replace(without(self.task.data, rows), X=columns(own_map)), origin)
 
-        # In turn, since a batch of factorisations is no quicker.
-        folds = jax.lax.map(describe, (members, maps))
-        block = _OwnColumnsBlock(members, folds, self.origin)
-        return self.outcome_of(block, self.loss, doubtful=folds.doubtful, refuted=self.refuted)
+        @jax.jit  # so that it is traced once, for its shapes and for the loop
+        def start_from(origins: Array) -> tuple[Outcome, Array]:
+            # In turn, since a batch of factorisations is no quicker.
+            folds = jax.lax.map(describe, (members, maps, origins))
+            block = _OwnColumnsBlock(members, folds)
+            outcome, end = self.step(block, self.loss, doubtful=folds.doubtful, refuted=self.refuted)
+            return outcome, jax.vmap(Problem.eta, (0, -1))(folds.problem, end.v)
 
-    def _describe(self, data: Data) -> _Fold:
-        loss, eta, own = self.loss, self.origin, pose(self.spec, data)
+        def again(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:
+            return *start_from(state[1]), state[2] + 1
+
+        origins = jnp.broadcast_to(self.origin, (len(members), *self.origin.shape))
+        blank = jax.tree.map(jnp.ones_like, jax.eval_shape(start_from, origins)[0])  # all pending
+        return jax.lax.while_loop(
+            lambda state: jnp.any(state[0].pending) & (state[2] < MOST_STARTS),
+            again,
+            (blank, origins, jnp.array(0)),
+        )[0]
+
+    def _describe(self, data: Data, eta: Float[Array, "rows scores"]) -> _Fold:
+        loss, own = self.loss, pose(self.spec, data)
         problem = replace(own, loss=loss, offset=offset_of(loss, data))  # in the units of `origin`
         inverse = problem.inverse_hessian(eta, least_jitter(math.prod(problem.shape)))
         residual = problem.weights[:, None] * loss.residual(eta)
@@ -130,6 +153,7 @@ class OwnColumns(OwnNewton):
         start, reach = problem.centred(inverse(problem.pull_back(working))), problem.reach(inverse)
         return _Fold(
             problem=problem,
+            origin=eta,
             inverse=inverse,
             start=start,
             reach=reach,

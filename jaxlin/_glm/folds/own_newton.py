@@ -18,7 +18,7 @@ from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
 from jaxlin._glm.bound import row_bounds
 from jaxlin._glm.derivatives import differentiable, output_tangent
 from jaxlin._glm.fit import LAST_DIGITS, Newton
-from jaxlin._glm.folds.shared_steps import Block, take_shared_steps
+from jaxlin._glm.folds.shared_steps import Block, Iterate, take_shared_steps
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.plan import Shapes
 from jaxlin._glm.space import Space
@@ -41,6 +41,12 @@ class OwnNewton(Rule):
         Args:
             refuted: What `Loss.is_refuted` says of the fit to all rows.
         """
+        return self.step(block, loss, doubtful=doubtful, refuted=refuted)[0]
+
+    def step(
+        self, block: Block, loss: Loss, *, doubtful: Bool[Array, "..."], refuted: Array | None
+    ) -> tuple[Outcome, Iterate]:
+        """`outcome_of`, and where the steps have ended."""
         solver = without_derivatives(self.spec, self.task)[2]
         (reach, any_reach), rounding = block.reach(), block.rounding()
         # Kept parameters may be used on any row.
@@ -56,8 +62,8 @@ class OwnNewton(Rule):
             pending=pending,
         )
         if refuted is None:
-            return outcome
-        return replace(outcome.unless_invalid(~refuted), pending=pending & ~refuted)
+            return outcome, end
+        return replace(outcome.unless_invalid(~refuted), pending=pending & ~refuted), end
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
         return self._by_newton(members, start=self._full_fit(), space=self._shared_space)

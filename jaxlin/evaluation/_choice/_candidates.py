@@ -18,7 +18,7 @@ from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import with_settings
 from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
-from jaxlin.evaluation._common._validation import Score, Validation, stack
+from jaxlin.evaluation._common._validation import Score, Validation
 
 
 @dataclass(frozen=True)
@@ -99,17 +99,19 @@ class Candidates(Record):
             parts.append(Cohort.of(dict(enumerate(models))).scores(validations[0], tick))
         return self._in_order(parts)
 
-    def each(
-        self, fn: Callable[[Model, Validation], Any], validation: Validation, *, same_weights: bool
-    ) -> Any:
-        """`fn` at every point, stacked. It may get any model and rows that hold out alike.
+    def simplified(
+        self, validation: Validation, *, same_weights: bool
+    ) -> list[tuple[Model, Validation]]:
+        """For each point of a concrete run, a model and rows that hold out alike at less cost.
 
         Args:
-            same_weights: Whether `fn` keeps the rows' weights, for a model that `likes_pairs`.
+            same_weights: Whether the rows keep their weights, for a model that `likes_pairs`.
         """
-        if not validation.traced:
-            pairs = self._simplified(validation, same_weights=same_weights)
-            return self._in_order([stack([fn(*pair) for pair in pairs])])
+        pairs = list(self._simplified(validation, same_weights=same_weights))
+        return [pairs[place] for place in self._order]
+
+    def each(self, fn: Callable[[Model, Validation], Any], validation: Validation) -> Any:
+        """`fn` at every point of a traced run, stacked."""
 
         def within(cohort: Cohort) -> Any:
             places = np.arange(len(cohort.points))
@@ -124,9 +126,13 @@ class Candidates(Record):
         validation = validation.on(X=rows.X)
         return (validation.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
 
+    @property
+    def _order(self) -> np.ndarray:
+        """Each point's place among the members of all cohorts."""
+        return np.argsort(np.concatenate([cohort.points for cohort in self.cohorts]))
+
     def _in_order(self, parts: list[Any]) -> Any:
-        order = np.argsort(np.concatenate([cohort.points for cohort in self.cohorts]))
-        return jax.tree.map(lambda each: each[order], join(parts))
+        return jax.tree.map(lambda each: each[self._order], join(parts))
 
     def only_at(self, point: Any, fn: Callable[[Model, int], Any]) -> tuple[Any, ...]:
         """`fn(the point's model, its cohort's number)` for that cohort, and zeros for others."""

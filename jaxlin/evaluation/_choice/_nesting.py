@@ -26,7 +26,7 @@ from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._metrics import look_up
 from jaxlin.evaluation._common._ranking import first_best
 from jaxlin.evaluation._common._runs import Tick, run_each
-from jaxlin.evaluation._common._validation import Score, Validation
+from jaxlin.evaluation._common._validation import Score, Validation, stack
 from jaxlin.optim._solver import Solver
 
 PAIRED = 2**22  # log probabilities of all pairs of rows, up to which they are held at once
@@ -79,16 +79,25 @@ def nest(
 
     in_pairs, relay = _can_pair(inner, folds), Relay()
 
-    def run(candidate: Model, validation: Validation) -> tuple[Score, Outcome]:
+    def inner_scores(candidate: Model, validation: Validation) -> Score:
         fixed, training = validation.frozen(candidate)
         if in_pairs and fixed._traits.likes_pairs:
-            scores = _scores_by_pairs(fixed, replace(training, relay=relay), members, tick)
-        else:
-            scores = run_each(_score_without, training, fixed, members, tick)
-        return scores, replace(validation, folds=folds, metrics=()).outcome(candidate)
+            return _scores_by_pairs(fixed, replace(training, relay=relay), members, tick)
+        return run_each(_score_without, training, fixed, members, tick)
 
-    scores, outcomes = candidates.each(run, inner, same_weights=in_pairs)
-    return _gather(scores, outcomes, folds, look_up(inner.metrics[0]).smooth)
+    def outer(candidate: Model, validation: Validation) -> Outcome:
+        return replace(validation, folds=folds, metrics=()).outcome(candidate)
+
+    if inner.traced:
+        scores, outcomes = candidates.each(lambda *job: (inner_scores(*job), outer(*job)), inner)
+        choices = _choose_each(scores)
+    else:
+        jobs = candidates.simplified(inner, same_weights=in_pairs)
+        choices = _choose_each(stack([inner_scores(*job) for job in jobs]))
+        # The outcome of a point that no fold chose is never read, and another stands in for it.
+        chosen = {point: outer(*jobs[point]) for point in np.unique(choices.point).tolist()}
+        outcomes = stack([chosen.get(point, chosen[min(chosen)]) for point in range(len(jobs))])
+    return choices, _gather(choices, outcomes, folds, look_up(inner.metrics[0]).smooth)
 
 
 def fit_each_fold(
@@ -137,13 +146,18 @@ def _score_rows(inner: Validation, pairs: Outcome, entries: Array, members: Arra
 
 
 @Program
-def _gather(scores: Score, outcomes: Outcome, folds: Folds, smooth: bool) -> tuple[Choice, Outcome]:
-    """The arguments have the grid's points first."""
-    choices = jax.vmap(choose, 1)(scores)
+def _choose_each(scores: Score) -> Choice:
+    """`scores` has the grid's points first, and then the folds."""
+    return jax.vmap(choose, 1)(scores)
+
+
+@Program
+def _gather(choices: Choice, outcomes: Outcome, folds: Folds, smooth: bool) -> Outcome:
+    """`outcomes` has the grid's points first."""
     owners, entries = folds.owners, jnp.arange(len(folds.rows))
     point, failed = choices.point[owners], choices.status[owners] != 0
     unproven = failed | choices.close[owners] & smooth
-    return choices, Outcome(
+    return Outcome(
         values=jax.vmap(nan_unless)(~failed, rows_of(outcomes.values, (point, entries))),
         error_bound=jnp.where(unproven, jnp.inf, outcomes.error_bound[point, entries]),
         status=outcomes.status[choices.point, jnp.arange(folds.count)] | choices.status,

@@ -15,6 +15,8 @@ from jaxtyping import Array, Float
 
 import jaxlin as jl
 
+OUTER_PRODUCTS = 2**22  # numbers, up to which those of all rows are held at once
+
 
 @dataclass(frozen=True)
 class Scaled(jl.Model):
@@ -25,7 +27,9 @@ class Scaled(jl.Model):
     scaled: Any
 
     def fit(self, data: jl.Data) -> Any:
-        mean, sd = _mean_and_scale(data)
+        total = jnp.sum(data.weights)
+        mean = (data.weights @ data.X / total)[None]
+        sd = _scale(mean, jnp.sqrt(data.weights @ (data.X - mean) ** 2 / total)[None], total)
         shift = jnp.where(jnp.atleast_2d(self.centred), mean, 0)
         scale = jnp.where(jnp.atleast_2d(self.scaled), sd, 1)
         return shift, scale, self.model.fit(replace(data, X=(data.X - shift) / scale))
@@ -133,23 +137,26 @@ class RegularisedQDA(jl.Model):
 
     def fit(self, data: jl.Data) -> Any:
         d, members = data.X.shape[1], _members(data)
-        target = _mean_and_scale(data)[1][0] ** 2 if self.standardize else jnp.ones(d)
-
-        def of_class(weights: Array) -> tuple[Array, Array]:
-            shares = weights / weights.sum()
-            mean = (shares @ data.X)[None]
-            rows = jnp.sqrt(shares)[:, None] * (data.X - mean)
-            covariance = (1 - self.reg_param) * (rows.T @ rows) + self.reg_param * jnp.diag(target)
-            root = jnp.linalg.cholesky(covariance)
-            # A column that the others nearly explain has lost its digits in the squares.
-            sound = jnp.all(jnp.diag(root) ** 2 > 1e-8 * jnp.diag(covariance))
-            return mean, jnp.where(sound & (weights.sum() >= max(d, 2)), root, jnp.nan)
-
-        return _log_prior(self.class_prior, members), *jax.lax.map(of_class, members)
+        totals = members.sum(axis=1)
+        mean, covariance, squares = _class_moments(data, members / totals[:, None])
+        target = jnp.ones((1, d))
+        if self.standardize:
+            shares = totals / totals.sum()
+            centre = (shares @ mean)[None]
+            variance = shares @ (_diagonals(covariance) + (mean - centre) ** 2)
+            target = _scale(centre, jnp.sqrt(jnp.abs(variance))[None], totals.sum()) ** 2
+        covariance = (1 - self.reg_param) * covariance + self.reg_param * jnp.diag(target[0])[None]
+        root = jnp.linalg.cholesky(covariance)
+        # A column that the others nearly explain has lost its digits in the squares.
+        sound = jnp.all(_diagonals(root) ** 2 > 1e-6 * squares) & (totals.min() >= max(d, 2))
+        return _log_prior(self.class_prior, members), mean[:, None], jnp.where(sound, root, jnp.nan)
 
     def log_proba(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
+        centre = jnp.mean(X, axis=0, keepdims=True)  # so that all folds multiply the same rows
+
         def log_joint(log_prior: Array, mean: Array, root: Array) -> Array:
-            white = solve_triangular(root, (X - mean).T, lower=True)
+            inverse = solve_triangular(root, jnp.eye(len(root)), lower=True)
+            white = inverse @ (X - centre).T - inverse @ (mean - centre).T
             return log_prior - jnp.sum(white**2, axis=0) / 2 - jnp.log(jnp.diag(root)).sum()
 
         return jax.nn.log_softmax(jax.vmap(log_joint, out_axes=1)(*params))
@@ -183,12 +190,27 @@ class CountedCategories(jl.Model):
         return jax.nn.log_softmax(log_prior[None] + logs.sum(axis=1))
 
 
-def _mean_and_scale(data: jl.Data) -> tuple[Float[Array, "1 columns"], Float[Array, "1 columns"]]:
-    """The scale is the standard deviation, or 1 for a constant column."""
-    total = jnp.sum(data.weights)
-    mean = (data.weights @ data.X / total)[None]
-    sd = jnp.sqrt(data.weights @ (data.X - mean) ** 2 / total)[None]
-    return mean, jnp.where(sd > total * jnp.finfo(float).eps * jnp.abs(mean), sd, 1)
+def _scale(mean: Array, sd: Array, total: Array) -> Array:
+    """The standard deviation, or 1 for a column that a `StandardScaler` takes for constant."""
+    return jnp.where(sd > total * jnp.finfo(float).eps * jnp.abs(mean), sd, 1)
+
+
+def _class_moments(data: jl.Data, shares: Float[Array, "classes rows"]) -> tuple[Array, Array, Array]:
+    """Each class's mean and covariance, and the mean squares that its variances are taken from.
+
+    The rows are centred without their weights. So all folds share their outer products, and the
+    folds' covariances are one matrix product.
+    """
+    (n, d), every_row = data.X.shape, _members(replace(data, weights=jnp.ones(len(data.X))))
+    centres = every_row @ data.X / every_row.sum(axis=1, keepdims=True)
+    rows = data.X - centres[data.y]
+    outer_first = [(1, 2), (0, 1)] if n * d * d <= OUTER_PRODUCTS else [(0, 1), (0, 1)]
+    second, shift = jnp.einsum("kn,ni,nj->kij", shares, rows, rows, optimize=outer_first), shares @ rows
+    return centres + shift, second - shift[:, :, None] * shift[:, None], _diagonals(second)
+
+
+def _diagonals(matrices: Array) -> Array:
+    return jnp.diagonal(matrices, axis1=1, axis2=2)
 
 
 def _members(data: jl.Data) -> Float[Array, "classes rows"]:
