@@ -31,9 +31,8 @@ def logistic(n_classes, l2=1.0, standardize=False, intercept=True, balanced=Fals
         penalty = np.broadcast_to(l2, X.shape[1:]).astype(float)
         mean = np.average(X, axis=0, weights=weights)
         varies = np.ptp(X, axis=0) > 0
-        if standardize:
-            penalty = penalty * np.average((X - mean) ** 2, axis=0, weights=weights)
-        used = varies if standardize or intercept else np.ones_like(varies)
+        penalty *= np.where(standardize, np.average((X - mean) ** 2, axis=0, weights=weights), 1)
+        used = varies | ~(np.asarray(standardize) | intercept)
         origin = np.median(X, axis=0) * intercept
         rows, new = ((each - origin)[:, used] for each in (X, X_new))
         penalty = penalty[used]

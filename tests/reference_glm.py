@@ -56,8 +56,7 @@ def fit(law, X, y, weights, offset=0.0, l2=1.0, standardize=False, intercept=Tru
     """Fisher scoring by QR, so that no Hessian loses digits. It gives a function of rows."""
     penalty = np.broadcast_to(l2, X.shape[1:]).astype(float)
     origin = np.average(X, axis=0, weights=weights)
-    if standardize:
-        penalty = penalty * np.average((X - origin) ** 2, axis=0, weights=weights)
+    penalty *= np.where(standardize, np.average((X - origin) ** 2, axis=0, weights=weights), 1)
 
     def design(X):
         return np.column_stack([X - origin, np.ones(len(X))]) if intercept else X

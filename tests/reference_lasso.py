@@ -49,7 +49,7 @@ def _scores(
     if offset:
         (X, shift), (X_new, shift_new) = (np.split(each, [-1], axis=1) for each in (X, X_new))
     mean, used = np.average(X, axis=0, weights=weights), np.ptp(X, axis=0) > 0
-    sd = np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weights)) if standardize else 1
+    sd = np.where(standardize, np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weights)), 1)
     scale = np.where(used, 1 / np.where(used, sd, 1), 0)
     rows, new = (
         np.column_stack([(each - mean * intercept) * scale, np.full(len(each), intercept)])

@@ -39,7 +39,8 @@ def pays(plan: Plan, n_folds: int, n_rounds: int, n_checks: int, n_workers: int)
         return True
     model, X, splits = plan.arguments.model, plan.arguments.X, plan.features.splits
     round_cost = ROUND + FOLD * splits.n_rows / splits.sizes.max()
-    saving = (n_folds / n_workers - n_checks - n_rounds * round_cost) * (1 + X.size / CELLS)
+    refits = (n_folds / n_workers - n_checks) * plan.translation.tight_cost
+    saving = (refits - n_rounds * round_cost) * (1 + X.size / CELLS)
     if saving <= 0:
         return False
     job = jax.tree.structure(model), X.shape, int(splits.sizes.max())

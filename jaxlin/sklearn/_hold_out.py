@@ -144,8 +144,9 @@ def _loo(plan: Plan, problem: Problem, groups: Any, resources: Resources) -> tup
         predictions, status = np.asarray(held.predictions), np.asarray(held.status)
         if of_classes:
             return np.asarray(held.log_proba), predictions, status
-    values = arguments.from_eta(predictions) if arguments.from_eta else predictions
-    return values, (predictions > 0).astype(int), status
+    eta = -predictions  # if they are those of a `RowByRow`
+    values = arguments.from_eta(eta) if arguments.from_eta else predictions
+    return values, (eta > 0).astype(int), status
 
 
 def _flagged(

@@ -68,7 +68,7 @@ def _fit(plan: Plan, problem: Problem, fold: int) -> tuple[Any, Any]:
         training, rows = through([(step, None) for step in extra], X, test)
         with warnings.catch_warnings(record=True, action="always") as caught:
             fitted = clone(tight).fit(training, y, **options(plan.weights))
-        if not (any(map(_is_of_the_solver, caught)) or _may_lack_optimum(plan, fitted, training)):
+        if not (any(map(_is_of_the_solver, caught)) or _may_be_short(plan, fitted, training)):
             return fitted, rows
     return _fit_by_jaxlin(plan, problem, X, y, train), test
 
@@ -79,9 +79,15 @@ def _is_of_the_solver(caught: Any) -> bool:
     return issubclass(caught.category, doubts) or "line search" in str(caught.message).lower()
 
 
-def _may_lack_optimum(plan: Plan, fitted: Any, X: Any) -> bool:
-    """Without a penalty, scikit-learn stops silently on its way to infinite coefficients."""
+def _may_be_short(plan: Plan, fitted: Any, X: Any) -> bool:
+    """Whether scikit-learn may have stopped short without saying so.
+
+    saga stops when no coefficient moves, whatever the intercept does. Without a penalty, any solver
+    stops on its way to infinite coefficients.
+    """
     model: Any = innermost(plan.translation.model)
+    if getattr(fitted, "solver", None) == "saga":
+        return not fitted.coef_.any()
     if model.l1 or model.l2:
         return False
     if isinstance(model, jl.Logistic):

@@ -4,6 +4,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,7 +13,9 @@ from sklearn.decomposition import PCA
 
 import jaxlin as jl
 from jaxlin._glm import rotation
-from tests import reference, transforms
+from jaxlin.models._wrappers._selection import _model as selection
+from jaxlin.models._wrappers._selection import _shortlist
+from tests import reference, stages, transforms
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
 from tests import reference_study as study
@@ -121,3 +124,109 @@ def test_a_lasso_keeps_its_bound_behind_a_selection():
     held = jl.loo(jl.SelectFeatures(jl.Logistic(l1=0.5, l2=0.0), 6), *WIDE)
     predict = study.selected(lasso.logistic(2, l1=0.5, l2=0.0), 6)
     check(held, held.log_proba, reference.refits(predict, *WIDE))
+
+
+def with_gaps(X):
+    X = X * np.logspace(-1, 1, X.shape[1]) + 3
+    return np.where(np.random.default_rng(1).random(X.shape) < 0.08, np.nan, X)
+
+
+def held_out_by(stage, model, X, y, least=0.9, **options):
+    with stages.watching() as finished:
+        held = jl.loo(model, X, y, **options)
+    assert stages.share(finished, stage) >= least
+    return held
+
+
+WEIGHTS, SOME = np.arange(60) % 4 / 2, [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "settings", "rows"),
+    [
+        (2, {"standardize": True}, {}),
+        (3, {"standardize": SOME, "balanced": True}, {"weights": WEIGHTS}),
+        (2, {"intercept": False}, {"groups": np.arange(60) // 2}),
+    ],
+)
+def test_the_shared_steps_fill_each_folds_gaps_with_its_own_means(n_classes, settings, rows):
+    X, y = reference.sample(60, 4, n_classes)
+    X, model = with_gaps(X), jl.Encoded(jl.Logistic(**settings), impute=True)
+    held = held_out_by("Filling", model, X, y, **rows)
+    predict = study.imputed(reference.logistic(n_classes, **settings))
+    check(held, held.log_proba, reference.refits(predict, X, y, **rows))
+
+
+def test_they_do_so_for_counts_and_keep_each_folds_parameters():
+    (X, y), law = glm.sample("Poisson", 60, 4), glm.poisson()
+    X, model = with_gaps(X), jl.Encoded(jl.GLM(jl.families.Poisson()), impute=True)
+    held = held_out_by("Filling", model, X, y, keep_params=True)
+    expected = reference.refits(study.imputed(glm.predictor(law)), X, y)
+    check(held, np.log(held.predictions), expected)
+    filled, linear = np.where(np.isnan(X), held.params.fill, X), held.params.inner
+    assert_allclose(np.sum(filled * linear.coef, axis=1) + linear.intercept, expected, atol=1e-6)
+
+
+def test_a_fold_that_may_change_the_most_frequent_level_is_refitted():
+    X, y = reference.sample(60, 4)
+    sites = np.array(["b"] * 21 + ["a"] * 20 + ["c"] * 16 + [None] * 3)
+    frame = pd.DataFrame(X[:, :2], columns=["u", "v"]).assign(site=sites)
+    with stages.watching() as finished:
+        held = jl.loo(jl.Encoded(jl.Logistic(), impute=True), frame, y)
+    assert sorted(finished["alone"]) == list(range(21))
+    # Without a "b", the two levels tie, and the first fills the gaps.
+    expected = [
+        reference.refits(reference.logistic(2), np.c_[X[:, :2], full == "b", full == "c"], y)
+        for full in (np.append(sites[:-3], [mode] * 3) for mode in "ab")
+    ]
+    check(held, held.log_proba, np.vstack([expected[0][:21], expected[1][21:]]))
+
+
+@pytest.fixture
+def few_folds_are_many(monkeypatch):
+    monkeypatch.setattr(selection, "MANY_FOLDS", 18)
+
+
+@pytest.mark.parametrize(("n_classes", "settings"), [(2, {"l2": 0.03}), (3, {"standardize": True})])
+def test_the_folds_of_a_selection_step_together(n_classes, settings, few_folds_are_many):
+    X, y = reference.sample(18, 40, n_classes)
+    held = held_out_by("_Stepping", jl.SelectFeatures(jl.Logistic(**settings), 4), X, y, 0.7)
+    predict = study.selected(reference.logistic(n_classes, **settings), 4)
+    check(held, held.log_proba, reference.refits(predict, X, y))
+
+
+def test_so_do_those_of_counts(few_folds_are_many):
+    X, y = glm.sample("Poisson", 18, 40)
+    held = held_out_by("_Stepping", jl.SelectFeatures(jl.GLM(jl.families.Poisson()), 4), X, y)
+
+    def predict(X, y, weights, X_new):
+        best = np.argsort(-np.abs(np.corrcoef(y, X.T)[0, 1:]))[:4]
+        return glm.predictor(glm.poisson())(X[:, best], y, weights, X_new[:, best])
+
+    check(held, np.log(held.predictions), reference.refits(predict, X, y))
+
+
+def test_nested_selection_ranks_the_columns_once_for_every_setting(few_folds_are_many):
+    X, y = WIDE[0][:10], np.arange(10) % 2
+    model = jl.Tuned(jl.SelectFeatures(jl.Logistic(), 2), grid={"k": [2, 3], "model.l2": [1, 9]})
+    with mock.patch.object(_shortlist, "_extremes", wraps=_shortlist._extremes) as ranked:
+        held = held_out_by("_Stepping", model, X, y, 0.8)
+    candidates = [study.selected(reference.logistic(2, l2), k) for k in (2, 3) for l2 in (1, 9)]
+    check(held, held.log_proba, study.nested(candidates, X, y)[0])
+    assert ranked.call_count == 1
+
+
+@pytest.mark.parametrize(("rows", "l1"), [(NARROW, 0.0), (WIDE, 0.0), (NARROW, 0.3)])
+def test_standardize_may_choose_its_columns(rows, l1):
+    X, y = rows[0] * np.logspace(-1, 1, rows[0].shape[1]), rows[1]
+    chosen = np.arange(X.shape[1]) % 2 == 0
+    held = jl.loo(jl.Logistic(l1=l1, standardize=chosen), X, y)
+    exact = lasso.logistic(2, l1=l1, standardize=chosen) if l1 else reference.logistic(2, 1, chosen)
+    check(held, held.log_proba, reference.refits(exact, X, y))
+
+
+def test_such_a_choice_must_be_a_switch_for_each_column():
+    with pytest.raises(ValueError, match="standardize has 2 values, but X has 4"):
+        jl.fit(jl.Logistic(standardize=[True, False]), *NARROW)
+    with pytest.raises(TypeError, match="True or False for each feature"):
+        jl.fit(jl.Logistic(standardize=[0, 2, 3, 1]), *NARROW)

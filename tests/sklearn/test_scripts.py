@@ -22,6 +22,7 @@ from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder
 from sklearn.preprocessing import StandardScaler as Scaler
 
+import jaxlin as jl
 import jaxlin.sklearn as ours
 from tests import reference
 
@@ -150,7 +151,7 @@ VARIATIONS = {
         PREDICT,
         pipe(
             make_column_transformer(
-                (pipe(SimpleImputer(), Scaler()), make_column_selector("^(a|b)$")),
+                (pipe(SimpleImputer(), Scaler()), make_column_selector("^[ab]$")),
                 ("passthrough", ["c"]),
             ),
             LDA("lsqr", 0.3),
@@ -213,6 +214,15 @@ def test_a_small_job_is_refitted_as_tightly_and_without_a_warning(name, work):
     call, estimator, X, y, options, _ = SCRIPTS[name]
     check(call, estimator, X, y, **options | ({"cv": 3} if options["cv"] is LOO else {}))
     assert work["refit"] and not work["_loo"]
+
+
+def test_weights_for_the_last_step_alone_do_not_loosen_the_tolerance(together, monkeypatch):
+    loo, results = jl.loo, []
+    monkeypatch.setattr(
+        jl, "loo", lambda *data, **options: results.append(loo(*data, **options)) or results[-1]
+    )
+    ours.cross_val_predict(SCALED, X, Y, **PROBA, params=weighing("logisticregression"))
+    assert np.max(results[0].error_bound) <= 1e-6
 
 
 def test_a_job_that_keeps_coming_back_is_held_out_together(work):

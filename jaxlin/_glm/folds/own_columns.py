@@ -64,7 +64,9 @@ class _Fold(Record):
         gradient += problem.space.penalty[:, None] * problem.centred(w)
         step = self.inverse(gradient)
         decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
-        drift = loss.curvature_rate * jnp.max(jnp.where(training, loss.spread(eta - self.origin), 0))
+        drift = loss.curvature_rate * jnp.max(
+            jnp.where(training, loss.spread(eta - self.origin), 0)
+        )
         drift += drift_from_share(self.inverse.jitter_share) + loss.assumed_drift
         reach = loss.curvature_rate * self.farthest
         return Iterate(
@@ -122,14 +124,18 @@ class OwnColumns(OwnNewton):
 
         def describe(fold: tuple[Array, Any, Array]) -> _Fold:
             rows, own_map, origin = fold
-            return self._describe(replace(without(self.task.data, rows), X=columns(own_map)), origin)
+            return self._describe(
+                replace(without(self.task.data, rows), X=columns(own_map)), origin
+            )
 
         @jax.jit  # so that it is traced once, for its shapes and for the loop
         def start_from(origins: Array) -> tuple[Outcome, Array]:
             # In turn, since a batch of factorisations is no quicker.
             folds = jax.lax.map(describe, (members, maps, origins))
             block = _OwnColumnsBlock(members, folds)
-            outcome, end = self.step(block, self.loss, doubtful=folds.doubtful, refuted=self.refuted)
+            outcome, end = self.step(
+                block, self.loss, doubtful=folds.doubtful, refuted=self.refuted
+            )
             return outcome, jax.vmap(Problem.eta, (0, -1))(folds.problem, end.v)
 
         def again(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:

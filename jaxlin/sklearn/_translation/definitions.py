@@ -83,7 +83,8 @@ class RowByRow(jl.Family):
     """`family` with a factor on each row's log-likelihood. The GLM's `y` is the row's number.
 
     Unlike `weights`, the factors stay out of the columns' means and variances, and unlike
-    `Reweighted` this keeps the fast rule. It predicts the linear predictor.
+    `Reweighted` this keeps the fast rule. It predicts minus the linear predictor: under a link
+    that it knows, the GLM would take its start and the scale of `tol` from the row numbers.
     """
 
     family: jl.Family
@@ -98,7 +99,7 @@ class RowByRow(jl.Family):
         return factors * self.family.log_likelihood(eta, y)
 
     def mean(self, eta: Array) -> Float[Array, " rows"]:
-        return eta
+        return -eta
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,9 @@ def _scale(mean: Array, sd: Array, total: Array) -> Array:
     return jnp.where(sd > total * jnp.finfo(float).eps * jnp.abs(mean), sd, 1)
 
 
-def _class_moments(data: jl.Data, shares: Float[Array, "classes rows"]) -> tuple[Array, Array, Array]:
+def _class_moments(
+    data: jl.Data, shares: Float[Array, "classes rows"]
+) -> tuple[Array, Array, Array]:
     """Each class's mean and covariance, and the mean squares that its variances are taken from.
 
     The rows are centred without their weights. So all folds share their outer products, and the
@@ -205,7 +208,10 @@ def _class_moments(data: jl.Data, shares: Float[Array, "classes rows"]) -> tuple
     centres = every_row @ data.X / every_row.sum(axis=1, keepdims=True)
     rows = data.X - centres[data.y]
     outer_first = [(1, 2), (0, 1)] if n * d * d <= OUTER_PRODUCTS else [(0, 1), (0, 1)]
-    second, shift = jnp.einsum("kn,ni,nj->kij", shares, rows, rows, optimize=outer_first), shares @ rows
+    second, shift = (
+        jnp.einsum("kn,ni,nj->kij", shares, rows, rows, optimize=outer_first),
+        shares @ rows,
+    )
     return centres + shift, second - shift[:, :, None] * shift[:, None], _diagonals(second)
 
 

@@ -23,6 +23,7 @@ SOLVERS = (
     *("newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky"),
 )
 SMALL_HESSIAN = 200  # parameters, up to which factoring it is quicker than conjugate gradients
+SAGA_CELLS = 10_000  # of X, for all classes, up to which thousands of passes over it are quick
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-10, "max_iter": 100}
 NEWTON_CG = {"solver": "newton-cg", "tol": 1e-12, "max_iter": 200}
 SOME_NUMBERS = np.ones(1)
@@ -54,8 +55,10 @@ def logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
     if by_class and by_class != "balanced":
         factors = np.array([by_class.get(label, 1) for label in problem.classes.tolist()], float)
         factors = factors[problem.y]
-    tight = _tight_logistic(estimator, problem)
-    return Translation(model, problem.X, factors=factors, iterative=True, tight=tight)
+    tight, cost = _tight_lasso(estimator, problem) if l1 else (_tight_ridge(estimator, problem), 1)
+    return Translation(
+        model, problem.X, factors=factors, iterative=True, tight=tight, tight_cost=cost
+    )
 
 
 def logistic_penalties(estimator: Any) -> tuple[float, float]:
@@ -75,10 +78,19 @@ def _one(row: Array) -> Array:
     return jnp.ones(())
 
 
-def _tight_logistic(estimator: Any, problem: Problem) -> tuple[Any, ...]:
+def _tight_lasso(estimator: Any, problem: Problem) -> tuple[tuple[Any, ...], float]:
+    """Of a logistic regression with an L1 penalty: `Translation.tight`, and its cost."""
+    tight = clone(estimator).set_params(random_state=0)
+    if estimator.solver == "liblinear":
+        return (tight.set_params(tol=1e-10, max_iter=200),), 3
+    if problem.X.size * len(problem.classes) > SAGA_CELLS:
+        return (), np.inf
+    return (tight.set_params(solver="saga", tol=1e-11, max_iter=5000),), 30
+
+
+def _tight_ridge(estimator: Any, problem: Problem) -> tuple[Any, ...]:
+    """Of a logistic regression with an L2 penalty or none: `Translation.tight`."""
     linear, tight = estimator.solver == "liblinear", clone(estimator)
-    if logistic_penalties(estimator)[0]:  # saga would take thousands of passes
-        return (tight.set_params(tol=1e-10, max_iter=200, random_state=0),) if linear else ()
     n_scores = len(problem.classes) if len(problem.classes) > 2 else 1
     small = n_scores * problem.X.shape[1] <= SMALL_HESSIAN
     tight.set_params(**(NEWTON if small else NEWTON_CG))

@@ -20,6 +20,7 @@ class Translation:
             to be multiplied by the total weight of a fold's training rows.
         iterative: Whether the estimator is fitted to a tolerance, and not in closed form.
         tight: For such a one, the steps with which scikit-learn reaches the optimum, if any do.
+        tight_cost: How many of its ordinary fits those take.
     """
 
     model: jl.Model
@@ -29,3 +30,4 @@ class Translation:
     on_mean: bool = False
     iterative: bool = False
     tight: tuple[Any, ...] = ()
+    tight_cost: float = 1
