@@ -79,11 +79,15 @@ def colon(X: np.ndarray, y: np.ndarray) -> list[str]:
         return make_pipeline(SelectKBest(k=k), LogisticRegression(C=1 / l2, **options))
 
     settings = list(itertools.product(KS, PENALTIES))
-    solver = fastest(lambda solver: pipeline(20, 10, solver=solver), X, y)
+    solvers = {
+        each: fastest(lambda solver, each=each: pipeline(*each, solver=solver), X, y)
+        for each in settings
+    }
 
     def peer() -> float:
         folds = (
-            baseline.refit(pipeline(*each, solver=solver), X, y, np.arange(6)) for each in settings
+            baseline.refit(pipeline(*each, solver=solver), X, y, np.arange(6))
+            for each, solver in solvers.items()
         )
         return sum(seconds for _, seconds in folds) * n * (n - 1) / baseline.CORES
 
@@ -95,7 +99,7 @@ def colon(X: np.ndarray, y: np.ndarray) -> list[str]:
         return -values[np.arange(n - 1), y[1:]].mean()
 
     error = error_of(call(), pipeline(*min(settings, key=inner_loss), **TIGHT), X, y, [0])
-    cells = f"{show(theirs)} ({solver})", f"**{theirs / ours:.0f}**", "50"
+    cells = f"{show(theirs)} (each setting's fastest)", f"**{theirs / ours:.0f}**", "50"
     return ["colon, nested over 3 `k` and 5 `l2`", show(ours), *cells, error, show(first)]
 
 

@@ -17,6 +17,7 @@ class Route(enum.IntEnum):
     SPECTRAL = 9
     WORKING_SETS = 10
     OWN_COLUMNS = 11
+    DOWNDATED_AXES = 12
 
     @property
     def words(self) -> str:
@@ -33,4 +34,5 @@ class Route(enum.IntEnum):
             Route.SPECTRAL: "a closed form, from one decomposition of the rows",
             Route.WORKING_SETS: "steps on the selected columns, and a check of all others",
             Route.OWN_COLUMNS: "steps around one Hessian for each fold, since their columns differ",
+            Route.DOWNDATED_AXES: "taking each row out of the principal components, and a refit",
         }[self]

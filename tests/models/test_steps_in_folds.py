@@ -13,6 +13,8 @@ from sklearn.decomposition import PCA
 
 import jaxlin as jl
 from jaxlin._glm import rotation
+from jaxlin._run.program import Program
+from jaxlin.models._wrappers._axes_without_a_row import axes_without_a_row
 from jaxlin.models._wrappers._selection import _model as selection
 from jaxlin.models._wrappers._selection import _shortlist
 from tests import reference, stages, transforms
@@ -21,6 +23,7 @@ from tests import reference_lasso as lasso
 from tests import reference_study as study
 
 NARROW, WIDE = reference.sample(18, 4), reference.sample(18, 40)
+OUTLYING = NARROW[0] * np.where(np.arange(18) == 4, 300, 1)[:, None], NARROW[1]
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +46,20 @@ def test_wide_rows_are_rotated_once_unless_each_fold_scales_them(standardize):
     predict = study.on_components(reference.logistic(2), 3, standardize)
     check(held, held.log_proba, reference.refits(predict, *WIDE))
     assert rotated.call_count == 1 - standardize
+
+
+@pytest.mark.parametrize(("rows", "n_decomposed"), [(WIDE, 0), (NARROW, 0), (OUTLYING, 1)])
+def test_a_row_is_taken_out_of_the_components_unless_that_would_cancel(rows, n_decomposed):
+    (X, y), weights = rows, 1.0 + np.arange(18) % 3
+    held = jl.loo(jl.PrincipalComponents(jl.Logistic(), 2), X, y, weights=weights)
+    predict = study.on_components(reference.logistic(2), 2, False)
+    check(held, held.log_proba, reference.refits(predict, X, y, weights))
+    assert "out of the principal components" in repr(held)
+
+    shares, centred = weights / weights.sum(), X - np.average(X, 0, weights)
+    _, sd, axes = np.linalg.svd(np.sqrt(shares)[:, None] * centred, full_matrices=False)
+    downdate = Program(jax.vmap(lambda z, share: axes_without_a_row(sd, z, share, 2)[2]))
+    assert np.sum(~np.asarray(downdate(centred @ axes.T, shares))) == n_decomposed
 
 
 def test_a_model_that_sees_the_signs_gets_the_same_ones_from_rotated_rows():

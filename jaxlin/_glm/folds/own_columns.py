@@ -139,7 +139,8 @@ class OwnColumns(OwnNewton):
             return outcome, jax.vmap(Problem.eta, (0, -1))(folds.problem, end.v)
 
         def again(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:
-            return *start_from(state[1]), state[2] + 1
+            outcome, origins = start_from(state[1])
+            return outcome, origins, state[2] + 1
 
         origins = jnp.broadcast_to(self.origin, (len(members), *self.origin.shape))
         blank = jax.tree.map(jnp.ones_like, jax.eval_shape(start_from, origins)[0])  # all pending

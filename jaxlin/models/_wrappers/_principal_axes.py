@@ -35,17 +35,20 @@ def principal_axes(
     _, sd, axes = jnp.linalg.svd(jnp.sqrt(weights)[:, None] * fixed, full_matrices=False)
     unit = jnp.where(sd[0] > 0, sd[0], 1)
     covariance = _Covariance(rows / unit, shares, (sd / unit) ** 2, axes)
-    leading = axes[:k] * _signs(jnp.where(weights[:, None] > 0, fixed @ axes[:k].T, 0))[:, None]
+    leading = oriented(axes[:k], fixed, weights)
     lengths = jnp.where(sd[:k] > negligible() * unit, sd[:k] / unit, 1)
     u = implicit_root(_gradient, lengths[:, None] * leading, covariance, _solve)
     return u / jnp.linalg.norm(u, axis=1, keepdims=True), jnp.append(sd, 0)[: k + 1]
 
 
-def _signs(scores: Float[Array, "rows k"]) -> Float[Array, " k"]:
+def oriented(
+    axes: Float[Array, "k features"], rows: Float[Array, "rows features"], weights: Array
+) -> Float[Array, "k features"]:
     """The row that lies farthest along an axis is on its positive side, in any basis of `X`."""
+    scores = jnp.where(weights[:, None] > 0, rows @ axes.T, 0)
     sizes = jnp.abs(scores)
     farthest = jnp.argmax(sizes >= (1 - negligible() ** 0.5) * sizes.max(0, keepdims=True), axis=0)
-    return jnp.where(jnp.take_along_axis(scores, farthest[None], axis=0)[0] < 0, -1.0, 1.0)
+    return jnp.where(jnp.take_along_axis(scores, farthest[None], axis=0).T < 0, -axes, axes)
 
 
 def _gradient(u: Float[Array, "k features"], C: _Covariance) -> Array:

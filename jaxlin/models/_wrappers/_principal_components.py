@@ -11,14 +11,16 @@ from jaxlin._data.columns import describe_columns, find_moments
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.matrix import take_rows
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.status import ADVICE, Status, flag
 from jaxlin._engine.fit_reader import FitReader
-from jaxlin._engine.folds import Folds
+from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.route import Route
+from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Traits
@@ -27,9 +29,10 @@ from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._penalised import Penalised
+from jaxlin.models._wrappers._axes_without_a_row import axes_without_a_row
 from jaxlin.models._wrappers._narrowing import Narrowing
-from jaxlin.models._wrappers._preparation import MappedReader
-from jaxlin.models._wrappers._principal_axes import principal_axes
+from jaxlin.models._wrappers._preparation import InTurn, MappedReader
+from jaxlin.models._wrappers._principal_axes import oriented, principal_axes
 
 TIED = (
     "two principal components tie, or the training rows have fewer than k directions. Choose "
@@ -124,6 +127,12 @@ class PrincipalComponents(Narrowing):
         )._fits_any_rotation_alike(params.components)
         return flag(tied[-1] if any_basis else tied.any(), Status.SINGULAR)
 
+    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
+        one_term = task.width == 1 and not self.standardize  # which the covariance loses
+        if one_term and not task.differentiable and self.k + 2 <= min(task.data.X.shape):
+            return _Downdating(task, _all_components(self, task.data))
+        return super()._fast_rule(task, n_folds)
+
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
         if not (task.traced or task.keep_params or plain):
             task = replace(
@@ -137,6 +146,44 @@ class PrincipalComponents(Narrowing):
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _ComponentReader(self, params)
+
+
+@Program
+def _all_components(model: PrincipalComponents, data: Data) -> ComponentParams:
+    return replace(model, k=min(data.X.shape))._learn(data)
+
+
+@dataclass(frozen=True)
+class _Downdating(InTurn):
+    """Takes each row out of the components of all rows, which are `shared`."""
+
+    shared: ComponentParams
+
+    route = Route.DOWNDATED_AXES
+
+    def block(self, members: Int[Array, "folds 1"]) -> Outcome:
+        model, data = self.task.model, self.task.data
+
+        def fold(given: tuple[ComponentParams, Array, Array]) -> Outcome:
+            params, sound, rows = given
+            training = without(data, rows)
+            signed = oriented(params.components, data.X - params.mean[None], training.weights)
+            params = replace(params, components=signed)
+            return self.given(
+                jax.lax.cond(sound, lambda: params, lambda: model._learn(training)), rows
+            )
+
+        return jax.lax.map(fold, (*jax.vmap(self._without)(members), members))
+
+    def _without(self, rows: Int[Array, " 1"]) -> tuple[ComponentParams, Array]:
+        data, shared = self.task.data, self.shared
+        deviation = take_rows(data.X, rows)[0] - shared.mean
+        share = take_rows(data.weights, rows)[0] / jnp.sum(data.weights)
+        axes, sd, sound = axes_without_a_row(
+            shared._sd[:-1], shared.components @ deviation, share, self.task.model.k
+        )
+        mean = shared.mean - share / (1 - share) * deviation
+        return replace(shared, mean=mean, components=axes @ shared.components, _sd=sd), sound
 
 
 class _ComponentReader(MappedReader):

@@ -207,9 +207,9 @@ def _class_moments(
     (n, d), every_row = data.X.shape, _members(replace(data, weights=jnp.ones(len(data.X))))
     centres = every_row @ data.X / every_row.sum(axis=1, keepdims=True)
     rows = data.X - centres[data.y]
-    outer_first = [(1, 2), (0, 1)] if n * d * d <= OUTER_PRODUCTS else [(0, 1), (0, 1)]
+    order: Any = [(1, 2), (0, 1)] if n * d * d <= OUTER_PRODUCTS else [(0, 1), (0, 1)]
     second, shift = (
-        jnp.einsum("kn,ni,nj->kij", shares, rows, rows, optimize=outer_first),
+        jnp.einsum("kn,ni,nj->kij", shares, rows, rows, optimize=order),
         shares @ rows,
     )
     return centres + shift, second - shift[:, :, None] * shift[:, None], _diagonals(second)
