@@ -13,9 +13,12 @@ from jaxlin.evaluation._choice._sweep import Sweep, sweep
 from jaxlin.evaluation._choice._tune import Tuning, tune
 from jaxlin.evaluation._choice._tuned import Tuned
 from jaxlin.evaluation._evidence._compare import Comparison, compare
+from jaxlin.evaluation._evidence._influence import Influence, influence
 from jaxlin.evaluation._evidence._learning_curve import LearningCurve, learning_curve
 from jaxlin.evaluation._evidence._pair_auc import PairAUC, pair_auc
 from jaxlin.evaluation._evidence._permutation_test import PermutationTest, permutation_test
+from jaxlin.evaluation._evidence._permutations import permutations
+from jaxlin.evaluation._evidence._stability import Stability, stability
 from jaxlin.evaluation._fitting._fit import Fit, fit
 from jaxlin.evaluation._fitting._held_out import HeldOut
 from jaxlin.evaluation._fitting._kfold import kfold
@@ -27,6 +30,8 @@ from jaxlin.evaluation._optimizers._compare_optimizers import (
     OptimizerTrace,
     compare_optimizers,
 )
+from jaxlin.evaluation._report._report import report
+from jaxlin.evaluation._report._result import Report
 from jaxlin.families import Family
 from jaxlin.linear import Linear, is_separable
 from jaxlin.models._discriminant import LDA, QDA
@@ -68,6 +73,7 @@ __all__ = [
     "Gaussian",
     "GaussianNB",
     "HeldOut",
+    "Influence",
     "LearningCurve",
     "Linear",
     "Logistic",
@@ -87,7 +93,9 @@ __all__ = [
     "PredictionInterval",
     "PrincipalComponents",
     "Quadratic",
+    "Report",
     "SelectFeatures",
+    "Stability",
     "Status",
     "Summary",
     "Sweep",
@@ -100,6 +108,7 @@ __all__ = [
     "compilation",
     "families",
     "fit",
+    "influence",
     "is_separable",
     "kfold",
     "l1_grid",
@@ -109,7 +118,10 @@ __all__ = [
     "optim",
     "pair_auc",
     "permutation_test",
+    "permutations",
     "prediction_interval",
+    "report",
+    "stability",
     "static",
     "sweep",
     "tune",

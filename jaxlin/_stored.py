@@ -16,9 +16,17 @@ from jaxlin._quadratic import Quadratic
 from jaxlin.basis._base import _Joined
 from jaxlin.evaluation._choice import _candidates, _grid, _sweep, _tune, _tuned, _tuned_params
 from jaxlin.evaluation._common import _scores
-from jaxlin.evaluation._evidence import _compare, _learning_curve, _pair_auc, _permutation_test
+from jaxlin.evaluation._evidence import (
+    _compare,
+    _influence,
+    _learning_curve,
+    _pair_auc,
+    _permutation_test,
+    _stability,
+)
 from jaxlin.evaluation._fitting import _fit, _held_out, _prediction_interval
 from jaxlin.evaluation._optimizers import _compare_optimizers
+from jaxlin.evaluation._report._result import Figure, Report
 from jaxlin.linear import Linear
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
 from jaxlin.models._discriminant import _lda, _qda
@@ -115,8 +123,10 @@ CLASSES: dict[str, type] = {
     # Results
     "Comparison": _compare.Comparison,
     "Estimates": _scores.Estimates,
+    "Figure": Figure,
     "Fit": _fit.Fit,
     "HeldOut": _held_out.HeldOut,
+    "Influence": _influence.Influence,
     "LearningCurve": _learning_curve.LearningCurve,
     "Metrics": _scores.Metrics,
     "Minimum": Minimum,
@@ -125,7 +135,9 @@ CLASSES: dict[str, type] = {
     "PairAUC": _pair_auc.PairAUC,
     "PermutationTest": _permutation_test.PermutationTest,
     "PredictionInterval": _prediction_interval.PredictionInterval,
+    "Report": Report,
     "Scatters": Scatters,
+    "Stability": _stability.Stability,
     "Summary": summary.Summary,
     "Sweep": _sweep.Sweep,
     "Trace": Trace,

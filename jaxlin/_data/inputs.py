@@ -36,6 +36,7 @@ class Table:
     labels: Labels | None
     columns: Names
     kinds: Kinds
+    groups: Labels | None = None
 
 
 def read_table(
@@ -59,7 +60,7 @@ def read_table(
     row_weights = read_weights(weights, n_rows)
     kept = np.ones(n_rows, bool) if is_traced(row_weights) else row_weights > 0
     values = without_float32_rounding(values, _float32_columns(X), kept)
-    group_codes = None
+    group_codes = names = None
     if groups is not None:
         group_codes, names = encode(
             as_vector(groups, "groups", n_rows, tuples=True), "groups", n_groups, "n_groups"
@@ -77,7 +78,7 @@ def read_table(
         n_classes=None if labels is None else len(labels.values),
         n_groups=n_groups,
     )
-    return Table(data, labels, columns, kinds)
+    return Table(data, labels, columns, kinds, names)
 
 
 def check_two_classes(table: Table) -> None:

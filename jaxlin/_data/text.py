@@ -1,5 +1,6 @@
-"""Results as a few readable lines."""
+"""Results as a few readable lines, or as a table in a notebook."""
 
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,25 @@ def tabulate(columns: dict[str, Any]) -> list[str]:
     ]
     hidden = len(next(iter(columns.values()))) - MAX_LINES
     return lines + [f"  ... and {hidden} more"] * (hidden > 0)
+
+
+def as_html(title: str, *tables: dict[str, Any], notes: str = "") -> str:
+    """The same for a notebook. All of it is escaped, so that a name stays text."""
+
+    def row(tag: str, values: Any) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_inert(show(each))}</{tag}>" for each in values) + "</tr>"
+
+    parts = [f"<p>{_inert(title)}</p>"]
+    for columns in tables:
+        lines = zip(*(values[:MAX_LINES] for values in columns.values()), strict=True)
+        body = "".join(row("td", line) for line in lines)
+        parts.append(f"<table><thead>{row('th', columns)}</thead><tbody>{body}</tbody></table>")
+        hidden = len(next(iter(columns.values()))) - MAX_LINES
+        parts += [f"<p>... and {hidden} more</p>"] * (hidden > 0)
+    parts += [f"<p>{_inert(notes)}</p>"] * bool(notes)
+    # These classes keep a notebook from reading the text between two dollar signs as a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _inert(text: str) -> str:
+    return escape(escaped(text))

@@ -1,7 +1,6 @@
 """The area under the ROC curve, by leaving out pairs."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,22 +10,17 @@ from jaxtyping import PRNGKeyArray
 
 from jaxlin._data.constant import is_constant
 from jaxlin._data.inputs import Table
-from jaxlin._data.precision import negligible
 from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import (
-    FitWarning,
     consequences,
-    converged,
     describe,
     explain_flags,
     warn_of,
 )
 from jaxlin._data.text import show
 from jaxlin._engine.devices import Mesh
-from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, tie_width
 from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
@@ -36,9 +30,8 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._metrics import standard_error
+from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs, hold_out_pairs
 from jaxlin.evaluation._common._validation import Validation
-
-MAX_PAIRS = 100_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -113,36 +106,26 @@ def pair_auc(
     model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("pair_auc", key, model, table.data, solver)
-    first, second = _two_classes(model, table)
-    total = len(first) * len(second)
-    numbers = np.arange(min(total, limit))
-    if total > limit:
-        rng = generator(jax.random.key(0) if key is None else key)
-        numbers = np.sort(rng.choice(total, limit, replace=False))
-    pairs = np.column_stack([first[numbers // len(second)], second[numbers % len(second)]])
-
-    validation = replace(
-        Validation.of(model, table.data, solver, (), mesh, pairs), folds=Folds.of_pairs(pairs)
-    )
-    outcome = validation.outcome(model, progress)
-    gaps, widths = _settled_gaps(model, validation, outcome)
-    wins = np.where(np.abs(gaps) <= widths, 0.5, (1.0 + np.sign(gaps).astype(float)) / 2)
-    wins = np.where(converged(outcome.status), wins, np.nan)
+    _check_two_classes(model, table)
+    rng = generator(jax.random.key(0) if key is None else key)
+    pairs, total = draw_pairs(rng, limit, table.data.y, table.data.weights > 0)
+    validation = Validation.of(model, table.data, solver, (), mesh, pairs)
+    outcome = hold_out_pairs(model, validation, pairs, progress)
+    wins = outcome.wins
     shares = table.data.weights[pairs].astype(float).prod(axis=1)
     auc = np.average(wins, weights=shares)
     error = _standard_error(pairs, (wins - auc) * shares / shares.sum(), len(pairs) / total)
     warn_of(
         explain_flags(outcome.status, model._traits.singular_advice, "pairs")
         + consequences(outcome.status, "The AUC is NaN.")
-        + _too_flat(gaps, widths, table.data.X)
+        + _too_flat(outcome.gaps, outcome.widths, table.data.X)
     )
     return PairAUC(
         auc=auc, standard_error=error, pairs=pairs, total_pairs=total, status=outcome.status
     )
 
 
-def _two_classes(model: Model, table: Table) -> list[np.ndarray]:
-    """Each class's rows of positive weight."""
+def _check_two_classes(model: Model, table: Table) -> None:
     if model._traits.prediction is not Prediction.PROBABILITIES:
         raise TypeError("pair_auc ranks rows by their probabilities, and this model gives none.")
     assert table.labels is not None
@@ -156,34 +139,6 @@ def _two_classes(model: Model, table: Table) -> list[np.ndarray]:
                 f"Class {label!r} has {len(own)} row(s) of positive weight. pair_auc needs "
                 "two: one to hold out, and one to fit."
             )
-    return rows
-
-
-def _settled_gaps(
-    model: Model, validation: Validation, outcome: Outcome
-) -> tuple[np.ndarray, np.ndarray]:
-    """`_gaps`, solved further where the error bounds leave a pair's order open."""
-    gaps, widths = _gaps(outcome)
-    unsure = (np.abs(gaps) <= widths) & (gaps != 0) & (widths > 4 * negligible())
-    if unsure.any() and not model._traits.closed_form:
-        solver = replace(validation.solver, tol=np.full_like(validation.solver.tol, negligible()))
-        folds = Folds.of_pairs(np.reshape(validation.folds.rows, (-1, 2))[unsure])
-        with warnings.catch_warnings(
-            action="ignore", category=FitWarning
-        ):  # tol may be beyond reach
-            new, narrow = _gaps(replace(validation, solver=solver, folds=folds).outcome(model))
-        better = (narrow < widths[unsure]) & (np.abs(new - gaps[unsure]) <= widths[unsure])
-        places = np.flatnonzero(unsure)[better]
-        gaps[places], widths[places] = new[better], narrow[better]
-    return gaps, widths
-
-
-def _gaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """By how much each pair's log odds are in the right order, and up to what size it is a tie."""
-    low, high = np.diff(outcome.values)[:, 0].reshape(-1, 2).T
-    widths = np.asarray(tie_width(outcome.error_bound)).reshape(-1, 2).sum(axis=1)
-    widths += negligible() * np.nan_to_num(np.minimum(np.abs(low), np.abs(high)), posinf=0)
-    return np.subtract(high, low, out=np.zeros_like(low), where=high != low), widths
 
 
 def _too_flat(gaps: np.ndarray, widths: np.ndarray, X: Any) -> list[str]:

@@ -1,0 +1,144 @@
+"""How often the intervals of `report` cover, and how wide they are, in simulated data.
+
+python -m benchmarks.intervals [--repeats N] [--only NUMBER] [--figures]
+
+An interval is for its figure's mean over data sets, which is taken from the same simulation.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import expit, softmax
+from scipy.stats import binom
+
+import jaxlin as jl
+from benchmarks.timing import in_new_process, print_row, print_table
+
+FLOOR = 0.92  # no coverage may be significantly below this
+Draw = Callable[[np.random.Generator], dict[str, Any]]
+
+
+def two_classes(n_rows: int, n_features: int, signal: float, intercept: float = 0.0) -> Draw:
+    """`signal` is the standard deviation of the true log odds. The threshold is twice a rare risk."""
+
+    def draw(rng: np.random.Generator) -> dict[str, Any]:
+        X = rng.normal(size=(n_rows, n_features))
+        y = rng.random(n_rows) < expit(intercept + signal * X[:, :4].sum(axis=1) / 2)
+        return {"X": X, "y": y, "threshold": min(0.5, 2 * expit(intercept))}
+
+    return draw
+
+
+def centres(n_groups: int, size: int) -> Draw:
+    """Each has its own risk and its own strength of the signal. The first is always the same."""
+
+    def draw(rng: np.random.Generator) -> dict[str, Any]:
+        groups = np.arange(n_groups * size) // size
+        shifts, slopes = rng.normal(size=(2, n_groups)) * (np.arange(n_groups) > 0)
+        X = rng.normal(size=(len(groups), 5))
+        log_odds = shifts[groups] / 2 + (1 + slopes[groups] / 4) * X[:, :2].sum(axis=1)
+        return {
+            "X": X,
+            "y": rng.random(len(X)) < expit(log_odds),
+            "groups": groups,
+            "threshold": 0.5,
+        }
+
+    return draw
+
+
+def three_classes(rng: np.random.Generator) -> dict[str, Any]:
+    X = rng.normal(size=(90, 5))
+    return {"X": X, "y": rng.multinomial(1, softmax(X[:, :3], axis=1)).argmax(axis=1)}
+
+
+def amounts(rng: np.random.Generator) -> dict[str, Any]:
+    X = rng.normal(size=(50, 5))
+    return {"X": X, "y": X[:, 0] + rng.standard_t(8, 50)}
+
+
+def counts(rng: np.random.Generator) -> dict[str, Any]:
+    X = rng.normal(size=(150, 5))
+    return {"X": X, "y": rng.poisson(np.exp(1 + X[:, 0] / 3) * rng.gamma(8, 1 / 8, 150))}
+
+
+LOGISTIC = jl.Logistic()
+DESIGNS: dict[str, tuple[jl.Model, Draw]] = {
+    "1. noise, 30 x 5": (LOGISTIC, two_classes(30, 5, 0)),
+    "2. signal, 30 x 5": (LOGISTIC, two_classes(30, 5, 1.5)),
+    "3. noise, 100 x 10": (LOGISTIC, two_classes(100, 10, 0)),
+    "4. AUC near 1, 60 x 5": (LOGISTIC, two_classes(60, 5, 5)),
+    "5. 5% events, 500 x 5": (LOGISTIC, two_classes(500, 5, 1, -3.3)),
+    "6. wide, 40 x 200": (jl.Logistic(l2=10.0), two_classes(40, 200, 3)),
+    "7. 5 centres of 60 rows": (LOGISTIC, centres(5, 60)),
+    "8. 25 centres of 20 rows": (LOGISTIC, centres(25, 20)),
+    "9. three classes, LDA, 90 x 5": (jl.LDA(), three_classes),
+    "10. ridge, heavy tails, 50 x 5": (jl.GLM(), amounts),
+    "11. overdispersed Poisson, 150 x 5": (jl.GLM(jl.families.Poisson()), counts),
+}
+
+
+def simulate(design: str, repeats: int) -> dict[str, np.ndarray]:
+    """Each figure's estimate, low and high in each data set."""
+    jax.config.update("jax_enable_x64", True)
+    warnings.simplefilter("error", jl.FitWarning)
+    (model, draw), rng, found = DESIGNS[design], np.random.default_rng(0), {}
+    for _ in range(repeats):
+        whole = jl.report(model, **draw(rng), progress=False)
+        reports = {"": whole} | ({"first centre's ": whole.by_group[0]} if whole.by_group else {})
+        for prefix, report in reports.items():
+            for name in report:
+                figure = report[name]
+                found.setdefault(prefix + name, []).append(
+                    [figure.estimate, figure.low, figure.high]
+                )
+    return {name: np.array(lines).T for name, lines in found.items()}
+
+
+def judge(estimate: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float, int]:
+    """The coverage, the median width over 3.92 standard deviations, and how many had an interval."""
+    mean, given = np.nanmean(estimate), ~np.isnan(low)
+    covered = (low[given] <= mean) & (mean <= high[given])
+    return covered.mean(), np.nanmedian(high - low) / (3.92 * np.nanstd(estimate)), given.sum()
+
+
+def summarise(design: str, found: dict[str, np.ndarray]) -> list[str]:
+    judged = {name: judge(*lines) for name, lines in found.items()}
+    least, widest = min(judged, key=lambda n: judged[n][0]), max(judged, key=lambda n: judged[n][1])
+    short = sum(binom.cdf(round(share * n), n, FLOOR) < 0.05 for share, _, n in judged.values())
+    coverages, widths, _ = np.array(list(judged.values())).T
+    return [
+        design,
+        str(len(judged)),
+        f"{np.median(coverages):.1%}",
+        f"{judged[least][0]:.1%} ({least})",
+        str(short),
+        f"{np.median(widths):.2f}",
+        f"{judged[widest][1]:.2f} ({widest})",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=500)
+    parser.add_argument("--only", help="the number of one design")
+    parser.add_argument("--figures", action="store_true", help="also a line for each figure")
+    options = parser.parse_args()
+    columns = "median coverage|lowest|significantly below 92%|median width over the ideal|widest"
+    print_table(f"design|figures|{columns}", [])
+    for design in DESIGNS:
+        if options.only in (None, design.partition(".")[0]):
+            found = in_new_process(simulate, design, options.repeats)
+            print_row(summarise(design, found))
+            for name, lines in found.items() if options.figures else ():
+                share, width, given = judge(*lines)
+                centre = f"mean {np.nanmean(lines[0]):.3g}, median {np.nanmedian(lines[0]):.3g}"
+                print(f"    {name}: {centre}; {share:.1%} of {given} cover; width {width:.2f}")
+
+
+if __name__ == "__main__":
+    main()

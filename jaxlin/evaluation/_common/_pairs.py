@@ -1,0 +1,97 @@
+"""Pairs of a row of each class, and whether a fit ranks them rightly."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxlin._data.precision import negligible
+from jaxlin._data.status import FitWarning, converged
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Outcome, tie_width
+from jaxlin.evaluation._common._validation import Validation
+
+MAX_PAIRS = 100_000
+
+
+def draw_pairs(
+    rng: np.random.Generator,
+    limit: int,
+    y: Int[np.ndarray, " rows"],
+    kept: Bool[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"] | None = None,
+) -> tuple[Int[np.ndarray, "pairs 2"], int]:
+    """All pairs of `kept` rows within a group, or a random `limit` of them; and how many there are."""
+    groups = np.zeros(len(y), int) if groups is None else groups
+    by_group = np.argsort(groups, kind="stable")
+    first, second = (by_group[(kept & (y == code))[by_group]] for code in range(2))
+    n_first, n_second = (
+        np.bincount(groups[rows], minlength=groups.max() + 1) for rows in (first, second)
+    )
+    ends = np.cumsum(n_first * n_second)
+    total = int(ends[-1])
+    numbers = (
+        np.arange(total) if total <= limit else np.sort(rng.choice(total, limit, replace=False))
+    )
+    group = np.searchsorted(ends, numbers, side="right")
+    low, high = np.divmod(numbers - (ends - n_first * n_second)[group], n_second[group])
+    low, high = (
+        low + (n_first.cumsum() - n_first)[group],
+        high + (n_second.cumsum() - n_second)[group],
+    )
+    return np.column_stack([first[low], second[high]]), total
+
+
+@dataclass(frozen=True)
+class HeldOutPairs:
+    """What the fit without each pair says of it.
+
+    Attributes:
+        gaps: By how much the log odds of its second row exceed those of its first.
+        widths: The size up to which that is a tie.
+    """
+
+    gaps: Float[np.ndarray, " pairs"]
+    widths: Float[np.ndarray, " pairs"]
+    status: Any
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "HeldOutPairs":
+        low, high = np.diff(outcome.values)[:, 0].reshape(-1, 2).T
+        widths = np.asarray(tie_width(outcome.error_bound)).reshape(-1, 2).sum(axis=1)
+        widths += negligible() * np.nan_to_num(np.minimum(np.abs(low), np.abs(high)), posinf=0)
+        gaps = np.subtract(high, low, out=np.zeros_like(low), where=high != low)
+        return cls(gaps, widths, outcome.status)
+
+    @property
+    def tied(self) -> Bool[np.ndarray, " pairs"]:
+        return np.abs(self.gaps) <= self.widths
+
+    @property
+    def wins(self) -> Float[np.ndarray, " pairs"]:
+        """1 for the right order, a half for a tie, and NaN if the fold failed."""
+        wins = np.where(self.tied, 0.5, (1.0 + np.sign(self.gaps).astype(float)) / 2)
+        return np.where(converged(self.status), wins, np.nan)
+
+
+def hold_out_pairs(
+    model: Model, validation: Validation, pairs: Int[np.ndarray, "pairs 2"], progress: bool | None
+) -> HeldOutPairs:
+    """A pair is solved further if the error bounds leave its order open."""
+    found = HeldOutPairs.of(
+        replace(validation, folds=Folds.of_pairs(pairs)).outcome(model, progress)
+    )
+    gaps, widths = found.gaps, found.widths
+    unsure = found.tied & (gaps != 0) & (widths > 4 * negligible())
+    if unsure.any() and not model._traits.closed_form:
+        solver = replace(validation.solver, tol=np.full_like(validation.solver.tol, negligible()))
+        further = replace(validation, solver=solver, folds=Folds.of_pairs(pairs[unsure]))
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # tol may be too small
+            new = HeldOutPairs.of(further.outcome(model))
+        better = (new.widths < widths[unsure]) & (np.abs(new.gaps - gaps[unsure]) <= widths[unsure])
+        places = np.flatnonzero(unsure)[better]
+        gaps[places], widths[places] = new.gaps[better], new.widths[better]
+    return found

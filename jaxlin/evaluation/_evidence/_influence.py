@@ -1,0 +1,7 @@
+from jaxlin._data.record import Record
+
+
+class Influence(Record): ...
+
+
+def influence(): ...

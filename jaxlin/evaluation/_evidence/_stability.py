@@ -1,0 +1,7 @@
+from jaxlin._data.record import Record
+
+
+class Stability(Record): ...
+
+
+def stability(): ...

@@ -1,0 +1,1 @@
+"""The figures of a paper, with intervals from a jackknife of the whole validation."""

@@ -1,0 +1,132 @@
+"""Each figure of a report, in all runs at once. One that the rows do not give is a reason."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import log_expit
+
+from jaxlin._data.constant import is_constant
+from jaxlin._data.precision import negligible
+from jaxlin.evaluation._report import _calibration
+from jaxlin.evaluation._report._intervals import Estimate, linear, logarithmic, wilson
+from jaxlin.evaluation._report._runs import Runs
+
+Figures: TypeAlias = dict[str, Estimate | str]
+
+ONE_CLASS = "the rows have one class"
+
+
+def estimate_all(
+    runs: Runs, metrics: tuple[str, ...], threshold: float | None, *, one_fit: bool
+) -> Figures:
+    """`one_fit` says that the rows were all held out together."""
+    figures: Figures = {name: _metric(name, runs) for name in metrics}
+    if "squared_error" in metrics:
+        figures["r2"] = _r2(runs)
+    if "log_odds" not in runs.values:
+        return figures
+    figures = {"auc": ONE_CLASS, **figures}
+    figures |= {"calibration_slope": ONE_CLASS, "calibration_intercept": ONE_CLASS}
+    if np.ptp(runs.y[runs.weights[0] > 0]):
+        figures["calibration_intercept"] = _calibration.intercept(runs)
+        if one_fit or (runs.some_pairs is not None and len(runs.some_pairs.rows)):
+            slope = _calibration.slope_of_one_fit if one_fit else _calibration.slope_by_pairs
+            figures |= {"auc": _auc(runs), "calibration_slope": slope(runs)}
+        else:
+            reason = "no group has both classes, so no fit ranks a row of each"
+            figures |= {"auc": reason, "calibration_slope": reason}
+    return figures if threshold is None else figures | _at_threshold(runs, threshold)
+
+
+def _mean(values: Any, weights: Float[np.ndarray, "runs rows"]) -> Float[np.ndarray, " runs"]:
+    """A row of weight 0 never counts, whatever it holds."""
+    return np.sum(weights * values, axis=1, where=weights > 0) / weights.sum(axis=1)
+
+
+def _count(weights: Float[np.ndarray, " rows"]) -> float:
+    """How many equal weights would give a mean of the same variance."""
+    shares = weights / weights.sum()
+    return 1 / (shares @ shares)
+
+
+def _share(hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = "") -> Estimate | str:
+    """A run without any such rows says nothing, and takes the value of the first."""
+    if not weights[0].any():
+        return if_none
+    values = _mean(hits, weights)
+    return Estimate(np.where(weights.any(axis=1), values, values[0]), wilson(_count(weights[0])))
+
+
+def _metric(name: str, runs: Runs) -> Estimate | str:
+    losses, weights = runs.values[name], runs.weights
+    if name == "balanced_error":
+        totals = np.stack([np.bincount(runs.y, own)[runs.y] for own in weights])
+        return _share(losses, weights / np.where(totals > 0, totals, 1))
+    if name == "error":
+        return _share(losses, weights)
+    means = _mean(losses, weights)
+    if name == "log_loss" and "error" not in runs.values:  # that of a density has no least value
+        return Estimate(means + _mean(runs.values.get("floor", 0), weights), linear())
+    return Estimate(means, logarithmic(most=2 if name == "brier" else np.inf))
+
+
+def _r2(runs: Runs) -> Estimate | str:
+    y, weights = runs.y.reshape(len(runs.y), -1).astype(float), runs.weights
+    counted = y[weights[0] > 0]
+    if is_constant(counted.min(axis=0), counted.max(axis=0)).all():
+        return "y is constant"
+    y = y - counted.mean(axis=0)
+    variances = [_mean((column - _mean(column, weights)[:, None]) ** 2, weights) for column in y.T]
+    unexplained = _mean(runs.values["squared_error"], weights) / np.mean(variances, axis=0)
+    return Estimate(1 - unexplained, logarithmic(origin=1))
+
+
+def _auc(runs: Runs) -> Estimate:
+    if runs.all_pairs is None or runs.some_pairs is None:
+        values = _auc_within_groups(runs)
+    else:
+        first = _mean(runs.all_pairs.wins, runs.all_pairs.weights(runs.weights[:1]))
+        others = _mean(runs.some_pairs.wins, runs.some_pairs.weights(runs.weights[1:]))
+        values = np.append(first, others)
+    auc, (n0, n1) = values[0], (_count(runs.weights[0] * (runs.y == code)) for code in range(2))
+    # Hanley and McNeil's variance is auc * (1 - auc) / trials, here with the classes' mean size.
+    shared = (1 - auc) / (2 - auc) + auc / (1 + auc)
+    trials = n0 * n1 / (1 + ((n0 + n1) / 2 - 1) * shared)
+    return Estimate(np.where(np.isnan(values), auc, values), wilson(trials))
+
+
+def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
+    """By ranks, since a large group has too many pairs to list."""
+    scores = runs.values["log_odds"]
+    groups = np.zeros(len(runs.y), int) if runs.groups is None else runs.groups
+    order = np.lexsort((scores, np.broadcast_to(groups, scores.shape)))
+    scores, weights = (np.take_along_axis(each, order, axis=1) for each in (scores, runs.weights))
+    new_group: Bool[np.ndarray, "runs rows"] = np.diff(groups[order], prepend=-1) != 0
+    rounding = negligible() * (1 + np.abs(np.nan_to_num(scores, posinf=0, neginf=0)))
+    new_score = new_group | (np.diff(scores, prepend=0) > rounding)
+
+    # From here on, each entry is a set of tied rows, and the runs follow one another.
+    starts = np.flatnonzero(new_score)
+    first, second = (
+        np.add.reduceat((weights * (runs.y[order] == code)).ravel(), starts) for code in range(2)
+    )
+    group, run = np.cumsum(new_group.ravel()[starts]) - 1, starts // len(groups)
+    totals = np.bincount(group, first)
+    below = np.cumsum(first) - first - (np.cumsum(totals) - totals)[group]
+    return np.bincount(run, second * (below + first / 2)) / np.bincount(run, second * totals[group])
+
+
+def _at_threshold(runs: Runs, threshold: float) -> Figures:
+    # A solver's last digits must not decide a row whose probability is the threshold itself.
+    positive = log_expit(runs.values["log_odds"]) >= np.log(threshold) - runs.values["width"]
+    event, weights, odds = runs.y == 1, runs.weights, threshold / (1 - threshold)
+    benefit = _mean(positive * np.where(event, 1, -odds), weights)
+    return {
+        "sensitivity": _share(positive, weights * event, "no row is of the second class"),
+        "specificity": _share(~positive, weights * ~event, "no row is of the first class"),
+        "ppv": _share(event, weights * positive, "no row reaches the threshold"),
+        "npv": _share(~event, weights * ~positive, "every row reaches the threshold"),
+        # If no run has a positive row, the next data set may still have one.
+        "net_benefit": Estimate(benefit, linear(max(1, odds) / _count(weights[0]))),
+    }

@@ -1,0 +1,71 @@
+r"""Intervals from a jackknife, each on a scale that suits its figure.
+
+With the values $\theta_k$ of a figure in $G$ runs that each lack one part of the rows,
+
+$$\mathrm{se}^2 = \frac{G - 1}{G} \sum_k (\theta_k - \bar\theta)^2.$$
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import stdtrit
+
+# It takes the estimate, its standard error and Student's quantile, and gives the two limits.
+Scale: TypeAlias = Callable[[float, float, float], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure in the run of all rows, and then in each of the others."""
+
+    values: Float[np.ndarray, " runs"]
+    scale: Scale
+
+    def interval(self, jackknives: list[int], level: float) -> tuple[float, float]:
+        """`jackknives` counts the runs for each source of variance. Their variances add."""
+        parts = np.split(self.values[1:], np.cumsum(jackknives)[:-1])
+        freedoms = np.array(jackknives) - 1
+        variances = freedoms * [each.var() for each in parts]
+        total = variances.sum()
+        # Satterthwaite's degrees of freedom
+        freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else freedoms.max()
+        return self.scale(self.values[0], np.sqrt(total), stdtrit(freedom, (1 + level) / 2))
+
+
+def linear(least_error: float = 0.0) -> Scale:
+    def limits(value: float, error: float, quantile: float) -> tuple[float, float]:
+        margin = quantile * np.maximum(error, least_error)
+        return value - margin, value + margin
+
+    return limits
+
+
+def logarithmic(origin: float = 0.0, most: float = np.inf) -> Scale:
+    """In the log of the distance from `origin`, since a mean loss varies more when it is large."""
+
+    def limits(value: float, error: float, quantile: float) -> tuple[float, float]:
+        distance = value - origin
+        factor = np.exp(quantile * error / abs(distance)) if distance else 1.0
+        low, high = np.sort([origin + distance / factor, origin + distance * factor])
+        return low, np.minimum(high, most)
+
+    return limits
+
+
+def wilson(trials: float) -> Scale:
+    """For a share, as if of so many independent trials that its standard error is the one found.
+
+    They are never more than `trials`. So a share of 0 or 1, which no run changes, has a width too.
+    """
+
+    def limits(share: float, error: float, quantile: float) -> tuple[float, float]:
+        spread = share * (1 - share)
+        pull = quantile**2 * np.maximum(1 / trials, error**2 / spread if spread > 0 else 0 * error)
+        centre, margin = share + pull / 2, np.sqrt(pull * spread + pull**2 / 4)
+        low, high = (centre - margin) / (1 + pull), (centre + margin) / (1 + pull)
+        return np.clip(low, 0, share), np.clip(high, share, 1)
+
+    return limits

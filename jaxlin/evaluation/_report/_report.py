@@ -1,0 +1,191 @@
+"""The held-out figures of a paper, each with an interval."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Int, PRNGKeyArray
+
+from jaxlin._data.inputs import Table
+from jaxlin._data.numbers import is_number
+from jaxlin._data.status import explain_flags, warn_of
+from jaxlin._engine.devices import Mesh
+from jaxlin._engine.model import Model
+from jaxlin._engine.shared import Shared
+from jaxlin._engine.traits import Prediction
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_key,
+    generator,
+    read_arguments,
+    read_level,
+    read_solver_for,
+)
+from jaxlin.evaluation._common._scores import metrics_of, waits_to_predict
+from jaxlin.evaluation._common._validation import Validation
+from jaxlin.evaluation._report._figures import Figures, estimate_all
+from jaxlin.evaluation._report._parts import LEAST_OF_A_CLASS, LEAST_ROWS, deal, draw_parts
+from jaxlin.evaluation._report._result import Figure, Report
+from jaxlin.evaluation._report._runs import Runs, run_all
+
+OF_BOTH_CLASSES = ("auc", "calibration_slope", "calibration_intercept")
+
+
+def report(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    threshold: float | None = None,
+    level: float = 0.95,
+    key: PRNGKeyArray | None = None,
+    weights: Any = None,
+    groups: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> Report:
+    """How well the model predicts held-out rows, in the figures of a paper.
+
+    Each interval is for the figure's mean over data sets of this size from the same source. It
+    comes from a jackknife: the whole validation is repeated without each of 20 parts of the rows.
+    The arguments not listed here are those of `loo`.
+
+    | model | figures |
+    |---|---|
+    | two classes | `auc`, `log_loss`, `error`, `brier`, `calibration_slope` and `calibration_intercept` |
+    | the same, with a `threshold` | also `sensitivity`, `specificity`, `ppv`, `npv` and `net_benefit` |
+    | more classes | `log_loss`, `error`, `balanced_error` and `brier`, as far as it has them |
+    | a numeric `y` | `log_loss`, `squared_error`, `absolute_error`, `r2`, and a `GLM`'s `deviance` |
+
+    Args:
+        threshold: A row is positive if its held-out probability of the second class is at least
+            this.
+        level: The intervals' confidence level.
+        key: Draws the parts, and a sample of the pairs. By default it is `jax.random.key(0)`.
+        groups: They are held out whole and deleted whole, and each gets figures of its own.
+
+    Examples:
+        >>> import jaxlin as jl
+        >>> found = jl.report(jl.LDA(), np.arange(12.0), [0, 0, 0, 0, 1, 0, 1, 0, 1, 1, 1, 1])
+        >>> round(found["auc"].estimate, 3), found["auc"].low < 0.8
+        (0.917, True)
+    """
+    level, key = read_level(level), jax.random.key(0) if key is None else key
+    check_key(key)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
+    solver = read_solver_for(model, optimizer, tol, max_steps)
+    check_concrete("report", key, model, table.data, solver)
+    two_classes = model._traits.prediction is Prediction.PROBABILITIES and table.data.n_classes == 2
+    threshold = _read_threshold(threshold, two_classes=two_classes)
+    metrics = metrics_of(model, predicting=waits_to_predict(model, table.data))
+    metrics = tuple(name for name in metrics if not (two_classes and name == "balanced_error"))
+    rng = generator(key, 1)
+    parts = draw_parts(rng, table)
+
+    advice = model._traits.singular_advice
+    validation = Validation.of(model, table.data, solver, metrics, mesh, key)
+    model, validation = validation.simplified(model, Shared(table.data.X))
+    runs = run_all(model, validation, parts, generator(key), progress)
+    status = np.bitwise_or.reduce(runs.status)
+    spoilt = (
+        "The figures are NaN."
+        if runs.status[0]
+        else "That was with a part of the rows deleted, so the intervals are NaN."
+    )
+    warn_of(explain_flags(status, advice) + [spoilt] * bool(status))
+
+    def lines(runs: Runs, jackknives: list[int], *, one_fit: bool) -> Report:
+        with np.errstate(all="ignore"):  # a figure that is not finite gets a reason
+            found = estimate_all(runs, metrics, threshold, one_fit=one_fit)
+            figures = tuple(_with_intervals(found, runs, jackknives, level))
+        return Report(
+            names=tuple(found),
+            classes=() if table.labels is None else table.labels.values,
+            n_rows=int(np.count_nonzero(runs.weights[0])),
+            level=level,
+            threshold=threshold,
+            status=status,
+            _figures=figures,
+            _is_group=one_fit,
+        )
+
+    whole = lines(runs, [len(runs.weights) - 1], one_fit=False)
+    members = _members_of_groups(table)
+    own = [lines(*_of_group(runs, rows, parts, rng), one_fit=True) for rows in members.values()]
+    return replace(whole, _groups=tuple(members), _of_groups=tuple(own))
+
+
+def _read_threshold(threshold: Any, *, two_classes: bool) -> float | None:
+    if threshold is None:
+        return None
+    if not is_number(threshold) or not 0 < threshold < 1:
+        raise ValueError(
+            f"threshold is a probability, and must lie between 0 and 1, such as 0.2, not {threshold!r}."
+        )
+    if not two_classes:
+        raise ValueError(
+            "threshold needs the probabilities of two classes, and this model of y has none such. "
+            "Leave it out, or pass y == a class."
+        )
+    return float(threshold)
+
+
+def _members_of_groups(table: Table) -> dict[Any, np.ndarray]:
+    """Each group's rows of positive weight, if it has any."""
+    if table.groups is None or table.data.groups is None:
+        return {}
+    rows = np.flatnonzero(table.data.weights)
+    rows = rows[np.argsort(table.data.groups[rows], kind="stable")]
+    codes, starts = np.unique(table.data.groups[rows], return_index=True)
+    names = [table.groups.values[code] for code in codes]
+    return dict(zip(names, np.split(rows, starts[1:]), strict=True))
+
+
+def _of_group(
+    runs: Runs, rows: Int[np.ndarray, " own"], parts: np.ndarray, rng: np.random.Generator
+) -> tuple[Runs, list[int]]:
+    """A group's figures vary with the groups that were fitted, and with its own rows.
+
+    The runs without other parts show the first. Deleting parts of its own rows shows the second,
+    and needs no fit.
+    """
+    others = np.delete(np.arange(len(runs.weights)), 1 + parts[rows[0]])
+    own_parts = deal(rng, len(rows))
+    n_own = own_parts.max() + 1
+    taken = np.append(others, np.zeros(n_own, int))
+    weights = runs.weights[np.ix_(taken, rows)]
+    weights[len(others) + own_parts, np.arange(len(rows))] = 0
+    values = {name: each[np.ix_(taken, rows)] for name, each in runs.values.items()}
+    y = None if runs.y is None else runs.y[rows]
+    return Runs(y, None, weights, values, runs.status[taken]), [len(others) - 1, n_own]
+
+
+def _with_intervals(
+    found: Figures, runs: Runs, jackknives: list[int], level: float
+) -> Iterator[Figure]:
+    kept = runs.weights[0] > 0
+    for name, estimate in found.items():
+        if runs.status[0] or isinstance(estimate, str):
+            reason = "a fold is flagged" if runs.status[0] else str(estimate)
+            yield Figure(estimate=np.nan, low=np.nan, high=np.nan, reason=reason)
+            continue
+        value, fault = float(estimate.values[0]), None
+        if runs.status.any():
+            fault = "a fold of the jackknife is flagged"
+        elif kept.sum() < LEAST_ROWS and len(jackknives) > 1:
+            fault = f"an interval needs {LEAST_ROWS} rows"
+        elif name in OF_BOTH_CLASSES and np.bincount(runs.y[kept]).min() < LEAST_OF_A_CLASS:
+            fault = f"an interval needs {LEAST_OF_A_CLASS} rows of each class"
+        elif not np.isfinite(estimate.values).all():
+            fault = "it is not finite in every run of the jackknife"
+        low, high = (np.nan, np.nan) if fault else estimate.interval(jackknives, level)
+        yield Figure(estimate=value, low=float(low), high=float(high), reason=fault)
