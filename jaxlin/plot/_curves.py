@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 import jaxlin as jl
 from jaxlin.plot._inputs import expect, metric_of
-from jaxlin.plot._style import METRICS, axes, legend, lines, plain, points
+from jaxlin.plot._style import METRICS, NOT_AN_INTERVAL, axes, legend, lines, plain, points
 
 HEADROOM = 1e3  # times the first gap, above which a diverging trace leaves the picture
 
@@ -59,14 +59,16 @@ def learning_curves(
 ) -> Axes:
     """The mean over draws, with a band of one standard error of that mean.
 
-    A size at which any draw failed has no mean, and the legend says so.
+    The band shows only whether there were enough draws, which all come from the same rows. For an
+    interval, use `jl.report`. A size at which any draw failed has no mean, and the legend says
+    so.
 
     Args:
         curves: From `jl.learning_curve`: one, or a dict of them by name.
         metric: For a `GLM` of a numeric `y`, `"error"` means `"deviance"`. A density model needs
             `"log_loss"`.
     """
-    named = curves if isinstance(curves, Mapping) else {"mean ± standard error": curves}
+    named = curves if isinstance(curves, Mapping) else {"mean": curves}
     for curve in named.values():
         expect(curve, jl.LearningCurve, "jl.learning_curve")
     if metric == "error" and any(map(_has_deviance, named.values())):
@@ -82,7 +84,9 @@ def learning_curves(
         label = plain(name) + f" (failed at {lost} of {len(sizes)} sizes)" * bool(lost)
         ax.plot(sizes, mean, markersize=4, label=label, **line | point)
         ax.fill_between(sizes, mean - error, mean + error, color=line["color"], alpha=0.2, lw=0)
-    return legend(ax)
+    return legend(
+        ax, title=f"Bands: ± standard error over draws from these rows\n{NOT_AN_INTERVAL}"
+    )
 
 
 def _has_deviance(curve: jl.LearningCurve) -> bool:

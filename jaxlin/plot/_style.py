@@ -20,6 +20,8 @@ METRICS = {
     "deviance": "deviance",
     "own_metric": "loss",
 }
+# The title of a legend, wherever a standard error is drawn: a band is easily read as an interval.
+NOT_AN_INTERVAL = "A standard error gives no 95% interval: see jl.report"
 
 
 def axes(ax: Axes | None, xlabel: Any, ylabel: Any) -> Axes:
@@ -56,5 +58,5 @@ def points(count: int) -> list[dict[str, Any]]:
 
 def legend(ax: Axes, **options: Any) -> Axes:
     handles = options.get("handles") or ax.get_legend_handles_labels()[0]
-    ax.legend(fontsize="small", ncols=1 + len(handles) // 12, **options)
+    ax.legend(fontsize="small", title_fontsize="small", ncols=1 + len(handles) // 12, **options)
     return ax

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 import jaxlin as jl
 from jaxlin.plot._inputs import expect, metric_of
-from jaxlin.plot._style import COLOURS, METRICS, axes, legend, plain
+from jaxlin.plot._style import COLOURS, METRICS, NOT_AN_INTERVAL, axes, legend, plain
 
 WIDE = 50  # the ratio of a grid's ends, from which its axis is logarithmic
 
@@ -17,6 +17,9 @@ def sweep(
     result: jl.Sweep, *, along: str | None = None, metric: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """A metric with a band of one standard error, and the setting that the sweep chose.
+
+    The standard error treats held-out losses as independent, so is often too small. For an
+    interval, use `jl.report`.
 
     Args:
         result: From `jl.sweep`.
@@ -44,12 +47,12 @@ def sweep(
     if (failed := np.isnan(values)).any():
         at_top: Any = {"transform": ax.get_xaxis_transform(), "label": "failed, or infinite"}
         ax.plot(x[failed], np.full(failed.sum(), 0.97), "kx", **at_top)
-    return legend(ax)
+    return legend(ax, title=NOT_AN_INTERVAL)
 
 
 def _draw(ax: Axes, settings: list[Any], values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Returns where each setting lies."""
-    label, blue = "± standard error", COLOURS[0]
+    label, blue = "± standard error, as if folds were independent", COLOURS[0]
     if not all(isinstance(s, numbers.Real) and not isinstance(s, bool) for s in settings):
         x = np.arange(len(settings))
         ax.errorbar(x, values, errors, fmt="o", color=blue, capsize=4, label=label)

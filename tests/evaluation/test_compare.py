@@ -29,7 +29,7 @@ def test_differences_are_paired_by_fold(groups):
         gap = found.difference("bayes", "lda")
         assert_allclose(getattr(gap, name), np.mean(folds[1] - folds[0]), atol=1e-12)
         assert_allclose(getattr(gap.standard_error, name), stats.sem(folds[1] - folds[0]))
-    assert found.names == ("lda", "bayes") and len(repr(found).splitlines()) == 4
+    assert found.names == ("lda", "bayes") and len(repr(found).splitlines()) == 5
 
 
 def test_a_failed_model_and_a_missing_metric_are_nan():

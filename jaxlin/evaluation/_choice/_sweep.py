@@ -31,6 +31,7 @@ from jaxlin.evaluation._common._arguments import (
 from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import first_best, no_worse
 from jaxlin.evaluation._common._scores import (
+    NOT_AN_INTERVAL,
     Estimates,
     Metrics,
     metrics_of,
@@ -43,6 +44,9 @@ from jaxlin.evaluation._common._validation import Validation
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep(Estimates):
     """Each metric and its standard error, with one axis for each of `axes`.
+
+    The standard errors treat held-out losses as independent, so are often too small. They guide a
+    choice, and give no 95% interval. For that, use `report` of a `Tuned` model.
 
     Attributes:
         grid: Maps each of `axes` to its values.
@@ -140,7 +144,7 @@ class Sweep(Estimates):
                 lines.append(
                     self._line("simplest within a standard error", self._simplest_point({}))
                 )
-        return "\n".join([*lines, f"  status {self._described()}"])
+        return "\n".join([*lines, f"  status {self._described()}", f"  {NOT_AN_INTERVAL}"])
 
 
 def sweep(

@@ -17,6 +17,12 @@ from jaxlin.evaluation._common._metrics import METRICS, OWN, look_up, name_of
 
 T = TypeVar("T")
 
+# Printed under every standard error of a held-out metric, lest it be doubled into an interval.
+NOT_AN_INTERVAL = (
+    "Standard errors treat folds as independent, so are often too small. For intervals, use "
+    "jl.report."
+)
+
 
 def metrics_of(model: Model, *, predicting: bool = False) -> tuple[str, ...]:
     """Those that need a user's `predict` are left out, unless `predicting`."""
@@ -125,12 +131,18 @@ class Metrics(Record):
         return "_predicting" in vars(self) and name != OWN and METRICS[name].of_means
 
     def __repr__(self) -> str:
-        return ", ".join(f"{name} {show(value)}" for name, value in self._values.items())
+        # Only a result's `standard_error` is of this very class.
+        line = ", ".join(f"{name} {show(value)}" for name, value in self._values.items())
+        return f"{line}\n  {NOT_AN_INTERVAL}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimates(Metrics):
-    """Metrics, and how far each would vary over other samples of rows or groups.
+    """Metrics with their standard errors, which print after `+/-`.
+
+    A standard error treats the held-out losses of rows, or of groups, as independent. The folds
+    share training rows, so it is often too small: in simulations, 1.96 of them on either side
+    covered only 70% to 93% of the time. For an interval, use `report`.
 
     Attributes:
         standard_error: Has the same fields, such as `standard_error.log_loss`.
@@ -147,4 +159,5 @@ class Estimates(Metrics):
         return "none" if np.isnan(value) else f"{show(value)} +/- {error:.2g}"
 
     def __repr__(self) -> str:
-        return ", ".join(f"{name} {self._shown(name)}" for name in self._values)
+        line = ", ".join(f"{name} {self._shown(name)}" for name in self._values)
+        return f"{line}\n  {NOT_AN_INTERVAL}"

@@ -20,6 +20,7 @@ from jaxlin.evaluation._common._arguments import (
 )
 from jaxlin.evaluation._common._metrics import METRICS, standard_error
 from jaxlin.evaluation._common._scores import (
+    NOT_AN_INTERVAL,
     Estimates,
     Metrics,
     metrics_of,
@@ -32,6 +33,9 @@ from jaxlin.evaluation._common._validation import Validation
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Estimates):
     """Each metric and its standard error, in the order of `names`. `comparison[name]` gives one's.
+
+    The standard errors treat held-out losses as independent, so are often too small, and give no
+    95% interval or test. For each model's intervals, use `report`.
 
     Attributes:
         status: For each model, all flags of its folds.
@@ -75,7 +79,8 @@ class Comparison(Estimates):
             columns[metric] = [self._shown(metric, place) for place in range(len(self.names))]
             columns[f"{metric} - first's"] = ["", *paired[1:]]
         columns["status"] = [describe(status) for status in self.status]
-        return "\n".join(["Comparison on the same folds, with standard errors", *tabulate(columns)])
+        title = "Comparison on the same folds, with standard errors"
+        return "\n".join([title, *tabulate(columns), f"  {NOT_AN_INTERVAL}"])
 
 
 def compare(

@@ -50,6 +50,9 @@ LEAST_PADDED = 32  # rows. Sizes are padded to a power of two, so that they shar
 class LearningCurve(Metrics):
     """Each metric on the rows not drawn, of shape `(sizes, repeats)`.
 
+    All draws come from the same rows, so their spread gives no interval for new data. For that,
+    use `report`.
+
     Attributes:
         sizes: The numbers of rows drawn.
         status: For each draw.
@@ -69,6 +72,8 @@ class LearningCurve(Metrics):
                 f"LearningCurve, {values.shape[1]} draws of each size",
                 *tabulate(columns),
                 f"  status {describe(self.status, 'draws')}",
+                "  The sd is over draws from these rows, not over new data. For intervals, use "
+                "jl.report.",
             ]
         )
 

@@ -41,6 +41,8 @@ class PairAUC(Record):
     Attributes:
         auc: The weighted share of pairs in the right order. NaN if a fold failed.
         standard_error: DeLong's, which takes the fits as given, and the error of sampling pairs.
+            It leaves out how the fits vary with their rows, so is often too small, and gives no
+            95% interval. For that, use `report`.
         pairs: Shape `(pairs, 2)`: the row of the first class and of the second, in each fold.
         total_pairs: How many there are. If `pairs` has fewer, they are a random sample.
         status: For each of `pairs`.
@@ -58,7 +60,9 @@ class PairAUC(Record):
         return (
             f"PairAUC {show(self.auc)} +/- {self.standard_error:.2g}\n"
             f"  from {extent} {self.total_pairs:,} pairs\n"
-            f"  status {describe(self.status, 'pairs')}"
+            f"  status {describe(self.status, 'pairs')}\n"
+            "  The standard error takes the fits as given, so is often too small. For intervals, "
+            "use jl.report."
         )
 
 
