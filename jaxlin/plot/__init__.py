@@ -14,6 +14,7 @@ from jaxlin.plot._beliefs import prior_posterior
 from jaxlin.plot._calibration import calibration
 from jaxlin.plot._curves import learning_curves, optimizer_traces
 from jaxlin.plot._histograms import fisher_projection, permutation_null
+from jaxlin.plot._influence import influence
 from jaxlin.plot._path import coefficient_path
 from jaxlin.plot._regions import decision_regions
 from jaxlin.plot._sweep import sweep
@@ -23,6 +24,7 @@ __all__ = [
     "coefficient_path",
     "decision_regions",
     "fisher_projection",
+    "influence",
     "learning_curves",
     "optimizer_traces",
     "permutation_null",
