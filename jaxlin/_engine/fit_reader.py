@@ -4,13 +4,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
+
+
+@dataclass(frozen=True)
+class Selected:
+    """The features that a fit could have used, and a mark on those that it does use."""
+
+    features: tuple[Any, ...]
+    marks: Bool[np.ndarray, " features"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,34 @@ class FitReader:
         if not isinstance(self.params, Linear):
             raise TypeError(f"{self._name} has no linear form: its params are no Linear.")
         return self.params
+
+    def coefficients(self) -> Linear:
+        """`linear`, but in a basis's features if there is a basis."""
+        return self.linear()
+
+    def coefficient_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        """What those multiply. Unlike `features`, these are the same in every fold."""
+        return columns
+
+    def information(self, data: Data) -> Information | NoInformation:
+        """That of the `coefficients`, from the training rows."""
+        if hasattr(self.model, "_information_of_fit"):
+            return self.model._information_of_fit(self.params, data)
+        return NoInformation(f"{self._name} gives no Hessian")
+
+    def pearson_statistic(self, data: Data) -> Float[Array, ""]:
+        """Σ w·(y - mean)² / V(mean), where `information` has a dispersion to estimate."""
+        return jnp.full((), jnp.nan)
+
+    def selects(self) -> bool:
+        """Whether a fit may leave features out. This does not read the params."""
+        return self.model._traits.selects
+
+    def selection(self, columns: tuple[Any, ...]) -> Selected:
+        """Of one concrete fit. With K classes, a feature is selected if any class uses it."""
+        if not self.selects():
+            return Selected(columns, np.ones(len(columns), bool))
+        return Selected(columns, np.atleast_2d(np.asarray(self.linear().coef) != 0).any(axis=0))
 
     def quadratic(self) -> Quadratic:
         raise TypeError(

@@ -6,7 +6,7 @@ from typing import Any, Self
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import Posterior
 from jaxlin._engine.traits import Traits, customises
@@ -69,6 +69,12 @@ class WrapperReader(FitReader):
 
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return self.inner.features(self.passed_on(columns))
+
+    def selects(self) -> bool:
+        return self.model.model._fit_reader(None).selects()
+
+    def selection(self, columns: tuple[Any, ...]) -> Selected:
+        return self.inner.selection(self.passed_on(columns))
 
     def doubts(self) -> list[str]:
         return self.inner.doubts()

@@ -18,6 +18,7 @@ from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import describe, warn_of
 from jaxlin._engine.estimate import Estimate, run_optimizer
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Rule, Task
@@ -37,6 +38,7 @@ from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete, is_traced, on_host
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
+from jaxlin.models._information import information_of
 from jaxlin.optim._solver import Solver, read_solver
 
 TIES = (
@@ -194,6 +196,14 @@ class Penalised(Model):
         if self._keeps_fit and Shapes.of(spec, task.data).has_hessian:
             return OwnNewton(task, spec).afresh(members)
         return super()._hold_out_alone(task, members)
+
+    def _information_of_fit(
+        self, params: Linear, data: Data, expected: Any = None
+    ) -> Information | NoInformation:
+        """What `FitReader.information` gives. `expected` is as for `information_of`."""
+        if not self._keeps_fit:
+            return NoInformation(f"{type(self).__name__} has an objective or a fit of its own")
+        return information_of(self._spec_for(data), params, data, expected)
 
     def _fits_any_rotation_alike(self, X: Any) -> bool:
         alike = not np.any(self.standardize) and np.ndim(self.l2) == 0

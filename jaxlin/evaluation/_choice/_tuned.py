@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
@@ -17,8 +18,9 @@ from jaxlin._data.record import static
 from jaxlin._data.status import converged, explain_flags, warn_of
 from jaxlin._data.text import show_settings
 from jaxlin._engine.estimate import Estimate
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import progress_bar
@@ -29,7 +31,7 @@ from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin.evaluation._choice._candidates import Candidates
+from jaxlin.evaluation._choice._candidates import Candidates, stacking_key
 from jaxlin.evaluation._choice._grid import read_grid
 from jaxlin.evaluation._choice._nesting import choose, fit_chosen, fit_each_fold, nest
 from jaxlin.evaluation._choice._tuned_params import TunedParams
@@ -232,6 +234,41 @@ class _ChosenReader(FitReader):
 
     def linear(self) -> Linear:
         return self._ask(lambda chosen: chosen.linear())
+
+    def coefficients(self) -> Linear:
+        return self._ask(lambda chosen: chosen.coefficients())
+
+    def coefficient_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        fits = zip(self.model._variants, self.params._fits, strict=True)
+        first, *others = {model._fit_reader(fit).coefficient_names(columns) for model, fit in fits}
+        if others:
+            raise TypeError(
+                "The models in this Tuned's grid have different features, so the coefficients of "
+                "two fits cannot be compared. Pass the chosen model."
+            )
+        return first
+
+    def information(self, data: Data) -> Information | NoInformation:
+        """That of the chosen model, as if its settings had been fixed."""
+
+        def of_cohort(model: Model, cohort: int) -> Information | NoInformation:
+            return model._fit_reader(self.params._fits[cohort]).information(data)
+
+        each = self.model._candidates.only_at(self.params._point, of_cohort)
+        if lacking := [one for one in each if isinstance(one, NoInformation)]:
+            return lacking[0]
+        if len(set(map(stacking_key, each))) > 1:
+            return NoInformation("the grid's models are of different kinds")
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves)[self.params._cohort], *each)
+
+    def pearson_statistic(self, data: Data) -> Float[Array, ""]:
+        return self._ask(lambda chosen: chosen.pearson_statistic(data))
+
+    def selects(self) -> bool:
+        return any(model._fit_reader(None).selects() for model in self.model._variants)
+
+    def selection(self, columns: tuple[Any, ...]) -> Selected:
+        return self._concrete_choice().selection(columns)
 
     def quadratic(self) -> Quadratic:
         return self._ask(lambda chosen: chosen.quadratic())

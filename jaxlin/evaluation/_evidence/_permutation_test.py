@@ -97,7 +97,8 @@ def permutation_test(
     correlated need `blocks`. The arguments not listed here are those of `loo`.
 
     Args:
-        key: A JAX key. With more permutations, the first ones stay the same.
+        key: A JAX key. With more permutations, the first ones stay the same. `permutations` gives
+            their orders.
         metric: As for `sweep`. For a `GLM` of a numeric `y`, `"error"` means `"deviance"`, or
             `"log_loss"` if its family has none.
         offset: It moves with `y`, and so do the `weights` of a binomial family, which are trials.

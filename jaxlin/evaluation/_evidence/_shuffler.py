@@ -20,7 +20,8 @@ class Shuffler:
     Attributes:
         rows: Those rows.
         blocks: Each one's block.
-        leaders: Each block's first row.
+        members: The rows again, block after block.
+        places: Each row's place within its block, from 0.
         labels: A code for each block's label, and for what moves with it.
         strata: Each block's stratum.
     """
@@ -28,7 +29,8 @@ class Shuffler:
     n_rows: int
     rows: np.ndarray
     blocks: np.ndarray
-    leaders: np.ndarray
+    members: np.ndarray
+    places: np.ndarray
     labels: np.ndarray
     strata: np.ndarray
 
@@ -46,11 +48,21 @@ class Shuffler:
         return []
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """For each row, the row that it takes its label from."""
-        sources = np.lexsort((rng.random(len(self.labels)), self.strata))
-        leaders, order = self.leaders.copy(), np.arange(self.n_rows)
-        leaders[np.argsort(self.strata, kind="stable")] = self.leaders[sources]
-        order[self.rows] = leaders[self.blocks]
+        """For each row, the row that it takes its label from.
+
+        A block's k-th row takes the k-th of another, so blocks of one size give a permutation.
+        Where the other block is shorter, its rows are used again: they all have one label.
+        """
+        shuffled = np.lexsort((rng.random(len(self.labels)), self.strata))
+        sources = np.empty_like(shuffled)
+        sources[np.argsort(self.strata, kind="stable")] = shuffled
+        sizes, source, order = (
+            np.bincount(self.blocks),
+            sources[self.blocks],
+            np.arange(self.n_rows),
+        )
+        starts = np.cumsum(sizes) - sizes
+        order[self.rows] = self.members[starts[source] + self.places % sizes[source]]
         return order
 
 
@@ -91,7 +103,9 @@ def read_shuffler(data: Data, blocks: Any, within: Any, *, shares: bool = False)
             "No shuffle can change a label, since each stratum of `within` has only one. Pass "
             "those as `blocks`."
         )
-    return Shuffler(n_rows, rows, units, leaders, labels[leaders], strata[leaders])
+    by_block, places = np.argsort(units, kind="stable"), np.empty_like(rows)
+    places[by_block] = np.arange(len(rows)) - np.searchsorted(units[by_block], units[by_block])
+    return Shuffler(n_rows, rows, units, rows[by_block], places, labels[leaders], strata[leaders])
 
 
 def _codes(values: Any, name: str, n_rows: int) -> np.ndarray:

@@ -1,7 +1,189 @@
-from jaxlin._data.record import Record
+"""How often each feature is selected on random halves of the rows."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxlin._data.data import Data
+from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.record import Record, static
+from jaxlin._data.status import Status, describe, explain_flags, warn_of
+from jaxlin._data.text import tabulate
+from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
+from jaxlin._engine.estimate import Estimate, estimate
+from jaxlin._engine.fit_reader import Selected
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.summary import column_names
+from jaxlin._run.program import to_device
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    check_key,
+    generator,
+    read_arguments,
+    read_count,
+    read_solver_for,
+)
+from jaxlin.evaluation._evidence._halves import read_halves
+from jaxlin.optim._solver import Solver
+
+SHOWN = 10  # features
 
 
-class Stability(Record): ...
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stability(Record):
+    """What `stability` found.
+
+    Attributes:
+        features: The names of what the model selects among, such as `"age"` and `"stage=II"`.
+        frequency: For each, the share of the halves that select it. Flagged halves are left out,
+            and if all are flagged it is NaN.
+        status: `Status` flags for each half.
+    """
+
+    features: tuple[Any, ...] = static()
+    frequency: Any
+    status: Any
+
+    def __repr__(self) -> str:
+        fitted, total = int(np.sum(self.status == 0)), len(self.status)
+        halves = f"{total} halves" if fitted == total else f"{fitted} of {total} halves"
+        lines = [f"Stability of {len(self.features)} features, in {halves}"]
+        if fitted:
+            top = np.argsort(-self.frequency, kind="stable")[:SHOWN]
+            top = top[self.frequency[top] > 0]
+            shares = [f"{share:.2f}" for share in self.frequency[top]]
+            lines += tabulate({"feature": [self.features[j] for j in top], "frequency": shares})
+            lines.append(f"  a half selects {self.frequency.sum():.1f} features on average")
+        return "\n".join([*lines, f"  status {describe(self.status, 'halves')}"])
 
 
-def stability(): ...
+def stability(
+    key: PRNGKeyArray,
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    repeats: int = 100,
+    weights: Any = None,
+    groups: Any = None,
+    offset: Any = None,
+    n_classes: int | None = None,
+    n_groups: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    mesh: Mesh = None,
+) -> Stability:
+    """Fit to random halves of the rows, and count how often each feature is selected.
+
+    A half has half of each class. Its weights are doubled, so that a penalty keeps its strength.
+    The arguments not listed here are those of `loo`.
+
+    Args:
+        key: A JAX key. It gives every model the same halves, and with more `repeats` the first
+            ones stay the same.
+        model: `SelectFeatures`, or a `Logistic` or `GLM` with an `l1`. It may be within `Encoded`,
+            `WithBasis` or `Tuned`.
+        repeats: How many halves.
+        groups: A half then takes whole groups, and half of those that hold each set of classes.
+
+    Examples:
+        >>> import jax
+        >>> import jaxlin as jl
+        >>> y = np.arange(20) % 2
+        >>> X = np.random.default_rng(0).normal(size=(20, 3)) + np.outer(y, [0, 9, 0])
+        >>> found = jl.stability(jax.random.key(0), jl.SelectFeatures(jl.LDA(), k=1), X, y)
+        >>> found.features, found.frequency.tolist()
+        (('x0', 'x1', 'x2'), [0.0, 1.0, 0.0])
+
+    References:
+        Meinshausen and Bühlmann, Journal of the Royal Statistical Society B 72 (2010), 417-473.
+    """
+    check_key(key)
+    repeats = read_count("repeats", repeats)
+    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
+    solver, data = read_solver_for(model, optimizer, tol, max_steps), table.data
+    check_concrete("stability", key, model, data, solver)
+    if not model._fit_reader(None).selects():
+        raise ValueError(
+            f"This {type(model).__name__} selects no features, so there is nothing to count. Use "
+            "SelectFeatures, or a Logistic or GLM with a positive l1. They may be within Encoded, "
+            "WithBasis or Tuned, but not within PrincipalComponents."
+        )
+    check_two_classes(table)
+    halves, rng = read_halves(table), generator(key)
+    mesh = read_mesh(mesh, key, model, data, solver, repeats)
+    shared, devices = replicated(mesh, to_device((model, data, solver))), count_devices(mesh)
+    columns = column_names(table.columns, data.X.shape[1])
+
+    tally, status = _Tally(), np.zeros(repeats, np.int32)
+    with progress_bar(repeats, "half", progress) as bar:
+        for start in range(0, repeats, devices):
+            drawn = [halves.draw(rng) for _ in range(devices)]
+            doubled = np.stack([2 * data.weights * halves.rows_in(half) for half in drawn])
+            spread.expect(-(-(repeats - start) // devices), _fit_each, mesh, shared, doubled)
+            fits = fetch(spread(_fit_each, mesh, shared, doubled))
+            for place, half in enumerate(drawn[: repeats - start]):
+                found = jax.tree.map(itemgetter(place), fits)
+                flags = found.status | int(Status.MISSING_CLASS) * halves.lacks_class(half)
+                tally.add(model._fit_reader(found.params).selection(columns), counts=not flags)
+                status[start + place] = flags
+                bar.update()
+
+    features, counts = tally.totals()
+    fitted = int(np.sum(status == 0))
+    if fitted < repeats:
+        left = f"The frequencies are of the other {fitted} halves, which may not be typical."
+        warn_of(
+            [
+                *explain_flags(status, model._traits.singular_advice, "halves"),
+                left if fitted else "No half is left, so the frequencies are NaN.",
+            ]
+        )
+    if fitted and not counts.any():
+        raise ValueError(
+            f"None of {fitted} halves selects any feature, so there is nothing to count. Lower "
+            "l1: jl.l1_grid gives the values at which features enter."
+        )
+    frequency = counts / fitted if fitted else np.full(len(features), np.nan)
+    return Stability(features=features, frequency=frequency, status=status)
+
+
+def _fit_each(shared: tuple[Model, Data, Solver], weights: Float[Array, "halves rows"]) -> Estimate:
+    model, data, solver = shared
+
+    def fit(own: Float[Array, " rows"]) -> Estimate:
+        half = replace(data, weights=own)
+        found, invalid = estimate(model, half, solver), np.int32(Status.INVALID_INPUT)
+        return replace(found, status=jnp.where(model._accepts(half), found.status, invalid))
+
+    return jax.lax.map(fit, weights)
+
+
+class _Tally:
+    """Counts of selections. Under `Tuned`, halves may choose models with different features."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[Any, ...], np.ndarray] = {}
+
+    def add(self, selected: Selected, *, counts: bool) -> None:
+        """A fit that does not count still names its features."""
+        total = self._counts.setdefault(selected.features, np.zeros(len(selected.features), int))
+        total += selected.marks & counts
+
+    def totals(self) -> tuple[tuple[Any, ...], np.ndarray]:
+        if len(self._counts) == 1:
+            return next(iter(self._counts.items()))
+        by_name = Counter[Any]()
+        for features, counts in self._counts.items():
+            by_name.update(dict(zip(features, counts.tolist(), strict=True)))
+        return tuple(by_name), np.array(list(by_name.values()))

@@ -15,6 +15,7 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Prediction, Traits, customises
@@ -27,6 +28,7 @@ from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import Design, loss
 from jaxlin.models._firth._profile import Profile
 from jaxlin.models._inference import checked_request, column_sd
+from jaxlin.models._information import information_of
 from jaxlin.models.logistic import Logistic
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
@@ -145,6 +147,12 @@ class _FirthReader(FitReader):
         w = problem.space.restrict(*problem.loss.from_linear(self.params))[:, 0]
         coef, intercept = problem.space.expand(jnp.eye(len(w)))
         return _Evidence(Design.of(problem), w, jnp.vstack([intercept, coef]), column_sd(data))
+
+    def information(self, data: Data) -> Information | NoInformation:
+        """Fisher's, at Firth's estimate, as for the summary's standard errors."""
+        if customises(self.model, "log_likelihood", "log_prior", "fit"):
+            return super().information(data)
+        return information_of(_UNPENALISED, self.params, data)
 
     def summary(self, evidence: _Evidence | None, request: Request) -> Summary:
         if evidence is None:

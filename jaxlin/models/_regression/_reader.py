@@ -9,7 +9,9 @@ from jaxtyping import Array, Float
 
 from jaxlin import families
 from jaxlin._data.data import Data, plus_offset
+from jaxlin._data.precision import negligible
 from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._glm.family_loss import Link, built_in, link_of
 from jaxlin._glm.problem import Problem
@@ -45,6 +47,27 @@ class GLMReader(FitReader):
         elif not request.status and evidence.pearson is not None:
             request = _of_dispersion(request, known, float(evidence.pearson), estimated=estimated)
         return summarise(model, self.params, evidence, request, estimated_dispersion=estimated)
+
+    def information(self, data: Data) -> Information | NoInformation:
+        known = built_in(self.model.family)
+        expected = None if known is None else self._at_its_means
+        found = self.model._information_of_fit(self.params, data, expected)
+        if isinstance(found, Information) and isinstance(known, families.Gaussian | families.Gamma):
+            return replace(found, dispersion=known.dispersion)
+        return found
+
+    def pearson_statistic(self, data: Data) -> Float[Array, ""]:
+        known = built_in(self.model.family)
+        if not isinstance(known, families.Gaussian | families.Gamma):
+            return super().pearson_statistic(data)
+        means = self.means(data)
+        sd = means if isinstance(known, families.Gamma) else 1.0  # the root of V(mean)
+        statistic, size = (
+            data.weights @ jnp.where(data.weights > 0, each / sd, 0) ** 2
+            for each in (data.y - means, data.y)
+        )
+        # The residuals of a perfect fit are rounding, which must not pass for a dispersion.
+        return jnp.where(statistic <= negligible() ** 2 * size, 0, statistic)
 
     def n_parameters(self) -> int:
         return np.shape(self.params.coef)[-1] + self.model.intercept

@@ -19,6 +19,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
@@ -192,6 +193,18 @@ class _EncodedReader(MappedReader):
 
     def linear(self) -> Linear:
         return self.inner.linear()
+
+    def coefficients(self) -> Linear:
+        return self.inner.coefficients()
+
+    def coefficient_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.inner.coefficient_names(self.passed_on(columns))
+
+    def information(self, data: Data) -> Information | NoInformation:
+        return self.inner.information(self.model._mapped(self.params, data))
+
+    def pearson_statistic(self, data: Data) -> Float[Array, ""]:
+        return self.inner.pearson_statistic(self.model._mapped(self.params, data))
 
     def quadratic(self) -> Quadratic:
         return self.inner.quadratic()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 from operator import itemgetter
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from jaxlin._data.record import Record
 from jaxlin._data.rows import first_entry
 from jaxlin._data.status import Status, any_flag, flag
 from jaxlin._engine.estimate import Estimate, estimate
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
@@ -235,12 +236,32 @@ class _OneVersusReader(FitReader):
         )
 
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, inner = len(self.model._sides(len(self.params._absent))), on_host(self.params.inner)
-        fits = (jax.tree.map(itemgetter(fit), inner) for fit in range(count))
-        first, *others = {self.model.model._fit_reader(fit).features(columns) for fit in fits}
-        if others:
+        return self._common([fit.features(columns) for fit in self._each_fit()])
+
+    def coefficient_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._common([fit.coefficient_names(columns) for fit in self._each_fit()])
+
+    def selects(self) -> bool:
+        return self.model.model._fit_reader(None).selects()
+
+    def selection(self, columns: tuple[Any, ...]) -> Selected:
+        """A feature is selected if any of the fits uses it."""
+        seen = np.asarray(self.params._absent) == 0
+        sides = self.model._sides(len(seen))[:, seen]
+        real = (sides < 0).any(axis=1) & (sides > 0).any(axis=1)  # the others are void
+        each = [fit.selection(columns) for fit in compress(self._each_fit(), real)]
+        features = self._common([one.features for one in each])
+        return Selected(features, np.any([one.marks for one in each], axis=0))
+
+    def _each_fit(self) -> list[FitReader]:
+        sides, inner = self.model._sides(len(self.params._absent)), on_host(self.params.inner)
+        fits = (jax.tree.map(itemgetter(fit), inner) for fit in range(len(sides)))
+        return [self.model.model._fit_reader(fit) for fit in fits]
+
+    def _common(self, names: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+        if len(set(names)) > 1:
             raise TypeError(f"The fits within this {self._name} see different features.")
-        return first
+        return names[0]
 
     def n_parameters(self) -> int:
         fits = len(self.model._sides(len(self.params._absent)))

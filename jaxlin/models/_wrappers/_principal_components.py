@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.columns import describe_columns, find_moments
@@ -16,8 +17,9 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.status import ADVICE, Status, flag
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.information import NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule, Task
@@ -196,6 +198,16 @@ class _ComponentReader(MappedReader):
 
     def linear(self) -> Linear:
         return _in_columns(self.params, self.inner.linear())
+
+    def information(self, data: Data) -> NoInformation:
+        return NoInformation("each fold has components of its own")
+
+    def selects(self) -> bool:
+        """A choice among the components says nothing of the columns: each fit has its own."""
+        return False
+
+    def selection(self, columns: tuple[Any, ...]) -> Selected:
+        return Selected(columns, np.ones(len(columns), bool))
 
 
 @Program

@@ -15,6 +15,7 @@ from jaxlin._data.names import Names, names_any
 from jaxlin._engine.estimate import Estimate, estimate
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Task
@@ -146,6 +147,18 @@ class _BasisReader(WrapperReader):
 
     def linear(self) -> Linear:
         raise TypeError(_not_in_x("linear"))
+
+    def coefficients(self) -> Linear:
+        return self.inner.coefficients()
+
+    def coefficient_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.inner.coefficient_names(self.passed_on(columns))
+
+    def information(self, data: Data) -> Information | NoInformation:
+        return self.inner.information(self.model._mapped(data))
+
+    def pearson_statistic(self, data: Data) -> Float[Array, ""]:
+        return self.inner.pearson_statistic(self.model._mapped(data))
 
     def quadratic(self) -> Quadratic:
         raise TypeError(_not_in_x("quadratic"))

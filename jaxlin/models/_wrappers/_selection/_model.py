@@ -18,8 +18,9 @@ from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.information import NoInformation
 from jaxlin._engine.refits import MAX_BLOCK, most_in_block
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule, Task
@@ -55,7 +56,11 @@ class SelectionParams(Record):
     @property
     @Program
     def selected(self) -> Bool[Array, " features"]:
-        """Marks the selected columns. Over stacked folds, its mean says how often each was."""
+        """Marks the selected columns.
+
+        Folds share nearly all their rows, so they agree on columns of pure noise too. For how
+        firmly a column is selected, use `jl.stability`.
+        """
         return self._mask > 0
 
     def __repr__(self) -> str:
@@ -148,6 +153,22 @@ class _SelectionReader(MappedReader):
 
     def linear(self) -> Linear:
         return _widened(self.model, self.params, self.inner.linear())
+
+    def information(self, data: Data) -> NoInformation:
+        return NoInformation("each fold selects columns of its own")
+
+    def selects(self) -> bool:
+        return True
+
+    def selection(self, columns: tuple[Any, ...]) -> Selected:
+        """Less the columns that the model within drops, unless it selects among other features."""
+        marks = np.array(self.params.selected)
+        if not marks.any():  # the params of a failed fit may be NaN
+            return Selected(columns, marks)
+        within = super().selection(columns)
+        if within.features == self.passed_on(columns):
+            marks[np.flatnonzero(marks)] = within.marks
+        return Selected(columns, marks)
 
     def quadratic(self) -> Quadratic:
         return _widened(self.model, self.params, self.inner.quadratic())
