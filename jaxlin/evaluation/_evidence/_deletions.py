@@ -1,0 +1,89 @@
+"""The fit to all rows and that of each fold, solved tightly enough to be subtracted."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from jaxlin._data.data import Data
+from jaxlin._data.memory import bytes_of, check_fits
+from jaxlin._data.precision import float_dtype
+from jaxlin._data.status import Status
+from jaxlin._engine.devices import Mesh, fetch
+from jaxlin._engine.estimate import Estimate
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.model import Model
+from jaxlin._engine.rule import Task
+from jaxlin.evaluation._choice._tuned import Tuned
+from jaxlin.evaluation._fitting._fit import fit_rows
+from jaxlin.optim._solver import Solver
+
+# Shares of the default `tol`. A row moves the fit by about 1/n, and a well predicted one by far
+# less, so at the default itself a small change could be all error.
+TIGHTER = {"float64": (1e-4, 1e-2), "float32": (1e-2, 1e-1)}
+COPIES = 8  # of the folds' params, that are held at once while their changes are scaled
+
+
+@dataclass(frozen=True)
+class Deletions:
+    """`without` has a stack of params and a status for each fold. All are NumPy arrays."""
+
+    full: Estimate
+    without: Estimate
+
+
+def solvers_to_try(model: Model, solver: Solver, *, tol_given: bool) -> list[Solver]:
+    """The tightest first, and last the one that was asked for."""
+    parts = jax.tree.leaves(model, is_leaf=lambda part: isinstance(part, Tuned))
+    # Tuned passes over a setting that stops short of `tol`, so a tighter one could change its
+    # choice. It fits each fold's choice afresh, which gives more digits anyway.
+    if tol_given or solver.optimizer is not None or any(isinstance(p, Tuned) for p in parts):
+        return [solver]
+    shares = TIGHTER[float_dtype().name]
+    return [*(replace(solver, tol=np.asarray(solver.tol * share)) for share in shares), solver]
+
+
+def fit_deletions(
+    model: Model,
+    data: Data,
+    folds: Folds,
+    solvers: list[Solver],
+    *,
+    progress: bool | None,
+    mesh: Mesh,
+) -> Deletions:
+    """Each fit is from the first of the `solvers` whose `tol` rounding lets it reach."""
+    while True:
+        full = fetch(fit_rows(model, data, solvers[0])[0])
+        if len(solvers) == 1 or not _stopped_short(full.status):
+            break
+        solvers = solvers[1:]
+    check_fits(
+        COPIES * folds.count * bytes_of(full.params),
+        f"The changes of {folds.count:,} folds",
+        "Pass groups, or for a row of interest call jl.fit with that row's weight 0.",
+    )
+
+    def fit_folds(solver: Solver) -> Estimate:
+        options: Any = {"keep_params": True, "traced": False, "differentiable": False}
+        task = Task(model, data, solver, folds.width, mesh=mesh, **options)
+        found = model._hold_out(task, folds, plain=solver.optimizer is not None, progress=progress)
+        return fetch(Estimate(found.params, found.status))
+
+    without = fit_folds(solvers[0])
+    for solver in solvers[1:]:
+        if (short := _stopped_short(without.status)).any():
+            without = jax.tree.map(partial(where_folds, short), fit_folds(solver), without)
+    return Deletions(full, without)
+
+
+def where_folds(marks: np.ndarray, marked: Any, others: np.ndarray) -> np.ndarray:
+    """`np.where` along the first axis."""
+    return np.where(marks.reshape(-1, *[1] * (others.ndim - 1)), marked, others)
+
+
+def _stopped_short(status: Int[np.ndarray, "..."]) -> Any:
+    return (status & int(Status.MAX_STEPS)) != 0
