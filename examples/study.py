@@ -1,4 +1,4 @@
-"""A whole study, from a frame with text and gaps to the figures of a paper.
+"""A whole study, from a frame with text and missing values to the figures of a paper.
 
 The 60 patients are simulated: age, stage and the first 5 of 300 genes bear on relapse.
 """
@@ -28,7 +28,7 @@ def main(n_permutations: int = 199) -> None:
     frame, outcome = simulate()
     key = jax.random.key(0)
 
-    # Gaps are filled, and genes selected, again in every fold.
+    # Missing values are filled, and genes selected, again in every fold.
     pipeline = jl.Encoded(jl.SelectFeatures(jl.LDA(shrinkage=0.9), k=4), impute=True)
     grid = {"model.k": [1, 4, 64]}
     print(jl.sweep(pipeline, frame, outcome, grid=grid), end="\n\n")
@@ -38,9 +38,9 @@ def main(n_permutations: int = 199) -> None:
     held = jl.loo(tuned, frame, outcome, keep_params=True)
     print(held)
     print("  k chosen:", pd.Series(held.params.chosen["model.k"]).value_counts().to_dict())
-    encoded = held.params.inner
-    often = pd.Series(encoded.inner.selected.mean(axis=0), encoded.features)
-    print("  selected most:", often.nlargest(5).round(2).to_dict(), end="\n\n")
+
+    # Folds share nearly all patients, so they agree on noise too. Random halves do not.
+    print(f"\n{jl.stability(key, pipeline, frame, outcome)}\n")
 
     # A rival that was fixed beforehand needs no nesting.
     ridge = jl.Encoded(jl.Logistic(l2=10.0, standardize=True))

@@ -121,7 +121,8 @@ def test_the_separability_example_prints_five_sets(capsys):
 
 def test_the_study_prints_each_of_its_figures(capsys):
     runpy.run_path(str(ROOT / "examples" / "study.py"))["main"](n_permutations=19)
-    figures = "Sweep", "'gene0': 1.0", "Comparison", "p = 0.05", "PairAUC", "Curve", "III", "risk"
+    stable = r"Stability.*frequency\n  gene[0-4] "  # the most stable gene is a true one
+    figures = "Sweep", stable, "Comparison", "p = 0.05", "PairAUC", "Curve", "III", "risk"
     assert re.search(".*".join(figures), capsys.readouterr().out, re.S)
 
 

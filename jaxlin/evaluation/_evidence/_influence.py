@@ -36,6 +36,7 @@ from jaxlin.evaluation._evidence._deletions import (
 )
 from jaxlin.evaluation._fitting._fit import fit_rows
 from jaxlin.linear import Linear
+from jaxlin.optim._solver import Solver
 
 SHOWN = 5  # folds
 
@@ -197,8 +198,8 @@ def influence(
         features=features,
         coef_change=changes.coef,
         intercept_change=changes.intercept,
-        dfbetas=dfbetas,
-        cooks_distance=cooks,
+        dfbetas=dfbetas.astype(changes.coef.dtype),
+        cooks_distance=cooks.astype(changes.coef.dtype),
         status=status,
         _groups=table.groups,
         _labels=table.labels,
@@ -207,7 +208,7 @@ def influence(
 
 
 def _coefficient_names(
-    model: Model, data: Data, solver: Any, columns: tuple[Any, ...]
+    model: Model, data: Data, solver: Solver, columns: tuple[Any, ...]
 ) -> tuple[Any, ...]:
     """Also refuses a model without coefficients, before any fold is fitted."""
     reader = model._fit_reader(fit_rows(model, data, solver)[0].params)
