@@ -83,7 +83,8 @@ class FitReader:
         """Of one concrete fit. With K classes, a feature is selected if any class uses it."""
         if not self.selects():
             return Selected(columns, np.ones(len(columns), bool))
-        return Selected(columns, np.atleast_2d(np.asarray(self.linear().coef) != 0).any(axis=0))
+        coef = np.atleast_2d(np.asarray(self.linear().coef))
+        return Selected(columns, np.count_nonzero(coef, axis=0) > 0)
 
     def quadratic(self) -> Quadratic:
         raise TypeError(

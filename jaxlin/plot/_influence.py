@@ -26,7 +26,7 @@ def influence(result: jl.Influence, *, ax: Axes | None = None) -> Axes:
     if np.isnan(sizes).all():
         changes = np.abs(result.coef_change).reshape(len(sizes), -1)
         sizes = np.where(result.status == 0, changes.max(axis=1, initial=0), np.nan)
-        measure = "largest change in a coefficient"
+        measure = "largest coefficient change"
     places, known = np.arange(len(sizes)), ~np.isnan(sizes)
     names = [plain(name) for name in (places if result.groups is None else result.groups)]
 

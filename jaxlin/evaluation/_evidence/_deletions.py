@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.memory import bytes_of, check_fits
@@ -85,5 +84,5 @@ def where_folds(marks: np.ndarray, marked: Any, others: np.ndarray) -> np.ndarra
     return np.where(marks.reshape(-1, *[1] * (others.ndim - 1)), marked, others)
 
 
-def _stopped_short(status: Int[np.ndarray, "..."]) -> Any:
+def _stopped_short(status: Any) -> Any:
     return (status & int(Status.MAX_STEPS)) != 0
