@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import escaped, tabulate
+from jaxlin._data.text import as_html, escaped, tabulate
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
@@ -44,8 +45,12 @@ class Summary(Record):
     and so on, and a basis's features answer to those keys as well as to their names. What is
     withheld is `None`, and `notes` says why.
 
+    With three classes or more, the keys are `(class, column)`, and the odds are those of that
+    class against the first. A class without training rows gets NaN, and does not count as first.
+
     Attributes:
-        classes: The sorted labels. The odds are those of the second. A numeric `y` has none.
+        classes: The sorted labels. Of two, the odds are those of the second. A numeric `y` has
+            none.
         penalty: In words, also when there is none.
         level: The intervals' confidence level.
         status: The fit's.
@@ -75,7 +80,7 @@ class Summary(Record):
     @property
     def coef_per_sd(self) -> Any:
         """The same for one standard deviation (divisor n). NaN for the intercept."""
-        return self._by_name(self._coef * self._sd)
+        return self._by_name(self._per_sd)
 
     @property
     def odds_ratio(self) -> Any:
@@ -112,6 +117,35 @@ class Summary(Record):
         """Two-sided, for a coefficient of 0."""
         return self._by_name(self._p_values)
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Columns for a data frame, with a row for each coefficient, those of 0 included.
+
+        `column` holds its name as text, and so does `class` with three classes or more. The others
+        are named after this summary's fields, and an interval is `low` and `high`. What is withheld
+        is left out.
+        """
+        low, high = (None, None) if self._intervals is None else np.transpose(self._intervals)
+        numbers = {"coef": self._coef, "standard_error": self._errors, "low": low, "high": high}
+        numbers["coef_per_sd"] = self._per_sd
+        if self._ratio is not None:
+            for suffix, logs in (("", self._coef), ("_low", low), ("_high", high)):
+                numbers[f"{self._ratio}_ratio{suffix}"] = _exp(logs)
+        numbers["p_value"] = self._p_values
+        names = {title: list(map(str, each)) for title, each in self._name_columns().items()}
+        return names | {title: each.tolist() for title, each in numbers.items() if each is not None}
+
+    @property
+    def _per_sd(self) -> Any:
+        return None if self._sd is None else self._coef * self._sd
+
+    def _name_columns(self) -> dict[str, Any]:
+        if len(self.classes) <= 2:
+            return {"column": self._names}
+        return {
+            "class": [label for label, _ in self._names],
+            "column": [name for _, name in self._names],
+        }
+
     def _ratios(self, kind: str, logs: Any) -> dict[Any, Any] | None:
         return self._by_name(_exp(logs)) if kind == self._ratio else None
 
@@ -126,30 +160,45 @@ class Summary(Record):
             by_name, dict(zip(self._aliases[::-1], self._names[::-1], strict=False))
         )
 
-    def __repr__(self) -> str:
+    def _title(self) -> str:
+        family, odds = f"Family: {self._family}. " if self._family else "", ""
+        if len(self.classes) == 2:
+            odds = "The event is y = {1!r}, against {0!r}. ".format(*self.classes)
+        elif self.classes and self._names:
+            compared = set(self._name_columns()["class"])
+            reference = next(label for label in self.classes if label not in compared)
+            odds = f"The odds are of each class against y = {reference!r}. "
+        return f"{family}{odds}Penalty: {self.penalty}. Status {describe(self.status)}."
+
+    def _table(self) -> tuple[dict[str, Any], list[str]]:
+        """What is shown, and a line that counts the coefficients which an `l1` has set to 0."""
         percent = f"{100 * self.level:g}%"
         columns = {
             "coef": self._coef,
             "std error": self._errors,
             f"coef, {percent}": _spans(self._intervals),
-            "coef per sd": self._coef * self._sd,
+            "coef per sd": self._per_sd,
         }
         if self._ratio is not None:
             columns[f"{self._ratio} ratio"] = _exp(self._coef)
             columns[f"{self._ratio} ratio, {percent}"] = _spans(_exp(self._intervals))
         columns["p"] = self._p_values
         shown = {title: values for title, values in columns.items() if values is not None}
-        family = f"Family: {self._family}. " if self._family else ""
-        event = (
-            "The event is y = {1!r}, against {0!r}. ".format(*self.classes) if self.classes else ""
-        )
-        lines = [f"{family}{event}Penalty: {self.penalty}. Status {describe(self.status)}."]
+        names = self._name_columns() if len(self.classes) > 2 else {"": self._names}
         rows = np.flatnonzero(self._coef) if self._selects else range(len(self._names))
-        table = {"": self._names, **shown}
-        lines += tabulate({title: [values[row] for row in rows] for title, values in table.items()})
-        if zeros := len(self._names) - len(rows):
-            lines.append(f"  Coefficients of 0, not shown: {zeros}")
+        table = {title: [values[row] for row in rows] for title, values in (names | shown).items()}
+        zeros = len(self._names) - len(rows)
+        return table, [f"Coefficients of 0, not shown: {zeros}"] * bool(zeros)
+
+    def __repr__(self) -> str:
+        table, zeros = self._table()
+        lines = [self._title(), *tabulate(table), *(f"  {line}" for line in zeros)]
         return "\n".join([*lines, *textwrap.wrap(escaped(" ".join(self.notes)), 100)])
+
+    def _repr_html_(self) -> str:
+        table, zeros = self._table()
+        notes = " ".join([*(f"{line}." for line in zeros), *self.notes])
+        return as_html(self._title(), table, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -196,8 +245,13 @@ class Request:
         intervals: Any = None,
         p_values: Any = None,
         intercept: bool = True,
+        reference: int | None = None,
     ) -> Summary:
-        """`errors`, `intervals` and `p_values` start with the intercept's."""
+        """`errors`, `intervals` and `p_values` start with the intercept's.
+
+        With three classes or more, they and `linear` have a first axis of classes, and are all
+        against the class whose place is `reference`.
+        """
         names = self.columns
         if intercept and INTERCEPT in names:
             raise ValueError(
@@ -209,8 +263,23 @@ class Request:
             withheld = "Standard errors, intervals" if errors is None else "Intervals"
             notes += (f"{withheld} and p-values are withheld: {self.objection}.",)
 
+        coef = with_intercept(linear)
+        if sd is not None:
+            sd = np.broadcast_to(np.append(np.nan, sd), coef.shape)
+        names, aliases = (INTERCEPT,) * intercept + names, self.aliases
+        if reference is not None:
+            compared = self.classes[:reference] + self.classes[reference + 1 :]
+            names = tuple(product(compared, names))
+            aliases = aliases and tuple(product(compared, (INTERCEPT,) * intercept + aliases))
+
         def rows(values: Any) -> Any:
-            return None if values is None else np.asarray(values, float)[1 - intercept :]
+            """One for each of `names`."""
+            if values is None:
+                return None
+            values = np.asarray(values, float)
+            if reference is None:
+                return values[1 - intercept :]
+            return np.concatenate(np.delete(values, reference, axis=0)[:, 1 - intercept :])
 
         return Summary(
             classes=self.classes,
@@ -218,21 +287,26 @@ class Request:
             level=self.level,
             notes=notes,
             status=self.status,
-            _names=(INTERCEPT,) * intercept + names,
-            _coef=rows(np.append(linear.intercept, linear.coef)),
-            _sd=rows(np.append(np.nan, sd)),
+            _names=names,
+            _coef=rows(coef),
+            _sd=rows(sd),
             _errors=rows(errors),
             _intervals=rows(intervals),
             _p_values=rows(p_values),
             _family=self.family,
             _ratio=self.ratio,
             _selects=self.selects,
-            _aliases=self.aliases,
+            _aliases=aliases,
         )
 
 
 def column_names(columns: Names, n_features: int) -> tuple[Any, ...]:
     return columns or tuple(f"x{j}" for j in range(n_features))
+
+
+def with_intercept(linear: Linear) -> np.ndarray:
+    """The intercept and then the coefficients, along the last axis."""
+    return np.concatenate([np.asarray(linear.intercept)[..., None], linear.coef], axis=-1)
 
 
 def _spans(intervals: Any) -> list[str] | None:

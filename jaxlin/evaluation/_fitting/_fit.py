@@ -154,7 +154,9 @@ class Fit(Record):
         return _ambiguous(self.model, self._apply(_scores, self._read(X, offset)))
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The coefficients of a `GLM`, a two-class `Logistic` or `Firth`, and what they show.
+        """The coefficients of a `GLM`, a `Logistic` or a `Firth`, and what they show.
+
+        With three classes or more, they are against the first, and keyed by `(class, column)`.
 
         Args:
             level: The intervals' confidence level.

@@ -113,11 +113,10 @@ class Logistic(Penalised):
 
 class _LogisticReader(FitReader):
     def evidence(self, data: Data) -> Evidence | None:
-        known = data.n_classes == 2 and self.model._keeps_fit
-        return gather(self.model._spec, self.params, data) if known else None
+        return gather(self.model._spec, self.params, data) if self.model._keeps_fit else None
 
     def summary(self, evidence: Evidence | None, request: Request) -> Summary:
-        if evidence is None:
+        if not self.model._keeps_fit:
             return super().summary(evidence, request)
         return summarise(self.model, self.params, evidence, request, balanced=self.model.balanced)
 

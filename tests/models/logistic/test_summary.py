@@ -70,6 +70,5 @@ def test_a_constant_column_has_no_inference_and_leaves_the_others():
 
 
 def test_other_models_say_that_they_have_no_summary():
-    for model, y in ((jl.LDA(), Y), (PLAIN, np.arange(60) % 3)):
-        with pytest.raises(TypeError, match="two-class Logistic"):
-            jl.fit(model, X, y).summary()
+    with pytest.raises(TypeError, match="LDA has no summary"):
+        jl.fit(jl.LDA(), X, Y).summary()
