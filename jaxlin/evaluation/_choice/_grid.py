@@ -2,7 +2,7 @@
 
 import itertools
 import numbers
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +76,11 @@ class Grid(Settings, Mapping[str, Any]):
             )
         values |= {path: self._options.pick(path, places[path]) for path in self._options.values}
         return {path: values[path] for path in self}
+
+    def _columns(self, of_axis: Callable[[Any], list[Any]]) -> dict[str, list[Any]]:
+        """Each axis's value at every point, in the form that `of_axis` gives its values."""
+        points = zip(*itertools.product(*map(of_axis, self.values())), strict=True)
+        return dict(zip(self, map(list, points), strict=True))
 
     def _variants(self, model: Any) -> list[Any]:
         """`model` with each combination of the options."""
@@ -162,6 +167,16 @@ def _read_axis(path: str, values: Any, setting: Setting) -> Any:
             "the path of a number."
         )
     return tuple(map(_hashable if setting.static else _as_leaf, values))
+
+
+def of_one_type(values: Any) -> list[Any]:
+    """An axis as a data frame's column must be: all booleans, integers, floats, or else text."""
+    plain: list[Any] = [
+        v.tolist() if isinstance(v, np.ndarray | np.generic | jax.Array) else v for v in values
+    ]
+    if all(isinstance(v, bool) for v in plain) or all(type(v) is int for v in plain):
+        return plain
+    return [float(v) for v in plain] if all(map(_is_number, plain)) else [str(v) for v in plain]
 
 
 def _families_in(value: Any) -> list[Family]:

@@ -1,7 +1,8 @@
 """Leave-one-out at every point of a grid of settings."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,14 +12,14 @@ from jaxtyping import Array, Int
 
 from jaxlin._data.record import added, static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
-from jaxlin._data.text import is_printable, show_settings
+from jaxlin._data.text import MAX_LINES, as_html, is_printable, show_settings
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete
 from jaxlin.evaluation._choice._candidates import Candidates
-from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._grid import Grid, of_one_type
 from jaxlin.evaluation._choice._paths import find_setting, with_settings
 from jaxlin.evaluation._choice._tuned import Tuned
 from jaxlin.evaluation._common._arguments import (
@@ -88,6 +89,28 @@ class Sweep(Estimates):
         check_concrete("simplest", self)
         return with_settings(self._model, self.grid._at(self._simplest_point(dict(simpler or {}))))
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Columns for a data frame, with a row for each setting. The last axis varies fastest.
+
+        They are the `axes`; each metric and its standard error, such as `log_loss` and
+        `log_loss_standard_error`; and `status`, in words. An axis is text unless it holds only
+        numbers or only booleans, and one with another column's name gains `" (setting)"`. The
+        metrics that need your own model's `predict` are included if `metric` needs it too.
+        """
+        check_concrete("to_dict", self)
+        if np.ndim(self.status) != len(self.grid):
+            raise ValueError(
+                "This Sweep stacks sweeps. Take one, as in jax.tree.map(lambda a: a[0], result)."
+            )
+        return self._beside_settings(self._columns(), of_one_type)
+
+    def _beside_settings(
+        self, metrics: dict[str, list[Any]], of_axis: Callable[[Any], list[Any]]
+    ) -> dict[str, list[Any]]:
+        found = metrics | {"status": [describe(each) for each in np.ravel(self.status)]}
+        settings = self.grid._columns(of_axis).items()
+        return {path + " (setting)" * (path in found): each for path, each in settings} | found
+
     def _losses(self) -> Any:
         return self._metric(self.metric).ravel() if self._comparable is None else self._comparable
 
@@ -132,19 +155,37 @@ class Sweep(Estimates):
 
     def _line(self, title: str, point: int) -> str:
         shown = self._shown(self.metric, np.unravel_index(point, self.grid._shape))
-        return f"  {title}: {show_settings(self.grid._at(point))}; {self.metric} {shown}"
+        return f"{title}: {show_settings(self.grid._at(point))}; {self.metric} {shown}"
+
+    def _title(self) -> str:
+        return f"Sweep of {np.size(self.status)} settings: {self.grid}"
+
+    def _choices(self) -> list[str]:
+        if np.isnan(self._metric(self.metric)).all():
+            return []
+        lines = [self._line("best", self._best_point())]
+        if (directions := self._directions()) and all(directions.values()):
+            lines.append(self._line("simplest within a standard error", self._simplest_point({})))
+        return lines
 
     def __repr__(self) -> str:
         if not is_printable(self, self.status, ndim=len(self.grid)):
             return "Sweep (traced or stacked)"
-        lines = [f"Sweep of {np.size(self.status)} settings: {self.grid}"]
-        if not np.isnan(self._metric(self.metric)).all():
-            lines.append(self._line("best", self._best_point()))
-            if (directions := self._directions()) and all(directions.values()):
-                lines.append(
-                    self._line("simplest within a standard error", self._simplest_point({}))
-                )
-        return "\n".join([*lines, f"  status {self._described()}", f"  {NOT_AN_INTERVAL}"])
+        lines = [self._title(), *self._choices(), f"status {self._described()}", NOT_AN_INTERVAL]
+        return "\n  ".join(lines)
+
+    def _repr_html_(self) -> str:
+        if not is_printable(self, self.status, ndim=len(self.grid)):
+            return as_html(repr(self))
+        # Only the rows that a table shows are put into words.
+        points = list(itertools.islice(np.ndindex(self.grid._shape), MAX_LINES))
+        metrics = {name: [self._shown(name, at) for at in points] for name in self._at_hand()}
+        notes = [*self._choices(), f"status {self._described()}"]
+        return as_html(
+            self._title(),
+            self._beside_settings(metrics, list),
+            notes=" ".join([*(f"{n[0].upper()}{n[1:]}." for n in notes), NOT_AN_INTERVAL]),
+        )
 
 
 def sweep(

@@ -154,6 +154,18 @@ class Estimates(Metrics):
         super()._defer(predicting)
         self.standard_error._defer(lambda: vars(self)["_predicting"]().standard_error)
 
+    def _at_hand(self) -> list[str]:
+        """The metrics that can be read without calling a user's `predict`."""
+        return [name for name in self._values if not self._is_deferred(name)]
+
+    def _columns(self) -> dict[str, list[Any]]:
+        """Each of those metrics and its standard error, flattened for a data frame."""
+        columns = {}
+        for name in self._at_hand():
+            columns[name] = np.ravel(self._values[name]).tolist()
+            columns[f"{name}_standard_error"] = np.ravel(self.standard_error._values[name]).tolist()
+        return columns
+
     def _shown(self, name: str, index: Any = ()) -> str:
         value, error = self._values[name][index], self.standard_error._values[name][index]
         return "none" if np.isnan(value) else f"{show(value)} +/- {error:.2g}"

@@ -9,7 +9,7 @@ import optax
 
 from jaxlin._data.record import static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
-from jaxlin._data.text import tabulate
+from jaxlin._data.text import as_html, tabulate
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._common._arguments import (
@@ -28,6 +28,8 @@ from jaxlin.evaluation._common._scores import (
     waits_to_predict,
 )
 from jaxlin.evaluation._common._validation import Validation
+
+TITLE = "Comparison on the same folds, with standard errors"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,6 +57,23 @@ class Comparison(Estimates):
             lambda values: values[self._place(first)] - values[self._place(second)]
         )
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Columns for a data frame, with a row for each model.
+
+        They are `model`, its name as text; each metric and its standard error, such as `error` and
+        `error_standard_error`; the paired differences from the first model, such as
+        `error_difference` and `error_difference_standard_error`; and `status`, in words. The
+        metrics that need your own model's `predict` are left out: read them by name.
+        """
+        columns = {"model": [str(name) for name in self.names], **self._columns()}
+        paired = [self.difference(name, self.names[0]) for name in self.names]
+        for metric in self._at_hand():
+            columns[f"{metric}_difference"] = [float(each._values[metric]) for each in paired]
+            columns[f"{metric}_difference_standard_error"] = [
+                float(each.standard_error._values[metric]) for each in paired
+            ]
+        return columns | {"status": [describe(status) for status in self.status]}
+
     def _place(self, name: Hashable) -> int:
         if name not in self.names:
             raise KeyError(f"There is no model {name!r}, only {list(self.names)}.")
@@ -71,16 +90,21 @@ class Comparison(Estimates):
             result._defer(lambda: vars(self)["_predicting"]()._contrast(of))
         return result
 
-    def __repr__(self) -> str:
+    def _table(self) -> dict[str, Any]:
         columns: dict[str, Any] = {"": self.names}
-        shown = [name for name in ("error", "squared_error", "log_loss") if name in self._values]
-        for metric in (name for name in shown if not self._is_deferred(name)):
+        shown = [name for name in ("error", "squared_error", "log_loss") if name in self._at_hand()]
+        for metric in shown:
             paired = [self.difference(name, self.names[0])._shown(metric) for name in self.names]
             columns[metric] = [self._shown(metric, place) for place in range(len(self.names))]
             columns[f"{metric} - first's"] = ["", *paired[1:]]
         columns["status"] = [describe(status) for status in self.status]
-        title = "Comparison on the same folds, with standard errors"
-        return "\n".join([title, *tabulate(columns), f"  {NOT_AN_INTERVAL}"])
+        return columns
+
+    def __repr__(self) -> str:
+        return "\n".join([TITLE, *tabulate(self._table()), f"  {NOT_AN_INTERVAL}"])
+
+    def _repr_html_(self) -> str:
+        return as_html(TITLE, self._table(), notes=NOT_AN_INTERVAL)
 
 
 def compare(
