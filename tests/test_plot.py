@@ -10,6 +10,7 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix
 from statsmodels.stats.proportion import proportion_confint
 
 import jaxlin as jl
@@ -109,6 +110,7 @@ def test_a_sweep_is_cut_through_its_best_setting(ax):
     assert_allclose(line(ax, "best log").get_xydata(), [[result.best.l2, values.min()]])
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert set(band) == {*(values - errors), *(values + errors)} and ax.get_xscale() == "symlog"
+    assert "jl.report" in ax.get_legend().get_title().get_text()
     ax.clear()
     plot.sweep(result, along="standardize", metric="error", ax=ax)
     assert [label.get_text() for label in ax.get_xticklabels()] == ["False", "True"]
@@ -136,11 +138,14 @@ def test_failures_are_shown_and_never_averaged(ax):
     plot.learning_curves({"LDA": curve}, ax=ax)
     assert_allclose(ax.lines[0].get_data(), [[2, 10, 20], curve.error.mean(axis=1)[[1, 2, 0]]])
     assert legend(ax) == ["LDA (failed at 1 of 3 sizes)"]
+    assert "jl.report" in ax.get_legend().get_title().get_text()
     ax.clear()
     y[np.argmax(X[:, 0])] = False
     held = jl.loo(jl.Logistic(l2=0), X, y)
-    plot.calibration(held, y, ax=ax)
-    assert ax.get_legend().get_title().get_text() == "1 failed rows left out"
+    for draw in (plot.calibration, plot.decision_curve):
+        ax.clear()
+        draw(held, y, ax=ax)
+        assert ax.get_legend().get_title().get_text() == "1 failed rows left out"
 
 
 @pytest.mark.parametrize("by", ["steps", "seconds"])
@@ -237,3 +242,52 @@ def test_the_wrong_thing_is_refused_before_a_figure_is_made():
     with pytest.raises(TypeError, match=r"jl\.sweep"):
         plot.sweep(jl.loo(jl.LDA(), X, Y))
     assert not plt.get_fignums()
+
+
+def test_predictions_lie_across_and_are_those_of_the_other_rows(ax):
+    y, weights = X[:, 1], np.arange(40) % 3
+    held = jl.loo(jl.GLM(l2=0.0), X[:, :1], y, weights=weights)
+    assert plot.predicted_observed(held, pd.DataFrame({"y": y}), weights=weights, ax=ax) is ax
+
+    def straight_line(X, y, weights, new):
+        return np.polyval(np.polyfit(X[:, 0], y, 1, w=weights**0.5), new[:, 0])
+
+    expected = np.column_stack([reference.refits(straight_line, X, y, weights), y])
+    assert_allclose(ax.collections[0].get_offsets(), expected[weights > 0])
+    areas = ax.collections[0].get_sizes()
+    assert_allclose(areas / areas[0], weights[weights > 0])
+    for other, given in ((y[::-1], weights), (y, None)):
+        with pytest.raises(ValueError, match=r"not what jl\.loo was given"):
+            plot.predicted_observed(held, other, weights=given)
+    with pytest.raises(TypeError, match="use predicted_observed"):
+        plot.decision_curve(held, y)
+
+
+def test_net_benefit_follows_the_weighted_confusion_matrix(ax):
+    weights, thresholds = np.arange(40) % 3, np.array([0.2, 0.5, 0.7])
+    held = jl.loo(jl.LDA(), X, Y, weights=weights)
+    assert plot.decision_curve(held, Y, weights=weights, thresholds=thresholds[::-1], ax=ax) is ax
+    for name, risk in (("by", held.proba[:, 1]), ("all", np.ones(40)), ("none", np.zeros(40))):
+        tables = [
+            confusion_matrix(Y, risk >= t, sample_weight=weights, normalize="all")
+            for t in thresholds
+        ]
+        fp, tp = np.array(tables)[:, :, 1].T
+        expected = thresholds, tp - fp * thresholds / (1 - thresholds)
+        assert_allclose(line(ax, f"treat {name}").get_data(), expected)
+    with pytest.raises(ValueError, match="weights are not what"):
+        plot.decision_curve(held, Y)
+    for wrong in ([0, 0.5], 20, [], "low"):
+        with pytest.raises(ValueError, match="above 0 and below 1"):
+            plot.decision_curve(held, Y, weights=weights, thresholds=wrong)
+    with pytest.raises(TypeError, match=r"use plot\.calibration"):
+        plot.predicted_observed(held, Y)
+
+
+def test_a_row_that_lies_on_the_threshold_is_positive(ax):
+    # Without one of the 30 others, 10 of 39 rows are events. Without an event, 9 are.
+    y = np.arange(40) < 10
+    held = jl.loo(jl.Logistic(), 0 * X, y)
+    plot.decision_curve(held, y, thresholds=[9 / 39, 10 / 39], ax=ax)
+    expected = [1 / 4 - 3 / 4 * 9 / 30, -3 / 4 * 10 / 29]
+    assert_allclose(line(ax, "treat by").get_ydata(), expected)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import jaxlin as jl
-from jaxlin.plot._inputs import class_codes, expect
+from jaxlin.plot._inputs import expect, held_out_codes, read_weights, rows_to_draw
 from jaxlin.plot._style import axes, legend, plain, points
 
 Z = 1.959964  # the normal quantile of a 95% interval
@@ -30,15 +30,9 @@ def calibration(
     if not isinstance(bins, int | np.integer) or bins < 1:
         raise ValueError(f"bins must be an integer, 1 or more, not {bins!r}.")
     log_proba, classes = np.asarray(held_out.log_proba), held_out.classes
-    codes = class_codes(y, classes, len(log_proba))
-    if not np.array_equal(log_proba[np.arange(len(codes)), codes], held_out.log_score, True):
-        raise ValueError("y is not what jl.loo was given. Pass the same labels, in the same order.")
-    weights = np.ones(len(codes)) if weights is None else np.asarray(weights, float).ravel()
-    if weights.shape != codes.shape or not np.all(weights >= 0):
-        raise ValueError(f"weights must be {len(codes)} numbers, 0 or more.")
-    failed = (np.asarray(held_out.status) & ~int(jl.Status.MISSING_CLASS) != 0) & (weights > 0)
-    if not (kept := (weights > 0) & ~failed).any():
-        raise ValueError("Every row's fit failed, so there is nothing to draw. See `status`.")
+    codes = held_out_codes(held_out, y)
+    weights = read_weights(weights, len(codes))
+    kept, left_out = rows_to_draw(held_out, weights)
 
     ax = axes(ax, "held-out probability", "observed share")
     ax.plot([0, 1], [0, 1], color="0.4", linestyle=":", label="perfect calibration")
@@ -51,7 +45,7 @@ def calibration(
         label = plain(classes[code])
         ax.errorbar(mean, share, bars, markersize=4, elinewidth=0.8, label=label, **style)
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
-    return legend(ax, title=f"{failed.sum()} failed rows left out" if failed.any() else None)
+    return legend(ax, title=left_out)
 
 
 def _binned(

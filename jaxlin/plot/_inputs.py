@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 
+import jaxlin as jl
 from jaxlin.plot._style import METRICS
 
 
@@ -25,6 +26,43 @@ def class_codes(y: Any, classes: np.ndarray | None, n_rows: int) -> Int[np.ndarr
     if unknown := [label for label in given if label not in places]:
         raise ValueError(f"y holds {unknown[0]!r}, which is none of the classes {list(places)}.")
     return np.array([places[label] for label in given])
+
+
+def held_out_codes(held_out: jl.HeldOut, y: Any) -> Int[np.ndarray, " rows"]:
+    """The class codes of `y`, which must be the labels that `jl.loo` was given."""
+    log_proba = np.asarray(held_out.log_proba)
+    codes = class_codes(y, held_out.classes, len(log_proba))
+    if not np.array_equal(log_proba[np.arange(len(codes)), codes], held_out.log_score, True):
+        raise ValueError("y is not what jl.loo was given. Pass the same labels, in the same order.")
+    return codes
+
+
+def read_weights(weights: Any, n_rows: int) -> Float[np.ndarray, " rows"]:
+    weights = np.ones(n_rows) if weights is None else np.asarray(weights, float).ravel()
+    if weights.shape != (n_rows,) or not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise ValueError(f"weights must be {n_rows} numbers, 0 or more.")
+    return weights
+
+
+def rows_to_draw(
+    held_out: jl.HeldOut, weights: np.ndarray
+) -> tuple[Bool[np.ndarray, " rows"], str | None]:
+    """Those of positive weight whose fit converged, and a legend's title that counts the failed."""
+    failed = (np.asarray(held_out.status) & ~int(jl.Status.MISSING_CLASS) != 0) & (weights > 0)
+    if not (kept := (weights > 0) & ~failed).any():
+        raise ValueError("Every row's fit failed, so there is nothing to draw. See `status`.")
+    return kept, f"{failed.sum()} failed rows left out" if failed.any() else None
+
+
+def gives_metric(losses: np.ndarray, weights: np.ndarray, metric: Any) -> bool:
+    """Whether the losses' weighted mean is a result's metric, as it is for that result's own input.
+
+    A metric that a failed fit has made NaN or infinite shows nothing, and passes.
+    """
+    metric, used = np.asarray(metric), weights > 0
+    mean, precision = np.average(losses[used], weights=weights[used]), np.finfo(metric.dtype).eps
+    close = np.isclose(mean, metric, rtol=precision**0.5, atol=0)
+    return bool(close or not np.isfinite(metric))
 
 
 def metric_of(result: Any, metric: str) -> np.ndarray:
