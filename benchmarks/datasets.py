@@ -42,6 +42,10 @@ PUBLISHED = {
         "credit.csv.gz",
         "github.com/gastonstat/CreditScoring; credit_data in the R package modeldata",
     ),
+    "indo_rct": (
+        "indo_rct.csv.gz",
+        "Elmunzer, Higgins and others, NEJM 366 (2012); indo_rct in the R package medicaldata",
+    ),
     "colon": (
         "alon_colon.npz",
         "Alon et al., PNAS 96 (1999); alon.RData in github.com/ramhiser/datamicroarray",

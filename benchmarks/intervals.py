@@ -23,7 +23,7 @@ Draw = Callable[[np.random.Generator], dict[str, Any]]
 
 
 def two_classes(n_rows: int, n_features: int, signal: float, intercept: float = 0.0) -> Draw:
-    """`signal` is the standard deviation of the true log odds. The threshold is twice a rare risk."""
+    """`signal` is the standard deviation of the true log odds."""
 
     def draw(rng: np.random.Generator) -> dict[str, Any]:
         X = rng.normal(size=(n_rows, n_features))
@@ -70,7 +70,7 @@ LOGISTIC = jl.Logistic()
 DESIGNS: dict[str, tuple[jl.Model, Draw]] = {
     "1. noise, 30 x 5": (LOGISTIC, two_classes(30, 5, 0)),
     "2. signal, 30 x 5": (LOGISTIC, two_classes(30, 5, 1.5)),
-    "3. noise, 100 x 10": (LOGISTIC, two_classes(100, 10, 0)),
+    "3. noise, 80 x 10": (LOGISTIC, two_classes(80, 10, 0)),
     "4. AUC near 1, 60 x 5": (LOGISTIC, two_classes(60, 5, 5)),
     "5. 5% events, 500 x 5": (LOGISTIC, two_classes(500, 5, 1, -3.3)),
     "6. wide, 40 x 200": (jl.Logistic(l2=10.0), two_classes(40, 200, 3)),
@@ -79,6 +79,10 @@ DESIGNS: dict[str, tuple[jl.Model, Draw]] = {
     "9. three classes, LDA, 90 x 5": (jl.LDA(), three_classes),
     "10. ridge, heavy tails, 50 x 5": (jl.GLM(), amounts),
     "11. overdispersed Poisson, 150 x 5": (jl.GLM(jl.families.Poisson()), counts),
+    "12. noise, nearly constant predictions, 40 x 20": (
+        jl.Logistic(l2=1e3),
+        two_classes(40, 20, 0),
+    ),
 }
 
 
@@ -100,17 +104,22 @@ def simulate(design: str, repeats: int) -> dict[str, np.ndarray]:
 
 
 def judge(estimate: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float, int]:
-    """The coverage, the median width over 3.92 standard deviations, and how many had an interval."""
-    mean, given = np.nanmean(estimate), ~np.isnan(low)
+    """The coverage, the median width over 3.92 standard deviations, and the intervals given."""
+    if not (given := ~np.isnan(low)).any():
+        return 1.0, np.nan, 0
+    mean = np.nanmean(estimate)
     covered = (low[given] <= mean) & (mean <= high[given])
     return covered.mean(), np.nanmedian(high - low) / (3.92 * np.nanstd(estimate)), given.sum()
 
 
 def summarise(design: str, found: dict[str, np.ndarray]) -> list[str]:
     judged = {name: judge(*lines) for name, lines in found.items()}
-    least, widest = min(judged, key=lambda n: judged[n][0]), max(judged, key=lambda n: judged[n][1])
+    # The few data sets that give a slope on noise say little of its spread.
+    rare = {name: n for name, (*_, n) in judged.items() if 2 * n < found[name].shape[1]}
+    usual = {name: each for name, each in judged.items() if name not in rare}
+    least, widest = min(usual, key=lambda n: usual[n][0]), max(usual, key=lambda n: usual[n][1])
     short = sum(binom.cdf(round(share * n), n, FLOOR) < 0.05 for share, _, n in judged.values())
-    coverages, widths, _ = np.array(list(judged.values())).T
+    coverages, widths, _ = np.array(list(usual.values())).T
     return [
         design,
         str(len(judged)),
@@ -119,6 +128,7 @@ def summarise(design: str, found: dict[str, np.ndarray]) -> list[str]:
         str(short),
         f"{np.median(widths):.2f}",
         f"{judged[widest][1]:.2f} ({widest})",
+        ", ".join(f"{name} (given in {n})" for name, n in rare.items()),
     ]
 
 
@@ -128,8 +138,8 @@ def main() -> None:
     parser.add_argument("--only", help="the number of one design")
     parser.add_argument("--figures", action="store_true", help="also a line for each figure")
     options = parser.parse_args()
-    columns = "median coverage|lowest|significantly below 92%|median width over the ideal|widest"
-    print_table(f"design|figures|{columns}", [])
+    coverage = "median coverage|lowest|significantly below 92%"
+    print_table(f"design|figures|{coverage}|median width|widest|mostly left out", [])
     for design in DESIGNS:
         if options.only in (None, design.partition(".")[0]):
             found = in_new_process(simulate, design, options.repeats)

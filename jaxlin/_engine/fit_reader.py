@@ -48,7 +48,7 @@ class FitReader:
 
     def summary(self, evidence: Any, request: Request) -> Summary:
         raise TypeError(
-            f"This {self._name} has no summary, which is for GLM, two-class Logistic and Firth. "
+            f"This {self._name} has no summary, which is for GLM, Logistic and Firth. "
             "See the fit's params, or its `linear`."
         )
 
@@ -67,8 +67,6 @@ class FitReader:
 
     def information(self, data: Data) -> Information | NoInformation:
         """That of the `coefficients`, from the training rows."""
-        if hasattr(self.model, "_information_of_fit"):
-            return self.model._information_of_fit(self.params, data)
         return NoInformation(f"{self._name} gives no Hessian")
 
     def pearson_statistic(self, data: Data) -> Float[Array, ""]:

@@ -19,10 +19,11 @@ from jaxlin._data.text import show
 from jaxlin._engine.summary import Request, Summary, with_intercept
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.plan import Shapes
-from jaxlin._glm.problem import Problem, pose
+from jaxlin._glm.problem import Problem
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
+from jaxlin.models._information import pose_at
 
 # Classes x (1 + columns), up to which a fit of K classes inverts its Hessian once more. Every fit
 # pays for that, whether or not its summary is read, and the cost grows with the cube.
@@ -69,9 +70,8 @@ def gather(
         or not (shapes.has_hessian and affordable)
     ):
         return Evidence(column_sd(data), None)
-    problem = pose(spec, data)
+    problem, eta = pose_at(spec, params, data)
     space = problem.space
-    eta = problem.eta(space.restrict(*problem.loss.from_linear(params)))
     informed = problem if expected is None else expected(problem, eta)
     covariance = informed.inverse_hessian(eta, least_jitter(shapes.n_unknowns)).matrix
     if shapes.n_scores == 1:

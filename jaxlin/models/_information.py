@@ -16,6 +16,12 @@ from jaxlin.linear import Linear
 MOST_JITTER = 0.25  # its share of the weakest curvature, from which that may be only the jitter
 
 
+def pose_at(spec: Specification, params: Linear, data: Data) -> tuple[Problem, Array]:
+    """The problem of these rows, and their linear predictors under `params`."""
+    problem = pose(spec, data)
+    return problem, problem.eta(problem.space.restrict(*problem.loss.from_linear(params)))
+
+
 def information_of(
     spec: Specification,
     params: Linear,
@@ -28,9 +34,8 @@ def information_of(
         return NoInformation("an l1 penalty has no Hessian at 0")
     if shapes.in_span or not shapes.has_hessian:
         return NoInformation("there are too many columns for a Hessian")
-    problem = pose(spec, data)
+    problem, eta = pose_at(spec, params, data)
     space, (size, scores) = problem.space, problem.shape
-    eta = problem.eta(space.restrict(*problem.loss.from_linear(params)))
     if expected is not None:
         problem = expected(problem, eta)
     inverse = problem.inverse_hessian(eta, least_jitter(size))

@@ -57,7 +57,7 @@ def _candidates(search: Any, problem: Problem) -> list[Any]:
         for settings in ParameterGrid(search.param_grid)
     ]
     if len({type(named_steps(each)[-1][1]) for each in candidates}) > 1:
-        raise NotCovered("a GridSearchCV over estimators of several classes is not covered")
+        raise NotCovered("a GridSearchCV over several kinds of estimator is not covered")
     return candidates
 
 

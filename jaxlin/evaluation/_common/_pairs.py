@@ -1,7 +1,7 @@
 """Pairs of a row of each class, and whether a fit ranks them rightly."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._data.status import FitWarning, converged
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import Outcome, tie_width
 from jaxlin.evaluation._common._validation import Validation
 
@@ -24,7 +25,7 @@ def draw_pairs(
     kept: Bool[np.ndarray, " rows"],
     groups: Int[np.ndarray, " rows"] | None = None,
 ) -> tuple[Int[np.ndarray, "pairs 2"], int]:
-    """All pairs of `kept` rows within a group, or a random `limit` of them; and how many there are."""
+    """All pairs of `kept` rows within a group, or a random `limit` of them; and their total."""
     groups = np.zeros(len(y), int) if groups is None else groups
     by_group = np.argsort(groups, kind="stable")
     first, second = (by_group[(kept & (y == code))[by_group]] for code in range(2))
@@ -78,12 +79,25 @@ class HeldOutPairs:
 
 
 def hold_out_pairs(
-    model: Model, validation: Validation, pairs: Int[np.ndarray, "pairs 2"], progress: bool | None
+    model: Model,
+    validation: Validation,
+    pairs: Int[np.ndarray, "pairs 2"],
+    progress: bool | None,
+    batch: int | None = None,
 ) -> HeldOutPairs:
-    """A pair is solved further if the error bounds leave its order open."""
-    found = HeldOutPairs.of(
-        replace(validation, folds=Folds.of_pairs(pairs)).outcome(model, progress)
-    )
+    """A pair is solved further if the error bounds leave its order open.
+
+    Args:
+        batch: So many are held out at a time, for a program that other runs of that size share.
+    """
+    size = batch or len(pairs)
+    batches, parts = np.resize(pairs, (-(-len(pairs) // size), size, 2)), []
+    with progress_bar(len(batches), "batch of pairs", progress if batch else False) as bar:
+        for some in batches:
+            own = replace(validation, folds=Folds.of_pairs(some))
+            parts.append(astuple(HeldOutPairs.of(own.outcome(model, False if batch else progress))))
+            bar.update()
+    found = HeldOutPairs(*(np.concatenate(each)[: len(pairs)] for each in zip(*parts, strict=True)))
     gaps, widths = found.gaps, found.widths
     unsure = found.tied & (gaps != 0) & (widths > 4 * negligible())
     if unsure.any() and not model._traits.closed_form:

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from scipy.special import expit, log_expit
 
 from jaxlin._data.precision import negligible
-from jaxlin.evaluation._report._intervals import Estimate, linear
+from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear
 from jaxlin.evaluation._report._runs import Pairs, Runs
 
 MOST_STEPS = 200
@@ -71,7 +71,7 @@ def intercept(runs: Runs) -> Estimate | str:
     if not np.isfinite(regression.offset[0]).all():
         return INFINITE
     start = -np.median(log_odds[0, runs.weights[0] > 0], keepdims=True)
-    return Estimate(regression.last_term(regression.fit(start)), linear())
+    return Estimate(regression.last_term(regression.fit(start)), linear)
 
 
 def slope_of_one_fit(runs: Runs) -> Estimate | str:
@@ -83,10 +83,10 @@ def slope_of_one_fit(runs: Runs) -> Estimate | str:
         return reason
     centred = log_odds - log_odds[0, kept].mean()
     regression = _Regression.of([signs, signs * centred], 0 * signs, runs.weights)
-    return Estimate(regression.last_term(regression.fit(np.zeros(2))), linear())
+    return Estimate(regression.last_term(regression.fit(np.zeros(2))), linear)
 
 
-def slope_by_pairs(runs: Runs) -> Estimate | str:
+def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Estimate | str:
     def regression(pairs: Pairs, weights: np.ndarray) -> _Regression:
         return _Regression.of([pairs.gaps], np.zeros(1), pairs.weights(weights))
 
@@ -98,8 +98,13 @@ def slope_by_pairs(runs: Runs) -> Estimate | str:
         others = regression(runs.some_pairs, runs.weights[1:])
     if reason := _without_slope(whole.design[0], 0):
         return reason
-    slope = whole.fit(np.zeros(1))
-    return Estimate(np.append(slope, others.last_term(slope)[1 - len(runs.weights) :]), linear())
+
+    def in_all_runs(slope: np.ndarray) -> np.ndarray:
+        return np.append(slope, others.last_term(slope)[1 - len(runs.weights) :])
+
+    # A lucky data set understates the error at its own slope, but not that of the score at 0.
+    at_zero, _ = jackknife.spread(in_all_runs(np.zeros(1)))
+    return Estimate(in_all_runs(whole.fit(np.zeros(1))), linear, least_error=at_zero)
 
 
 def _without_slope(gaps: np.ndarray, size: float) -> str | None:

@@ -1,42 +1,82 @@
 """Each figure of a report, in all runs at once. One that the rows do not give is a reason."""
 
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import log_expit
+from scipy.special import expit, log_expit
 
 from jaxlin._data.constant import is_constant
 from jaxlin._data.precision import negligible
 from jaxlin.evaluation._report import _calibration
-from jaxlin.evaluation._report._intervals import Estimate, linear, logarithmic, wilson
+from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear, logarithmic, wilson
 from jaxlin.evaluation._report._runs import Runs
 
 Figures: TypeAlias = dict[str, Estimate | str]
 
 ONE_CLASS = "the rows have one class"
+NO_PAIRS = "no group has both classes, so no fit ranks a row of each"
+CHANCE = "the AUC is not clearly above 0.5, and the slope of what may be noise is biased"
 
 
 def estimate_all(
-    runs: Runs, metrics: tuple[str, ...], threshold: float | None, *, one_fit: bool
+    runs: Runs, metrics: tuple[str, ...], threshold: float | None, jackknife: Jackknife
 ) -> Figures:
-    """`one_fit` says that the rows were all held out together."""
     figures: Figures = {name: _metric(name, runs) for name in metrics}
     if "squared_error" in metrics:
         figures["r2"] = _r2(runs)
     if "log_odds" not in runs.values:
         return figures
-    figures = {"auc": ONE_CLASS, **figures}
-    figures |= {"calibration_slope": ONE_CLASS, "calibration_intercept": ONE_CLASS}
-    if np.ptp(runs.y[runs.weights[0] > 0]):
-        figures["calibration_intercept"] = _calibration.intercept(runs)
-        if one_fit or (runs.some_pairs is not None and len(runs.some_pairs.rows)):
-            slope = _calibration.slope_of_one_fit if one_fit else _calibration.slope_by_pairs
-            figures |= {"auc": _auc(runs), "calibration_slope": slope(runs)}
-        else:
-            reason = "no group has both classes, so no fit ranks a row of each"
-            figures |= {"auc": reason, "calibration_slope": reason}
-    return figures if threshold is None else figures | _at_threshold(runs, threshold)
+    auc, slope, intercept = _of_both_classes(runs, jackknife)
+    figures = {
+        "auc": auc,
+        **figures,
+        "calibration_slope": slope,
+        "calibration_intercept": intercept,
+    }
+
+    # A count at a threshold is a step function, whose steps the deleting of a part may not reach.
+    # So its interval also holds the values at plausible shifts of all the log odds together.
+    shift = np.prod(jackknife.spread(_common_shifts(runs)))
+    shifted = runs.values["log_odds"][0] + np.array([[-shift], [shift]])
+    wrong = _mean((shifted > 0) != runs.y, runs.weights[[0, 0]])
+    figures["error"] = _holding(figures["error"], wrong)
+    if threshold is None:
+        return figures
+    found = _at_threshold(runs.values["log_odds"], runs, threshold)
+    ends = [_at_threshold(each[None], runs.first(), threshold) for each in shifted]
+    for name, estimate in found.items():
+        # A share that another data set may lack could be anything in the next.
+        values = [[0, 1] if isinstance(end := each[name], str) else end.values for each in ends]
+        figures[name] = _holding(estimate, np.concatenate(values))
+    return figures
+
+
+def _of_both_classes(runs: Runs, jackknife: Jackknife) -> tuple[Estimate | str, ...]:
+    """The AUC, and the calibration slope and intercept."""
+    if not np.ptp(runs.y[runs.weights[0] > 0]):
+        return (ONE_CLASS,) * 3
+    intercept = _calibration.intercept(runs)
+    if runs.some_pairs is None:  # all rows were held out together
+        return _auc(runs), _calibration.slope_of_one_fit(runs), intercept
+    if not len(runs.some_pairs.rows):
+        return NO_PAIRS, NO_PAIRS, intercept
+    # The slope is a ratio, whose denominator is the spread of the log odds. Where that may be noise
+    # alone, the ratio is biased below 0, and its tail is so long that no interval covers its mean.
+    low, _ = (auc := _auc(runs)).interval(replace(jackknife, level=0.95))
+    return auc, _calibration.slope_by_pairs(runs, jackknife) if low > 0.5 else CHANCE, intercept
+
+
+def _common_shifts(runs: Runs) -> Float[np.ndarray, " runs"]:
+    """The mean change in the log odds from the first run, with most weight on doubtful rows."""
+    log_odds = np.clip(runs.values["log_odds"], -30, 30)
+    doubt = expit(log_odds[0]) * expit(-log_odds[0])
+    return np.nan_to_num(_mean(log_odds - log_odds[0], runs.weights * doubt))
+
+
+def _holding(estimate: Estimate | str, values: np.ndarray) -> Estimate | str:
+    return estimate if isinstance(estimate, str) else replace(estimate, plausible=tuple(values))
 
 
 def _mean(values: Any, weights: Float[np.ndarray, "runs rows"]) -> Float[np.ndarray, " runs"]:
@@ -67,8 +107,11 @@ def _metric(name: str, runs: Runs) -> Estimate | str:
         return _share(losses, weights)
     means = _mean(losses, weights)
     if name == "log_loss" and "error" not in runs.values:  # that of a density has no least value
-        return Estimate(means + _mean(runs.values.get("floor", 0), weights), linear())
-    return Estimate(means, logarithmic(most=2 if name == "brier" else np.inf))
+        return Estimate(means + _mean(runs.values.get("floor", 0), weights), linear)
+    # Fitting even an intercept moves a loss by about one part in n. That is of second order, so
+    # the jackknife misses it where nothing else varies, as on two equal classes of noise.
+    scale = logarithmic(most=2 if name == "brier" else np.inf)
+    return Estimate(means, scale, least_error=means[0] / _count(weights[0]))
 
 
 def _r2(runs: Runs) -> Estimate | str:
@@ -117,9 +160,9 @@ def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
     return np.bincount(run, second * (below + first / 2)) / np.bincount(run, second * totals[group])
 
 
-def _at_threshold(runs: Runs, threshold: float) -> Figures:
+def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures:
     # A solver's last digits must not decide a row whose probability is the threshold itself.
-    positive = log_expit(runs.values["log_odds"]) >= np.log(threshold) - runs.values["width"]
+    positive = log_expit(log_odds) >= np.log(threshold) - runs.values["width"]
     event, weights, odds = runs.y == 1, runs.weights, threshold / (1 - threshold)
     benefit = _mean(positive * np.where(event, 1, -odds), weights)
     return {
@@ -128,5 +171,5 @@ def _at_threshold(runs: Runs, threshold: float) -> Figures:
         "ppv": _share(event, weights * positive, "no row reaches the threshold"),
         "npv": _share(~event, weights * ~positive, "every row reaches the threshold"),
         # If no run has a positive row, the next data set may still have one.
-        "net_benefit": Estimate(benefit, linear(max(1, odds) / _count(weights[0]))),
+        "net_benefit": Estimate(benefit, linear, max(1, odds) / _count(weights[0])),
     }

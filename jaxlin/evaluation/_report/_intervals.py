@@ -18,29 +18,44 @@ Scale: TypeAlias = Callable[[float, float, float], tuple[float, float]]
 
 
 @dataclass(frozen=True)
+class Jackknife:
+    """`sizes` counts the runs, after the first, for each source of variance. The variances add."""
+
+    sizes: tuple[int, ...]
+    level: float
+
+    def spread(self, values: Float[np.ndarray, " runs"]) -> tuple[float, float]:
+        """The standard error, and Student's quantile at Satterthwaite's degrees of freedom."""
+        freedoms = np.array(self.sizes) - 1
+        sources = np.split(values[1:], np.cumsum(self.sizes)[:-1])
+        variances = freedoms * [each.var() for each in sources]
+        total = variances.sum()
+        freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else freedoms.max()
+        return np.sqrt(total), stdtrit(freedom, (1 + self.level) / 2)
+
+
+@dataclass(frozen=True)
 class Estimate:
-    """A figure in the run of all rows, and then in each of the others."""
+    """A figure in the run of all rows, and then in each of the others.
+
+    Attributes:
+        least_error: A floor on the standard error, where the jackknife may miss a part of it.
+        plausible: Further values that the interval must hold.
+    """
 
     values: Float[np.ndarray, " runs"]
     scale: Scale
+    least_error: float = 0.0
+    plausible: tuple[float, ...] = ()
 
-    def interval(self, jackknives: list[int], level: float) -> tuple[float, float]:
-        """`jackknives` counts the runs for each source of variance. Their variances add."""
-        parts = np.split(self.values[1:], np.cumsum(jackknives)[:-1])
-        freedoms = np.array(jackknives) - 1
-        variances = freedoms * [each.var() for each in parts]
-        total = variances.sum()
-        # Satterthwaite's degrees of freedom
-        freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else freedoms.max()
-        return self.scale(self.values[0], np.sqrt(total), stdtrit(freedom, (1 + level) / 2))
+    def interval(self, jackknife: Jackknife) -> tuple[float, float]:
+        error, quantile = jackknife.spread(self.values)
+        low, high = self.scale(self.values[0], np.maximum(error, self.least_error), quantile)
+        return np.min([low, *self.plausible]), np.max([high, *self.plausible])
 
 
-def linear(least_error: float = 0.0) -> Scale:
-    def limits(value: float, error: float, quantile: float) -> tuple[float, float]:
-        margin = quantile * np.maximum(error, least_error)
-        return value - margin, value + margin
-
-    return limits
+def linear(value: float, error: float, quantile: float) -> tuple[float, float]:
+    return value - quantile * error, value + quantile * error
 
 
 def logarithmic(origin: float = 0.0, most: float = np.inf) -> Scale:

@@ -27,11 +27,14 @@ from jaxlin.evaluation._common._arguments import (
 from jaxlin.evaluation._common._scores import metrics_of, waits_to_predict
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.evaluation._report._figures import Figures, estimate_all
-from jaxlin.evaluation._report._parts import LEAST_OF_A_CLASS, LEAST_ROWS, deal, draw_parts
+from jaxlin.evaluation._report._intervals import Jackknife
+from jaxlin.evaluation._report._parts import LEAST_ROWS, deal, draw_parts
 from jaxlin.evaluation._report._result import Figure, Report
 from jaxlin.evaluation._report._runs import Runs, run_all
 
-OF_BOTH_CLASSES = ("auc", "calibration_slope", "calibration_intercept")
+# The rows of each class that a group needs for an interval of its own. Few rows may be all but
+# separated, which gives their slope a tail that no interval covers.
+LEAST_IN_A_GROUP = {"auc": 3, "calibration_intercept": 3, "calibration_slope": 20}
 
 
 def report(
@@ -59,12 +62,9 @@ def report(
     comes from a jackknife: the whole validation is repeated without each of 20 parts of the rows.
     The arguments not listed here are those of `loo`.
 
-    | model | figures |
-    |---|---|
-    | two classes | `auc`, `log_loss`, `error`, `brier`, `calibration_slope` and `calibration_intercept` |
-    | the same, with a `threshold` | also `sensitivity`, `specificity`, `ppv`, `npv` and `net_benefit` |
-    | more classes | `log_loss`, `error`, `balanced_error` and `brier`, as far as it has them |
-    | a numeric `y` | `log_loss`, `squared_error`, `absolute_error`, `r2`, and a `GLM`'s `deviance` |
+    The figures are the model's metrics, under their names in `HeldOut`. Two classes have `auc`,
+    `calibration_slope` and `calibration_intercept` in place of `balanced_error`. With a `threshold`
+    they also have `sensitivity`, `specificity`, `ppv`, `npv` and `net_benefit`.
 
     Args:
         threshold: A row is positive if its held-out probability of the second class is at least
@@ -103,10 +103,11 @@ def report(
     )
     warn_of(explain_flags(status, advice) + [spoilt] * bool(status))
 
-    def lines(runs: Runs, jackknives: list[int], *, one_fit: bool) -> Report:
+    def lines(runs: Runs, sizes: tuple[int, ...]) -> Report:
+        jackknife = Jackknife(sizes, level)
         with np.errstate(all="ignore"):  # a figure that is not finite gets a reason
-            found = estimate_all(runs, metrics, threshold, one_fit=one_fit)
-            figures = tuple(_with_intervals(found, runs, jackknives, level))
+            found = estimate_all(runs, metrics, threshold, jackknife)
+            figures = tuple(_with_intervals(found, runs, jackknife))
         return Report(
             names=tuple(found),
             classes=() if table.labels is None else table.labels.values,
@@ -115,12 +116,12 @@ def report(
             threshold=threshold,
             status=status,
             _figures=figures,
-            _is_group=one_fit,
+            _is_group=len(sizes) > 1,
         )
 
-    whole = lines(runs, [len(runs.weights) - 1], one_fit=False)
+    whole = lines(runs, (len(runs.weights) - 1,))
     members = _members_of_groups(table)
-    own = [lines(*_of_group(runs, rows, parts, rng), one_fit=True) for rows in members.values()]
+    own = [lines(*_of_group(runs, rows, parts, rng)) for rows in members.values()]
     return replace(whole, _groups=tuple(members), _of_groups=tuple(own))
 
 
@@ -129,11 +130,11 @@ def _read_threshold(threshold: Any, *, two_classes: bool) -> float | None:
         return None
     if not is_number(threshold) or not 0 < threshold < 1:
         raise ValueError(
-            f"threshold is a probability, and must lie between 0 and 1, such as 0.2, not {threshold!r}."
+            f"threshold must be a probability between 0 and 1, such as 0.2, not {threshold!r}."
         )
     if not two_classes:
         raise ValueError(
-            "threshold needs the probabilities of two classes, and this model of y has none such. "
+            "threshold needs the probabilities of two classes, which this model and y do not give. "
             "Leave it out, or pass y == a class."
         )
     return float(threshold)
@@ -152,7 +153,7 @@ def _members_of_groups(table: Table) -> dict[Any, np.ndarray]:
 
 def _of_group(
     runs: Runs, rows: Int[np.ndarray, " own"], parts: np.ndarray, rng: np.random.Generator
-) -> tuple[Runs, list[int]]:
+) -> tuple[Runs, tuple[int, int]]:
     """A group's figures vary with the groups that were fitted, and with its own rows.
 
     The runs without other parts show the first. Deleting parts of its own rows shows the second,
@@ -166,13 +167,11 @@ def _of_group(
     weights[len(others) + own_parts, np.arange(len(rows))] = 0
     values = {name: each[np.ix_(taken, rows)] for name, each in runs.values.items()}
     y = None if runs.y is None else runs.y[rows]
-    return Runs(y, None, weights, values, runs.status[taken]), [len(others) - 1, n_own]
+    return Runs(y, None, weights, values, runs.status[taken]), (len(others) - 1, n_own)
 
 
-def _with_intervals(
-    found: Figures, runs: Runs, jackknives: list[int], level: float
-) -> Iterator[Figure]:
-    kept = runs.weights[0] > 0
+def _with_intervals(found: Figures, runs: Runs, jackknife: Jackknife) -> Iterator[Figure]:
+    kept, least = runs.weights[0] > 0, LEAST_IN_A_GROUP if runs.some_pairs is None else {}
     for name, estimate in found.items():
         if runs.status[0] or isinstance(estimate, str):
             reason = "a fold is flagged" if runs.status[0] else str(estimate)
@@ -181,11 +180,11 @@ def _with_intervals(
         value, fault = float(estimate.values[0]), None
         if runs.status.any():
             fault = "a fold of the jackknife is flagged"
-        elif kept.sum() < LEAST_ROWS and len(jackknives) > 1:
+        elif kept.sum() < LEAST_ROWS:
             fault = f"an interval needs {LEAST_ROWS} rows"
-        elif name in OF_BOTH_CLASSES and np.bincount(runs.y[kept]).min() < LEAST_OF_A_CLASS:
-            fault = f"an interval needs {LEAST_OF_A_CLASS} rows of each class"
+        elif name in least and np.bincount(runs.y[kept]).min() < least[name]:
+            fault = f"an interval needs {least[name]} rows of each class"
         elif not np.isfinite(estimate.values).all():
             fault = "it is not finite in every run of the jackknife"
-        low, high = (np.nan, np.nan) if fault else estimate.interval(jackknives, level)
+        low, high = (np.nan, np.nan) if fault else estimate.interval(jackknife)
         yield Figure(estimate=value, low=float(low), high=float(high), reason=fault)

@@ -88,7 +88,9 @@ class Report(Record):
         """
         reports = [(None, self), *((str(name), each) for name, each in self.by_group.items())]
         lines = [(group, name, each[name]) for group, each in reports for name in each]
-        columns = {"group": [group for group, _, _ in lines]} if self._groups else {}
+        columns: dict[str, Any] = (
+            {"group": [group for group, _, _ in lines]} if self._groups else {}
+        )
         columns["figure"] = [name for _, name, _ in lines]
         for field in ("estimate", "low", "high"):
             columns[field] = [float(getattr(figure, field)) for *_, figure in lines]

@@ -18,9 +18,10 @@ from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._common._pairs import MAX_PAIRS, HeldOutPairs, draw_pairs, hold_out_pairs
 from jaxlin.evaluation._common._validation import Validation, stack
 
-# The runs without a part hold out only a sample of the pairs. Its noise widens the intervals, by
-# about a tenth at this many pairs for each row of the rarer class.
+# The runs without a part hold out only a sample of the pairs: this many for each row of the rarer
+# class, whose size sets the AUC's variance. The sample's own noise can only widen an interval.
 PAIRS_FOR_A_ROW = 50
+MOST_BATCHES = 20  # of the sample's size, in which the first run holds out all pairs
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Runs:
     status: Int[np.ndarray, " runs"]
     all_pairs: Pairs | None = None
     some_pairs: Pairs | None = None
+
+    def first(self) -> "Runs":
+        """That of all rows alone, without its pairs."""
+        values = {name: each[:1] for name, each in self.values.items()}
+        return Runs(self.y, self.groups, self.weights[:1], values, self.status[:1])
 
 
 def run_all(
@@ -95,7 +101,7 @@ def _hold_out_rows(model: Model, validation: Validation) -> tuple[dict[str, np.n
 
 
 @partial(Program, n_static=1)
-def _values_of(metrics: tuple[str, ...], values: Any, bound: Array, y: Any) -> dict[str, Array]:
+def _values_of(metrics: Any, values: Any, bound: Array, y: Any) -> dict[str, Array]:
     found = {name: METRICS[name].losses(values, bound, y) for name in metrics}
     if isinstance(values, Forecast):
         found["floor"] = values.floor  # which `losses` leaves out of the log loss
@@ -114,12 +120,12 @@ def _with_held_out_pairs(
     data, status = validation.data, runs.status.copy()
     kept = data.weights > 0
     pairs, _ = draw_pairs(rng, MAX_PAIRS, data.y, kept)
-    found = hold_out_pairs(model, validation, pairs, progress)
+    limit = max(PAIRS_FOR_A_ROW * np.bincount(data.y[kept]).min(), len(pairs) // MOST_BATCHES)
+    sample, _ = draw_pairs(rng, min(limit, MAX_PAIRS), data.y, kept)
+    found = hold_out_pairs(model, validation, pairs, progress, batch=len(sample))
     status[0] |= np.bitwise_or.reduce(found.status)
     all_pairs = Pairs(pairs, np.where(found.tied, 0, found.gaps)[None], found.wins[None])
 
-    limit = min(PAIRS_FOR_A_ROW * np.bincount(data.y[kept]).min(), MAX_PAIRS)
-    sample, _ = draw_pairs(rng, limit, data.y, kept)
     validation, gaps, wins = replace(validation, folds=Folds.of_pairs(sample)), [], []
     with progress_bar(len(status) - 1, "run of pairs", progress) as bar:
         for run, own in enumerate(runs.weights[1:].astype(data.weights.dtype), start=1):

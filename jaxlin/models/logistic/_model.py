@@ -14,6 +14,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.class_losses import Classes
@@ -114,6 +115,9 @@ class Logistic(Penalised):
 class _LogisticReader(FitReader):
     def evidence(self, data: Data) -> Evidence | None:
         return gather(self.model._spec, self.params, data) if self.model._keeps_fit else None
+
+    def information(self, data: Data) -> Information | NoInformation:
+        return self.model._information_of_fit(self.params, data)
 
     def summary(self, evidence: Evidence | None, request: Request) -> Summary:
         if not self.model._keeps_fit:

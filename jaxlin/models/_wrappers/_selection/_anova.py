@@ -88,7 +88,7 @@ def highest(scores: Float[Array, "... features"], k: int) -> Bool[Array, "... fe
 
 
 def _kth(values: Array, k: int) -> Array:
-    top = jax.lax.optimization_barrier(jax.lax.top_k(values.astype(jnp.float32), k))[0]
+    top = jax.lax.optimization_barrier(jax.lax.top_k(values.astype(jnp.float32), k)[0])
     return top[..., -1:].astype(values.dtype)
 
 
