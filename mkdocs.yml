@@ -8,43 +8,51 @@ theme:
 
 nav:
   - Getting started: index.md
-  - Which model, which validation: validation.md
-  - From scikit-learn: scikit-learn.md
-  - From R: r.md
-  - Validation:
+  - Tutorials:
+      - tutorials/clinical.md
+      - tutorials/lasso.md
+      - tutorials/own-likelihood.md
+  - Guides to validation:
+      - validation.md
       - leave-one-out.md
+      - report.md
       - choosing.md
       - evidence.md
-      - exactness.md
-  - Models:
-      - formulas.md
+      - many-outcomes.md
+      - coefficients.md
+      - influence.md
+      - plots.md
+      - scikit-learn.md
+      - r.md
+  - Guides to models:
       - logistic.md
       - regression.md
       - lasso.md
+      - frames.md
       - naive-bayes.md
       - discriminants.md
       - densities.md
       - linear-functions.md
-      - frames.md
       - own-models.md
       - recipes.md
-  - Running:
+      - optimizers.md
+  - Guides to running:
       - precision.md
       - compiling.md
       - devices.md
-      - limits.md
-      - performance.md
-  - Studies:
-      - optimizers.md
-      - plots.md
-      - experiments.md
-      - data.md
   - Reference:
       - reference/verbs.md
       - reference/results.md
       - reference/models.md
       - reference/formulas.md
       - reference/extras.md
+      - limits.md
+  - Methods:
+      - formulas.md
+      - exactness.md
+      - performance.md
+      - experiments.md
+      - data.md
 
 exclude_docs: |
   hooks.py

@@ -36,6 +36,13 @@ def run_code_blocks(page):
     return names
 
 
+def check_output(page, printed):
+    shown = re.findall(r"```\n\n```text\n(.*?)```", page.read_text("utf-8"), re.S)
+    assert shown and "assert " not in "".join(code_blocks(page))
+    for output in shown:
+        assert output in printed
+
+
 def test_the_readme_prints_what_it_says(capsys):
     held = run_code_blocks(ROOT / "README.md")["held"]
     assert "error 0.02109, log loss 0.0759" in capsys.readouterr().out
@@ -45,12 +52,12 @@ def test_the_readme_prints_what_it_says(capsys):
 @pytest.mark.parametrize(
     "page", [p for p in MANUAL if code_blocks(p) and p.name not in APART], ids=lambda p: p.name
 )
-def test_a_page_prints_what_it_shows_and_its_assertions_hold(page, capsys):
-    shown = re.findall(r"```\n\n```text\n(.*?)```", page.read_text("utf-8"), re.S)
-    assert shown or "assert " in "".join(code_blocks(page))
+def test_a_page_prints_what_it_shows_and_draws_its_figures(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run_code_blocks(page)
-    printed = capsys.readouterr().out
-    assert [output for output in shown if output not in printed] == []
+    check_output(page, capsys.readouterr().out)
+    for drawn in tmp_path.glob("*.png"):
+        assert f"figures/{drawn.name}" in page.read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", APART)
@@ -60,10 +67,13 @@ def test_so_do_those_that_need_a_process(name, tmp_path):
     slurm = {
         f"SLURM_{key}": v for key, v in (ONE_SLURM_TASK | {"JOB_ID": str(os.getpid())}).items()
     }
+    printed = ""
     for block in code_blocks(ROOT / "docs" / name):
         command, settings = [sys.executable, "-c", block], os.environ | slurm
         run = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr
+        printed += run.stdout
+    check_output(ROOT / "docs" / name, printed)
 
 
 def test_no_block_of_python_goes_by_another_name():

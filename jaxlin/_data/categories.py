@@ -189,7 +189,7 @@ def _codes(
         )
         if new == NewLevels.REFUSED:
             raise ValueError(fault)
-        warn_of([f"{fault} Such a value counts as a gap."])
+        warn_of([f"{fault} Such a value counts as missing."])
     return codes
 
 

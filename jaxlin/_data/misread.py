@@ -62,5 +62,5 @@ def _fault(levels: Levels, n_rows: int, declared: bool) -> str | None:
     for sort in odd.keys() - {"dates or times"}:  # a few dates are often batches, and only warn
         return f"holds {sort}. {odd[sort]} {IF_MEANT}"
     if not declared and any(isinstance(level, str) and not level.strip() for level in levels):
-        return "holds blank text. Write None for a gap, or give that level a name."
+        return "holds blank text. Write None for a missing value, or give that level a name."
     return None

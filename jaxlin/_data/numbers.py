@@ -183,7 +183,7 @@ def _is_narrowed(values: np.ndarray) -> bool:
 
 def _not_finite(name: str, fault: str, place: str) -> ValueError:
     gap = name == "X" and fault in ("NaN", "a missing value")
-    filling = " jl.Encoded(model, impute=True) fills gaps from the training rows." * gap
+    filling = " jl.Encoded(model, impute=True) fills missing values in." * gap
     return ValueError(
         f"{name} holds {fault} at {place}. Replace the value or drop the row.{filling}"
     )

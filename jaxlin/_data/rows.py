@@ -108,7 +108,7 @@ def _open(X: Any, takes: Takes, expected: Names) -> tuple[Any, Names]:
         if odd := set(row) ^ set(names):
             raise ValueError(
                 f"Rows 0 and {number} of X differ in the keys {sorted(odd, key=str)[:5]}. Give all "
-                "rows the same, with None for a gap."
+                "rows the same, with None for a missing value."
             )
     cells = as_objects([row[name] for row in rows for name in names])
     return open_features(cells.reshape(len(rows), -1), takes)[0], names

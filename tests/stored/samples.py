@@ -81,6 +81,9 @@ def make():
         *(*families, rates, rates.summary(), jl.loo(jl.GLM(), X, counts)),
         jl.sweep(jl.GLM(), X, counts, grid={"l2": [0.1, 1]}, metric=lambda y, mean: abs(y - mean)),
         jl.prediction_interval(jl.GLM(), X, counts, new=X[:2], level=0.8),
+        jl.report(jl.GLM(), X, counts, groups=np.arange(len(X)) % 3),
+        jl.influence(jl.Logistic(), X, Y),
+        jl.stability(key, jl.SelectFeatures(jl.GaussianNB(), k=1), X, Y, repeats=4),
         jl.Status.SINGULAR,
         jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]

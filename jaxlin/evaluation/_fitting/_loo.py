@@ -53,10 +53,10 @@ def loo(
 
     Args:
         groups: Rows of one group are held out together.
-        method: `"auto"` takes the model's fast rule if it has one. `"refit"` forces the plain
-            vmapped refits, and so does an `optimizer`.
+        method: `"auto"` takes the model's shortcut if it has one. `"refit"` forces a whole
+            fit for each fold, and so does an `optimizer`.
         keep_params: Whether to keep the parameters fitted without each row.
-        tol: For the fast rule of `Logistic` and `GLM`, the limit on `error_bound`. With the
+        tol: For the shortcut of `Logistic` and `GLM`, the limit on `error_bound`. With the
             identity link, that limit is `tol` times the standard deviation of `y`.
         progress: Whether to show a progress bar. By default a call that lasts over a second shows
             one on a terminal or in a notebook. A transformed call shows none.

@@ -39,7 +39,7 @@ class EncodedParams(Record):
     """`inner` holds the parameters on the `features`.
 
     Attributes:
-        fill: With `impute`, what fills a gap in each column of `X`: a number, or a level's place
+        fill: With `impute`, each column's value for a missing one: a number, or a level's place
             among the column's levels. Otherwise `None`.
     """
 
@@ -58,13 +58,14 @@ class Encoded(Preparation):
     """`model` on a frame, with indicators in place of each text or categorical column.
 
     The levels are those of all rows given, in sorted or declared order, and the first is left out.
-    At prediction, any other value is refused; or, where gaps are taken, counts as one and warns.
+    At prediction, any other value is refused. Where values may be missing, it counts as missing
+    and warns.
 
     Attributes:
-        model: Any model. It keeps its error bound. Where gaps are filled, only `Logistic` and `GLM`
+        model: Any model. It keeps its error bound. With filled values, only `Logistic` and `GLM`
             keep a fast rule.
-        impute: Fill each gap from the training rows: with the mean of numbers, or else the most
-            frequent value. Without it, only a model that skips gaps takes any.
+        impute: Fill missing values from the training rows: with the mean of numbers, or else the
+            most frequent value. Without it, only a model that skips missing values takes any.
 
     Examples:
         >>> import jaxlin as jl
@@ -136,7 +137,7 @@ class Encoded(Preparation):
 
     def _check_gaps(self, X: Any, columns: Names) -> None:
         if not (self.impute or self.model._traits.takes.missing):
-            refuse_entries(X, columns, np.isnan, "Set impute=True to fill such gaps.")
+            refuse_entries(X, columns, np.isnan, "Set impute=True to fill missing values.")
 
     def _check_rows(self, X: Any, columns: Names) -> None:
         self._check_gaps(X, columns)

@@ -182,7 +182,7 @@ class CategoricalNB(Named, Smoothed):
         if self._kinds is not None:
             sizes = self._sizes(X)
             if fault := find_entry(X, columns, lambda X: ~(np.isnan(X) | _is_code(X, sizes))):
-                warn_of([f"{fault}, a code that the fit has not seen. It counts as a gap."])
+                warn_of([f"{fault}, a code that the fit has not seen. It counts as missing."])
 
     def _can_train_on(self, X: Array) -> Bool[Array, ""]:
         return jnp.all(jnp.isnan(X) | _is_code(X, self._sizes(X)))
