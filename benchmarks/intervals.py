@@ -90,7 +90,7 @@ def simulate(design: str, repeats: int) -> dict[str, np.ndarray]:
     """Each figure's estimate, low and high in each data set."""
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("error", jl.FitWarning)
-    (model, draw), rng, found = DESIGNS[design], np.random.default_rng(0), {}
+    (model, draw), rng, found = DESIGNS[design], np.random.default_rng(2), {}
     for _ in range(repeats):
         whole = jl.report(model, **draw(rng), progress=False)
         reports = {"": whole} | ({"first centre's ": whole.by_group[0]} if whole.by_group else {})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 import jaxlin as jl
 from jaxlin.plot._style import axes, legend, lines, plain
@@ -70,6 +71,10 @@ def coefficient_path(
     if own > 0:
         ax.axvline(own, color="0.4", linestyle=":", label=f"l1 = {own:.3g}")
     ax.set_xscale("log")
+    if x.max() < 100 * x.min():  # matplotlib's own labels would collide
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(NullFormatter())
     ax.xaxis.set_inverted(True)
     return legend(ax) if len(order) or own > 0 else ax
 

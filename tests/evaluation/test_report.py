@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import dataclass
 from functools import cache
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 import jaxlin as jl
-from jaxlin.evaluation._report import _runs
+from jaxlin.evaluation._report import _calibration, _figures, _runs
 from tests import reference
 
 N, MODEL, RANDOM = 18, jl.LDA(), np.random.default_rng(4)
@@ -37,7 +39,8 @@ def evaluated():
 
 @cache
 def by_rows():
-    return jl.report(MODEL, X, Y, threshold=0.3)
+    with mock.patch.object(_calibration, "LEAST_WRONG", 1):
+        return jl.report(MODEL, X, Y, threshold=0.3)
 
 
 @cache
@@ -97,9 +100,12 @@ def jackknife(values):
     return np.sqrt((len(values) - 1) * np.var(values)), stats.t.ppf(0.975, len(values) - 1)
 
 
-def check_logarithmic(figure, values):
-    factor = np.exp(np.prod(jackknife(values)) / figure.estimate)
-    assert_allclose([figure.low, figure.high], figure.estimate * factor ** np.array([-1, 1]), 1e-6)
+def check_logarithmic(figure, values, n_rows=N):
+    """In the logarithm of the loss plus 1/n."""
+    shifted = np.array([figure.low, figure.estimate, figure.high]) + 1 / n_rows
+    factor = np.exp(np.prod(jackknife(values)) / shifted[1])
+    expected = np.maximum(shifted[1] * factor ** np.arange(-1, 2), 1 / n_rows)
+    assert_allclose(shifted, expected, 1e-6)
 
 
 def limits(report):
@@ -128,7 +134,9 @@ def test_the_intervals_are_a_jackknife_of_the_whole_validation():
 
 def test_a_sample_of_the_pairs_serves_the_jackknife_and_all_serve_the_estimate(monkeypatch):
     monkeypatch.setattr(_runs, "PAIRS_FOR_A_ROW", 5)
-    sampled, whole = jl.report(MODEL, X, Y)["auc"], by_rows()["auc"]
+    report = jl.report(MODEL, X, Y)
+    assert "under 10 pairs" in report["calibration_slope"].reason
+    sampled, whole = report["auc"], by_rows()["auc"]
     assert sampled.estimate == whole.estimate == jl.pair_auc(MODEL, X, Y).auc
     assert sampled.low != whole.low and sampled.low == pytest.approx(whole.low, abs=0.2)
 
@@ -142,7 +150,7 @@ def test_groups_are_held_out_and_deleted_whole():
     check_estimates(report, expected_figures(y, eta, 0.4) | by_pairs)
     others = [np.flatnonzero(name != CENTRES) for name in np.unique(CENTRES)]
     losses = [metrics.log_loss(y[k], expit(held_out(X[k], y[k], CENTRES[k]))) for k in others]
-    check_logarithmic(report["log_loss"], losses)
+    check_logarithmic(report["log_loss"], losses, len(y))
 
 
 def test_a_centre_has_the_usual_figures_of_an_external_validation():
@@ -174,6 +182,30 @@ def test_ties_within_a_group_count_half_and_weights_count():
     assert report.by_group["a"]["auc"].estimate == pytest.approx(expected)
 
 
+def test_predictions_that_hardly_vary_keep_their_ranks_and_their_slope():
+    model, own = jl.Logistic(l2=1e6), CENTRES == "a"
+    centre = jl.report(model, STUDY[0], OUTCOME, groups=CENTRES).by_group["a"]
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-14)
+    eta = peer.fit(STUDY[0][~own] / 1e3, OUTCOME[~own]).decision_function(STUDY[0][own] / 1e3)
+    slope = sm.Logit(OUTCOME[own], sm.add_constant(stats.zscore(eta))).fit(disp=0).params[1]
+    assert centre["auc"].estimate == pytest.approx(metrics.roc_auc_score(OUTCOME[own], eta))
+    assert centre["calibration_slope"].estimate == pytest.approx(slope / eta.std(), rel=1e-4)
+    assert centre["calibration_slope"].high < 30 * centre["calibration_slope"].estimate
+
+
+def test_near_ties_within_a_group_do_not_form_a_chain():
+    log_odds, y = np.arange(200.0)[None] * 1e-15, np.arange(200) // 100
+    runs = _runs.Runs(y, None, np.ones((1, 200)), {"log_odds": log_odds}, np.zeros(1))
+    assert 0.999 < _figures._auc_within_groups(runs)[0] < 1
+
+
+def test_the_intervals_follow_the_units_of_y():
+    groups = np.arange(N) % 4
+    plain, tiny = (jl.report(jl.GLM(), X, c * AMOUNTS, groups=groups) for c in (1, 1e-100))
+    assert tiny["squared_error"].high * 1e200 == pytest.approx(plain["squared_error"].high)
+    assert tiny["r2"].low == pytest.approx(plain["r2"].low)
+
+
 def test_groups_of_one_class_each_have_no_auc():
     report = jl.report(MODEL, X, Y, groups=np.arange(N) % 6)
     assert "no group has both" in report["auc"].reason and report["log_loss"].reason is None
@@ -192,9 +224,12 @@ def test_perfect_predictions_have_intervals_of_some_width():
     wilson = stats.binomtest(9, 9).proportion_ci(2 * stats.norm.cdf(jackknife(Y)[1]) - 1, "wilson")
     assert report["sensitivity"].estimate == 1 and report["sensitivity"].low <= wilson.low + 1e-9
     assert report["auc"].low < 0.8 and "separate" in report["calibration_slope"].reason
+    assert "certain" in report["calibration_intercept"].reason and report["net_benefit"].high <= 1
+    assert all(1 / N < report[name].high < 3 / N for name in ("brier", "log_loss"))
 
 
-def test_a_weight_of_0_deletes_its_row_and_the_weights_scale_is_of_no_account():
+def test_a_weight_of_0_deletes_its_row_and_the_weights_scale_is_of_no_account(monkeypatch):
+    monkeypatch.setattr(_calibration, "LEAST_WRONG", 1)
     rows, y = np.vstack([[9, 9], X]), np.append(0, Y)
     report = jl.report(MODEL, rows, y, threshold=0.3, weights=np.append(0, np.full(N, 3)))
     assert_allclose(limits(report), limits(by_rows()), rtol=1e-7)
@@ -247,7 +282,8 @@ def test_a_flagged_fit_of_the_jackknife_leaves_the_estimates_without_intervals()
         assert np.isnan(limits(jl.report(MODEL, rare, np.arange(N) % 3))).all()
 
 
-def test_a_lower_level_gives_narrower_intervals_about_the_same_estimates():
+def test_a_lower_level_gives_narrower_intervals_about_the_same_estimates(monkeypatch):
+    monkeypatch.setattr(_calibration, "LEAST_WRONG", 1)
     (estimate, low, high), wide = (
         limits(jl.report(MODEL, X, Y, threshold=0.3, level=0.5)),
         limits(by_rows()),

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxlin._data.constant import is_constant
 from jaxlin._data.precision import negligible
+from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import FitWarning, converged
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
@@ -109,3 +111,16 @@ def hold_out_pairs(
         places = np.flatnonzero(unsure)[better]
         gaps[places], widths[places] = new.gaps[better], new.widths[better]
     return found
+
+
+def too_flat(gaps: np.ndarray, widths: np.ndarray, X: Any) -> list[str]:
+    """A doubt, if the ties among these pairs may be the work of rounding."""
+    tied = np.abs(gaps) <= widths
+    if not tied.any() or not np.abs(gaps).max() < 1000 * np.median(widths[tied]):
+        return []
+    if not isinstance(X, Sparse) and is_constant(X.min(axis=0), X.max(axis=0)).all():
+        return []
+    return [
+        f"The held-out probabilities hardly vary, and {tied.sum()} pairs count as ties, perhaps by "
+        "rounding. Scale the columns, lower the penalty or use float64."
+    ]

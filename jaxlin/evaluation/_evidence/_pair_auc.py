@@ -8,10 +8,8 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
-from jaxlin._data.constant import is_constant
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import Record, static
-from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import (
     consequences,
     describe,
@@ -30,7 +28,7 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._metrics import standard_error
-from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs, hold_out_pairs
+from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs, hold_out_pairs, too_flat
 from jaxlin.evaluation._common._validation import Validation
 
 
@@ -122,7 +120,7 @@ def pair_auc(
     warn_of(
         explain_flags(outcome.status, model._traits.singular_advice, "pairs")
         + consequences(outcome.status, "The AUC is NaN.")
-        + _too_flat(outcome.gaps, outcome.widths, table.data.X)
+        + too_flat(outcome.gaps, outcome.widths, table.data.X)
     )
     return PairAUC(
         auc=auc, standard_error=error, pairs=pairs, total_pairs=total, status=outcome.status
@@ -143,18 +141,6 @@ def _check_two_classes(model: Model, table: Table) -> None:
                 f"Class {label!r} has {len(own)} row(s) of positive weight. pair_auc needs "
                 "two: one to hold out, and one to fit."
             )
-
-
-def _too_flat(gaps: np.ndarray, widths: np.ndarray, X: Any) -> list[str]:
-    tied = np.abs(gaps) <= widths
-    if not tied.any() or not np.abs(gaps).max() < 1000 * np.median(widths[tied]):
-        return []
-    if not isinstance(X, Sparse) and is_constant(X.min(axis=0), X.max(axis=0)).all():
-        return []
-    return [
-        f"The held-out probabilities hardly vary, and {tied.sum()} pairs count as ties, perhaps by "
-        "rounding. Scale the columns, lower the penalty or use float64."
-    ]
 
 
 def _standard_error(pairs: np.ndarray, influences: np.ndarray, share: float) -> Any:

@@ -13,13 +13,15 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, log_expit
 
-from jaxlin._data.precision import negligible
 from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear
-from jaxlin.evaluation._report._runs import Pairs, Runs
+from jaxlin.evaluation._report._runs import Pairs, Runs, rounding_of
 
-MOST_STEPS = 200
+MOST_STEPS, FEW_STEPS = 200, 6
+LEAST_WRONG = 10  # pairs in the wrong order. With fewer, the slope has a tail that nothing covers
 INFINITE = "a held-out probability is 0 or 1"
 FLAT = "the held-out probabilities do not vary"
+NEARLY_SEPARATED = f"under {LEAST_WRONG} pairs are in the wrong order, so it could be of any size"
+CERTAIN = "every prediction is right and all but certain, so the rows do not determine it"
 SEPARATED = "the held-out probabilities separate the classes, so it is infinite"
 
 
@@ -36,9 +38,9 @@ class _Regression:
         *terms, offset = (np.where(weights > 0, each, 0) for each in (*terms, offset))
         return cls(np.stack(terms, axis=-1), offset, weights / weights[0].sum())
 
-    def newton_steps(self, coef: Float[np.ndarray, " terms"], runs: slice) -> np.ndarray:
+    def newton_steps(self, coef: Float[np.ndarray, "*runs terms"], runs: slice) -> np.ndarray:
         design, weights = self.design[runs], self.weights[runs]
-        eta = design @ coef + self.offset[runs]
+        eta = (design @ coef[..., None])[..., 0] + self.offset[runs]
         gradient = (weights * expit(-eta))[:, None] @ design
         hessian = design.mT * (weights * expit(eta) * expit(-eta))[:, None] @ design
         return (gradient @ np.linalg.pinv(np.nan_to_num(hessian), hermitian=True))[:, 0]
@@ -66,24 +68,44 @@ class _Regression:
 
 def intercept(runs: Runs) -> Estimate | str:
     """With the slope held at 1."""
-    signs, log_odds = 2.0 * runs.y - 1, runs.values["log_odds"]
-    regression = _Regression.of([signs], signs * log_odds, runs.weights)
-    if not np.isfinite(regression.offset[0]).all():
+    signs, kept = 2.0 * runs.y - 1, runs.weights[0] > 0
+    log_odds = runs.values["log_odds"][0, kept]
+    if not np.isfinite(log_odds).all():
         return INFINITE
-    start = -np.median(log_odds[0, runs.weights[0] > 0], keepdims=True)
-    return Estimate(regression.last_term(regression.fit(start)), linear)
+    if _extreme_gaps(runs)[0] > 0 and np.sum(expit(log_odds) * expit(-log_odds)) < 1:
+        return CERTAIN
+    centred, means = _centred(runs)
+    regression = _Regression.of([signs], signs * centred, runs.weights)
+    found = np.tile(regression.fit(means[:1]), (len(means), 1))
+    for _ in range(FEW_STEPS):  # the runs may differ by less than the error of one step
+        found += np.clip(regression.newton_steps(found, slice(None)), -1, 1)
+    return Estimate(found[:, 0] - means, linear)
 
 
 def slope_of_one_fit(runs: Runs) -> Estimate | str:
     """The usual one, beside a free intercept."""
-    signs, log_odds, kept = 2.0 * runs.y - 1, runs.values["log_odds"], runs.weights[0] > 0
-    first, second = (log_odds[0, kept & (runs.y == code)] for code in range(2))
-    gaps = np.array([second.min() - first.max(), second.max() - first.min()])
-    if reason := _without_slope(gaps, np.abs(first).max()):
+    signs, kept = 2.0 * runs.y - 1, runs.weights[0] > 0
+    rounding = rounding_of(runs.values["log_odds"][0, kept]).max()
+    if reason := _without_slope(_extreme_gaps(runs), rounding):
         return reason
-    centred = log_odds - log_odds[0, kept].mean()
-    regression = _Regression.of([signs, signs * centred], 0 * signs, runs.weights)
-    return Estimate(regression.last_term(regression.fit(np.zeros(2))), linear)
+    centred, _ = _centred(runs)
+    unit = centred[0, kept].std()
+    regression = _Regression.of([signs, signs * centred / unit], 0 * signs, runs.weights)
+    return Estimate(regression.last_term(regression.fit(np.zeros(2))) / unit, linear)
+
+
+def _centred(runs: Runs) -> tuple[Float[np.ndarray, "runs rows"], Float[np.ndarray, " runs"]]:
+    """Each run's log odds less their mean, so that Newton's method need not undo a shift."""
+    log_odds = np.where(runs.weights > 0, runs.values["log_odds"], 0)
+    means = np.sum(runs.weights * log_odds, axis=1) / runs.weights.sum(axis=1)
+    return log_odds - means[:, None], means
+
+
+def _extreme_gaps(runs: Runs) -> Float[np.ndarray, " 2"]:
+    """The least and the most by which an event's log odds exceed those of another row."""
+    log_odds, kept = runs.values["log_odds"][0], runs.weights[0] > 0
+    first, second = (log_odds[kept & (runs.y == code)] for code in range(2))
+    return np.array([second.min() - first.max(), second.max() - first.min()])
 
 
 def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Estimate | str:
@@ -98,6 +120,8 @@ def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Estimate | str:
         others = regression(runs.some_pairs, runs.weights[1:])
     if reason := _without_slope(whole.design[0], 0):
         return reason
+    if np.count_nonzero(whole.design[0] < 0) < LEAST_WRONG:
+        return NEARLY_SEPARATED
 
     def in_all_runs(slope: np.ndarray) -> np.ndarray:
         return np.append(slope, others.last_term(slope)[1 - len(runs.weights) :])
@@ -107,9 +131,7 @@ def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Estimate | str:
     return Estimate(in_all_runs(whole.fit(np.zeros(1))), linear, least_error=at_zero)
 
 
-def _without_slope(gaps: np.ndarray, size: float) -> str | None:
-    """`gaps` include the least and the most by which an event's log odds exceed another row's."""
-    rounding = negligible() * (1 + size)
+def _without_slope(gaps: np.ndarray, rounding: float) -> str | None:
     if not np.isfinite(gaps).all():
         return INFINITE
     if np.abs(gaps).max() <= rounding:

@@ -1,17 +1,17 @@
 """Each figure of a report, in all runs at once. One that the rows do not give is a reason."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.special import expit, log_expit
 
 from jaxlin._data.constant import is_constant
-from jaxlin._data.precision import negligible
 from jaxlin.evaluation._report import _calibration
 from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear, logarithmic, wilson
-from jaxlin.evaluation._report._runs import Runs
+from jaxlin.evaluation._report._runs import Runs, rounding_of
 
 Figures: TypeAlias = dict[str, Estimate | str]
 
@@ -106,12 +106,18 @@ def _metric(name: str, runs: Runs) -> Estimate | str:
     if name == "error":
         return _share(losses, weights)
     means = _mean(losses, weights)
-    if name == "log_loss" and "error" not in runs.values:  # that of a density has no least value
-        return Estimate(means + _mean(runs.values.get("floor", 0), weights), linear)
+    if name == "log_loss" and "error" not in runs.values:  # only a family has a least value
+        floors = _mean(runs.values.get("floor", 0), weights)
+        scale = logarithmic(floors[0]) if "deviance" in runs.values and means[0] > 0 else linear
+        return Estimate(means + floors, scale)
     # Fitting even an intercept moves a loss by about one part in n. That is of second order, so
     # the jackknife misses it where nothing else varies, as on two equal classes of noise.
-    scale = logarithmic(most=2 if name == "brier" else np.inf)
-    return Estimate(means, scale, least_error=means[0] / _count(weights[0]))
+    one_row = 1 / _count(weights[0])
+    if "error" not in runs.values:
+        return Estimate(means, logarithmic(0), means[0] * one_row)
+    # However sure of these rows a classifier is, the next data set may have one that it gets wrong.
+    least_error, most = one_row * max(means[0], 0.5), 2 if name == "brier" else np.inf
+    return Estimate(means, logarithmic(-one_row), least_error, within=(0, most))
 
 
 def _r2(runs: Runs) -> Estimate | str:
@@ -119,10 +125,12 @@ def _r2(runs: Runs) -> Estimate | str:
     counted = y[weights[0] > 0]
     if is_constant(counted.min(axis=0), counted.max(axis=0)).all():
         return "y is constant"
+    if runs.values["absolute_error"][0].any() and not runs.values["squared_error"][0].any():
+        return "the squared errors are too small for this precision"
     y = y - counted.mean(axis=0)
     variances = [_mean((column - _mean(column, weights)[:, None]) ** 2, weights) for column in y.T]
     unexplained = _mean(runs.values["squared_error"], weights) / np.mean(variances, axis=0)
-    return Estimate(1 - unexplained, logarithmic(origin=1))
+    return Estimate(1 - unexplained, logarithmic(1))
 
 
 def _auc(runs: Runs) -> Estimate:
@@ -140,24 +148,25 @@ def _auc(runs: Runs) -> Estimate:
 
 
 def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
-    """By ranks, since a large group has too many pairs to list."""
-    scores = runs.values["log_odds"]
-    groups = np.zeros(len(runs.y), int) if runs.groups is None else runs.groups
-    order = np.lexsort((scores, np.broadcast_to(groups, scores.shape)))
-    scores, weights = (np.take_along_axis(each, order, axis=1) for each in (scores, runs.weights))
-    new_group: Bool[np.ndarray, "runs rows"] = np.diff(groups[order], prepend=-1) != 0
-    rounding = negligible() * (1 + np.abs(np.nan_to_num(scores, posinf=0, neginf=0)))
-    new_score = new_group | (np.diff(scores, prepend=0) > rounding)
+    """By sorting, since a large group has too many pairs to list.
 
-    # From here on, each entry is a set of tied rows, and the runs follow one another.
-    starts = np.flatnonzero(new_score)
-    first, second = (
-        np.add.reduceat((weights * (runs.y[order] == code)).ravel(), starts) for code in range(2)
-    )
-    group, run = np.cumsum(new_group.ravel()[starts]) - 1, starts // len(groups)
-    totals = np.bincount(group, first)
-    below = np.cumsum(first) - first - (np.cumsum(totals) - totals)[group]
-    return np.bincount(run, second * (below + first / 2)) / np.bincount(run, second * totals[group])
+    A tie counts half, so this is the mean of the shares with all ties lost and with all ties won.
+    """
+    scores, event = np.clip(runs.values["log_odds"], -1e30, 1e30), runs.y == 1
+    groups = np.zeros(len(event), int) if runs.groups is None else runs.groups
+    codes = np.unique(groups, return_inverse=True)[1]
+    others, events = runs.weights * ~event, runs.weights * event
+    totals = np.stack([np.bincount(codes, own) for own in others])
+    of_earlier_groups = (np.cumsum(totals, axis=1) - totals)[:, codes]
+
+    def wins(sign: int) -> Float[np.ndarray, " runs"]:
+        nudged = scores + sign * event * rounding_of(scores)
+        order = np.lexsort((nudged, np.broadcast_to(codes, scores.shape)))
+        in_order = partial(np.take_along_axis, indices=order, axis=1)
+        below = np.cumsum(in_order(others), axis=1) - in_order(of_earlier_groups)
+        return np.sum(in_order(events) * below, axis=1)
+
+    return np.clip((wins(-1) + wins(1)) / 2 / np.sum(events * totals[:, codes], axis=1), 0, 1)
 
 
 def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures:
@@ -171,5 +180,7 @@ def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures
         "ppv": _share(event, weights * positive, "no row reaches the threshold"),
         "npv": _share(~event, weights * ~positive, "every row reaches the threshold"),
         # If no run has a positive row, the next data set may still have one.
-        "net_benefit": Estimate(benefit, linear, max(1, odds) / _count(weights[0])),
+        "net_benefit": Estimate(
+            benefit, linear, max(1, odds) / _count(weights[0]), within=(-odds, 1)
+        ),
     }

@@ -27,11 +27,12 @@ class Jackknife:
     def spread(self, values: Float[np.ndarray, " runs"]) -> tuple[float, float]:
         """The standard error, and Student's quantile at Satterthwaite's degrees of freedom."""
         freedoms = np.array(self.sizes) - 1
-        sources = np.split(values[1:], np.cumsum(self.sizes)[:-1])
+        unit = np.abs(values).max() or 1  # or the squares might leave the floats' range
+        sources = np.split(values[1:] / unit, np.cumsum(self.sizes)[:-1])
         variances = freedoms * [each.var() for each in sources]
         total = variances.sum()
         freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else freedoms.max()
-        return np.sqrt(total), stdtrit(freedom, (1 + self.level) / 2)
+        return unit * np.sqrt(total), stdtrit(freedom, (1 + self.level) / 2)
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,34 @@ class Estimate:
     Attributes:
         least_error: A floor on the standard error, where the jackknife may miss a part of it.
         plausible: Further values that the interval must hold.
+        within: The least and the most that the figure can be.
     """
 
     values: Float[np.ndarray, " runs"]
     scale: Scale
     least_error: float = 0.0
     plausible: tuple[float, ...] = ()
+    within: tuple[float, float] = (-np.inf, np.inf)
 
     def interval(self, jackknife: Jackknife) -> tuple[float, float]:
         error, quantile = jackknife.spread(self.values)
         low, high = self.scale(self.values[0], np.maximum(error, self.least_error), quantile)
-        return np.min([low, *self.plausible]), np.max([high, *self.plausible])
+        ends = np.clip([low, high, *self.plausible], *self.within)
+        return ends.min(), ends.max()
 
 
 def linear(value: float, error: float, quantile: float) -> tuple[float, float]:
     return value - quantile * error, value + quantile * error
 
 
-def logarithmic(origin: float = 0.0, most: float = np.inf) -> Scale:
+def logarithmic(origin: float) -> Scale:
     """In the log of the distance from `origin`, since a mean loss varies more when it is large."""
 
     def limits(value: float, error: float, quantile: float) -> tuple[float, float]:
         distance = value - origin
         factor = np.exp(quantile * error / abs(distance)) if distance else 1.0
         low, high = np.sort([origin + distance / factor, origin + distance * factor])
-        return low, np.minimum(high, most)
+        return low, high
 
     return limits
 

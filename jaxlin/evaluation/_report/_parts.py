@@ -46,9 +46,10 @@ def _units_of_classes(table: Table, units: np.ndarray, unit: str) -> list[np.nda
     classes = [np.unique(units[y == code]) for code in range(len(table.labels.values))]
     for label, own in zip(table.labels.values, classes, strict=True):
         if len(own) < LEAST_OF_A_CLASS:
+            remedy = "Merge it with another" if len(own) else "Leave it out of y and of n_classes"
             raise ValueError(
                 f"An interval needs each class in at least {LEAST_OF_A_CLASS} {unit} of positive "
-                f"weight, and class {label!r} is in {len(own)}. Merge it with another, or use "
+                f"weight, and class {label!r} is in {len(own)}. {remedy}, or use "
                 "jl.loo for the figures without intervals."
             )
     return classes

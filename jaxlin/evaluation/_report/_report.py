@@ -101,7 +101,7 @@ def report(
         if runs.status[0]
         else "That was with a part of the rows deleted, so the intervals are NaN."
     )
-    warn_of(explain_flags(status, advice) + [spoilt] * bool(status))
+    warn_of(explain_flags(status, advice) + [spoilt] * bool(status) + list(runs.doubts))
 
     def lines(runs: Runs, sizes: tuple[int, ...]) -> Report:
         jackknife = Jackknife(sizes, level)
@@ -187,4 +187,6 @@ def _with_intervals(found: Figures, runs: Runs, jackknife: Jackknife) -> Iterato
         elif not np.isfinite(estimate.values).all():
             fault = "it is not finite in every run of the jackknife"
         low, high = (np.nan, np.nan) if fault else estimate.interval(jackknife)
+        if not (fault or np.isfinite([low, high]).all()):
+            low, high, fault = np.nan, np.nan, "it varies too much for a finite interval"
         yield Figure(estimate=value, low=float(low), high=float(high), reason=fault)

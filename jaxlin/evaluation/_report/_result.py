@@ -126,6 +126,8 @@ class Report(Record):
             notes.append(f"The AUC and the calibration slope compare pairs of rows {pairs}.")
         if "auc" in self.names:
             notes.append("The Brier score sums over both classes: halve it for mean (p - y)^2.")
+        if "deviance" in self.names:
+            notes.append("The log loss takes any dispersion as it was set, and does not fit one.")
         if self.threshold is not None:
             notes.append(f"A row is positive from a probability of {show(self.threshold)}.")
         by_reason: dict[str, list[str]] = {}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxlin._data.constant import rounding_at
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.model import Model
@@ -15,18 +16,32 @@ from jaxlin._engine.rule import tie_width
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._metrics import METRICS
-from jaxlin.evaluation._common._pairs import MAX_PAIRS, HeldOutPairs, draw_pairs, hold_out_pairs
+from jaxlin.evaluation._common._pairs import (
+    MAX_PAIRS,
+    HeldOutPairs,
+    draw_pairs,
+    hold_out_pairs,
+    too_flat,
+)
 from jaxlin.evaluation._common._validation import Validation, stack
 
 # The runs without a part hold out only a sample of the pairs: this many for each row of the rarer
 # class, whose size sets the AUC's variance. The sample's own noise can only widen an interval.
 PAIRS_FOR_A_ROW = 50
+ONE_MORE = (
+    "That is after report has deleted a part of the rows or groups, so it needs more of them."
+)
 MOST_BATCHES = 20  # of the sample's size, in which the first run holds out all pairs
+
+
+def rounding_of(log_odds: np.ndarray) -> np.ndarray:
+    """How far apart one fit may put the log odds of two equal rows."""
+    return rounding_at(1 + np.abs(log_odds))
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs of a row of each class, with the same weights and runs as their `Runs`."""
+    """Pairs of a row of each class. `gaps` is 0 for a tie."""
 
     rows: Int[np.ndarray, "pairs 2"]
     gaps: Float[np.ndarray, "runs pairs"]
@@ -47,6 +62,7 @@ class Runs:
         status: All flags of each run's folds.
         all_pairs: For two classes without groups, those of the first run.
         some_pairs: Those of the other runs. With groups they are those of all runs.
+        doubts: What to warn of, besides `status`.
     """
 
     y: Any
@@ -56,6 +72,7 @@ class Runs:
     status: Int[np.ndarray, " runs"]
     all_pairs: Pairs | None = None
     some_pairs: Pairs | None = None
+    doubts: tuple[str, ...] = ()
 
     def first(self) -> "Runs":
         """That of all rows alone, without its pairs."""
@@ -76,7 +93,12 @@ def run_all(
     values, status = [], []
     with progress_bar(len(weights), "run", progress) as bar:
         for own in weights:
-            found, flags = _hold_out_rows(model, validation.on(weights=own))
+            try:
+                found, flags = _hold_out_rows(model, validation.on(weights=own))
+            except ValueError as error:
+                if values:
+                    error.add_note(ONE_MORE)
+                raise
             values.append(found)
             status.append(flags)
             bar.update()
@@ -86,9 +108,12 @@ def run_all(
     if data.groups is None:
         return _with_held_out_pairs(runs, model, validation, rng, progress)
     pairs, _ = draw_pairs(rng, MAX_PAIRS, data.y, data.weights > 0, data.groups)
-    with np.errstate(invalid="ignore"):  # of two infinite log odds
-        gaps = np.diff(runs.values["log_odds"][:, pairs])[..., 0]
-    return replace(runs, some_pairs=Pairs(pairs, gaps))
+    low, high = np.moveaxis(runs.values["log_odds"][:, pairs], -1, 0)
+    gaps = np.subtract(high, low, out=np.zeros_like(low), where=high != low)
+    widths = rounding_of(np.nan_to_num(low, posinf=0, neginf=0))
+    doubts = tuple(too_flat(gaps[0], widths[0], data.X))
+    gaps = np.where(np.abs(gaps) <= widths, 0, gaps)
+    return replace(runs, some_pairs=Pairs(pairs, gaps), doubts=doubts)
 
 
 def _hold_out_rows(model: Model, validation: Validation) -> tuple[dict[str, np.ndarray], int]:
@@ -124,6 +149,7 @@ def _with_held_out_pairs(
     sample, _ = draw_pairs(rng, min(limit, MAX_PAIRS), data.y, kept)
     found = hold_out_pairs(model, validation, pairs, progress, batch=len(sample))
     status[0] |= np.bitwise_or.reduce(found.status)
+    doubts = tuple(too_flat(found.gaps, found.widths, data.X))
     all_pairs = Pairs(pairs, np.where(found.tied, 0, found.gaps)[None], found.wins[None])
 
     validation, gaps, wins = replace(validation, folds=Folds.of_pairs(sample)), [], []
@@ -135,4 +161,4 @@ def _with_held_out_pairs(
             wins.append(found.wins)
             bar.update()
     some_pairs = Pairs(sample, np.array(gaps), np.array(wins))
-    return replace(runs, status=status, all_pairs=all_pairs, some_pairs=some_pairs)
+    return replace(runs, status=status, all_pairs=all_pairs, some_pairs=some_pairs, doubts=doubts)

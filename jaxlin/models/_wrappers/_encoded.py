@@ -63,7 +63,7 @@ class Encoded(Preparation):
 
     Attributes:
         model: Any model. It keeps its error bound. With filled values, only `Logistic` and `GLM`
-            keep a fast rule.
+            keep their shortcut.
         impute: Fill missing values from the training rows: with the mean of numbers, or else the
             most frequent value. Without it, only a model that skips missing values takes any.
 
