@@ -90,7 +90,7 @@ def run_all(
     data = validation.data
     weights = data.weights * (np.arange(-1, parts.max() + 1)[:, None] != parts)
     two_classes = validation.prediction is Prediction.PROBABILITIES and data.n_classes == 2
-    values, status = [], []
+    values, status = list[dict[str, np.ndarray]](), list[int]()
     with progress_bar(len(weights), "run", progress) as bar:
         for own in weights:
             try:
