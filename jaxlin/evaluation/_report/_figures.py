@@ -41,7 +41,11 @@ def estimate_all(
     shift = np.prod(jackknife.spread(_common_shifts(runs)))
     shifted = runs.values["log_odds"][0] + np.array([[-shift], [shift]])
     wrong = _mean((shifted > 0) != runs.y, runs.weights[[0, 0]])
-    figures["error"] = _holding(figures["error"], wrong)
+    # An error of 1 on two equal classes shifts to just a half, which is no less a sample's share.
+    margin = np.sqrt(wrong * (1 - wrong) / _count(runs.weights[0]))
+    figures["error"] = _holding(
+        figures["error"], np.append(wrong - margin, wrong + margin).clip(0, 1)
+    )
     if threshold is None:
         return figures
     found = _at_threshold(runs.values["log_odds"], runs, threshold)
