@@ -21,7 +21,7 @@ class Classifier(ClassifierMixin, Adapter):
     """Any jaxlin classifier as a scikit-learn estimator.
 
     The model's fields are parameters, such as `model__l2`, or `model__model__l2` within a wrapper.
-    A frame reaches the model as it is, with its names, text and gaps.
+    A frame reaches the model as it is, with its names, text and missing values.
 
     Args:
         model: Such as `jl.Logistic()`.

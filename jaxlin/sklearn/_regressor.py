@@ -15,7 +15,7 @@ class Regressor(RegressorMixin, Adapter):
     """A `GLM`, or a model of your own that has `predict`, as a scikit-learn estimator.
 
     The model's fields are parameters, such as `model__l2` and `model__family__dispersion`. A frame
-    reaches the model as it is, with its names, text and gaps. `y` has one number for each row.
+    reaches the model as it is, with names, text and missing values. `y` has one number per row.
 
     Args:
         model: Such as `jl.GLM(jl.families.Poisson())`.

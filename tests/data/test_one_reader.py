@@ -107,12 +107,12 @@ def test_a_few_dates_are_levels_with_a_warning_and_equal_in_any_library(model):
 @pytest.mark.parametrize("model", [jl.MixedNB(), jl.CategoricalNB()], ids=type)
 def test_a_level_that_the_fit_has_not_seen_is_a_gap_with_a_warning(model):
     fitted = jl.fit(model, pd.DataFrame({"soil": SOIL}), Y)
-    with pytest.warns(jl.FitWarning, match="'clai' at row 0, column 'soil'.*gap"):
+    with pytest.warns(jl.FitWarning, match="'clai' at row 0, column 'soil'.*missing"):
         assert_allclose(fitted.proba({"soil": "clai"}), fitted.proba({"soil": None}))
 
 
 def test_so_is_a_code_but_not_a_value_in_a_column_that_is_not_used():
-    with pytest.warns(jl.FitWarning, match="9 at row 0, column 0.*gap"):
+    with pytest.warns(jl.FitWarning, match="9 at row 0, column 0.*missing"):
         assert_allclose(jl.fit(jl.CategoricalNB(), DAYS, Y).proba([9]), 0.5)
     fitted = jl.fit(jl.MixedNB(parts=[(jl.GaussianNB(), "a")]), FRAME.assign(name=SOIL), Y)
     assert_allclose(fitted.proba(FRAME.assign(name="new")), fitted.proba(FRAME.assign(name="clay")))

@@ -117,6 +117,7 @@ SCRIPTS = {
     "sweep": lambda: jl.sweep(jl.Logistic(), X, Y, grid={"l2": [0.1, 1, 10]}),
     "nested": lambda: jl.loo(jl.Tuned(jl.LDA(), {"shrinkage": [0, 0.5]}), X, Y),
     "pair_auc": lambda: jl.pair_auc(jl.Logistic(), X, Y),
+    "report": lambda: jl.report(jl.LDA(), X, Y, groups=np.arange(len(Y)) % 5),
     "permutation_test": lambda: jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=19),
     "learning_curve": lambda: jl.learning_curve(KEY, jl.LDA(), X, Y, sizes=[9], repeats=3),
     "linear functions": linear_functions,

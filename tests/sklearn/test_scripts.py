@@ -268,7 +268,7 @@ TEXT = make_column_transformer((OrdinalEncoder(), ["site"]))
 CAUSES = {
     "step KNNImputer": (pipe(KNNImputer(), LOGISTIC), GAPS, {}),
     "step OrdinalEncoder": (pipe(TEXT, LOGISTIC), FRAME, {}),
-    "StandardScaler gets gaps": (pipe(Scaler(), SimpleImputer(), LOGISTIC), GAPS, {}),
+    "StandardScaler gets NaN": (pipe(Scaler(), SimpleImputer(), LOGISTIC), GAPS, {}),
     "MinMaxScaler after PCA": (pipe(PCA(2), MinMaxScaler(), LOGISTIC), X, {}),
     "n_components=0.9": (pipe(PCA(0.9), LOGISTIC), X, {}),
     "return_train_score=True": (LOGISTIC, X, {"return_train_score": True}),

@@ -124,6 +124,11 @@ def generator(key: Any, *stream: int) -> np.random.Generator:
     return np.random.default_rng([*np.ravel(jax.random.key_data(key)).tolist(), *stream])
 
 
+def generator_or_fixed(key: Any, *stream: int) -> np.random.Generator:
+    """`None` stands for `jax.random.key(0)`, whose data is two zeros. Making it would compile."""
+    return np.random.default_rng([0, 0, *stream]) if key is None else generator(key, *stream)
+
+
 def read_solver_for(model: Model, optimizer: Any, tol: Any, max_steps: Any) -> Solver:
     if optimizer is not None:
         model._optimizer_view.check_optimizer()

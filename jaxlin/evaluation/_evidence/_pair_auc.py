@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
@@ -22,7 +21,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
-    generator,
+    generator_or_fixed,
     read_arguments,
     read_count,
     read_solver_for,
@@ -109,7 +108,7 @@ def pair_auc(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("pair_auc", key, model, table.data, solver)
     _check_two_classes(model, table)
-    rng = generator(jax.random.key(0) if key is None else key)
+    rng = generator_or_fixed(key)
     pairs, total = draw_pairs(rng, limit, table.data.y, table.data.weights > 0)
     validation = Validation.of(model, table.data, solver, (), mesh, pairs)
     outcome = hold_out_pairs(model, validation, pairs, progress)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 from jaxtyping import Int, PRNGKeyArray
@@ -18,8 +17,7 @@ from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
-    check_key,
-    generator,
+    generator_or_fixed,
     read_arguments,
     read_level,
     read_solver_for,
@@ -79,8 +77,7 @@ def report(
         >>> round(found["auc"].estimate, 3), found["auc"].low < 0.8
         (0.917, True)
     """
-    level, key = read_level(level), jax.random.key(0) if key is None else key
-    check_key(key)
+    level = read_level(level)
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("report", key, model, table.data, solver)
@@ -88,13 +85,13 @@ def report(
     threshold = _read_threshold(threshold, two_classes=two_classes)
     metrics = metrics_of(model, predicting=waits_to_predict(model, table.data))
     metrics = tuple(name for name in metrics if not (two_classes and name == "balanced_error"))
-    rng = generator(key, 1)
+    rng = generator_or_fixed(key, 1)
     parts = draw_parts(rng, table)
 
     advice = model._traits.singular_advice
     validation = Validation.of(model, table.data, solver, metrics, mesh, key)
     model, validation = validation.simplified(model, Shared(table.data.X))
-    runs = run_all(model, validation, parts, generator(key), progress)
+    runs = run_all(model, validation, parts, generator_or_fixed(key), progress)
     status = np.bitwise_or.reduce(runs.status)
     spoilt = (
         "The figures are NaN."

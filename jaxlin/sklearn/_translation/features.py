@@ -79,9 +79,9 @@ class Features:
         try:
             X = check_array(self.X, "csr", dtype=np.float64, ensure_all_finite="allow-nan")
         except (ValueError, TypeError) as error:
-            raise NotCovered(f"{name} gets more than finite numbers and gaps: {error}") from error
+            raise NotCovered(f"{name} gets more than finite numbers and NaN: {error}") from error
         if not (gaps or self.filled) and np.isnan(X.data if scipy.sparse.issparse(X) else X).any():
-            raise NotCovered(f"{name} gets gaps that no SimpleImputer has filled")
+            raise NotCovered(f"{name} gets NaN that no SimpleImputer has filled")
         return replace(self, X=X)
 
     def require_fixed(self, step: Any, *, but_for_gaps: bool = False) -> None:
