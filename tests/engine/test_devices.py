@@ -81,6 +81,12 @@ def test_a_lasso_on_as_many_devices_as_cores_or_more(n_features, mesh):
     assert_allclose(shared.log_proba, alone.log_proba, rtol=0, atol=2e-6)
 
 
+def test_a_report_on_a_selection(mesh):
+    model, groups = jl.SelectFeatures(jl.LDA(), 2), np.arange(23) % 4
+    shared, alone = (jl.report(model, X, Y, groups=groups, mesh=each) for each in (mesh, None))
+    same(shared, alone)
+
+
 def test_fewer_folds_than_devices_and_a_mesh_that_is_also_set_as_the_context(mesh):
     expected = jl.loo(jl.LDA(), X, Y, groups=np.arange(23) % 3)
     with jax.set_mesh(mesh):
