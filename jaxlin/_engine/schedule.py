@@ -28,7 +28,7 @@ def schedule(rule: Rule, folds: Folds) -> Int[Array, "chunks blocks folds"]:
     xp = namespace(effort, folds)
     order = xp.arange(folds.count)
     if effort is not None:
-        running = xp.append(0, xp.cumsum(xp.nan_to_num(xp.asarray(effort), posinf=0)[folds.rows]))
+        running = xp.pad(xp.cumsum(xp.nan_to_num(xp.asarray(effort), posinf=0)[folds.rows]), (1, 0))
         order = agreed(rule.task.mesh, xp.argsort(-xp.diff(running[folds.starts])))
     dealt = in_chunks(order, folds, chunks * blocks * devices, size)
     # Dealt in turn, so that each device gets hard blocks and easy ones.

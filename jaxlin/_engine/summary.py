@@ -265,7 +265,7 @@ class Request:
 
         coef = with_intercept(linear)
         if sd is not None:
-            sd = np.broadcast_to(np.append(np.nan, sd), coef.shape)
+            sd = np.broadcast_to(np.append(np.nan, np.asarray(sd, float)), coef.shape)
         names, aliases = (INTERCEPT,) * intercept + names, self.aliases
         if reference is not None:
             compared = self.classes[:reference] + self.classes[reference + 1 :]
