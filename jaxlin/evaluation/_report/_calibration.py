@@ -14,7 +14,7 @@ from jaxtyping import Float
 from scipy.special import expit, log_expit
 
 from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear
-from jaxlin.evaluation._report._runs import Pairs, Runs, rounding_of
+from jaxlin.evaluation._report._runs import Pairs, Runs, mean_by_run, rounding_of
 
 MOST_STEPS, FEW_STEPS = 200, 6
 LEAST_WRONG = 10  # pairs in the wrong order. With fewer, the slope has a tail that nothing covers
@@ -97,7 +97,7 @@ def slope_of_one_fit(runs: Runs) -> Estimate | str:
 def _centred(runs: Runs) -> tuple[Float[np.ndarray, "runs rows"], Float[np.ndarray, " runs"]]:
     """Each run's log odds less their mean, so that Newton's method need not undo a shift."""
     log_odds = np.where(runs.weights > 0, runs.values["log_odds"], 0)
-    means = np.sum(runs.weights * log_odds, axis=1) / runs.weights.sum(axis=1)
+    means = mean_by_run(log_odds, runs.weights)
     return log_odds - means[:, None], means
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit
 from jaxlin._data.constant import is_constant
 from jaxlin.evaluation._report import _calibration
 from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear, logarithmic, wilson
-from jaxlin.evaluation._report._runs import Runs, rounding_of
+from jaxlin.evaluation._report._runs import Runs, mean_by_run, rounding_of
 
 Figures: TypeAlias = dict[str, Estimate | str]
 
@@ -40,7 +40,7 @@ def estimate_all(
     # So its interval also holds the values at plausible shifts of all the log odds together.
     shift = np.prod(jackknife.spread(_common_shifts(runs)))
     shifted = runs.values["log_odds"][0] + np.array([[-shift], [shift]])
-    wrong = _mean((shifted > 0) != runs.y, runs.weights[[0, 0]])
+    wrong = mean_by_run((shifted > 0) != runs.y, runs.weights[[0, 0]])
     # An error of 1 on two equal classes shifts to just a half, which is no less a sample's share.
     margin = np.sqrt(wrong * (1 - wrong) / _count(runs.weights[0]))
     figures["error"] = _holding(
@@ -76,16 +76,11 @@ def _common_shifts(runs: Runs) -> Float[np.ndarray, " runs"]:
     """The mean change in the log odds from the first run, with most weight on doubtful rows."""
     log_odds = np.clip(runs.values["log_odds"], -30, 30)
     doubt = expit(log_odds[0]) * expit(-log_odds[0])
-    return np.nan_to_num(_mean(log_odds - log_odds[0], runs.weights * doubt))
+    return np.nan_to_num(mean_by_run(log_odds - log_odds[0], runs.weights * doubt))
 
 
 def _holding(estimate: Estimate | str, values: np.ndarray) -> Estimate | str:
     return estimate if isinstance(estimate, str) else replace(estimate, plausible=tuple(values))
-
-
-def _mean(values: Any, weights: Float[np.ndarray, "runs rows"]) -> Float[np.ndarray, " runs"]:
-    """A row of weight 0 never counts, whatever it holds."""
-    return np.sum(weights * values, axis=1, where=weights > 0) / weights.sum(axis=1)
 
 
 def _count(weights: Float[np.ndarray, " rows"]) -> float:
@@ -98,7 +93,7 @@ def _share(hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = ""
     """A run without any such rows says nothing, and takes the value of the first."""
     if not weights[0].any():
         return if_none
-    values = _mean(hits, weights)
+    values = mean_by_run(hits, weights)
     return Estimate(np.where(weights.any(axis=1), values, values[0]), wilson(_count(weights[0])))
 
 
@@ -109,9 +104,9 @@ def _metric(name: str, runs: Runs) -> Estimate | str:
         return _share(losses, weights / np.where(totals > 0, totals, 1))
     if name == "error":
         return _share(losses, weights)
-    means = _mean(losses, weights)
+    means = mean_by_run(losses, weights)
     if name == "log_loss" and "error" not in runs.values:  # only a family has a least value
-        floors = _mean(runs.values.get("floor", 0), weights)
+        floors = mean_by_run(runs.values.get("floor", 0), weights)
         scale = logarithmic(floors[0]) if "deviance" in runs.values and means[0] > 0 else linear
         return Estimate(means + floors, scale)
     # Fitting even an intercept moves a loss by about one part in n. That is of second order, so
@@ -132,8 +127,11 @@ def _r2(runs: Runs) -> Estimate | str:
     if runs.values["absolute_error"][0].any() and not runs.values["squared_error"][0].any():
         return "the squared errors are too small for this precision"
     y = y - counted.mean(axis=0)
-    variances = [_mean((column - _mean(column, weights)[:, None]) ** 2, weights) for column in y.T]
-    unexplained = _mean(runs.values["squared_error"], weights) / np.mean(variances, axis=0)
+    variances = [
+        mean_by_run((column - mean_by_run(column, weights)[:, None]) ** 2, weights)
+        for column in y.T
+    ]
+    unexplained = mean_by_run(runs.values["squared_error"], weights) / np.mean(variances, axis=0)
     return Estimate(1 - unexplained, logarithmic(1))
 
 
@@ -141,8 +139,8 @@ def _auc(runs: Runs) -> Estimate:
     if runs.all_pairs is None or runs.some_pairs is None:
         values = _auc_within_groups(runs)
     else:
-        first = _mean(runs.all_pairs.wins, runs.all_pairs.weights(runs.weights[:1]))
-        others = _mean(runs.some_pairs.wins, runs.some_pairs.weights(runs.weights[1:]))
+        first = mean_by_run(runs.all_pairs.wins, runs.all_pairs.weights(runs.weights[:1]))
+        others = mean_by_run(runs.some_pairs.wins, runs.some_pairs.weights(runs.weights[1:]))
         values = np.append(first, others)
     auc, (n0, n1) = values[0], (_count(runs.weights[0] * (runs.y == code)) for code in range(2))
     # Hanley and McNeil's variance is auc * (1 - auc) / trials, here with the classes' mean size.
@@ -177,7 +175,7 @@ def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures
     # A solver's last digits must not decide a row whose probability is the threshold itself.
     positive = log_expit(log_odds) >= np.log(threshold) - runs.values["width"]
     event, weights, odds = runs.y == 1, runs.weights, threshold / (1 - threshold)
-    benefit = _mean(positive * np.where(event, 1, -odds), weights)
+    benefit = mean_by_run(positive * np.where(event, 1, -odds), weights)
     return {
         "sensitivity": _share(positive, weights * event, "no row is of the second class"),
         "specificity": _share(~positive, weights * ~event, "no row is of the first class"),

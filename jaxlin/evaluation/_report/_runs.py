@@ -13,7 +13,6 @@ from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import tie_width
-from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._common._pairs import (
@@ -32,6 +31,11 @@ ONE_MORE = (
     "That is after report has deleted a part of the rows or groups, so it needs more of them."
 )
 MOST_BATCHES = 20  # of the sample's size, in which the first run holds out all pairs
+
+
+def mean_by_run(values: Any, weights: Float[np.ndarray, "runs rows"]) -> Float[np.ndarray, " runs"]:
+    """A row of weight 0 never counts, whatever it holds."""
+    return np.sum(weights * values, axis=1, where=weights > 0) / weights.sum(axis=1)
 
 
 def rounding_of(log_odds: np.ndarray) -> np.ndarray:
@@ -89,7 +93,6 @@ def run_all(
 ) -> Runs:
     data = validation.data
     weights = data.weights * (np.arange(-1, parts.max() + 1)[:, None] != parts)
-    two_classes = validation.prediction is Prediction.PROBABILITIES and data.n_classes == 2
     values, status = list[dict[str, np.ndarray]](), list[int]()
     with progress_bar(len(weights), "run", progress) as bar:
         for own in weights:
@@ -103,7 +106,7 @@ def run_all(
             status.append(flags)
             bar.update()
     runs = Runs(data.y, data.groups, weights.astype(float), stack(values), np.array(status))
-    if not two_classes:
+    if "log_odds" not in runs.values:
         return runs
     if data.groups is None:
         return _with_held_out_pairs(runs, model, validation, rng, progress)

@@ -38,10 +38,8 @@ class Filling(Rule):
         return None if screen is None else replace(self, inner=screen)
 
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        outcome, task = (
-            with_own_values(self.inner.task, self.inner.block(members), members),
-            self.task,
-        )
+        task = self.task
+        outcome = with_own_values(self.inner.task, self.inner.block(members), members)
         if task.keep_params:
             maps = jax.lax.map(lambda rows: task.model._learn(without(task.data, rows)), members)
             outcome = replace(outcome, params=replace(maps, inner=outcome.params))
