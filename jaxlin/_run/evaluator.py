@@ -77,7 +77,7 @@ class Evaluator:
         NotUnderstood: At any effect, primitive, parameter or type that has no rule.
     """
 
-    def __init__(self, jaxpr: Any) -> None:
+    def __init__(self, jaxpr: Any, *, in_loop: bool = False) -> None:
         if jaxpr.effects:
             raise NotUnderstood(f"the effects {jaxpr.effects}")
         self._input_types = [var.aval for var in jaxpr.invars]
@@ -87,7 +87,7 @@ class Evaluator:
         equations: list[tuple[Any, list[int], list[int]]] = []
         self._outputs = self._inline(jaxpr, range(self._n_slots), equations)
         lines = [
-            _Line(read_equation(eqn, Evaluator), reads, writes)
+            _Line(read_equation(eqn, Evaluator, in_loop=in_loop), reads, writes)
             for eqn, reads, writes in _needed(equations, self._outputs)
         ]
         self._folded, self._lines = _split_off_constants(lines, set(self._constants))

@@ -27,7 +27,7 @@ from jaxlin._run.tracing import in_transform, pinned, unchanged
 
 # Work is in nanoseconds of a nominal core. Only its ratio to these costs matters.
 COMPILING = 15e6  # the smallest program
-COMPILING_EQUATION = 1.5e6
+COMPILING_EQUATION = 3e6
 CALL = 100e3  # finding the jaxpr again
 CALL_ARRAY = 30e3  # taking an array from JAX, or handing one back
 LARGEST = 2**21  # elements of an array. NumPy fuses nothing, so larger ones would cost memory

@@ -15,7 +15,7 @@ from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._translation.plan import Plan, innermost
 
 CELLS = 50_000  # of X, which add one unit to the cost of a fit
-ROUND = 3  # fits that one call of `jl.loo` costs, once it is prepared
+ROUND = 5  # fits that one call of `jl.loo` costs, once it is prepared
 FOLD = 1 / 100  # fits that each of its folds adds
 # Tracing and compiling, for a smooth fast rule, and for a lasso or a model without a fast rule.
 FIRST_CALL, DEAR_FIRST_CALL = 60, 500
@@ -30,7 +30,7 @@ _forgone = Counter[Any]()
 
 def may_pay(plan: Plan, n_folds: int) -> bool:
     """Before the folds are packed into rounds."""
-    return n_folds > ROUND or _has_no_rival(plan)
+    return n_folds * plan.translation.tight_cost > ROUND or _has_no_rival(plan)
 
 
 def pays(plan: Plan, n_folds: int, n_rounds: int, n_checks: int, n_workers: int) -> bool:

@@ -100,6 +100,15 @@ def test_a_loop_that_proves_long_is_abandoned_and_compiled(compiled):
     assert fn(10**7).item() == 0 and len(compiled) == 1
 
 
+def test_loops_within_a_loop_do_not_multiply_the_expected_work(compiled):
+    def nested(n, depth):
+        if depth == 0:
+            return n - 1
+        return jax.lax.while_loop(lambda n: n > 0, lambda n: nested(n, depth - 1), n)
+
+    assert Program(lambda n: nested(n, 10))(3).item() == 0 and not compiled
+
+
 def test_never_evaluates_however_much_work_there_is(compiled, monkeypatch):
     monkeypatch.setattr(program, "COMPILING", 0)
     monkeypatch.setattr(program, "COMPILING_EQUATION", 0)

@@ -11,7 +11,8 @@ ROUNDS = 4  # the guess at a `while` loop's length. Too low a guess is corrected
 
 
 def _while_work(eqn: Equation) -> float:
-    return ROUNDS * sum(body.predicted_work for body in eqn.bodies)
+    """A loop within another is mostly a line search or a retry, and ends after one round."""
+    return (1 if eqn.in_loop else ROUNDS) * sum(body.predicted_work for body in eqn.bodies)
 
 
 def _scan_work(eqn: Equation) -> float:

@@ -8,6 +8,7 @@ equation with any other is not evaluated, so a new version can cost time, but no
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -60,6 +61,7 @@ class Equation:
         inputs: The operands' abstract values, each with a `shape` and a `dtype`.
         outputs: The same for the results.
         size: The elements of the largest result.
+        in_loop: Whether it lies within a `while` loop, at any depth.
     """
 
     rule: PrimitiveRule
@@ -69,6 +71,7 @@ class Equation:
     multiple_results: bool
     bodies: list[Any]
     size: int
+    in_loop: bool
 
     @property
     def output(self) -> Any:
@@ -120,7 +123,7 @@ def rule(
     return enter
 
 
-def read_equation(eqn: Any, make_body: Callable[[Any], Any]) -> Equation:
+def read_equation(eqn: Any, make_body: Callable[..., Any], *, in_loop: bool) -> Equation:
     """A jaxpr's equation with its rule, or else `NotUnderstood`."""
     name = eqn.primitive.name
     if (entry := RULES.get(name)) is None:
@@ -136,12 +139,12 @@ def read_equation(eqn: Any, make_body: Callable[[Any], Any]) -> Equation:
     for aval in (*inputs, *outputs):
         if getattr(aval, "dtype", None) not in TYPES and not is_key(aval):
             raise NotUnderstood(f"{name} of {aval}")
-    bodies = []
+    bodies, make_body = [], partial(make_body, in_loop=in_loop or name == "while")
     for key in entry.bodies:
         params[key] = jax.tree.map(make_body, params[key])
         bodies += jax.tree.leaves(params[key])
-    size = max(aval.size for aval in outputs)
-    return Equation(entry, params, inputs, outputs, eqn.primitive.multiple_results, bodies, size)
+    size, several = max(aval.size for aval in outputs), eqn.primitive.multiple_results
+    return Equation(entry, params, inputs, outputs, several, bodies, size, in_loop)
 
 
 def require(condition: object, what: str) -> None:
