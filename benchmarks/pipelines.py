@@ -1,4 +1,4 @@
-"""Steps within each fold: filling gaps, nested selection, and principal components.
+"""Steps within each fold: imputation, nested selection, and principal components.
 
 python -m benchmarks.pipelines --data DIR [--only NAME]
 """
@@ -30,12 +30,12 @@ TIGHT = {"solver": "newton-cholesky", "tol": 1e-12}
 
 def error_of(held: jl.HeldOut, peer: Any, X: Any, y: np.ndarray, rows: Any) -> str:
     """The largest in a log probability, over these rows."""
-    gaps = []
+    errors = []
     for row in rows:
         kept = np.arange(len(y)) != row
         score = peer.fit(X[kept], y[kept]).decision_function(X[~kept])[0]
-        gaps.append(np.abs(held.log_proba[row] + np.logaddexp(0, [score, -score])).max())
-    return f"{max(gaps):.0e}"
+        errors.append(np.abs(held.log_proba[row] + np.logaddexp(0, [score, -score])).max())
+    return f"{max(errors):.0e}"
 
 
 def fastest(pipeline: Any, X: np.ndarray, y: np.ndarray) -> str:
@@ -52,9 +52,9 @@ def credit(frame: pd.DataFrame) -> list[str]:
     X, y = frame.drop(columns="target"), (frame["target"] == "good").to_numpy(int)
     typical = {**X.mode().iloc[0], **X.mean(numeric_only=True)}
     model = jl.Encoded(jl.Logistic(standardize=True), impute=True)
-    with_gaps, filled = (partial(jl.loo, model, rows, y) for rows in (X, X.fillna(typical)))
-    first = timed(with_gaps)
-    ours, theirs = np.median([[warm_time(with_gaps), warm_time(filled)] for _ in range(ROUNDS)], 0)
+    imputed, filled = (partial(jl.loo, model, rows, y) for rows in (X, X.fillna(typical)))
+    first = timed(imputed)
+    ours, theirs = np.median([[warm_time(imputed), warm_time(filled)] for _ in range(ROUNDS)], 0)
 
     text = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(drop="first"))
     numbers = make_column_selector(dtype_include="number")
@@ -63,9 +63,9 @@ def credit(frame: pd.DataFrame) -> list[str]:
     )
     peer = make_pipeline(columns, StandardScaler(), LogisticRegression(**TIGHT))
     rows = np.append(np.arange(10), np.flatnonzero(X.isna().any(axis=1))[:10])
-    error = error_of(with_gaps(), peer, X, y, rows)
-    cells = f"{show(theirs)}, filled beforehand", f"**{ours / theirs:.1f}** as long", "at most 3"
-    return ["credit, 455 gaps", show(ours), *cells, error, show(first)]
+    error = error_of(imputed(), peer, X, y, rows)
+    cells = f"{show(theirs)}, filled beforehand", f"**{ours / theirs:.1f}** as long"
+    return ["credit, 455 missing values", show(ours), *cells, error, show(first)]
 
 
 def colon(X: np.ndarray, y: np.ndarray) -> list[str]:
@@ -99,7 +99,7 @@ def colon(X: np.ndarray, y: np.ndarray) -> list[str]:
         return -values[np.arange(n - 1), y[1:]].mean()
 
     error = error_of(call(), pipeline(*min(settings, key=inner_loss), **TIGHT), X, y, [0])
-    cells = f"{show(theirs)} (each setting's fastest)", f"**{theirs / ours:.0f}**", "50"
+    cells = f"{show(theirs)} (each setting's fastest)", f"**{theirs / ours:.0f}**"
     return ["colon, nested over 3 `k` and 5 `l2`", show(ours), *cells, error, show(first)]
 
 
@@ -123,7 +123,7 @@ def golub(X: np.ndarray, y: np.ndarray) -> list[str]:
     median_time(call, 0)
     ours, theirs = np.median([[median_time(call), peer()] for _ in range(ROUNDS)], 0)
     error = error_of(call(), pipeline("full", **TIGHT), X, y, range(20))
-    cells = f"{show(theirs)} ({svd}, {solver})", f"**{theirs / ours:.0f}**", "20"
+    cells = f"{show(theirs)} ({svd}, {solver})", f"**{theirs / ours:.0f}**"
     return ["Golub, ten components", show(ours), *cells, error, show(first)]
 
 
@@ -135,7 +135,7 @@ def main() -> None:
         if options.only in (None, name) and datasets.exists(name, options.data):
             table = (datasets.read_table(options.data, name),) if job is credit else None
             rows.append(in_new_process(job, *(table or datasets.load(name, options.data))))
-    print_table("job|jaxlin, warm|baseline, extrapolated|ratio|target|error|first call", rows)
+    print_table("job|jaxlin, warm|baseline, extrapolated|ratio|error|first call", rows)
 
 
 if __name__ == "__main__":

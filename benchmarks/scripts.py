@@ -32,9 +32,9 @@ def scripts() -> dict[str, tuple[str, Any, Any, Any, dict[str, Any]]]:
     """Each is a call's name, an estimator, the rows, the response and the other arguments."""
     frame, y = load_breast_cancer(return_X_y=True, as_frame=True)
     X, y, random = frame.to_numpy(), y.to_numpy(), np.random.default_rng(0)
-    gaps = np.where(random.random(X.shape) < 0.01, np.nan, X)
+    incomplete = np.where(random.random(X.shape) < 0.01, np.nan, X)
     sites = random.choice(list("ABCDE"), len(y))
-    mixed = frame.mask(np.isnan(gaps)).assign(site=sites)
+    mixed = frame.mask(np.isnan(incomplete)).assign(site=sites)
     patients, progress = load_diabetes(return_X_y=True, scaled=False)
 
     def scaled(*steps: Any) -> Any:
@@ -70,7 +70,7 @@ def scripts() -> dict[str, tuple[str, Any, Any, Any, dict[str, Any]]]:
         "4. ten folds, ten times": score(ms.RepeatedStratifiedKFold(n_splits=10, random_state=0)),
         "5. ten shuffled splits": score(ms.ShuffleSplit(random_state=0)),
         "5. all pairs of 57 rows": score(ms.LeavePOut(2), slice(None, None, 10), scoring=None),
-        "6. imputer, 1% gaps": predict(make_pipeline(filled, logistic), gaps),
+        "6. imputer, 1% missing values": predict(make_pipeline(filled, logistic), incomplete),
         "7. columns of a frame": predict(make_pipeline(by_column, logistic), mixed),
         "8. ten components": predict(scaled(PCA(10), logistic)),
         "9. search, five folds in five": predict(search, cv=5),

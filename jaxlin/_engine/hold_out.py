@@ -98,6 +98,11 @@ def _outcomes(
 ) -> Iterator[tuple[Any, Outcome]]:
     """Each chunk's folds and their outcome. The devices work on the next while that is stored."""
     mesh, queued = job.task.mesh, []
+    if rule.in_turn and mesh is None:
+        calls = [(fn, mesh, rule, job.members(numbers)) for numbers in chunks]
+        if (outcomes := spread.side_by_side(calls)) is not None:
+            yield from map(fetch, zip(map(np.ravel, chunks), outcomes, strict=True))
+            return
     rule = replicated(mesh, rule) if len(chunks) > 1 else rule
     for done, numbers in enumerate(chunks):
         arguments = fn, mesh, rule, job.members(numbers)

@@ -106,11 +106,16 @@ class Rule(Record):
     """A way to hold rows out, with whatever it has prepared for all folds.
 
     `members` are row numbers, padded with the number of rows.
+
+    Attributes:
+        in_turn: Whether its work is on one fold's small matrices after another's. That keeps only
+            one core busy, so a CPU runs several of its chunks side by side.
     """
 
     task: Task
 
     route: ClassVar[Route]
+    in_turn: ClassVar[bool] = False
 
     def sizes(self) -> tuple[int, int]:
         """The most folds in a block, for memory, and in a chunk between progress reports."""

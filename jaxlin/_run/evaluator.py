@@ -72,6 +72,7 @@ class Evaluator:
         n_equations: With those of the bodies.
         largest_array: The most elements in any result.
         predicted_work: Of one run, with a guess at the length of each `while` loop.
+        factors_a_batch: Whether any equation gives LAPACK several matrices at once.
 
     Raises:
         NotUnderstood: At any effect, primitive, parameter or type that has no rule.
@@ -98,6 +99,7 @@ class Evaluator:
         self.largest_array: int = max(
             [0, *(each.size for each in running), *(body.largest_array for body in bodies)]
         )
+        self.factors_a_batch: bool = any(each.factors_a_batch for each in running)
         # A body charges for itself, each time that it runs.
         self._own_work = sum(each.work() for each in running if not each.bodies)
         self.predicted_work: float = self._own_work + sum(e.work() for e in running if e.bodies)

@@ -12,7 +12,7 @@ switches at the same call in each run, and gives the same digits.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
@@ -23,6 +23,7 @@ from jaxlin._run.evaluator import Evaluator, Meter, TooMuchWork
 from jaxlin._run.memory_maps import make_room, note_new_program
 from jaxlin._run.mode import current_mode
 from jaxlin._run.primitives import NotUnderstood
+from jaxlin._run.threads import on_threads
 from jaxlin._run.tracing import in_transform, pinned, unchanged
 
 # Work is in nanoseconds of a nominal core. Only its ratio to these costs matters.
@@ -89,6 +90,26 @@ class Program(Generic[P, T]):
             note_new_program()
             return True
         return False
+
+    def side_by_side(self, calls: Sequence[tuple[Any, ...]]) -> Iterator[T] | None:
+        """The results of `calls` that differ only in their values, each run on a core of its own.
+
+        `None` where they must be made in turn: if they may be evaluated, on an accelerator, or if
+        threads could wait for each other for ever.
+        """
+        if len(calls) < 2 or not (_on_a_plain_cpu() and self.expect(len(calls), *calls[0])):
+            return None
+        traced = self._jitted.trace(*calls[0])
+        try:
+            if _evaluator_of(traced).factors_a_batch:
+                return None
+        except NotUnderstood:
+            return None
+        make_room()
+        # Settings such as `jax.enable_x64` hold for one thread, so this one does all that they
+        # bear on.
+        executable = traced.lower().compile()
+        return on_threads(executable, jax.device_put([call[self._n_static :] for call in calls]))
 
     def _open_account(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Account | None:
         """`None` if the call must be compiled.

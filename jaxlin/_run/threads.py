@@ -1,4 +1,4 @@
-"""Keeping LAPACK's threads from competing with XLA's, and from waiting for them.
+"""Using a CPU's cores, without LAPACK's threads competing with XLA's or waiting for them.
 
 On a CPU, XLA factors matrices with SciPy's LAPACK. Even a matrix of a few dozen rows wakes the
 threads of its BLAS. They then spin for about a tenth of a second, on the cores that XLA's own
@@ -6,8 +6,10 @@ threads need for the products that follow.
 """
 
 import functools
+import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +17,7 @@ import jax
 from threadpoolctl import ThreadpoolController
 
 SMALL = 1024  # rows of a matrix, up to which more threads save less than their spinning costs
+MOST_THREADS = 8  # calls that run side by side, each with memory of its own
 
 _controller = functools.cache(ThreadpoolController)  # finding the libraries takes milliseconds
 _limiting = threading.Lock()
@@ -32,6 +35,15 @@ def blas_threads_for(size: int) -> Iterator[None]:
             yield
     finally:
         _limiting.release()
+
+
+def on_threads(executable: Callable[..., Any], calls: Sequence[Any]) -> Iterator[Any]:
+    """The results of `calls`, in order. JAX runs one thread's calls in turn, so this takes several.
+
+    The `executable` must not factor a batch of matrices: see `one_matrix_at_a_time`.
+    """
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        yield from pool.map(lambda arguments: jax.block_until_ready(executable(*arguments)), calls)
 
 
 def one_matrix_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -8,6 +10,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 import jaxlin as jl
+from jaxlin._run import program
 from tests import reference
 from tests import reference_generative as exact
 from tests import reference_study as study
@@ -33,6 +36,18 @@ def test_loo_equals_scikit_learns_pipeline(form):
     expected = cross_val_predict(pipeline, counts, Y, cv=LeaveOneOut(), method="predict_log_proba")
     held = jl.loo(jl.SelectFeatures(jl.MultinomialNB(), k=4), form(counts), Y)
     assert_allclose(held.log_proba, expected)
+
+
+@pytest.mark.on_cpu
+def test_many_folds_are_refitted_side_by_side(monkeypatch):
+    counts, y = np.random.default_rng(0).gamma(2, size=(70, 8)), np.arange(70) % 2
+    pipeline = make_pipeline(SelectKBest(k=4), MultinomialNB())
+    expected = cross_val_predict(pipeline, counts, y, cv=LeaveOneOut(), method="predict_log_proba")
+    monkeypatch.setattr(program, "on_threads", on_threads := Mock(wraps=program.on_threads))
+    with jl.compilation("always"):
+        held = jl.loo(jl.SelectFeatures(jl.MultinomialNB(), k=4), counts, y)
+    assert_allclose(held.log_proba, expected)
+    on_threads.assert_called_once()
 
 
 def awkward(kind):

@@ -163,6 +163,27 @@ def test_so_is_a_primitive_that_has_changed(drift, compiled, monkeypatch):
     assert len(compiled) == 1
 
 
+def test_compiled_calls_run_side_by_side_with_the_settings_of_their_caller(compiled):
+    fn, calls = squares(), [(X + shift,) for shift in range(5)]
+    assert fn.side_by_side(calls) is None  # cheaper to evaluate
+    for x64 in True, False, True:
+        with jl.compilation("always"), jax.enable_x64(x64):
+            for found, call in zip(fn.side_by_side(calls), calls, strict=True):
+                assert_array_equal(found, fn(*call), strict=True)
+    assert len(compiled) == 2
+
+
+def test_calls_that_could_hang_side_by_side_are_left_to_run_in_turn():
+    def in_a_loop(a):
+        return jax.lax.fori_loop(0, 2, lambda _, a: jnp.linalg.cholesky(a), a)
+
+    one, batch = np.eye(2), np.stack([np.eye(2)] * 3)
+    with jl.compilation("always"):
+        assert len(list(Program(in_a_loop).side_by_side([(one,)] * 2))) == 2
+        assert Program(in_a_loop).side_by_side([(batch,)] * 2) is None
+        assert Program(jnp.fft.fft).side_by_side([(one,)] * 2) is None  # may hide anything
+
+
 def test_a_transform_sees_the_jax_function():
     fn = squares()
     assert_allclose(jax.grad(lambda x: fn(x).sum())(X), 2 * X)

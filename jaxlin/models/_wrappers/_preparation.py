@@ -113,6 +113,8 @@ class MappedReader(WrapperReader):
 class InTurn(Refits):
     """Refits one fold after another: each has its own columns, so a `vmap` would share nothing."""
 
+    in_turn = True
+
     def block(self, members: Int[Array, "folds width"]) -> Outcome:
         return jax.lax.map(jax.checkpoint(self.single), members)
 
