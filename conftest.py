@@ -80,4 +80,4 @@ def pytest_runtest_teardown(item, nextitem):
     """
     if nextitem is not None and group(nextitem) != group(item):
         jax.clear_caches()
-        program._account.cache_clear()
+        program._accounts.cache_clear()

@@ -22,7 +22,7 @@ import numpy as np
 
 import jaxlin as jl
 from benchmarks.accelerator_checks import CHECKS, TOL, run_check
-from benchmarks.timing import median_time, print_row, print_table, show, timed
+from benchmarks.timing import in_precision, median_time, print_row, print_table, show, timed
 from tests.reference import sample
 
 CHECKING, IN_ALL = 300, 460  # seconds from the start, after which the workers are stopped
@@ -67,7 +67,7 @@ def time_job(name: str, dtype: str) -> tuple[float, float]:
     job, shape = JOBS[name]
     X, y = sample(*shape)
     with jax.enable_x64(dtype == "float64"):
-        call = partial(job, X.astype(dtype), y)
+        call = partial(job, in_precision(X, dtype), y)
         return timed(call), median_time(call, 1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 import jaxlin as jl
+from benchmarks.timing import in_precision
 from tests import reference, stages, user_models
 from tests import reference_generative as exact
 from tests import reference_glm as glm
@@ -63,7 +64,8 @@ class Check:
         X, y = self.rows()
         groups = np.arange(len(y)) // self.group
         with stages.watching() as finished:
-            held = jl.loo(self.model, X, y, groups=groups if self.group > 1 else None)
+            given = in_precision(X, dtype)
+            held = jl.loo(self.model, given, y, groups=groups if self.group > 1 else None)
         held = jax.tree.map(np.asarray, held)
         worst = np.argsort(held.log_score)[: REFITTED // 2]
         rows = np.union1d(worst, np.linspace(0, len(y) - 1, REFITTED // 2, dtype=int))
@@ -77,6 +79,7 @@ class Check:
 
     def finding(self, errors: Any, held: Any, rows: Any, finished: Any, dtype: str) -> Finding:
         faults = {
+            f"not computed in {dtype}": held.log_score.dtype != dtype,
             "flagged": held.status.any(),
             "beyond error_bound": np.any(errors > held.error_bound[rows] + ROUNDING[dtype]),
             f"{self.stage} left folds to a slower way": stages.share(finished, self.stage) < 0.7,
@@ -89,7 +92,7 @@ class NestedCheck(Check):
 
     def run(self, dtype: str) -> Finding:
         (X, y), penalties = self.rows(), [1.0, 100.0]
-        held = jl.loo(jl.Tuned(self.model, {"l2": penalties}), X, y)
+        held = jl.loo(jl.Tuned(self.model, {"l2": penalties}), in_precision(X, dtype), y)
         expected, _ = study.nested([self.predict(2, l2) for l2 in penalties], X.astype(float), y)
         error = np.abs(np.asarray(held.log_proba) - expected).max()
         return Finding(error, TOL[dtype], {"flagged": np.asarray(held.status).any()})
@@ -121,7 +124,7 @@ class RegressionCheck(Check):
     def run(self, dtype: str) -> Finding:
         X, y = glm.sample("Poisson", *self.shape[:2])
         with stages.watching() as finished:
-            held = jl.loo(self.model, X := X.astype(np.float32), y)
+            held = jl.loo(self.model, in_precision(X := X.astype(np.float32), dtype), y)
         rows, X = np.linspace(0, len(y) - 1, REFITTED, dtype=int), X.astype(float)
         kept = np.arange(len(y))[None] != rows[:, None]
         expected = [

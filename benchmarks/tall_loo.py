@@ -16,7 +16,14 @@ from scipy.stats import zscore
 
 import jaxlin as jl
 from benchmarks import baseline, datasets
-from benchmarks.timing import in_new_process, median_time, peak_memory, print_table, show
+from benchmarks.timing import (
+    in_new_process,
+    in_precision,
+    median_time,
+    peak_memory,
+    print_table,
+    show,
+)
 
 MODEL = jl.Logistic(l2=1.0)
 ROUNDS = 3  # each times both sides, so that a change in the machine's load meets both
@@ -48,14 +55,14 @@ def load(name: str, directory: Path) -> tuple[Any, np.ndarray]:
 
 def first_call(X: Any, y: np.ndarray) -> tuple[jl.HeldOut, list[str]]:
     """The result; and its time, and the peak memory after it."""
-    jax.config.update("jax_enable_x64", bool(X.dtype == np.float64))
     start = time.perf_counter()
     held = jax.tree.map(np.asarray, jl.loo(MODEL, X, y))
     return held, [show(time.perf_counter() - start), peak_memory()]
 
 
-def accuracy(held: jl.HeldOut, X: Any, y: np.ndarray) -> list[str]:
+def accuracy(held: jl.HeldOut, X: Any, y: np.ndarray, dtype: str) -> list[str]:
     """The largest bound, and the largest distance from tight refits of six telling rows."""
+    X = X.astype(dtype, copy=False)
     moved = np.abs(held.log_proba - jl.fit(MODEL, X, y).log_proba(X)).max(axis=1)
     rows = np.append(np.argsort(-moved)[:3], np.argsort(-held.error_bound)[:3])
     error = np.abs(held.log_proba[rows] - baseline.tight_refits(False, X.astype(float), y, rows))
@@ -65,49 +72,48 @@ def accuracy(held: jl.HeldOut, X: Any, y: np.ndarray) -> list[str]:
 
 def beside_one_fit(n_rows: int, dtype: str) -> list[str]:
     X, y = simulated(n_rows)
-    held, costs = first_call(X := X.astype(dtype, copy=False), y)
-    calls = (lambda: jl.loo(MODEL, X, y)), (lambda: jl.fit(MODEL, X, y))
+    held, costs = first_call(given := in_precision(X, dtype), y)
+    calls = (lambda: jl.loo(MODEL, given, y)), (lambda: jl.fit(MODEL, given, y))
     calls[1]()
     rounds = np.array([[median_time(call, 2) for call in calls] for _ in range(2 * ROUNDS)])
     ratio = f"**{np.median(np.divide(*rounds.T)):.1f}**"
     times = map(show, np.median(rounds, axis=0))
-    return [f"{n_rows:,} x 20", *times, ratio, str(FITS[n_rows]), *accuracy(held, X, y), *costs]
+    errors = accuracy(held, X, y, dtype)
+    return [f"{n_rows:,} x 20", *times, ratio, str(FITS[n_rows]), *errors, *costs]
 
 
 def growth(dtype: str) -> float:
     """The time for the larger simulated set over that for the smaller. The two take turns."""
-    jax.config.update("jax_enable_x64", dtype == "float64")
-    calls = [partial(jl.loo, MODEL, X.astype(dtype), y) for X, y in map(simulated, FITS)]
+    calls = [partial(jl.loo, MODEL, in_precision(X, dtype), y) for X, y in map(simulated, FITS)]
     rounds = [[median_time(call, 2) for call in calls] for _ in range(1 + 2 * ROUNDS)]
     return float(np.median([large / small for small, large in rounds[1:]]))
 
 
 def wild_cell(dtype: str) -> float:
     """The time with one code of 99999, on its own class's side, over that without."""
-    jax.config.update("jax_enable_x64", dtype == "float64")
     rng = np.random.default_rng(0)
-    clean = rng.normal(size=(4099, 4)).astype(dtype)
+    clean = rng.normal(size=(4099, 4))
     y, wild = rng.random(len(clean)) < expit(clean[:, 0]), clean.copy()
     wild[np.argmax(y), 0] = 99999
-    calls = [partial(jl.loo, MODEL, X, y) for X in (wild, clean)]
+    calls = [partial(jl.loo, MODEL, in_precision(X, dtype), y) for X in (wild, clean)]
     rounds = [[median_time(call) for call in calls] for _ in range(1 + 2 * ROUNDS)]
     return float(np.median([slow / quick for slow, quick in rounds[1:]]))
 
 
 def beside_refits(name: str, directory: Path, dtype: str) -> list[str]:
     X, y = load(name, directory)
-    held, costs = first_call(narrowed := X.astype(dtype, copy=False), y)
+    held, costs = first_call(given := in_precision(X, dtype), y)
     solver, sample = baseline.fastest_solver(False, X, y), np.random.default_rng(0)
     peer, rounds = baseline.estimator(False, solver=solver), []
     for _ in range(ROUNDS):
         per_fold = baseline.refit(peer, X, y, sample.choice(len(y), PEER_FOLDS, replace=False))[1]
-        ours = median_time(lambda: jl.loo(MODEL, narrowed, y), 2)
+        ours = median_time(lambda: jl.loo(MODEL, given, y), 2)
         rounds.append((ours, per_fold * len(y) / baseline.CORES))
     ours, theirs = np.median(rounds, axis=0)
     ratio = f"**{np.median([theirs / ours for ours, theirs in rounds]):.0f}**"
     shape = f"{name}, {X.shape[0]:,} x {X.shape[1]:,}"
     speed = [shape, show(ours), f"{show(theirs)} ({solver})", ratio, str(RATIOS[name])]
-    return [*speed, *accuracy(held, narrowed, y), *costs]
+    return [*speed, *accuracy(held, X, y, dtype), *costs]
 
 
 def main() -> None:

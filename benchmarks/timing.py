@@ -10,6 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 
 import jaxlin as jl
 
@@ -65,3 +68,11 @@ def print_table(header: str, rows: list[list[str]]) -> None:
 
 def print_row(row: list[str]) -> None:
     print("| " + " | ".join(row) + " |", flush=True)
+
+
+def in_precision(X: Any, dtype: str) -> Any:
+    """Rows on the host are computed in float64. For float32, they must be a JAX array."""
+    if dtype == "float64":
+        return X
+    X = X.astype(dtype)
+    return BCOO.from_scipy_sparse(X) if scipy.sparse.issparse(X) else jnp.asarray(X)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.names import in_order, square_in_order
 from jaxlin._data.numbers import unlisted
@@ -38,6 +39,7 @@ class Quadratic(Record):
     coef: Any
     intercept: Any
 
+    @follows_values
     @or_one_row(_n_features)
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
         """Shape `(rows,)` for two classes, and `(rows, classes)` for more."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlin._data.entry import open_methods
 from jaxlin._data.log_probabilities import log_sigmoid
 from jaxlin._data.masses import log_negative_binomial, log_poisson, poisson_divergence, times_log
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, POSITIVE, REAL, Range, Support
@@ -15,6 +16,7 @@ from jaxlin._data.settings import Settings
 
 __all__ = ["Binomial", "Family", "Gamma", "Gaussian", "NegativeBinomial", "Poisson"]
 
+_METHODS = "log_likelihood", "mean", "deviance", "log_proba"
 _UNKNOWN: Any = None
 _COUNTS = Support(
     NOT_NEGATIVE,
@@ -52,6 +54,10 @@ class Family(Settings):
 
     # An annotation would give it a place among the fields, ahead of a subclass's own.
     curvature_rate = _UNKNOWN
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        open_methods(cls, Family, _METHODS, elementwise=True)
 
     def log_likelihood(self, eta: Float[Array, " rows"], y: Array) -> Float[Array, " rows"]:
         """Each row's log-likelihood, which must be concave in `eta`."""

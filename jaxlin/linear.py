@@ -10,6 +10,7 @@ import scipy.sparse
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.constant import is_constant
+from jaxlin._data.entry import follows_flag, follows_values
 from jaxlin._data.features import NUMBERS, Takes
 from jaxlin._data.inputs import Response, read_table
 from jaxlin._data.matrix import Matrix
@@ -51,16 +52,19 @@ class Linear(Named, Record):
         for name in ("coef", "intercept"):
             object.__setattr__(self, name, unlisted(getattr(self, name), name))
 
+    @follows_values
     @or_one_row(_n_features)
     def scores(self, X: Any) -> Float[Array, "rows ..."]:
         """Shape `(rows,)` for one coefficient vector, and `(rows, classes)` for several."""
         return _scores(*self._with_rows(X, NUMBERS))
 
+    @follows_values
     @or_one_row(_n_features)
     def predict(self, X: Any) -> Int[Array, " rows"]:
         """The code of the class with the highest score. A tie goes to the first."""
         return _highest(self.scores(X))
 
+    @follows_values
     @or_one_row(_n_features)
     def signed_distance(self, X: Any) -> Float[Array, " rows"]:
         r"""Each row's distance from the surface $g(x) = 0$, positive where $g$ is.
@@ -74,6 +78,7 @@ class Linear(Named, Record):
         linear, X = self._with_rows(X, NUMBERS)
         return _scores(linear._with_unit_normal(), X)
 
+    @follows_values
     @or_one_row(_n_features)
     def project(self, X: Any) -> Float[Array, "rows features"]:
         r"""The point of the surface $g(x) = 0$ that is nearest to each row.
@@ -87,6 +92,7 @@ class Linear(Named, Record):
         linear, X = self._with_rows(X, Takes())
         return _project(linear._with_unit_normal(), X)
 
+    @follows_values
     def boundary(self, k: int, j: int) -> "Linear":
         """$g_k - g_j$ for two class codes: 0 on their boundary, and positive where `k` wins.
 
@@ -135,6 +141,7 @@ class Linear(Named, Record):
         return _normalised(self)
 
 
+@follows_flag
 def is_separable(X: Any, y: Any) -> bool:
     r"""Whether some `Linear` gives every row's own class a strictly higher score than the others.
 

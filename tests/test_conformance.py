@@ -365,7 +365,8 @@ def test_float32_is_right_to_its_own_tolerance(case):
     X, y = case.rows()
     X = X.astype(np.float32)
     with jax.enable_x64(False):
-        held = jl.loo(case.model, X, y)
+        narrow = y.astype(np.float32) if np.asarray(y).dtype.kind == "f" else y
+        held = jl.loo(case.model, transforms.in_jax(X), narrow)
         assert case.values(held).dtype == np.float32 and not held.status.any()
     expected = reference.refits(case.predict, X.astype(float), y)
     assert_allclose(np.asarray(case.values(held)), expected.astype(float), rtol=0, atol=1e-3)
@@ -379,8 +380,7 @@ def test_models_fits_and_results_survive_pickling(case):
         loaded = pickle.loads(stored)
     assert loaded[0] == case.model
     assert_allclose(case.values(loaded[2]), case.values(held), rtol=1e-14)
-    lazy = case.model._traits.predicts_on_request  # then a result holds its fits as bytes
-    chex.assert_trees_all_equal(loaded[1 : 3 - lazy], (fitted, held)[: 2 - lazy])
+    chex.assert_trees_all_equal(loaded[1:], (fitted, held))
     assert repr(loaded[1:]) == repr((fitted, held))
     if case.law:
         expected = case.law.mean(case.predict(X, y, np.ones(18), X))

@@ -31,7 +31,7 @@ def test_a_basis_names_its_features(basis, names):
     assert "|".join(fitted.features) == names
 
 
-def test_names_pass_through_every_step_and_positions_stay_keys():
+def test_names_pass_through_every_step():
     terms = Columns("stage") + Columns("age", Spline(knots=[-1, 0, 1]))
     model = jl.Encoded(jl.WithBasis(jl.SelectFeatures(jl.Logistic(), k=2), terms))
     fitted = jl.fit(model, FRAME, Y)
@@ -43,15 +43,14 @@ def test_names_pass_through_every_step_and_positions_stay_keys():
     coef = pickle.loads(pickle.dumps(fitted.summary())).coef
     assert list(coef)[1:] == list(fitted.features) == list(names)
     for name, key in zip(names, plain.features, strict=True):
-        assert key in coef and coef[key] == coef.get(key) == coef[name]
-        assert_allclose(coef[key], plain.summary().coef[key])
-    assert coef.get("x9") is None
+        assert_allclose(coef[name], plain.summary().coef[key])
+        assert key not in coef
 
 
 def test_a_column_is_not_confused_with_the_feature_at_its_position():
-    fitted = jl.fit(jl.WithBasis(jl.Logistic(), Columns([1, 0])), X, Y)
-    assert fitted.features == ("x1 (2)", "x0 (2)")
-    assert [fitted.summary().coef[key] for key in ("x0", "x1")] == fitted.params.coef.tolist()
+    fitted = jl.fit(jl.WithBasis(jl.GLM(l2=0), Columns([1, 0])), X, 3 * X[:, 1])
+    assert fitted.features == ("x1", "x0")
+    assert_allclose([fitted.summary().coef[key] for key in ("x0", "x1")], [0, 3], atol=1e-12)
 
 
 def test_a_setting_within_a_basis_may_go_by_the_features_names():

@@ -7,6 +7,9 @@ import math
 import re
 
 import jax
+import numpy as np
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 from jax.extend.core import jaxprs_in_params
 
 from jaxlin._run.evaluator import Evaluator, Meter
@@ -40,3 +43,10 @@ def run_at_full_precision(fn, *arguments):
     # An evaluator refuses callbacks.
     results = Evaluator(jaxpr).evaluate(jax.tree.leaves(arguments), Meter(limit=math.inf))
     return jax.tree.unflatten(traced.out_tree, results)
+
+
+def in_jax(X):
+    """As a JAX array of float32, so that a call with the x64 flag off computes in float32."""
+    if scipy.sparse.issparse(X):
+        return BCOO.from_scipy_sparse(X.astype(np.float32))
+    return jax.device_put(np.asarray(X, np.float32))

@@ -61,7 +61,7 @@ def main(address, number):
     jax.config.update("jax_enable_x64", True)
     jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
     mesh = jax.sharding.Mesh(jax.devices(), ("devices",))
-    memory._device_bytes = lambda: [2**32, 2**36][number]  # as with two kinds of accelerator
+    memory.device_bytes = lambda: [2**32, 2**36][number]  # as with two kinds of accelerator
     found = results(mesh)
     jl.loo(Watched(), X, mesh=mesh)
     jax.effects_barrier()

@@ -1,6 +1,7 @@
 """Columns of mixed types as one matrix, in which text has become codes."""
 
 import enum
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
@@ -12,19 +13,26 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array
 
-from jaxlin._data.numbers import as_floats, as_objects, is_missing, is_number, warn_of_narrowing
+from jaxlin._data.numbers import as_floats, as_objects, is_missing, is_number
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Stored
+from jaxlin._data.spelling import code_finder, merge_spellings
 from jaxlin._data.status import warn_of
 
 Levels: TypeAlias = tuple[Any, ...]
 
 
 class NewLevels(enum.IntEnum):
-    """From the strictest on."""
+    """What a level becomes that the fit has not seen, from the strictest on."""
 
     REFUSED = 0
     GAP_WITH_WARNING = 1
+    GAP = 2
+    FIRST = 3
+
+
+class OtherLevels(ValueError):
+    """The levels of some rows are not those that params were fitted to."""
 
 
 @dataclass(frozen=True)
@@ -75,24 +83,18 @@ def split_columns(X: Any) -> list[Column]:
 def encode_columns(
     columns: list[Column],
     place: Callable[[int, int], str],
-    known: Kinds | None,
+    kinds: Kinds,
     new: NewLevels,
     used: tuple[int, ...] | None,
-) -> tuple[np.ndarray, Kinds]:
-    """A missing cell becomes NaN, and so does a value outside the `known` levels.
+    subject: Callable[[int], str] | None,
+) -> np.ndarray:
+    """Each level as its code, and each missing cell as NaN.
 
     Args:
         used: The only columns whose new levels matter, or `None` for all.
+        subject: As for `as_floats`.
     """
-    for position, column in enumerate(columns):
-        for row, value in enumerate(column.values if column.values.dtype == object else ()):
-            if not isinstance(value, Hashable):
-                raise TypeError(
-                    f"X holds a {type(value).__name__} at {place(row, position)}. A cell must be "
-                    "one number or level: split the column, or drop it."
-                )
-    kinds = known or _find_kinds(columns, place)
-    levels, encoded, numeric = dict(kinds.text), [], []
+    levels, encoded = dict(kinds.text), []
     for position, column in enumerate(columns):
         locate = partial(place, column=position)  # type: ignore[call-arg]
         if position in levels:
@@ -101,14 +103,17 @@ def encode_columns(
                     column.values,
                     levels[position],
                     locate,
-                    new if used is None or position in used else None,
+                    new if used is None or position in used else NewLevels.GAP,
                 )
             )
         else:
-            encoded.append(as_floats(column.values, "X", locate, missing=True))
-            numeric += [column.values] * (position not in kinds.booleans)
-    warn_of_narrowing(*numeric)
-    return np.column_stack(encoded), kinds
+            own = None if subject is None else partial(_of_one, subject, position)
+            encoded.append(as_floats(column.values, "X", locate, missing=True, subject=own))
+    return np.column_stack(encoded)
+
+
+def _of_one(subject: Callable[[int], str], position: int, _: int) -> str:
+    return subject(position)
 
 
 def encode_traced(X: Array, known: Kinds) -> Array:
@@ -125,6 +130,16 @@ def encode_traced(X: Array, known: Kinds) -> Array:
     return X
 
 
+def refuse_unhashable(columns: list[Column], place: Callable[[int, int], str]) -> None:
+    for position, column in enumerate(columns):
+        for row, value in enumerate(column.values if column.values.dtype == object else ()):
+            if not isinstance(value, Hashable):
+                raise TypeError(
+                    f"X holds a {type(value).__name__} at {place(row, position)}. A cell must be "
+                    "one number or level: split the column, or drop it."
+                )
+
+
 def _read_series(series: Any) -> Column:
     # NumPy would hold integers with gaps as float64, which they were not.
     if series.dtype.is_numeric() and not (series.dtype.is_integer() and series.null_count()):
@@ -138,41 +153,52 @@ def _read_series(series: Any) -> Column:
     return Column(values, declared, tuple(series.cat.get_categories().to_list()) if ordered else ())
 
 
-def _find_kinds(columns: list[Column], place: Callable[[int, int], str]) -> Kinds:
+def find_kinds(
+    columns: list[Column],
+    kept: Any,
+    subject: Callable[[int], str],
+    place: Callable[[int, int], str],
+) -> Kinds:
+    """From the `kept` rows, unless a column has no value in them."""
     text, booleans = [], []
     for position, column in enumerate(columns):
         if column.values.dtype.kind in "iuf":
             continue
-        distinct = {
-            _comparable(value): _in_python(value) for value in dict.fromkeys(column.values.tolist())
-        }
-        present = [value for value in distinct.values() if not is_missing(value)]
+        counts = _count_values(column.values[kept])
+        present = list(counts or _count_values(column.values))
         if column.declared or not all(map(is_number, present)):
             try:
                 rank = {level: place for place, level in enumerate(column.order)}
-                text.append(
-                    (
-                        position,
-                        tuple(sorted(present, key=rank.__getitem__ if rank else _comparable)),
-                    )
-                )
+                levels = sorted(counts, key=rank.__getitem__ if rank else _comparable)
             except TypeError as error:
                 row = next(row for row, value in enumerate(column.values) if _is_text(value))
                 raise TypeError(
                     f"X holds {column.values[row]!r} at {place(row, position)}, among values of "
                     "another type. Use one type in a column, and None or NaN for a missing cell."
                 ) from error
+            merged = merge_spellings({level: counts[level] for level in levels}, subject(position))
+            text.append((position, tuple(level for level in levels if level not in merged)))
         elif present and all(isinstance(value, bool | np.bool_) for value in present):
             booleans.append(position)
     declared = tuple(position for position, column in enumerate(columns) if column.declared)
     return Kinds(tuple(text), tuple(booleans), declared)
 
 
+def _count_values(values: np.ndarray) -> Counter[Any]:
+    """How often each occurs that is not missing. Equal dates of two types count as one."""
+    counts, first = Counter[Any](), dict[Any, Any]()
+    for value, count in Counter(values.tolist()).items():
+        if not is_missing(value):
+            counts[first.setdefault(_comparable(value), _in_python(value))] += count
+    return counts
+
+
 def _codes(
-    values: np.ndarray, levels: Levels, locate: Callable[[int], str], new: NewLevels | None
+    values: np.ndarray, levels: Levels, locate: Callable[[int], str], new: NewLevels
 ) -> np.ndarray:
-    known, cells = {_comparable(level): code for code, level in enumerate(levels)}, values.tolist()
-    code_of = {value: known.get(_comparable(value), np.nan) for value in set(cells)}
+    find, cells = code_finder(map(_comparable, levels)), values.tolist()
+    found = {value: find(_comparable(value)) for value in set(cells)}
+    code_of = {value: code for value, code in found.items() if code is not None}
     codes = np.array([code_of.get(value, np.nan) for value in cells], float_dtype())
     unseen = [int(row) for row in np.flatnonzero(np.isnan(codes)) if not is_missing(values[row])]
     # A column that was read in as another type would pass for a column of new levels.
@@ -182,7 +208,9 @@ def _codes(
                 f"X holds {values.item(row)!r} at {locate(row)}, where the fit had values such as "
                 f"{levels[0]!r}. Convert the column to the type that it had then."
             )
-    if unseen and new is not None:
+    if new == NewLevels.FIRST:
+        codes[unseen] = 0
+    elif unseen and new != NewLevels.GAP:
         fault = (
             f"X holds {values.item(unseen[0])!r} at {locate(unseen[0])}, a level that the fit has "
             f"not seen. It has {list(levels[:10])}."

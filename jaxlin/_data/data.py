@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.features import Takes, read_features
 from jaxlin._data.matrix import entries
 from jaxlin._data.numbers import as_array
-from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.sparse import Sparse
 
@@ -43,16 +43,19 @@ class Data(Record):
         matrix = floats and self.X.ndim != 1 and not isinstance(self.X, np.ma.MaskedArray)
         # What the verbs have read passes as it is. Only a user's own `Data` is read here.
         if not (matrix or isinstance(self.X, Sparse)):
-            object.__setattr__(
-                self, "X", read_features(self.X, Takes(sparse=True, missing=True))[0]
-            )
+            object.__setattr__(self, "X", _read_own(self.X))
         for name in ("y", "weights", "groups", "offset"):
             if isinstance(value := getattr(self, name), np.ma.MaskedArray):
                 object.__setattr__(self, name, _unmasked(value, name))
             elif not isinstance(value, np.ndarray | jax.Array | None):
                 object.__setattr__(self, name, as_array(value, name))
         if self.weights is None:
-            object.__setattr__(self, "weights", np.ones(np.shape(self.X)[0], float_dtype()))
+            object.__setattr__(self, "weights", np.ones(np.shape(self.X)[0]))
+
+
+@follows_rows
+def _read_own(X: Any) -> Any:
+    return read_features(X, Takes(sparse=True, missing=True))[0]
 
 
 def _unmasked(values: np.ma.MaskedArray, name: str) -> np.ndarray:

@@ -10,7 +10,15 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
-from jaxlin._data.categories import Kinds, NewLevels, encode_columns, encode_traced, split_columns
+from jaxlin._data.categories import (
+    Kinds,
+    NewLevels,
+    encode_columns,
+    encode_traced,
+    find_kinds,
+    refuse_unhashable,
+    split_columns,
+)
 from jaxlin._data.matrix import dense, entries
 from jaxlin._data.memory import check_array
 from jaxlin._data.names import Names
@@ -21,10 +29,10 @@ from jaxlin._data.numbers import (
     as_array,
     as_floats,
     as_narwhals,
-    warn_of_narrowing,
 )
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.sparse import Sparse
+from jaxlin._data.typed_numbers import misread_level
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 
@@ -120,32 +128,33 @@ def _check_dense(shape: tuple[int, ...]) -> None:
 
 
 def convert_features(
-    X: Any, names: Names, takes: Takes, known: Kinds | None
+    X: Any, names: Names, takes: Takes, known: Kinds | None, kept: Any = slice(None)
 ) -> tuple[Any, Names, Kinds]:
+    """Training rows have no `known` kinds. Their levels are those of the `kept` rows."""
     if isinstance(X, Sparse):
         if takes.sparse:
             return X, names, Kinds()
         _check_dense(X.shape)
         return as_array(_as_dense(X), "X"), names, Kinds()
+    subject = None if known else _subject(names)
     plain = not isinstance(X, nw.DataFrame) and X.dtype.kind in "iuf" and not (known and known.text)
     if takes.text and not plain and not is_traced(X):
-        values, kinds = encode_columns(
-            split_columns(X), _place(names), known, takes.new_levels, takes.used
-        )
+        refuse_unhashable(columns := split_columns(X), _place(names))
+        kinds = known or find_kinds(columns, kept, _subject(names), _place(names))
+        new = takes.new_levels
+        if known is None:  # a level is then new only in a row of weight 0
+            new = NewLevels.FIRST if new == NewLevels.REFUSED else NewLevels.GAP
+        values = encode_columns(columns, _place(names), kinds, new, takes.used, subject)
         return values, names, kinds
     if known and known.text and is_traced(X):
         return encode_traced(X, known), names, known
     given = _frame_values(X) if isinstance(X, nw.DataFrame) else X
-    values = as_floats(given, "X", _place(names), missing=takes.missing)
-    # NumPy widens a mixture of narrow types, which loses nothing on the way back.
-    mixture = (
-        isinstance(X, nw.DataFrame) and given.dtype == np.float64 and values.dtype != given.dtype
-    )
-    if not (
-        mixture and nw.Float64 not in X.schema.dtypes() and np.array_equal(values, given, True)
-    ):
-        warn_of_narrowing(given)
+    values = as_floats(given, "X", _place(names), missing=takes.missing, subject=subject)
     return values, names, Kinds()
+
+
+def _subject(names: Names) -> Callable[[int], str]:
+    return lambda column: f"Column {column if names is None else names[column]!r} of X"
 
 
 def _place(names: Names) -> Callable[[int, int], str]:
@@ -170,9 +179,13 @@ def _frame_values(frame: nw.DataFrame[Any]) -> np.ndarray:
                 remedy = FROM_DURATIONS if dtype == nw.Duration else FROM_DATES
             elif dtype.is_nested() or dtype == nw.Time:
                 remedy = "A cell must be one number."
+            cells = frame.get_column(name).to_list() if dtype == nw.String else []
+            slip = misread_level([cell for cell in dict.fromkeys(cells) if isinstance(cell, str)])
+            row = next((row for row, cell in enumerate(cells) if cell is slip), None)
+            where = "" if slip is None else f", with {slip!r} at row {row}"
             raise TypeError(
-                f"Column {name!r} of X holds {dtype}, not numbers. Convert it to numbers or drop "
-                f"it. {remedy}"
+                f"Column {name!r} of X holds {dtype}, not numbers{where}. Convert it to numbers "
+                f"or drop it. {remedy}"
             )
     return frame.to_numpy() if frame.columns else np.zeros(frame.shape, float_dtype())
 
@@ -202,5 +215,4 @@ def _read_sparse(X: Any, takes: Takes) -> Any:
         return f"row {X.row[entry]}, column {X.col[entry]}"
 
     values = as_floats(X.data, "X", place)
-    warn_of_narrowing(X.data)
     return Sparse(values, X.row.astype(np.int32), X.col.astype(np.int32), X.shape)

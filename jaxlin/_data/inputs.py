@@ -1,6 +1,7 @@
 """Reading and checking the data arguments that every verb takes."""
 
 import enum
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from jaxlin._data.categories import Kinds
 from jaxlin._data.constant import without_float32_rounding
 from jaxlin._data.data import Data
-from jaxlin._data.features import Takes, read_features
+from jaxlin._data.features import Takes, convert_features, open_features
 from jaxlin._data.labels import Labels, encode, encode_classes, warn_of_amounts
 from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
+from jaxlin._data.typed_numbers import misread_level
 from jaxlin._run.tracing import is_traced, surely
 
 
@@ -25,7 +27,14 @@ class Response(enum.Enum):
     LABELS = "class labels"
     NUMBERS = "one number for each row"
     OPTIONAL = "numbers, labels or nothing"
-    ARRAYS = "the same, or an array of numbers for each row"
+    ARRAYS = "a number, or an array of numbers, for each row"
+
+
+NEEDS = {
+    Response.LABELS: "A classifier needs a label for each row.",
+    Response.NUMBERS: "This model needs a number for each row.",
+    Response.ARRAYS: "A model with a method named predict needs a number for each row.",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,15 @@ class Table:
     columns: Names
     kinds: Kinds
     groups: Labels | None = None
+
+    @property
+    def kept(self) -> np.ndarray:
+        """Marks the rows of positive weight, or all if the weights are traced."""
+        return _kept(self.data.weights)
+
+
+def _kept(weights: Any) -> np.ndarray:
+    return np.ones(len(weights), bool) if is_traced(weights) else np.asarray(weights) > 0
 
 
 def read_table(
@@ -52,13 +70,13 @@ def read_table(
     n_groups: int | None = None,
 ) -> Table:
     """Concrete arguments are checked here, and stay on the host."""
-    values, columns, kinds = read_features(X, takes)
-    n_rows = values.shape[0]
+    opened, columns = open_features(X, takes)
+    n_rows = opened.shape[0]
+    kept = _kept(row_weights := read_weights(weights, n_rows))
+    values, columns, kinds = convert_features(opened, columns, takes, None, kept)
     codes, labels = read_response(y, n_rows, n_classes, response)
     if labels is not None and n_classes is None:
         warn_of_amounts(y, codes, labels)
-    row_weights = read_weights(weights, n_rows)
-    kept = np.ones(n_rows, bool) if is_traced(row_weights) else row_weights > 0
     values = without_float32_rounding(values, _float32_columns(X), kept)
     group_codes = names = None
     if groups is not None:
@@ -74,7 +92,7 @@ def read_table(
         y=codes,
         weights=row_weights,
         groups=group_codes,
-        offset=read_offset(offset, n_rows),
+        offset=read_offset(offset, n_rows, training=True),
         n_classes=None if labels is None else len(labels.values),
         n_groups=n_groups,
     )
@@ -106,35 +124,31 @@ def read_response(
 ) -> tuple[Any, Labels | None]:
     classifier = response is Response.LABELS
     if y is None:
-        if classifier:
-            raise ValueError("y is missing. A classifier needs a label for each row.")
-        if response is Response.NUMBERS:
-            raise ValueError("y is missing. This model needs a number for each row.")
-        return None, None
-    if response is Response.NUMBERS:
-        return _read_amounts(y, n_rows, n_classes), None
-    if (
-        response is Response.ARRAYS
-        and n_classes is None
-        and _as_table(y).shape[1:] not in ((), (1,))
-    ):
+        if response is Response.OPTIONAL:
+            return None, None
+        raise ValueError(f"y is missing. {NEEDS[response]}")
+    if response in (Response.NUMBERS, Response.ARRAYS) and n_classes is not None:
+        raise ValueError("n_classes is given, but this model's y is a number. Leave it out.")
+    if response is Response.ARRAYS and _as_table(y).shape[1:] not in ((), (1,)):
         return _read_arrays(_as_table(y), n_rows), None
     y = as_vector(y, "y", n_rows)
     text = y.dtype.kind in "US" or (y.dtype == object and any(isinstance(v, str) for v in y))
+    if response is Response.NUMBERS or (response is Response.ARRAYS and text):
+        return _read_amounts(y), None
     if classifier or n_classes is not None or text:
-        return encode_classes(y, n_classes)
+        codes, labels = encode_classes(y, n_classes)
+        if text and not classifier and n_classes is None and misread_level(labels.values):
+            _read_amounts(y)  # which names the cell
+        return codes, labels
     # Whole numbers stay integers, so that they can index, unless int32 would wrap them.
     if y.dtype.kind in "biu" and (is_traced(y) or np.array_equal(y.astype(np.int32), y)):
         return y.astype(int), None
-    return as_floats(y, "y"), None
+    return as_floats(y, "y", subject="y".format), None
 
 
-def _read_amounts(y: Any, n_rows: int, n_classes: int | None) -> Any:
-    if n_classes is not None:
-        raise ValueError("n_classes is given, but this model's y is a number. Leave it out.")
-    y = as_vector(y, "y", n_rows)
+def _read_amounts(y: Any) -> Any:
     try:
-        return as_floats(y.astype(object) if y.dtype.kind in "US" else y, "y")
+        return as_floats(y, "y", subject="y".format)
     except TypeError as error:
         raise TypeError(f"{error} For class labels, use a classifier such as Logistic.") from None
 
@@ -147,10 +161,12 @@ def _as_table(y: Any) -> Any:
 def _read_arrays(values: Any, n_rows: int) -> Any:
     if len(values) != n_rows:
         raise ValueError(f"y has {len(values)} rows, but X has {n_rows}. They must be equal.")
-    return as_floats(values, "y", lambda row, *rest: f"row {row}, place {list(rest)}")
+    return as_floats(
+        values, "y", lambda row, *rest: f"row {row}, place {list(rest)}", subject="y".format
+    )
 
 
-def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Any:
+def read_offset(offset: Any, n_rows: int, name: str = "offset", *, training: bool = False) -> Any:
     if offset is None:
         return None
     values = as_vector(offset, name, n_rows)
@@ -161,7 +177,7 @@ def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Any:
             "log of a zero exposure is. Such a row can have no events, and says nothing of the "
             "rate: drop it, as in X[exposure > 0]."
         )
-    return as_floats(values, name)
+    return as_floats(values, name, subject=name.format if training else None)
 
 
 def read_weights(weights: Any, n_rows: int) -> Any:
@@ -191,11 +207,31 @@ def other_orders(**arguments: Any) -> list[str]:
         for name, value in arguments.items()
         if nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
     }
-    first = next(iter(indexes), "")
-    return [
-        f"{name} has the index of {first} in another order, and rows are matched by position. If "
-        f"they already line up, pass {name}.to_numpy(). To match them by index, pass "
-        f"{name}.loc[{first}.index]."
-        for name, index in indexes.items()
-        if not index.equals(indexes[first]) and set(index) == set(indexes[first])
-    ]
+    pairs = itertools.combinations(indexes.items(), 2)
+    faults = [_index_fault(*first, *second) for first, second in pairs]
+    return [fault for fault in faults if fault is not None]
+
+
+def _index_fault(first: str, reference: Any, name: str, index: Any) -> str | None:
+    """Indexes that share no label say nothing of each other, and lengths have their own check."""
+    if len(index) != len(reference) or index.equals(reference):
+        return None
+    ours, theirs = set(index), set(reference)
+    if ours.isdisjoint(theirs) or list(index) == list(reference):
+        return None
+    in_line = f"rows are matched by position. If they already line up, pass {name}.to_numpy()."
+    if ours == theirs:
+        return (
+            f"{name} has the index of {first} in another order, and {in_line} To match them by "
+            f"index, pass {name}.loc[{first}.index]."
+        )
+    row, (own, other) = next(
+        (row, pair)
+        for row, pair in enumerate(zip(index, reference, strict=True))
+        if pair[0] != pair[1]
+    )
+    return (
+        f"{name} and {first} have different indexes, {own!r} and {other!r} at row {row}, and "
+        f"{in_line} To keep the rows that both have, use "
+        f"{first}.align({name}, join='inner', axis=0)."
+    )

@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,9 @@ from jaxlin._data.numbers import (
     is_number,
 )
 from jaxlin._data.record import Stored
+from jaxlin._data.spelling import is_verbatim, merge_spellings
 from jaxlin._data.status import warn_of
+from jaxlin._data.typed_numbers import is_missing_mark, misread_level
 from jaxlin._run.tracing import is_traced
 
 MANY_CLASSES, FEW_ROWS = 20, 5
@@ -69,7 +72,7 @@ def encode(values: Any, name: str, count: int | None, count_name: str) -> tuple[
         codes = values.astype(np.int32)
         whole = codes.astype(values.dtype) == values
         return jnp.where(whole, codes, -1), Labels.of(np.arange(count))
-    distinct, codes = _sort(values, name)
+    distinct, codes = _merged(*_sort(values, name), name)
     if count is None or count == len(distinct):
         return codes.astype(np.int32), Labels.of(distinct)
     if distinct.dtype.kind not in "biuf" or not np.isin(distinct, np.arange(count)).all():
@@ -113,7 +116,16 @@ def are_amounts(labels: Labels, n_rows: int) -> bool:
 
 
 def warn_of_amounts(y: Any, codes: np.ndarray, labels: Labels) -> None:
-    """Many classes of few rows each are more likely counts or measurements than labels."""
+    """Of classes that are more likely counts or measurements, or a mark for a missing label."""
+    slip = misread_level(labels.values)
+    if slip is not None and is_missing_mark(slip) and not (is_verbatim() or _is_categorical(y)):
+        row = np.argmax(codes == labels.values.index(slip))
+        warn_of(
+            [
+                f"y holds {slip!r} at row {row}, among numbers, and that is taken as a class. If "
+                "it marks a missing label, drop those rows. If it is meant, make y categorical."
+            ]
+        )
     if len(labels.values) <= MANY_CLASSES:
         return
     counts, first = np.bincount(codes), labels.values[0]
@@ -183,6 +195,18 @@ def _sort(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
         exact = not has_rounded_integers(plain) or all(isinstance(v, float) for v in distinct)
         distinct = plain if exact else distinct
     return distinct, codes
+
+
+def _merged(distinct: np.ndarray, codes: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """With one spelling of each text."""
+    if distinct.dtype.kind not in "OSU" or not all(isinstance(v, Hashable) for v in distinct):
+        return distinct, codes
+    places = {value: place for place, value in enumerate(distinct.tolist())}
+    if not (merged := merge_spellings(dict(zip(places, np.bincount(codes), strict=True)), name)):
+        return distinct, codes
+    targets = [places[merged.get(value, value)] for value in places]
+    kept, renumbered = np.unique(targets, return_inverse=True)
+    return distinct[kept], renumbered[codes]
 
 
 def _has_gap(name: Any) -> bool:

@@ -1,31 +1,24 @@
-"""How much memory there is: for the size of a block, and to refuse what cannot fit."""
+"""Sizes in memory: of a block of folds, and of the arrays that a call asks for."""
 
 import math
-from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from jaxlin._data.precision import float_dtype
+from jaxlin._run.memory import check_fits, device_bytes
 
 UNIT = 2**31  # bytes of an accelerator's memory, for each multiple of the sizes that suit a CPU
 ON_MANY_HOSTS = 4  # that multiple, which any accelerator with 8 GiB has room for
-
-
-@cache
-def _device_bytes() -> int | None:
-    """`None` for a CPU."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def scaled(size: int) -> int:
     """A size that suits a CPU's caches, grown with an accelerator's memory."""
     if jax.process_count() > 1:  # hosts must cut the same blocks, whatever memory each has
         return size if jax.default_backend() == "cpu" else size * ON_MANY_HOSTS
-    return size * max(1, (_device_bytes() or 0) // UNIT)
+    return size * max(1, (device_bytes() or 0) // UNIT)
 
 
 def bytes_of(tree: Any) -> int:
@@ -38,14 +31,3 @@ def check_array(shape: tuple[int, ...], what: str, alternative: str, copies: int
     """`check_fits` for floats. Shapes are known while tracing, so a warm call pays nothing."""
     size = copies * math.prod(shape) * float_dtype().itemsize
     check_fits(size, f"{what}, of shape {shape},", alternative)
-
-
-def check_fits(size: int, what: str, alternative: str) -> None:
-    """Refuse to go on if `what` needs more than all the memory."""
-    limit = _device_bytes() or psutil.virtual_memory().total
-    if size > limit:
-        owner = "device" if _device_bytes() else "machine"
-        raise MemoryError(
-            f"{what} would need at least {size / 1e9:,.1f} GB, and this {owner} has "
-            f"{limit / 1e9:,.1f} GB. {alternative}"
-        )

@@ -1,22 +1,35 @@
 """Columns whose type says categories, though they are unlikely to be meant as such."""
 
 import datetime
-import re
 from typing import Any
+
+import numpy as np
 
 from jaxlin._data.categories import Kinds, Levels
 from jaxlin._data.numbers import FROM_DATES, FROM_DURATIONS, is_container
 from jaxlin._data.status import warn_of
+from jaxlin._data.typed_numbers import misread_level
 
 FEW_LEVELS = 20  # above which a column needs at least two rows for each level, on average
-NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 IF_MEANT = "If they are meant as levels, make the column text or categorical."
 
 
-def refuse_misread(kinds: Kinds, names: tuple[Any, ...], n_rows: int) -> None:
-    """For a model that would take any column of other things than numbers for categories."""
+def refuse_misread(kinds: Kinds, names: tuple[Any, ...], X: Any) -> None:
+    """For a model that would take any column of other things than numbers for categories.
+
+    Args:
+        X: In which text has become codes.
+    """
     for position, levels in kinds.text:
-        if fault := _fault(levels, n_rows, position in kinds.declared):
+        declared = position in kinds.declared
+        if not declared and (level := misread_level(levels)) is not None:
+            row = np.argmax(X[:, position] == levels.index(level))
+            raise ValueError(
+                f"Column {names[position]!r} of X holds numbers as text, and {level!r} at row "
+                f"{row}. Convert it to numbers, with None or NaN for a missing value; or to a "
+                "categorical type, if they are levels."
+            )
+        if fault := _fault(levels, X.shape[0], declared):
             raise ValueError(f"Column {names[position]!r} of X {fault}")
 
 
@@ -46,13 +59,7 @@ def _odd_sort(levels: Levels) -> dict[str, str]:
 
 
 def _fault(levels: Levels, n_rows: int, declared: bool) -> str | None:
-    words = [level for level in levels if not (isinstance(level, str) and NUMBER.fullmatch(level))]
     odd = {} if declared else _odd_sort(levels)
-    if not declared and len(levels) > FEW_LEVELS / 2 and len(words) < len(levels) / 4:
-        return (
-            f"holds numbers as text{f', and also {words[:5]}' * bool(words)}. Convert it to "
-            "numbers, or to a categorical type if they are codes."
-        )
     if len(levels) > max(FEW_LEVELS, n_rows / 2):
         return (
             f"has {len(levels)} levels in {n_rows} rows, such as {levels[0]!r} and {levels[-1]!r}, "

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from jaxlin._data.narrowing import check_spread, warn_of_narrowing
 from jaxlin._data.precision import float_dtype
-from jaxlin._data.status import PrecisionWarning, warn
-from jaxlin._run.tracing import is_traced
+from jaxlin._data.typed_numbers import first_non_number
+from jaxlin._run.tracing import in_transform, is_traced
 
 BEYOND_NUMPY = nw.Int128, nw.UInt128
 # NumPy's versions of these have a `__float__` too.
@@ -100,13 +101,23 @@ def has_rounded_integers(array: np.ndarray) -> bool:
 
 
 def as_floats(
-    values: Any, name: str, place: Callable[..., str] = "row {}".format, *, missing: bool = False
+    values: Any,
+    name: str,
+    place: Callable[..., str] = "row {}".format,
+    *,
+    missing: bool = False,
+    subject: Callable[[int], str] | None = None,
 ) -> Any:
     """An array in the working precision. If it is concrete, refuse anything but finite numbers.
 
-    With `missing`, a missing value is let through, as NaN.
+    Args:
+        place: Puts a cell's index into words.
+        missing: Whether a missing value is let through, as NaN.
+        subject: Names the column at a position, for training rows, whose spread must be kept.
     """
-    if values.dtype.kind in "cmMSTU":
+    if values.dtype.kind in "TU":
+        values = values.astype(object)
+    if values.dtype.kind in "cmMS":
         raise TypeError(f"{name} holds {values.dtype} values, not real numbers. Convert them.")
     if is_traced(values):
         return values.astype(float_dtype())
@@ -118,15 +129,21 @@ def as_floats(
                     raise _not_finite(name, "a missing value", place(*index))
                 values[index] = np.nan
             elif not is_number(value):
-                shown = f"a {type(value).__name__}" if is_container(value) else repr(value)
-                raise TypeError(f"{name} holds {shown} at {place(*index)}. It must be a number.")
+                raise _no_number(name, values, index, place)
     with np.errstate(over="ignore"):
-        floats = np.asarray(values, dtype=float_dtype(), order="C")
+        # A transformed call cannot wait until JAX has read the user's array, so it takes a copy.
+        floats = np.array(values, float_dtype(), copy=in_transform() or None, order="C")
     if (bad := np.isinf(floats) if missing else ~np.isfinite(floats)).any():
         index = tuple(np.argwhere(bad)[0].tolist())
         value = float(values[index])
         fault = f"{value:g}, too large for {floats.dtype}," if np.isfinite(value) else "infinity"
         raise _not_finite(name, "NaN" if np.isnan(value) else fault, place(*index))
+    if floats.dtype == np.float32 != values.dtype:
+        exact = np.asarray(values, np.float64)
+        if not np.array_equal(floats, exact, equal_nan=True):
+            if subject is not None:
+                check_spread(exact, floats, subject)
+            warn_of_narrowing(name, values.dtype)
     return floats
 
 
@@ -137,6 +154,14 @@ def read_numbers(values: Any, name: str) -> Any:
         return f"place {list(index)}" if index else "its only place"
 
     return as_floats(as_array(values, name), name, place)
+
+
+def read_setting(values: Any, name: str) -> Any:
+    """`read_numbers` for a constructor, which cannot know the precision of the calls to come."""
+    if in_transform() or isinstance(values, jax.Array):
+        return read_numbers(values, name)
+    with jax.enable_x64(True):
+        return read_numbers(values, name)
 
 
 def is_missing(value: Any) -> bool:
@@ -160,25 +185,21 @@ def is_number(value: Any) -> bool:
     )
 
 
-def warn_of_narrowing(*arrays: Any) -> None:
-    if float_dtype() == np.float64 or is_traced(arrays):
-        return
-    for values in arrays:
-        if _is_narrowed(values):
-            warn(
-                f"X is {values.dtype}, and JAX will narrow it to float32. For full precision call "
-                'jax.config.update("jax_enable_x64", True) first; or pass float32.',
-                PrecisionWarning,
-            )
-            return
-
-
-def _is_narrowed(values: np.ndarray) -> bool:
-    if values.dtype == object:
-        numbers = np.array([value for value in values.flat if not is_missing(value)], float)
-        return bool(np.any(numbers.astype(np.float32) != numbers))
-    whole = values.dtype.kind in "iu" and values.size > 0
-    return values.dtype == np.float64 or (whole and np.abs(values).max() > 2**24)
+def _no_number(
+    name: str, values: np.ndarray, index: tuple[int, ...], place: Callable[..., str]
+) -> TypeError:
+    """One slip turns a whole column of a file into text. The slip is named, and not row 0."""
+    if isinstance(values[index], str) and (slip := first_non_number(values.flat)) is not None:
+        index = next(at for at, value in np.ndenumerate(values) if value is slip)
+    elif isinstance(values[index], str):
+        return TypeError(
+            f"{name} holds numbers as text, such as {values[index]!r} at {place(*index)}. Convert "
+            "them to numbers."
+        )
+    shown = (
+        f"a {type(values[index]).__name__}" if is_container(values[index]) else repr(values[index])
+    )
+    return TypeError(f"{name} holds {shown} at {place(*index)}. It must be a number.")
 
 
 def _not_finite(name: str, fault: str, place: str) -> ValueError:

@@ -1,22 +1,26 @@
-"""The working precision, which follows JAX's flag."""
+"""The working precision: that of JAX's flag, as `entry.py` has set it for the present call."""
 
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxlin._run.tracing import is_traced
+
 
 def float_dtype() -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def narrowed(leaf: Any) -> Any:
-    """NumPy floats in the working precision.
+def in_working_precision(setting: Any) -> Any:
+    """A copy of a concrete array of floats, as NumPy's. Any other setting stays as it is.
 
-    JAX 0.10 does not narrow an array that a program has once captured with the x64 flag on.
+    JAX would not widen its own arrays, and gives a NumPy array that any jaxpr holds the precision
+    of that jaxpr.
     """
-    floats = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
-    return leaf.astype(float_dtype(), copy=False) if floats else leaf
+    is_array = isinstance(setting, np.ndarray | jax.Array) and not is_traced(setting)
+    floats = is_array and getattr(setting.dtype, "kind", None) == "f"
+    return np.array(setting, float_dtype()) if floats else setting
 
 
 def epsilon() -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlin._run.tracing import is_traced
 
-FORMAT = 2  # of pickles. See `added`
+FORMAT = 3  # of pickles. See `added`
 OWN_CLASSES: set[type] = set()  # `_stored` fills this. A user's class may change its own fields
 
 
@@ -37,6 +37,7 @@ class Stored:
     """A frozen dataclass whose pickle holds its fields by name."""
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    _dropped: ClassVar[dict[str, range]] = {}  # former fields, and the formats that have them
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._restore(state, FORMAT)
@@ -44,6 +45,7 @@ class Stored:
     def _restore(self, stored: dict[str, Any], number: int) -> None:
         """A field takes its default only if it came after that format, as its `since` says."""
         fields = dataclasses.fields(self)
+        stored = {k: v for k, v in stored.items() if number not in self._dropped.get(k, ())}
         later = {f.name: f.default for f in fields if f.metadata.get("since", 1) > number}
         expected = {field.name for field in fields} - set(later)
         if type(self) in OWN_CLASSES and set(stored) != expected:
@@ -59,6 +61,8 @@ class Stored:
 
 class Record(Stored):
     """Each subclass is a pytree, whose leaves are the fields not marked `static`."""
+
+    _always_static: ClassVar[tuple[str, ...]] = ()  # names, should a subclass make fields of them
 
     def __init_subclass__(cls) -> None:
         # This runs before `@dataclass` has made the fields, so they are looked up on use.
@@ -94,7 +98,10 @@ def _to_numpy(leaf: Any) -> Any:
 @cache
 def _names(cls: Any) -> tuple[list[str], list[str]]:
     """Those of the leaves, and those of the static fields."""
-    is_static = {f.name: f.metadata.get("static", False) for f in dataclasses.fields(cls)}
+    is_static = {
+        field.name: field.metadata.get("static", field.name in cls._always_static)
+        for field in dataclasses.fields(cls)
+    }
     leaves = [name for name, static in is_static.items() if not static]
     return leaves, [name for name, static in is_static.items() if static]
 

@@ -99,5 +99,5 @@ class Sparse(Record):
         return units[:, None] * (coarse + fine) * units[None]
 
     def todense(self) -> Float[Array, "rows features"]:
-        dense = jnp.zeros(self.shape, self.values.dtype)
+        dense = jnp.zeros(self.shape, jnp.result_type(self.values))
         return dense.at[self.rows, self.columns].add(self.values, mode="drop")

@@ -4,7 +4,9 @@ import enum
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -13,6 +15,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxlin._run.tracing import if_concrete
+
+_quiet = ContextVar("quiet", default=False)
 
 
 class Status(enum.IntFlag):
@@ -37,12 +41,13 @@ class FitWarning(UserWarning):
 
 
 class PrecisionWarning(UserWarning):
-    """Float64 input is narrowed to float32, because JAX's x64 flag is off."""
+    """Float64 data or parameters lose digits in a call that computes in float32."""
 
 
 ADVICE = {
     Status.MAX_STEPS: "the solver stopped short of `tol`. Raise `max_steps`, change a step size "
-    "that creeps or oscillates, or, if rounding is the limit, raise `tol` or use float64",
+    "that creeps or oscillates, or, if rounding is the limit, look for a wild cell, subtract a "
+    "typical value from a far `y`, raise `tol` or use float64",
     Status.DIVERGED: "the objective rose, oscillated or stopped being finite. Lower the step size, "
     "scale the columns, or look for a row whose log-likelihood overflows, even at weight 0",
     Status.SEPARATED: "the fit keeps improving as coefficients grow, as when a hyperplane "
@@ -54,7 +59,9 @@ ADVICE = {
     "merge the rare class",
     Status.INVALID_INPUT: "the data or the settings are not finite or out of range, or no "
     "training row is left. Call outside `jit`, `vmap` and `grad` for a message with the place. If "
-    "you wrote the `Family`, these rows may also refute its concavity or its `curvature_rate`",
+    "you wrote the `Family`, these rows may also refute its concavity or its `curvature_rate`. "
+    "If you wrote the `Model`, its `log_likelihood` may ignore the held-out rows, whose weight is "
+    "0: take each row's value, or its share of its group's, from unweighted sums",
 }
 
 
@@ -114,8 +121,18 @@ def consequences(status: Any, of_failure: str) -> list[str]:
     return lines
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """A block without `FitWarning`s. Unlike `catch_warnings`, it holds for one thread alone."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn_of(doubts: list[str]) -> None:
-    if doubts:
+    if doubts and not _quiet.get():
         warn("\n".join(doubts), FitWarning)
 
 

@@ -89,12 +89,12 @@ def run_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
 
 def fit_by_optimizer(model: Fittable, data: Data, solver: Solver) -> Estimate:
     found = run_optimizer(model, data, solver)
-    faults = _diagnose(*jax.lax.stop_gradient((model, data, found.params)))
+    faults = _diagnose(*jax.lax.stop_gradient((model, data, found.params)), solver.scored)
     status = jnp.where(found.status == 0, faults, found.status)
     return Estimate(implicit(loss, found.params, (model, data)), status)
 
 
-def _diagnose(model: Fittable, data: Data, params: Any) -> Int[Array, ""]:
+def _diagnose(model: Fittable, data: Data, params: Any, scored: Any) -> Int[Array, ""]:
     """The two ways in which a point can pass the test of convergence, and still mislead."""
     objective = model._optimizer_view.objective(data)
     fn, point, unravel = flatten(objective, params)
@@ -119,8 +119,9 @@ def _diagnose(model: Fittable, data: Data, params: Any) -> Int[Array, ""]:
     faded = flat | (bend < epsilon() ** 1.3 * second_derivative(fn, start, path))
 
     # A direction that was always flat, as in a softmax, is harmless unless a held-out row needs it.
-    held_out = replace(data, weights=(data.weights == 0).astype(float))
-    needed = jax.grad(lambda at: model._optimizer_view.likelihood(unravel(at), held_out))(point)
-    _, _, undetermined = newton_step(needed)
-    singular = flag(undetermined, Status.SINGULAR)
+    singular = flag(False, Status.OK)
+    if scored is not None:
+        held_out, view = replace(data, weights=scored.astype(float)), model._optimizer_view
+        needed = jax.grad(lambda at: view.likelihood(unravel(at), held_out))(point)
+        singular = flag(newton_step(needed)[2], Status.SINGULAR)
     return jnp.where(fading | faded, flag(True, Status.SEPARATED), singular)

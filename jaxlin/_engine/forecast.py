@@ -9,9 +9,6 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
-from jaxlin._run.program import Program
-
-BATCH = 256  # held-out rows that are predicted at once, each with a copy of its fold's params
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +54,3 @@ def means_for(model: Any, params: Any, data: Data) -> Float[Array, "rows ..."]:
             f"{len(data.weights)} row(s), it gave shape {means.shape} in place of {shape}."
         )
     return means.reshape(shape)
-
-
-@Program
-def held_out_means(
-    model: Any, params: Any, owners: Any, rows: Any, data: Data
-) -> Float[Array, "entries ..."]:
-    """A user's `predict` of each of these rows, with the `params` of the fold that owns it."""
-
-    def predict(entry: tuple[Array, Array]) -> Array:
-        owner, row = entry
-        alone = Data(X=data.X[row][None], y=data.y[row][None])
-        return means_for(model, rows_of(params, owner), alone)[0]
-
-    return jax.lax.map(predict, (owners, rows), batch_size=BATCH)

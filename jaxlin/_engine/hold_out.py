@@ -22,9 +22,11 @@ from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.schedule import empty, in_chunks, schedule, store
-from jaxlin._run.program import Program
+from jaxlin._run.program import Program, on_device
 from jaxlin._run.threads import blas_threads_for
 from jaxlin._run.tracing import opaque
+
+LARGE = 2**18  # bytes, from which copying an array costs more than asking JAX to keep it
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
     The programs for pending folds are only traced if there are any.
     """
     rule, folds, devices = job.prepare(), job.folds, count_devices(job.task.mesh)
+    rule = on_device(rule, LARGE)  # or each chunk would copy the rows
     stored: Outcome | None = None
 
     def run(fn: Callable[..., Outcome], rule: Rule, chunks: Any) -> Any:

@@ -1,13 +1,14 @@
 """The class that every model subclasses."""
 
-import inspect
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, is_valid
+from jaxlin._data.entry import follows_rows, open_methods
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names, leaves_in_order
 from jaxlin._data.record import OWN_CLASSES
@@ -17,6 +18,7 @@ from jaxlin._engine.convex import ChordSteps
 from jaxlin._engine.estimate import Estimate, fit_by_optimizer, nan_unless
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.posterior import Posterior
 from jaxlin._engine.refits import Refits
@@ -24,8 +26,9 @@ from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import pinned
 from jaxlin.optim._solver import Solver, read_solver
+
+METHODS = "init", "log_likelihood", "log_prior", "log_proba", "predict", "fit"
 
 
 @dataclass(frozen=True)
@@ -40,20 +43,16 @@ class Model(Settings):
     A model of a numeric `y` may also define `predict(params, X)`, which gives its predictions.
 
     Attributes:
-        convex: A class attribute, and no field. `True` promises that minus the log posterior is
-            convex, so that the folds may start from the fit to all rows and share its Hessian.
+        convex: `True` promises that minus the log posterior is convex, so that the folds may start
+            from the fit to all rows and share its Hessian. As a field, it is always static.
     """
 
     convex = False
+    _always_static = ("convex",)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "convex" in inspect.get_annotations(cls) and "convex" not in vars(cls):
-            cls.convex = field()  # a user's own field of that name must not inherit a default
-        # Called directly, a method must multiply as it does within a verb, on a GPU too.
-        for name in ("init", "log_likelihood", "log_prior", "log_proba", "fit"):
-            if inspect.isfunction(method := vars(cls).get(name)):
-                setattr(cls, name, pinned(method))
+        open_methods(cls, Model, METHODS, elementwise=False)
 
     def init(self, data: Data) -> Any:
         """The parameters that optimizers start from: any pytree of floats."""
@@ -76,6 +75,7 @@ class Model(Settings):
             "of new rows, use the fit's log_score."
         )
 
+    @follows_rows
     def fit(self, data: Data) -> Any:
         """The parameters that maximise the log posterior. Override it with a rule of your own.
 
@@ -92,8 +92,17 @@ class Model(Settings):
     def _traits(self) -> Traits:
         if type(self).log_proba is not Model.log_proba:
             return Traits(prediction=Prediction.PROBABILITIES)
-        predicts = callable(getattr(type(self), "predict", None))
-        return Traits(prediction=Prediction.DENSITY, has_mean=predicts)
+        predicts = self._defines_predict
+        return Traits(
+            prediction=Prediction.FORECAST if predicts else Prediction.DENSITY,
+            has_mean=predicts,
+            takes_arrays=predicts,
+            scored_by_user=customises(self, "log_likelihood"),
+        )
+
+    @property
+    def _defines_predict(self) -> bool:
+        return callable(getattr(type(self), "predict", None))
 
     def _checked(self, table: Table) -> Self:
         """Refuse settings that are out of range or do not suit the data, as far as is concrete.
@@ -102,6 +111,11 @@ class Model(Settings):
             The model, with the static settings that it leaves to the data filled in, and those
             that carry names in the order of the data's.
         """
+        if not isinstance(self.convex, bool | np.bool_):
+            raise TypeError(
+                f"convex is {self.convex!r}. It must be True or False, and says whether the "
+                "objective is convex. Give a setting of another meaning another name."
+            )
         return leaves_in_order(self, table.columns)
 
     def _check_rows(self, X: Any, columns: Names) -> None:
@@ -122,7 +136,10 @@ class Model(Settings):
         """The `Prediction` for each row."""
         if self._traits.is_classifier:
             return self.log_proba(params, data.X)
-        return self.log_likelihood(params, data)
+        scores = self.log_likelihood(params, data)
+        if not self._traits.has_mean:
+            return scores
+        return Forecast.of_users_model(scores, means_for(self, params, data))
 
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         """The fit under `data.weights`, differentiable in the model and the data."""
@@ -130,8 +147,7 @@ class Model(Settings):
 
     def _fast_rule(self, task: Task, n_folds: int) -> Rule:
         """The quickest way to what the plain refits give."""
-        promised = self.convex is True and all(each.name != "convex" for each in fields(self))
-        if promised and not customises(self, "fit"):
+        if self.convex and not customises(self, "fit"):
             return ChordSteps.prepare(task)
         return Refits(task)
 

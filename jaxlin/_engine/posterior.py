@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
 
@@ -41,6 +42,10 @@ class Posterior:
 
     def check_optimizer(self) -> None:
         """Refuse if the model's estimate is not the maximum that an optimizer would find."""
+
+    def least_penalised(self, n_features: int) -> Bool[np.ndarray, " features"]:
+        """Marks the columns that have no penalty, or all if none is known to be without one."""
+        return np.ones(n_features, bool)
 
     def empty_l1(self, data: Data) -> tuple[Any, float]:
         """What a path's values of `l1` are multiples of, and the least that selects nothing."""

@@ -18,6 +18,7 @@ from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.posterior import shaped
 from jaxlin._engine.route import Route
 from jaxlin._engine.rule import Outcome, Rule
+from jaxlin._engine.vanishing import scores_vanish
 
 BLOCK_NUMBERS = 2**22  # a fit keeps a few arrays of this size for a block
 MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
@@ -36,9 +37,8 @@ class Refits(Rule):
 
     def single(self, members: Int[Array, " width"]) -> Outcome:
         task = self.task
-        return self.given_fit(
-            estimate(task.model, without(task.data, members), task.solver), members
-        )
+        found = estimate(task.model, without(task.data, members), task.solver_for(members))
+        return self.given_fit(found, members)
 
     def given_fit(self, found: Estimate, members: Int[Array, " width"]) -> Outcome:
         model, data = self.task.model, without(self.task.data, members)
@@ -48,9 +48,13 @@ class Refits(Rule):
         params = found.params if self.task.keep_params else None
         if model._traits.closed_form and self.task.solver.optimizer is None:
             return exact_outcome(values, status, params)
-        failed = jnp.isnan(values.excess if isinstance(values, Forecast) else values).any()
+        parts = (values.excess, values.mean) if isinstance(values, Forecast) else values
+        failed = jnp.any(jnp.stack([jnp.isnan(part).any() for part in jax.tree.leaves(parts)]))
         status |= flag(failed & converged(status), Status.DIVERGED)
-        return Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
+        outcome = Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
+        if not model._traits.scored_by_user:
+            return outcome
+        return outcome.unless_invalid(~scores_vanish(model, found.params, data, self.task.data))
 
 
 def most_in_block(model: Fittable, data: Data) -> int:

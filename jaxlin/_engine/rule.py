@@ -1,7 +1,7 @@
 """What the engine asks of a way to hold rows out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import jax
@@ -55,6 +55,12 @@ class Task(Record):
     differentiable: bool = static()
     mesh: Mesh = static()
     relay: Relay | None = static(None)
+
+    def solver_for(self, members: Int[Array, " width"]) -> Solver:
+        """That of one fold, which scores those of its held-out rows that count."""
+        weights, scored = self.data.weights, self.solver.scored
+        held_out = jnp.zeros(len(weights), bool).at[members].set(True, mode="drop")
+        return replace(self.solver, scored=held_out & (weights > 0 if scored is None else scored))
 
 
 @dataclass(frozen=True)

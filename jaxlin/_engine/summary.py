@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,33 +17,12 @@ from jaxlin.linear import Linear
 INTERCEPT = "(intercept)"
 
 
-class _WithAliases(dict[Any, Any]):
-    """It lists its own keys alone, and is stored as a plain dict."""
-
-    def __init__(self, values: Any = (), aliases: dict[Any, Any] | None = None) -> None:
-        super().__init__(values)
-        self._aliases = aliases or {}
-
-    def __missing__(self, key: Any) -> Any:
-        return self[self._aliases[key]]
-
-    def __contains__(self, key: Any) -> bool:
-        return super().__contains__(key) or key in self._aliases
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Summary(Record):
     """The coefficients of a linear model. Print it, or look a column up by its name.
 
     Each dict starts with `"(intercept)"`, if there is one. Columns without names are `"x0"`, `"x1"`
-    and so on, and a basis's features answer to those keys as well as to their names. What is
-    withheld is `None`, and `notes` says why.
+    and so on. What is withheld is `None`, and `notes` says why.
 
     With three classes or more, the keys are `(class, column)`, and the odds are those of that
     class against the first. A class without training rows gets NaN, and does not count as first.
@@ -70,7 +49,8 @@ class Summary(Record):
     _family: str | None = added(None, since=2, static=True)
     _ratio: str | None = added("odds", since=2, static=True)
     _selects: bool = added(False, since=2, static=True)
-    _aliases: Names = added(None, since=2, static=True)
+
+    _dropped: ClassVar[dict[str, range]] = {"_aliases": range(2, 3)}
 
     @property
     def coef(self) -> Any:
@@ -153,12 +133,7 @@ class Summary(Record):
         if values is None:
             return None
         plain = [tuple(each) if isinstance(each, list) else each for each in values.tolist()]
-        by_name = dict(zip(self._names, plain, strict=True))
-        if self._aliases is None:
-            return by_name
-        return _WithAliases(
-            by_name, dict(zip(self._aliases[::-1], self._names[::-1], strict=False))
-        )
+        return dict(zip(self._names, plain, strict=True))
 
     def _title(self) -> str:
         family, odds = f"Family: {self._family}. " if self._family else "", ""
@@ -210,7 +185,6 @@ class Request:
         family: A `GLM`'s, by name.
         ratio: What `exp(coef)` is a ratio of, if anything: `"odds"` or `"rate"`.
         selects: Whether an `l1` has set coefficients to 0.
-        aliases: Other keys for the columns.
     """
 
     classes: tuple[Any, ...]
@@ -222,12 +196,10 @@ class Request:
     family: str | None = None
     ratio: str | None = "odds"
     selects: bool = False
-    aliases: Names = None
 
     def through(self, passed_on: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> "Request":
         """For the model within a wrapper, which gets other columns."""
-        aliases = self.aliases and passed_on(self.aliases)
-        return replace(self, columns=passed_on(self.columns), aliases=aliases)
+        return replace(self, columns=passed_on(self.columns))
 
     def noting(self, note: str) -> "Request":
         return replace(self, notes=(*self.notes, note))
@@ -266,11 +238,10 @@ class Request:
         coef = with_intercept(linear)
         if sd is not None:
             sd = np.broadcast_to(np.append(np.nan, np.asarray(sd, float)), coef.shape)
-        names, aliases = (INTERCEPT,) * intercept + names, self.aliases
+        names = (INTERCEPT,) * intercept + names
         if reference is not None:
             compared = self.classes[:reference] + self.classes[reference + 1 :]
             names = tuple(product(compared, names))
-            aliases = aliases and tuple(product(compared, (INTERCEPT,) * intercept + aliases))
 
         def rows(values: Any) -> Any:
             """One for each of `names`."""
@@ -296,7 +267,6 @@ class Request:
             _family=self.family,
             _ratio=self.ratio,
             _selects=self.selects,
-            _aliases=aliases,
         )
 
 

@@ -32,8 +32,9 @@ class Traits:
     """They follow from a model's class and static settings, so they are never traced.
 
     Attributes:
-        has_mean: Whether it predicts a numeric `y`. For a `DENSITY`, that is a user's `predict`,
-            which may be a helper of another meaning, and is called only when asked for.
+        takes_arrays: Whether each row's `y` may be an array of numbers.
+        has_mean: Whether it predicts a numeric `y`.
+        scored_by_user: Whether a user's `log_likelihood` scores the held-out rows.
         supports: Such a `y` must lie in each of these.
         closed_form: Whether the fit, without an optimizer, is known to be exact but for rounding.
         likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
@@ -46,8 +47,10 @@ class Traits:
     prediction: Prediction
     takes: Takes = field(default_factory=Takes)
     takes_offset: bool = False
+    takes_arrays: bool = False
     has_mean: bool = False
     has_deviance: bool = False
+    scored_by_user: bool = False
     supports: tuple[Support, ...] = ()
     closed_form: bool = False
     likes_pairs: bool = False
@@ -60,10 +63,6 @@ class Traits:
         return self.prediction.of_classes
 
     @property
-    def predicts_on_request(self) -> bool:
-        return self.has_mean and self.prediction is Prediction.DENSITY
-
-    @property
     def limits(self) -> tuple[float, float]:
         """The least and the most that `y` can be."""
         ranges = [support.range for support in self.supports]
@@ -73,8 +72,10 @@ class Traits:
     @property
     def response(self) -> Response:
         if self.prediction is Prediction.DENSITY:
-            return Response.ARRAYS if self.has_mean else Response.OPTIONAL
-        return Response.LABELS if self.is_classifier else Response.NUMBERS
+            return Response.OPTIONAL
+        if self.is_classifier:
+            return Response.LABELS
+        return Response.ARRAYS if self.takes_arrays else Response.NUMBERS
 
 
 def customises(model: Any, *methods: str) -> bool:

@@ -37,6 +37,12 @@ class Wrapper(Model):
             )
         return self
 
+    def _handed_on(
+        self, data: Data, columns: tuple[Any, ...]
+    ) -> tuple[Model, Data, tuple[Any, ...]]:
+        """The model within, with the concrete rows and the names that a fit gives it."""
+        return self.model, data, columns
+
     def _workspace(self, data: Data) -> int:
         return self.model._workspace(data)
 

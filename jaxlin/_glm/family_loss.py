@@ -3,13 +3,16 @@ r"""The loss of a `Family`: minus its log-likelihood, with one score for each ro
 With the identity link, $\eta$ has the units of $y$. The solver then works on $\eta / u$, where $u$
 is the standard deviation of $y$, and on the objective over $u^2$. That leaves the curvature and the
 penalty as they are, and makes every tolerance relative.
+
+With an intercept, the offsets and a Gaussian $y$ are also measured from a typical one of their
+values. Otherwise a far origin, such as a year's, would round their residuals.
 """
 
 import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +22,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.columns import are_constant, describe_columns, find_moments
 from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon, float_dtype
+from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine.traits import customises
 from jaxlin._glm.loss import ByScores, Likelihood, Loss, batched_like
-from jaxlin.families import Family, _BuiltIn
+from jaxlin._run.user_code import call_watched
+from jaxlin.families import Family, Gaussian, _BuiltIn
 from jaxlin.linear import Linear
 
 # Without a `curvature_rate`, the steps go on as if the Hessian could be wrong by exp(3), or 20.
@@ -74,23 +79,29 @@ class Responses(Likelihood):
 
     Attributes:
         unit: $u$, or 1 for another link.
-        centre: The link of the mean response, over `unit`; 0 if that is not known.
+        origin: What is subtracted from `y`, and so from the linear predictor.
+        offset_origin: What is subtracted from the offsets.
+        centre: The link of the mean response, less `origin` and over `unit`; 0 if it is not known.
         curvature: The mean there.
         filler: A response that the family takes, for rows that are only padding.
     """
 
     family: Family
     unit: Float[Array, ""]
+    origin: Float[Array, ""]
+    offset_origin: Float[Array, ""]
     centre: Float[Array, ""]
     curvature: Float[Array, ""]
     filler: Float[Array, ""]
 
     @classmethod
-    def of(cls, family: Family, y: Array, weights: Array) -> "Responses":
+    def of(cls, family: Family, y: Array, weights: Array, offset: Any, intercept: Any) -> Self:
         fixed, y, weights = jax.lax.stop_gradient((family, y.astype(float), weights))
         column = describe_columns(y[:, None], weights)
         moments, link = find_moments(y[:, None], weights, column), link_of(fixed)
-        mean = (column.centre + column.unit * moments.mean)[0]
+        origin = column.centre[0] * (intercept & isinstance(built_in(family), Gaussian))
+        typical = 0.0 if offset is None else describe_columns(offset[:, None], weights).centre[0]
+        y, mean = y - origin, (column.centre - origin + column.unit * moments.mean)[0]
         sd = (column.unit * jnp.sqrt(moments.variance))[0]
         unit = jnp.where((link == Link.IDENTITY) & ~column.constant[0], sd, 1)
         centre = jnp.stack([0 * mean, mean, jnp.log(mean), jnp.log(mean) - jnp.log1p(-mean)])[link]
@@ -99,6 +110,8 @@ class Responses(Likelihood):
         return cls(
             family=family,
             unit=unit,
+            origin=origin,
+            offset_origin=jnp.where(intercept, typical, 0),
             centre=centre / unit,
             curvature=jnp.where((curvature > 0) & (curvature < jnp.inf), curvature, 1),
             filler=jnp.where(jnp.any(y == 0), 0, y[0]),
@@ -106,20 +119,20 @@ class Responses(Likelihood):
 
     @property
     def has_bound(self) -> bool:
-        return self.family.curvature_rate is not None
+        return stated_rate(self.family) is not None
 
     @property
     def decrement_unit(self) -> Float[Array, ""]:
         return jnp.where(self.unit == 1, 1, self.unit * jnp.sqrt(self.curvature))
 
     def loss(self, data: Data) -> Loss:
-        targets = jnp.stack([data.y.astype(float), (data.weights > 0).astype(float)], axis=1)
+        targets = jnp.stack([data.y - self.origin, (data.weights > 0).astype(float)], axis=1)
         return FamilyLoss(targets, jnp.ones(1, bool), self)
 
 
 @dataclass(frozen=True)
 class FamilyLoss(Loss):
-    """`targets` holds each row's response, and then 1 if it is a training row."""
+    """`targets` holds each row's response less the origin, and then 1 if it is a training row."""
 
     responses: Responses
 
@@ -141,7 +154,7 @@ class FamilyLoss(Loss):
 
     @property
     def curvature_rate(self) -> Any:
-        stated = self._family.curvature_rate
+        stated = stated_rate(self._family)
         return 1.0 if stated is None else jax.lax.stop_gradient(stated) * self.unit
 
     @property
@@ -167,7 +180,10 @@ class FamilyLoss(Loss):
         return lambda change: factor * change
 
     def outputs(self, eta: Float[Array, "rows 1"]) -> Float[Array, "rows 1"]:
-        return self.unit * eta
+        return self.responses.origin + self.unit * eta
+
+    def own_offset(self, offset: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        return (offset - self.responses.offset_origin) / self.unit
 
     def log_curvature_limit(self, eta: Float[Array, "rows 1"]) -> Float[Array, "rows 1"]:
         if (known := built_in(self._family)) is None:
@@ -175,7 +191,14 @@ class FamilyLoss(Loss):
         return known._log_curvature_limit(eta, self.targets[:, :1])
 
     def rounding(self, eta: Float[Array, "rows 1"], size: Array) -> Float[Array, " rows"]:
-        return epsilon() * self.curvature(eta)(0, 0) * (1 + size)
+        # The residual's own counts too: where it is large, so is `eta` after the next step.
+        of_eta = self.curvature(eta)(0, 0) * (1 + size + jnp.abs(eta[:, 0]))
+        return epsilon() * (of_eta + jnp.abs(self.residual(eta)[:, 0]))
+
+    def output_rounding(self, eta: Float[Array, "rows 1 ..."]) -> Float[Array, "rows ..."]:
+        # Adding the origin rounds to half a unit in its last place.
+        of_origin = epsilon() / 2 * jnp.abs(self.responses.origin) / self.unit
+        return super().output_rounding(eta) + of_origin
 
     @property
     def least_residual(self) -> Any:
@@ -210,11 +233,16 @@ class FamilyLoss(Loss):
         return jnp.any(broken & training)
 
     def to_linear(self, coef: Float[Array, "features 1"], intercept: Array) -> Linear:
-        return super().to_linear(self.unit * coef, self.unit * intercept)
+        return super().to_linear(self.unit * coef, self._shift + self.unit * intercept)
 
     def from_linear(self, linear: Linear) -> tuple[Float[Array, "features 1"], Array]:
         coef, intercept = super().from_linear(linear)
-        return coef / self.unit, intercept / self.unit
+        return coef / self.unit, (intercept - self._shift) / self.unit
+
+    @property
+    def _shift(self) -> Float[Array, ""]:
+        """The user's intercept where the solver's is 0."""
+        return self.responses.origin - self.responses.offset_origin
 
     @property
     def _family(self) -> Family:
@@ -241,6 +269,15 @@ def _antiderivative(loss: FamilyLoss, eta: Array) -> Array:
 def _antiderivative_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     loss, eta = primals
     return _antiderivative(loss, eta), loss.residual(eta) * tangents[1]
+
+
+def stated_rate(family: Family) -> Any:
+    """The family's `curvature_rate`, which a user's class may change between calls."""
+    return _read_rate(family) if type(family) in OWN_CLASSES else call_watched(_read_rate, family)
+
+
+def _read_rate(family: Family) -> Any:
+    return family.curvature_rate
 
 
 def _mean(family: Family, eta: Array) -> Array:

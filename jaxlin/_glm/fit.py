@@ -1,6 +1,7 @@
 """One fit by Newton's method, with each row's bound and the fit's status."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +49,8 @@ class Newton(Record):
 
     Attributes:
         margin: The steps go on until the bounds are this share of `tol`, if rounding allows.
-        rows: Those whose bounds decide the status. By default, the training rows.
+        for_scored: Whether the bounds of the solver's `scored` rows decide the status, if there are
+            any. Otherwise those of the training rows do.
         start: Coefficients and intercepts, and whether they are the optimum for other weights.
         space: One that suits these rows, and saves choosing again.
     """
@@ -57,7 +59,7 @@ class Newton(Record):
     data: Data
     solver: Solver
     margin: float = static(1.0)
-    rows: Int[Array, " some"] | None = None
+    for_scored: bool = static(False)
     start: tuple[Array, Array, Array] | None = None
     space: Space | None = None
 
@@ -74,15 +76,17 @@ class Newton(Record):
     def solved_as(self, problem: Problem) -> Optimum:
         point = solve(problem, self._first_point(problem), self.solver, self.margin)
         bounds = error_bounds(problem, point)
-        if self.rows is None:
-            decisive = jnp.where(self.data.weights > 0, bounds, 0)
-        else:
-            decisive = jnp.take(bounds, self.rows, mode="fill", fill_value=0)
-        status = explain(problem, point, jnp.max(decisive), self.solver.tol)
+        worst = jnp.max(jnp.where(self.decisive, bounds, 0))
+        status = explain(problem, point, worst, self.solver.tol)
         return self._optimum(problem, point.best, bounds, status)
 
+    @property
+    def decisive(self) -> Bool[Array, " rows"]:
+        training, scored = self.data.weights > 0, self.solver.scored
+        return jnp.where(scored.any(), scored, training) if self.for_scored else training
+
     def _optimum(self, problem: Problem, w: Array, bounds: Array, status: Array) -> Optimum:
-        unknown = has_unknown_effect(self.spec, self.data, problem)
+        unknown = has_unknown_effect(self.spec, self.data, problem, self.solver.scored)
         found = Optimum(
             params=problem.to_linear(w),
             eta=problem.eta(w),
@@ -121,15 +125,14 @@ def _without_hessian(fit: Newton, columns: Space | None) -> Optimum:
 @Program
 def pose_search(fit: Newton) -> tuple[Search, Selection]:
     """What `select` takes, for a fit under an `l1` penalty."""
-    problem, decisive = pose(fit.spec, fit.data), fit.data.weights > 0
-    if fit.rows is not None:
-        decisive = jnp.zeros_like(decisive).at[fit.rows].set(True, mode="drop")
+    problem, scored = pose(fit.spec, fit.data), fit.solver.scored
+    none = jnp.zeros(len(problem.weights), bool)
     search = Search(
         problem=problem.with_transposed(False),
-        solver=replace(fit.solver, init=None),
+        solver=replace(fit.solver, init=None, scored=None),
         margin=jnp.array(fit.margin),
-        decisive=decisive,
-        unique_for=(fit.data.weights == 0) & (fit.rows is None),
+        decisive=fit.decisive,
+        unique_for=none if scored is None or fit.for_scored else scored,
         lengths=column_lengths(problem),
     )
     return search, Selection.at(problem, fit._first_point(problem))
@@ -159,11 +162,11 @@ def unless_refuted(spec: Specification, data: Data, found: Estimate) -> Estimate
     return Estimate(nan_unless(~refuted, found.params), status)
 
 
-def may_have_unknown_effect(spec: Specification, problem: Problem) -> Bool[Array, ""]:
-    """Whether an unpenalised column is constant in the training rows, and there are other rows."""
-    if spec.penalty.standardises_all:
+def may_have_unknown_effect(spec: Specification, problem: Problem, scored: Any) -> Bool[Array, ""]:
+    """Whether an unpenalised column is constant in training, and other rows are `scored`."""
+    if scored is None or spec.penalty.standardises_all:
         return jnp.array(False)
-    return _undetermined(spec, problem).any() & (problem.weights == 0).any()
+    return _undetermined(spec, problem).any() & jnp.any(scored & (problem.weights == 0))
 
 
 def _undetermined(spec: Specification, problem: Problem) -> Bool[Array, " features"]:
@@ -171,14 +174,21 @@ def _undetermined(spec: Specification, problem: Problem) -> Bool[Array, " featur
     return spec.penalty.by_column(False, problem.space.scaling.scale == 0)
 
 
-def has_unknown_effect(spec: Specification, data: Data, problem: Problem) -> Bool[Array, ""]:
-    """Whether such a column differs in one of those rows, whose prediction is then arbitrary."""
+def has_unknown_effect(
+    spec: Specification, data: Data, problem: Problem, scored: Any
+) -> Bool[Array, ""]:
+    """Whether an unpenalised column is constant in training, but differs in a `scored` row.
+
+    The prediction of that row is then arbitrary.
+    """
+    if scored is None:
+        return jnp.array(False)
 
     def differs() -> Array:
-        varies = ~are_constant(data.X, jnp.ones_like(data.weights))
+        varies = ~are_constant(data.X, data.weights + scored)
         return jnp.any(_undetermined(spec, problem) & varies)
 
-    return jax.lax.cond(may_have_unknown_effect(spec, problem), differs, lambda: False)
+    return jax.lax.cond(may_have_unknown_effect(spec, problem, scored), differs, lambda: False)
 
 
 def faults_without_penalty(spec: Specification, data: Data, solver: Solver) -> Int[Array, ""]:

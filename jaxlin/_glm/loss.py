@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
+from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
 
@@ -107,6 +108,10 @@ class Loss(Record):
         """What a fold says of a row, and what `error_bound` refers to."""
         return eta
 
+    def own_offset(self, offset: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        """The user's offsets, as they enter `eta`."""
+        return offset
+
     def hessian_times(self, eta: Array, weights: Float[Array, "rows ..."]) -> Callable[..., Array]:
         """Multiplies a change of `eta` by the weighted loss's Hessian there."""
         return jax.linearize(lambda at: weights[:, None] * self.residual(at), eta)[1]
@@ -130,12 +135,16 @@ class Loss(Record):
         return jnp.zeros_like(eta)
 
     def rounding(self, eta: Float[Array, "rows scores"], size: Array) -> Array | None:
-        """An allowance for it in each row's residual, beyond that in proportion to the residual.
+        """An allowance for it in each row's residual, or `None` if the residuals are bounded.
 
         Args:
             size: That of the terms that add up to `eta`.
         """
         return None
+
+    def output_rounding(self, eta: Float[Array, "rows scores ..."]) -> Float[Array, "rows ..."]:
+        """An allowance for rounding in each row's outputs themselves, in the units of `eta`."""
+        return epsilon() * (16 + 2 * self.spread(eta))
 
     @property
     def least_residual(self) -> Any:

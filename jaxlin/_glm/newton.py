@@ -85,7 +85,8 @@ def solve(
     @jax.jit  # traced once, for its shapes and for the loop
     def advance(w: Array, jitter: Array, steps: Array) -> _State:
         point = inspect_point(problem, w, jitter)
-        proven = jnp.max(point.reach) * point.distance <= margin * solver.tol
+        allowed = margin * (solver.tol - problem.loss.output_rounding(point.eta))
+        proven = jnp.all(point.reach * point.distance <= allowed)
         stalled = point.decrement <= 4 * point.noise
         all_rows_right = unpenalised & (point.misfit < epsilon() ** 0.5 * lightest)
         # Once a vanishing curvature has sunk below the jitter, the steps to infinity only creep.
@@ -112,7 +113,8 @@ def solve(
 
 
 def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
-    return row_bounds(point.reach, point.distance, span_error(problem, point))
+    rounding = span_error(problem, point) + problem.loss.output_rounding(point.eta)
+    return row_bounds(point.reach, point.distance, rounding)
 
 
 def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[Array, "..."]:
@@ -219,10 +221,11 @@ def gradient_noise(
 ) -> Float[Array, ""]:
     """An allowance for rounding in the gradient's norm. The arguments are as in `Point`."""
     # Each term of the gradient is rounded in proportion to its residual.
-    noise = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, _typical_weight(problem)))
-    if isinstance(inverse, Face):
-        noise += inverse.rounding
-    if (rounding := problem.loss.rounding(eta, jnp.linalg.norm(w[1:]))) is not None:
+    terms = epsilon() * jnp.sqrt(inverse.condition * jnp.minimum(misfit, _typical_weight(problem)))
+    noise = terms + (inverse.rounding if isinstance(inverse, Face) else 0)
+    if (rounding := problem.loss.rounding(eta, jnp.linalg.norm(w[1:]))) is None:
+        noise += terms  # as much again, for the rounding of `eta`
+    else:
         pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
         # Residuals that round to 0 all err the same way, and could pass for an optimum.
         noise += jnp.linalg.norm(rounding * pulls) + problem.loss.least_residual * jnp.sum(pulls)

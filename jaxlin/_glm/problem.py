@@ -201,7 +201,7 @@ def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem
 
 
 def offset_of(loss: Loss, data: Data) -> Float[Array, " rows"] | None:
-    return None if data.offset is None else data.offset / loss.unit
+    return None if data.offset is None else loss.own_offset(data.offset)
 
 
 def take_offset(offset: Array | None, rows: Int[Array, "..."]) -> Array | None:

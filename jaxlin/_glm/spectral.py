@@ -115,8 +115,10 @@ class SpectralRule(OwnNewton):
         noise = take_rows(self.noise, members) + moved
         errors = jnp.sum(jnp.abs(inverse) * noise[:, None], axis=2)
         residuals, errors = (jnp.where(roots > 0, each / roots, 0) for each in (held_out, errors))
+        values = take_rows(data.y, members) - unit * residuals
+        errors += epsilon() * (jnp.abs(values) / (2 * unit) + 2 * jnp.abs(residuals))  # their own
         return Outcome(
-            values=(take_rows(data.y, members) - unit * residuals)[..., None],
+            values=values[..., None],
             error_bound=unit * errors,
             status=jnp.zeros(len(members), np.int32),
             params=None,

@@ -18,7 +18,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.record import Record
 from jaxlin._glm.cholesky import identity
-from jaxlin._run.threads import one_matrix_at_a_time
 
 FLAT = 4  # times the jitter: a direction with no more curvature than this may have none
 
@@ -49,7 +48,7 @@ class Tableau(Record):
             block = jnp.where(basic[:, None] & basic[None], H, eye)
             right = jnp.where(basic[:, None], jnp.where(basic[None], eye, H), 0)
             block = jnp.where(eye > 0, 1 + jitter, block)
-            root = one_matrix_at_a_time(_whiten)(block, right)
+            root = _whiten(block, right)
             # Row k of the factor's inverse is the edge of coordinate k,
             # over the root of its curvature.
             sound = FLAT * jitter * jnp.sum(jnp.where(basic[None], root**2, 0), axis=1) < 1
@@ -74,8 +73,7 @@ class Tableau(Record):
         inside = jnp.where(self.basic[None], U, 0)
         solved = inside @ self.matrix.T - (U - inside)
         remainder = jnp.eye(len(U)) - C @ (solved @ inside.T)
-        solve = one_matrix_at_a_time(jnp.linalg.solve)
-        core = C / remainder if len(U) == 1 else solve(remainder, C)
+        core = C / remainder if len(U) == 1 else jnp.linalg.solve(remainder, C)
         mirrored = core @ jnp.where(self.basic[None], solved, -solved)
         return Tableau(self.matrix + solved.T @ mirrored, self.basic)
 

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxlin._run.lapack import unguarded
 from jaxlin._run.primitives import (
     Equation,
     Kernel,
@@ -72,7 +73,6 @@ class Evaluator:
         n_equations: With those of the bodies.
         largest_array: The most elements in any result.
         predicted_work: Of one run, with a guess at the length of each `while` loop.
-        factors_a_batch: Whether any equation gives LAPACK several matrices at once.
 
     Raises:
         NotUnderstood: At any effect, primitive, parameter or type that has no rule.
@@ -99,7 +99,6 @@ class Evaluator:
         self.largest_array: int = max(
             [0, *(each.size for each in running), *(body.largest_array for body in bodies)]
         )
-        self.factors_a_batch: bool = any(each.factors_a_batch for each in running)
         # A body charges for itself, each time that it runs.
         self._own_work = sum(each.work() for each in running if not each.bodies)
         self.predicted_work: float = self._own_work + sum(e.work() for e in running if e.bodies)
@@ -138,7 +137,7 @@ class Evaluator:
         def slot_of(atom: Any) -> int:
             return self._constant(atom.val, atom.aval) if type(atom) is Literal else slots[atom]
 
-        for eqn in jaxpr.eqns:
+        for eqn in map(unguarded, jaxpr.eqns):
             reads = [slot_of(atom) for atom in eqn.invars]
             if (call := called_jaxpr(eqn, reads)) is not None:
                 writes = self._inline(*call, equations)

@@ -9,26 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.features import Takes, read_features
 from jaxlin._data.memory import check_array
 from jaxlin._data.names import Names
-from jaxlin._data.precision import narrowed
+from jaxlin._data.precision import in_working_precision
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
 from jaxlin._run.program import Program
+from jaxlin._run.user_code import call_watched
 
 
 @dataclass(frozen=True)
 class _Basis(Settings):
     """A pytree that maps `(rows, features)` to `(rows, new features)`, each row by itself."""
 
+    @follows_rows
     def __call__(self, X: Any) -> Float[Array, "rows new"]:
         X, names, _ = read_features(X, Takes())
         return self._of_rows(X, names)
 
     def _of_rows(self, X: Any, names: Names = None) -> Float[Array, "rows new"]:
         """For rows that have been read."""
-        return _expand(jax.tree.map(narrowed, self._checked(names, X.shape[1])), X)
+        return _expand(jax.tree.map(in_working_precision, self._checked(names, X.shape[1])), X)
 
     def __add__(self, other: Any) -> "_Basis":
         return _Joined((*self._parts, *_as_basis(other)._parts))
@@ -49,7 +52,7 @@ class _Basis(Settings):
 
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         """For a basis that has been checked. By default, a function of all its columns."""
-        count = jax.eval_shape(self._of_row, np.zeros(len(columns))).size
+        count = jax.eval_shape(lambda x: self._of_row(x), np.zeros(len(columns))).size
         shown = columns if len(columns) <= 3 else (columns[0], "...", columns[-1])
         name = f"{self._function_name}({', '.join(map(str, shown))})"
         return (name,) if count == 1 else numbered(name, count)
@@ -76,7 +79,7 @@ class Function(_Basis):
 
     def _of_row(self, x: Array) -> Array:
         try:
-            return jnp.asarray(self.fn(x), float)
+            return jnp.asarray(call_watched(self.fn, x), float)
         except (IndexError, TypeError) as error:
             error.add_note(
                 f"A basis function gets one row, of shape {x.shape}, and must use jax.numpy."

@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from jaxlin._data.choices import as_choice, find_columns
 from jaxlin._data.names import Named, Names, names_of, order_of, reordered
-from jaxlin._data.numbers import read_numbers
+from jaxlin._data.numbers import read_setting
 from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
 from jaxlin._run.tracing import surely
@@ -119,7 +119,7 @@ class Fourier(_Basis):
     _ranges: ClassVar[dict[str, Range]] = {"frequencies": REAL}
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "frequencies", read_numbers(self.frequencies, "frequencies"))
+        object.__setattr__(self, "frequencies", read_setting(self.frequencies, "frequencies"))
 
     def _of_row(self, x: Array) -> Array:
         angles = jnp.outer(x, jnp.atleast_1d(self.frequencies))
@@ -155,10 +155,10 @@ class RBF(Named, _Basis):
     _ranges: ClassVar[dict[str, Range]] = {"centers": REAL, "width": POSITIVE}
 
     def __post_init__(self) -> None:
-        centers = read_numbers(self.centers, "centers")
+        centers = read_setting(self.centers, "centers")
         self._keep_names(names_of(self.centers) if centers.ndim == 2 else None, self._names)
         object.__setattr__(self, "centers", centers[:, None] if centers.ndim == 1 else centers)
-        object.__setattr__(self, "width", read_numbers(self.width, "width"))
+        object.__setattr__(self, "width", read_setting(self.width, "width"))
 
     def _of_row(self, x: Array) -> Array:
         width = jnp.reshape(self.width, (-1, 1))

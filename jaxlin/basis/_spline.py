@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.features import Takes, read_features
 from jaxlin._data.names import Named, Names, names_of, order_of
-from jaxlin._data.numbers import read_numbers
+from jaxlin._data.numbers import read_setting
 from jaxlin._data.ranges import REAL, Range
 from jaxlin._run.tracing import is_traced, surely
 from jaxlin.basis._base import _Basis, numbered
@@ -45,17 +46,19 @@ class Spline(Named, _Basis):
             self._keep_names(tuple(getattr(knots, "columns", knots)))
             knots = [self.knots[name] for name in self._names or ()]
         if isinstance(knots, list | tuple) and len({np.shape(each) for each in knots}) > 1:
-            knots = tuple(read_numbers(each, "knots") for each in knots)
+            knots = tuple(read_setting(each, "knots") for each in knots)
         else:
-            knots = read_numbers(knots, "knots")
+            knots = read_setting(knots, "knots")
         object.__setattr__(self, "knots", knots)
 
     @classmethod
+    @follows_rows
     def at_quantiles(cls, X: Any, n: int = 4) -> Self:
         """With `n` knots in each column, evenly from its 5% to its 95% quantile.
 
-        Knots that coincide count once. If all do, they are the column's least and largest values,
-        so that an indicator stays one linear feature. Missing values are skipped.
+        Knots that coincide count once. If all do, they are the column's least and largest values.
+        A column with too few distinct values for its knots gets them at those values, so an
+        indicator stays one linear feature. Missing values are skipped.
         """
         if not isinstance(n, int | np.integer) or n < 2:
             raise ValueError(f"n must be a whole number of knots, 2 or more, not {n!r}.")
@@ -70,8 +73,7 @@ class Spline(Named, _Basis):
             if len(np.unique(known)) < 2:
                 name = names[position] if names else position
                 raise ValueError(f"Column {name!r} of X is constant, so it has no knots. Drop it.")
-            quantiles = np.unique(np.quantile(known, np.linspace(*OUTER_QUANTILES, n)))
-            knots.append(quantiles if len(quantiles) > 1 else np.array([known.min(), known.max()]))
+            knots.append(_knots_for(known, n))
         named = names is not None and names_of(X) is not None
         return cls(knots=dict(zip(names or (), knots, strict=True)) if named else knots)
 
@@ -105,6 +107,17 @@ class Spline(Named, _Basis):
         if (order := order_of(self._names, names, "knots")) is None:
             return self if self._names is None else replace(self, _names=None)
         return replace(self, knots=[self.knots[j] for j in order], _names=None)
+
+
+def _knots_for(values: np.ndarray, n: int) -> np.ndarray:
+    shares, distinct = np.linspace(*OUTER_QUANTILES, n), np.unique(values)
+    knots = np.unique(np.quantile(values, shares))
+    # A quantile may lie between two values. The values determine a spline unless there are fewer
+    # of them than knots, or three knots have none between them.
+    between = np.searchsorted(distinct, knots[2:]) - np.searchsorted(distinct, knots[:-2], "right")
+    if len(knots) > len(distinct) or not between.all():
+        knots = np.unique(np.quantile(values, shares, method="nearest"))
+    return knots if len(knots) > 1 else distinct[[0, -1]]
 
 
 def natural_spline(x: Float[Array, ""], knots: Float[Array, " k"]) -> Float[Array, " k-1"]:

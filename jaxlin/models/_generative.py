@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
+from jaxlin._data.entry import follows_values
 from jaxlin._data.inputs import Table
 from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.names import in_order
@@ -39,6 +40,7 @@ class Classes(Record):
     class_logits: Any = None
 
     @property
+    @follows_values
     @Program
     def class_prior(self) -> Float[Array, " classes"]:
         """Each class's probability."""
@@ -125,7 +127,7 @@ class Generative(ClosedForm):
         """What `_check_rows` would say of each traced row."""
         return jnp.array(True)
 
-    def _can_train_on(self, X: Any) -> Bool[Array, ""]:
+    def _can_train_on(self, X: Any, weights: Any) -> Bool[Array, ""]:
         return jnp.all(self._is_known(X))
 
     def _log_joint(self, params: Classes, X: Any) -> Float[Array, "rows classes"]:
@@ -183,7 +185,7 @@ class Generative(ClosedForm):
         return super()._is_valid() & proper
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
-        return super()._accepts(data) & self._can_train_on(data.X)
+        return super()._accepts(data) & self._can_train_on(data.X, data.weights)
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _DiscriminantReader(self, params)

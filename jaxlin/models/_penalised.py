@@ -72,19 +72,15 @@ class Penalised(Model):
 
     def _read_l1(self) -> None:
         """An integer stays a leaf, as `in_axes=Logistic(l1=0)` needs, until it is checked."""
-        if isinstance(self._lasso_strength, list | tuple):
+        if isinstance(self.l1, list | tuple):
             object.__setattr__(self, "l1", as_array(self.l1, "l1"))
-        elif isinstance(self._lasso_strength, float) and self.l1 == 0:
+        elif isinstance(self.l1, float) and self.l1 == 0:
             object.__setattr__(self, "l1", ABSENT)
 
     @property
     def _lasso_strength(self) -> Any:
-        """`l1`, or `None` if that is known to be 0, or if a subclass gives it its own meaning."""
-        if isinstance(self.l1, Absent):
-            return None
-        declared = self.__dataclass_fields__["l1"]
-        inherited = "since" in declared.metadata and type(self).l1 is ABSENT
-        return self.l1 if inherited or self._keeps_fit else None
+        """`l1`, or `None` if that is known to be 0."""
+        return None if isinstance(self.l1, Absent) else self.l1
 
     @property
     def _advice_on_ties(self) -> str | None:
@@ -105,6 +101,7 @@ class Penalised(Model):
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "intercept")
+        _refuse_hidden_penalties(self)
         _check_standardize(self, table.data.X.shape[1])
         matched = {"l2": _for_each_feature("l2", self.l2, table)}
         if self._lasso_strength is not None:
@@ -163,7 +160,9 @@ class Penalised(Model):
             found = fit_by_newton(spec, data, solver)
         else:
             found = run_optimizer(self, data, by_decrement)
-            status = found.status | faults_without_penalty(spec, data, read_solver())
+            status = found.status | faults_without_penalty(
+                spec, data, replace(read_solver(), scored=solver.scored)
+            )
             found = unless_refuted(
                 spec, data, Estimate(self._canonical(found.params, data), status)
             )
@@ -220,6 +219,12 @@ class Penalised(Model):
 class _PenalisedPosterior(Posterior):
     def check_optimizer(self) -> None:
         _refuse_l1(self.model)
+
+    def least_penalised(self, n_features: int) -> Bool[np.ndarray, " features"]:
+        free = np.broadcast_to(np.add(self.model.l2, self.model.l1) == 0, n_features)
+        # Columns that have an l1 can still tie.
+        selects = self.model._lasso_strength is not None
+        return free if free.any() and not selects else super().least_penalised(n_features)
 
     def empty_l1(self, data: Data) -> tuple[Any, float]:
         model = self.model
@@ -280,6 +285,17 @@ def _for_each_feature(name: str, value: Any, table: Table) -> Any:
     return matched
 
 
+def _refuse_hidden_penalties(model: Penalised) -> None:
+    """A dataclass ignores a subclass's value for a field, unless that has an annotation."""
+    for name in ("l1", "l2"):
+        default = model.__dataclass_fields__[name].default
+        if getattr(type(model), name, default) is not default:
+            raise TypeError(
+                f"{type(model).__name__}.{name} is a plain class attribute, which the field of "
+                f"that name hides. Declare it in a dataclass, as `{name}: float = ...`."
+            )
+
+
 def _check_standardize(model: Penalised, n_features: int) -> None:
     chosen = model.standardize
     if not isinstance(chosen, tuple):
@@ -297,7 +313,8 @@ def _refuse_l1(model: Penalised) -> None:
     if not model._keeps_objective:
         raise ValueError(
             f"{type(model).__name__} has an objective of its own, which needs an optimizer, and so "
-            "must be smooth. Set l1=0, or write the likelihood as a jl.Family."
+            "must be smooth. Set l1=0, or write the likelihood as a jl.Family. If l1 is a setting "
+            "of your own, give it another name."
         )
     raise ValueError(
         "An optimizer needs a smooth objective, and l1 has a kink at 0, where no coefficient would "

@@ -9,6 +9,7 @@ import jax
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.entry import follows_flag
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import describe, report
 from jaxlin._data.text import is_printable
@@ -57,6 +58,7 @@ class _Minimization(Record):
     trace_length: int | None = static()
 
 
+@follows_flag
 @pinned
 def minimize(
     fn: Callable[[Any], Array],

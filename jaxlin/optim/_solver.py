@@ -19,12 +19,15 @@ class Solver(Record):
 
     Attributes:
         init: The params to start from, if the user gave any.
+        scored: Marks the rows whose predictions the fit must determine, even if their weight is 0,
+            as a held-out row's is. Any other row of weight 0 counts as deleted.
     """
 
     tol: Any
     max_steps: Any
     optimizer: Any = static()
     init: Any = None
+    scored: Any = None
 
 
 def read_solver(optimizer: Any = None, tol: Any = None, max_steps: Any = None) -> Solver:

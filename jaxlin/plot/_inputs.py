@@ -23,8 +23,14 @@ def class_codes(y: Any, classes: np.ndarray | None, n_rows: int) -> Int[np.ndarr
         raise ValueError(f"y has shape {labels.shape}, but there are {n_rows} rows.")
     places = {label: place for place, label in enumerate(classes.tolist())}
     given = labels.ravel().tolist()
+    # jl.loo has merged the spellings that differ only by blanks.
+    kept = {label.strip(): label for label in places if isinstance(label, str)}
+    others = {label for label in given if isinstance(label, str) and label not in places}
+    places |= {each: places[kept[each.strip()]] for each in others if each.strip() in kept}
     if unknown := [label for label in given if label not in places]:
-        raise ValueError(f"y holds {unknown[0]!r}, which is none of the classes {list(places)}.")
+        raise ValueError(
+            f"y holds {unknown[0]!r}, which is none of the classes {classes.tolist()}."
+        )
     return np.array([places[label] for label in given])
 
 

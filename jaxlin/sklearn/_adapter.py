@@ -13,6 +13,7 @@ from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 import jaxlin as jl
+from jaxlin._data.spelling import verbatim
 
 
 class Adapter(BaseEstimator):
@@ -56,7 +57,7 @@ class Adapter(BaseEstimator):
         if sample_weight is not None:
             sample_weight = np.asanyarray(sample_weight)
             sample_weight = sample_weight if sample_weight.ndim else np.full(len(y), sample_weight)
-        with jax.enable_x64(True):
+        with verbatim():
             fitted = jl.fit(
                 self.model,
                 X,
@@ -67,7 +68,6 @@ class Adapter(BaseEstimator):
                 tol=self.tol,
                 max_steps=self.max_steps,
             )
-        # JAX would narrow its own arrays wherever they are used with the flag off.
         return _to_numpy(fitted)
 
     def _read_response(self, y: Any, **options: Any) -> np.ndarray:
@@ -102,14 +102,13 @@ class Adapter(BaseEstimator):
 
     def _ask(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        with jax.enable_x64(True):
+        with verbatim():
             return np.array(getattr(self.fit_, method)(self._read(X, reset=False)))
 
     def _linear(self) -> jl.Linear:
         check_is_fitted(self)
         try:
-            with jax.enable_x64(True):
-                return _to_numpy(self.fit_.linear)
+            return _to_numpy(self.fit_.linear)
         except TypeError as error:
             raise AttributeError(error) from error
 

@@ -12,20 +12,10 @@ from sklearn.model_selection import BaseShuffleSplit, check_cv
 from sklearn.utils import indexable
 
 from jaxlin.sklearn._problem import Problem, read_problem
-from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._rehearsal import warning_once
 from jaxlin.sklearn._splits import list_splits
 
-# scikit-learn has its own errors for bad input, and its own `error_score`.
-CAUSES = (
-    NotCovered,
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    NotImplementedError,
-    MemoryError,
-)
 CALLER = 3  # frames from `ours_or_theirs` up to the user's own
 
 
@@ -68,7 +58,9 @@ def ours_or_theirs(
     try:
         with warning_once(CALLER):
             result, remarks = ours()
-    except CAUSES as error:
+    except Exception as error:
+        if not is_of_the_input(error):
+            raise
         reason = str(error).partition("\n")[0].rstrip(".")
     else:
         if remarks:

@@ -1,12 +1,10 @@
 """Every fold's predictions: by `jl.loo` where that is quicker and sure to agree, or by a refit."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import jax
 import joblib
 import numpy as np
 from jaxtyping import Bool, Int
@@ -15,11 +13,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.parallel import Parallel, delayed
 
 import jaxlin as jl
+from jaxlin._data.spelling import verbatim
 from jaxlin.sklearn import _cost
+from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._problem import Problem
 from jaxlin.sklearn._refits import own_proba, refit
-from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._rehearsal import rehearse
 from jaxlin.sklearn._rounding import (
     blurred_selections,
@@ -45,7 +45,17 @@ class Resources:
 
     def map(self, function: Callable[[Any], Any], items: Any) -> list[Any]:
         parallel = Parallel(self.n_jobs, verbose=self.verbose, pre_dispatch=self.pre_dispatch)
-        return parallel(delayed(function)(item) for item in items)
+        return parallel(delayed(_in_worker)(function, item) for item in items)
+
+
+def _in_worker(function: Callable[[Any], Any], item: Any) -> Any:
+    """An error is judged here, since its traceback does not come back from another process."""
+    try:
+        return function(item)
+    except (AttributeError, LookupError, TypeError) as error:
+        if is_of_the_input(error):
+            raise NotCovered(str(error)) from error
+        raise
 
 
 @dataclass
@@ -131,7 +141,7 @@ def _loo(plan: Plan, problem: Problem, groups: Any, resources: Resources) -> tup
     """Each row's held-out values, predicted class and status."""
     arguments = plan.arguments
     of_classes = problem.classes is not None and arguments.from_eta is None
-    with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=jl.FitWarning):
+    with verbatim(), captured_warnings():  # the flags are read from `status`
         held = jl.loo(
             arguments.model,
             arguments.X,

@@ -15,6 +15,8 @@ from jaxlin.sklearn._scoring import check_scoring, score_folds
 from jaxlin.sklearn._search import own_scoring, predict_folds
 from jaxlin.sklearn._splits import list_splits
 
+MOST_PERMUTATIONS = 10**8  # their scores alone take gigabytes
+
 
 def permutation_test_score(
     estimator: Any,
@@ -41,6 +43,8 @@ def permutation_test_score(
         >>> len(others), float(p)
         (9, 0.1)
     """
+    if isinstance(n_permutations, int | np.integer) and n_permutations > MOST_PERMUTATIONS:
+        raise ValueError(f"n_permutations must be at most {MOST_PERMUTATIONS:,}. Ask for fewer.")
     call = Call(estimator, X, y, groups, cv, params)
     options = {"random_state": random_state, "scoring": scoring, "n_permutations": n_permutations}
 

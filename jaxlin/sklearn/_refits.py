@@ -10,9 +10,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
+from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._problem import Problem
-from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._regressor import Regressor
 from jaxlin.sklearn._translation.plan import Plan, innermost, on_total
 
@@ -24,17 +25,27 @@ def refit(
 ) -> tuple[np.ndarray, Int[np.ndarray, " held_out"]]:
     """The log probabilities or means of the fold's test rows, and their predicted classes."""
     try:
-        with warnings.catch_warnings(action="error", category=jl.FitWarning):
-            fitted, rows = _fit(plan, problem, fold)
-            if problem.classes is None:
-                means = fitted.predict(rows)
-                return means, np.zeros(len(means), int)
-            seen = np.searchsorted(problem.classes, fitted.classes_)
-            log_proba = np.full((rows.shape[0], len(problem.classes)), -np.inf)
-            log_proba[:, seen] = _log_proba(fitted, rows)
-            return log_proba, np.searchsorted(problem.classes, fitted.predict(rows))
-    except (ValueError, TypeError, IndexError, NotImplementedError, jl.FitWarning) as error:
+        with captured_warnings() as caught:
+            found = _predict(*_fit(plan, problem, fold), problem)
+    except Exception as error:
+        if not is_of_the_input(error):
+            raise
         raise NotCovered(f"fold {fold} fails: {error}") from error
+    for each in caught:
+        if isinstance(each, jl.FitWarning):
+            raise NotCovered(f"fold {fold} fails: {each}")
+        warnings.warn(each, stacklevel=2)
+    return found
+
+
+def _predict(fitted: Any, rows: Any, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    if problem.classes is None:
+        means = fitted.predict(rows)
+        return means, np.zeros(len(means), int)
+    seen = np.searchsorted(problem.classes, fitted.classes_)
+    log_proba = np.full((rows.shape[0], len(problem.classes)), -np.inf)
+    log_proba[:, seen] = _log_proba(fitted, rows)
+    return log_proba, np.searchsorted(problem.classes, fitted.predict(rows))
 
 
 def own_proba(plan: Plan, problem: Problem, fold: int) -> Float[np.ndarray, "held_out seen"]:
@@ -66,17 +77,17 @@ def _fit(plan: Plan, problem: Problem, fold: int) -> tuple[Any, Any]:
     if translation.tight:
         *extra, tight = translation.tight
         training, rows = through([(step, None) for step in extra], X, test)
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with captured_warnings() as caught:
             fitted = clone(tight).fit(training, y, **options(plan.weights))
         if not (any(map(_is_of_the_solver, caught)) or _may_be_short(plan, fitted, training)):
             return fitted, rows
     return _fit_by_jaxlin(plan, problem, X, y, train), test
 
 
-def _is_of_the_solver(caught: Any) -> bool:
+def _is_of_the_solver(caught: Warning) -> bool:
     """Any other warning is of a setting, and has been given."""
     doubts = ConvergenceWarning, RuntimeWarning
-    return issubclass(caught.category, doubts) or "line search" in str(caught.message).lower()
+    return isinstance(caught, doubts) or "line search" in str(caught).lower()
 
 
 def _may_be_short(plan: Plan, fitted: Any, X: Any) -> bool:

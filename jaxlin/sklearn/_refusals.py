@@ -1,6 +1,7 @@
 """Why a call goes to scikit-learn as it is."""
 
 import inspect
+import traceback
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,21 @@ import numpy as np
 
 class NotCovered(Exception):
     """Says why the whole call goes to scikit-learn."""
+
+
+def is_of_the_input(error: Exception) -> bool:
+    """Whether scikit-learn should answer instead: it has its own errors, and its `error_score`.
+
+    An error of a kind that a fault in the code gives counts only if scikit-learn has raised it.
+    """
+    if isinstance(error, NotCovered | ValueError | NotImplementedError | MemoryError):
+        return True
+    packages = [
+        frame.f_globals.get("__name__", "").partition(".")[0]
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    innermost = [name for name in packages if name in ("jaxlin", "joblib", "sklearn")][-1]
+    return isinstance(error, AttributeError | LookupError | TypeError) and innermost == "sklearn"
 
 
 def refusal(estimator: Any, name: str) -> NotCovered:

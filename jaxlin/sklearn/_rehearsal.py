@@ -13,17 +13,18 @@ from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
+from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._problem import Problem
 
 
 @contextmanager
 def warning_once(stacklevel: int) -> Iterator[None]:
     """Gives each warning once, at the end, and none after an error: scikit-learn then runs anew."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with captured_warnings() as caught:
         yield
-    for each in {(each.category, str(each.message)): each for each in caught}.values():
-        if not issubclass(each.category, jl.FitWarning):
-            warnings.warn(each.message, stacklevel=stacklevel + 2)
+    for each in {(type(each), str(each)): each for each in caught}.values():
+        if not isinstance(each, jl.FitWarning):
+            warnings.warn(each, stacklevel=stacklevel + 2)
 
 
 def rehearse(estimator: Any, classes: np.ndarray, n_features: int) -> None:
@@ -38,10 +39,10 @@ def _warnings_of_fit(recipe: bytes, n_features: int) -> list[Any]:
     kind, params, classes = pickle.loads(recipe)
     # Every class has the same rows, so an iterative solver starts at the optimum.
     rows = np.tile(np.arange(1.0, 4)[:, None], (len(classes), n_features))
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with captured_warnings() as caught:
         kind(**params).fit(rows, classes.repeat(3))
     of_the_rows = ConvergenceWarning, RuntimeWarning
-    return [each.message for each in caught if not issubclass(each.category, of_the_rows)]
+    return [each for each in caught if not isinstance(each, of_the_rows)]
 
 
 def warn_of_lacking_classes(problem: Problem, method: str) -> None:

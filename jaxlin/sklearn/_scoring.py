@@ -11,7 +11,7 @@ from sklearn.metrics import get_scorer, make_scorer, mean_poisson_deviance
 
 from jaxlin.sklearn._hold_out import Predictions
 from jaxlin.sklearn._problem import Problem
-from jaxlin.sklearn._refusals import NotCovered
+from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._responses import Responder, responder_for
 
 # Means over the rows, of the prediction and the truth. A scorer's own checks would take far longer.
@@ -68,7 +68,9 @@ def _score_fold(scorer: Any, responder: Any, problem: Problem, fold: int) -> Any
     entries, labels = problem.splits.entries(fold), problem.labels(problem.splits.test(fold))
     try:
         score = np.squeeze(scorer(responder, entries, labels))[()]
-    except Exception as error:  # whatever it is, `error_score` applies
+    except Exception as error:  # `error_score` applies, unless the fault is jaxlin's own
+        if isinstance(error, AttributeError | TypeError) and not is_of_the_input(error):
+            raise
         raise NotCovered(f"scoring fails: {error}") from error
     if not isinstance(score, numbers.Number):
         raise NotCovered(f"scoring gives {score!r}, which is no number")

@@ -1,6 +1,6 @@
 """What a model takes and gives, in scikit-learn's terms."""
 
-from typing import Any
+from typing import Any, cast
 
 from sklearn.utils import Tags
 
@@ -8,7 +8,13 @@ import jaxlin as jl
 
 ONE_VERSUS = jl.OneVsRest, jl.OneVsOne
 TRANSPARENT = jl.Tuned, *ONE_VERSUS  # these hand X on as it is
-WRAPPERS = jl.Encoded, jl.SelectFeatures, jl.WithBasis, *TRANSPARENT
+WRAPPERS = tuple(
+    each
+    for each in vars(jl).values()
+    if isinstance(each, type)
+    and "model" in getattr(each, "__dataclass_fields__", ())
+    and issubclass(each, jl.Model)
+)
 COUNTING = jl.MultinomialNB, jl.PoissonNB, jl.CategoricalNB
 POSITIVE = jl.families.Poisson, jl.families.NegativeBinomial, jl.families.Gamma
 
@@ -39,14 +45,15 @@ def is_classifier(model: jl.Model) -> bool:
 def predicts_numbers(model: jl.Model) -> bool:
     core = _within(model, WRAPPERS)
     if isinstance(core, jl.GLM):
-        return type(core.family).mean is not jl.Family.mean and not is_classifier(core)
+        has_mean = type(core.family).mean is not jl.Family.mean
+        return (has_mean or hasattr(core, "predict")) and not is_classifier(core)
     return hasattr(core, "predict") and not is_classifier(core)
 
 
 def gives_probabilities(model: Any) -> bool:
-    if isinstance(model, ONE_VERSUS):
-        return False
-    return not isinstance(model, WRAPPERS) or gives_probabilities(model.model)
+    while isinstance(model, WRAPPERS) and not isinstance(model, ONE_VERSUS):
+        model = cast(Any, model).model
+    return not isinstance(model, ONE_VERSUS)
 
 
 def _takes_gaps(model: Any) -> bool:

@@ -21,7 +21,7 @@ READERS = pytest.mark.parametrize("model", [jl.MixedNB(), jl.Encoded(jl.Gaussian
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (["NA", *X[1:, 0].astype(str)], r"'c' of X holds numbers as text, and also \['NA'\]"),
+        (["NA", *X[1:, 0].astype(str)], r"'c' of X holds numbers as text, and 'NA' at row 0"),
         (pd.date_range("2020", periods=30), "'c' of X has 30 levels.*Convert it to numbers"),
         (pd.to_timedelta(np.arange(30), "D"), "'c' of X has 30 levels"),
         (["", *SOIL[1:]], "'c' of X holds blank text"),
@@ -54,14 +54,12 @@ def test_arrow_dictionaries_wide_integers_and_integers_with_gaps_are_read(model)
 
 
 @pytest.mark.parametrize("model", [jl.GaussianNB(), jl.MixedNB()], ids=type)
-def test_float32_beside_integers_is_not_warned_of_as_float64(model):
-    columns = {"a": np.float32(X[:, 0]), "n": [None, *range(29)], "m": np.arange(30)}
+def test_float32_beside_large_integers_keeps_both_without_the_flag(model):
+    columns = {"a": np.float32(X[:, 0]), "n": [None, *range(29)], "m": np.arange(30) + 2**30 + 1}
+    clean = np.column_stack([np.array(each, float) for each in columns.values()])
     with jax.enable_x64(False):
-        clean = np.column_stack([np.array(each, np.float32) for each in columns.values()])
-        expected = jl.loo(model, clean, Y).log_proba
-        assert_allclose(jl.loo(model, pl.DataFrame(columns), Y).log_proba, expected, atol=1e-5)
-        with pytest.warns(jl.PrecisionWarning):
-            jl.loo(model, pl.DataFrame(columns | {"m": np.arange(30) + 2**30 + 1}), Y)
+        found = jl.loo(model, pl.DataFrame(columns), Y).log_proba
+    assert_allclose(found, jl.loo(model, clean, Y).log_proba, atol=1e-12)
 
 
 @pytest.mark.parametrize("verb", [jl.fit, jl.loo])

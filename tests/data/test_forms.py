@@ -73,14 +73,16 @@ def test_a_fit_remembers_names_and_takes_a_plain_array_too():
     assert_array_equal(fitted.predict(X) == "yes", fitted.linear.predict(X))
 
 
-def test_narrowing_warns_once_and_large_integers_do_not_wrap():
+def test_large_integers_do_not_wrap_where_they_are_narrowed():
+    def fit(rows):
+        return jax.vmap(lambda l2: jl.fit(jl.Logistic(l2=l2, standardize=True), rows, Y))(
+            np.ones(1)
+        )
+
     with jax.enable_x64(False):
-        with pytest.warns(jl.PrecisionWarning, match="jax_enable_x64") as caught:
-            narrow = jl.fit(jl.Logistic(standardize=True), X, Y, weights=np.ones(18))
-        assert len(caught) == 1
-        with pytest.warns(jl.PrecisionWarning, match="int64"):
-            large = jl.fit(jl.Logistic(standardize=True), X.astype(np.int64) * 2**40, Y)
-        np.testing.assert_allclose(large.params.coef * 2.0**40, narrow.params.coef, rtol=1e-4)
+        with pytest.warns(jl.PrecisionWarning, match="X holds int64"):
+            large = fit(X.astype(np.int64) * 2**40 + 1)
+        np.testing.assert_allclose(large.params.coef * 2.0**40, fit(X).params.coef, rtol=1e-4)
 
 
 def test_importing_changes_no_setting():

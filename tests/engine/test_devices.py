@@ -172,7 +172,7 @@ def test_an_accelerators_larger_blocks_change_no_result(monkeypatch):
     tall, y = reference.sample(4200, 3)
     calls = [(model, tall, y) for model in (jl.Logistic(), jl.GaussianNB())]
     expected = [jl.loo(*call) for call in calls]
-    monkeypatch.setattr(memory, "_device_bytes", lambda: 60 * 2**30)
+    monkeypatch.setattr(memory, "device_bytes", lambda: 60 * 2**30)
     jax.clear_caches()
     assert memory.scaled(32) == 960
     same([jl.loo(*call) for call in calls], expected, atol=2e-6)

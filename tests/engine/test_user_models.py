@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +9,10 @@ import optax
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import multivariate_normal, norm
 
 import jaxlin as jl
-from tests import reference
+from tests import reference, transforms
 from tests.user_models import Normal, PoissonRegression, Probit, Softmax
 
 
@@ -36,7 +36,7 @@ def test_separation_is_seen_from_outside_the_model_in_any_coding(x64, optimizer)
     X, y = reference.sample(60, 3)
     trait = y * (np.arange(60) < 30)
     for column in (y + X[:, 0] / 10, trait, 1 - trait, 5 + trait):
-        rows = np.column_stack([column, X[:, 1:]]).astype(np.float32)
+        rows = transforms.in_jax(np.column_stack([column, X[:, 1:]]))
         for tol in (None, 1e-8 if x64 else 1e-4):
             with jax.enable_x64(x64), pytest.warns(jl.FitWarning, match="SEPARATED|MAX_STEPS"):
                 fitted = jl.fit(Probit(l2=0), rows, y, optimizer=optimizer, tol=tol)
@@ -89,16 +89,61 @@ def test_a_density_model_has_no_classes():
         _ = held.error
 
 
-def test_a_model_is_traced_once_for_all_values():
-    @dataclass(frozen=True)
-    class Counted(Normal):
-        @chex.assert_max_traces(n=1)
-        def fit(self, data):
-            return super().fit(data)
-
+def test_a_model_is_compiled_once_for_all_values(compiled):
     X, _ = reference.sample(18, 3)
-    losses = [jl.loo(Counted(scale), X).log_loss for scale in (1, 2.0, 5)]
-    assert_array_equal(np.argsort(losses), [0, 1, 2])
+    with jl.compilation("always"):
+        first = jl.loo(Normal(1), X).log_loss
+        compiled.clear()
+        losses = [first, *(jl.loo(Normal(scale), X).log_loss for scale in (2.0, 5))]
+    assert not compiled
+    assert_array_equal(np.argsort(np.array(losses)), [0, 1, 2])
+
+
+@dataclass(frozen=True)
+class RandomIntercepts(jl.Model):
+    """The marginal likelihood of y = mean + a group's effect + noise, shared among the rows."""
+
+    weighted: bool = jl.static(True)
+
+    def init(self, data):
+        return jnp.zeros(())
+
+    def log_likelihood(self, mean, data):
+        weights = data.weights if self.weighted else jnp.ones(len(data.y))
+        size, first, second = (
+            jax.ops.segment_sum(weights * (data.y - mean) ** power, data.groups, data.n_groups)
+            for power in range(3)
+        )
+        twice = second - first**2 / (1 + size) + jnp.log1p(size) + size * jnp.log(2 * jnp.pi)
+        return -(twice / 2 / jnp.maximum(size, 1))[data.groups]
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, jl.Encoded], ids=["alone", "wrapped"])
+def test_a_score_that_vanishes_with_the_rows_weight_is_flagged_and_the_remedy_works(wrap):
+    rng, groups = np.random.default_rng(0), np.arange(200) // 10
+    y = rng.normal(size=20)[groups] + rng.normal(size=200)
+    with pytest.warns(jl.FitWarning, match="INVALID_INPUT in 200 of 200.*unweighted sums"):
+        assert np.isnan(jl.loo(wrap(RandomIntercepts()), y, y, groups=groups).log_loss)
+    expected = [
+        multivariate_normal(np.full(10, y[groups != g].mean()), np.eye(10) + 1).logpdf(
+            y[groups == g]
+        )
+        for g in range(20)
+    ]
+    held = jl.loo(wrap(RandomIntercepts(weighted=False)), y, y, groups=groups)
+    assert_allclose(held.log_loss, -np.mean(expected) / 10)
+
+
+def test_a_likelihood_may_take_a_statistic_with_the_folds_weights():
+    class Scaled(Normal):
+        def log_likelihood(self, params, data):
+            sd = jnp.average((data.X[:, 0] - params[0]) ** 2, weights=data.weights) ** 0.5
+            return jax.scipy.stats.norm.logpdf(data.X[:, 0], params[0], sd)
+
+    x = reference.sample(18, 3)[0][:, 0]
+    others = [np.delete(x, row) for row in range(18)]
+    expected = norm.logpdf(x, np.mean(others, axis=1), np.std(others, axis=1))
+    assert_allclose(jl.loo(Scaled(), x).log_score, expected)
 
 
 def test_a_summed_log_likelihood_is_refused():

@@ -61,18 +61,17 @@ def test_a_warm_start_does_not_leak_what_only_the_held_out_row_determines():
     assert_allclose(first.predictions[7], second.predictions[7])
 
 
-def test_a_field_named_convex_is_the_users_own():
+def test_convex_means_the_same_as_a_field():
     @dataclass(frozen=True)
-    class Shaped(jl.Model):
-        convex: bool
-        scale: float
+    class Declared(Ridge):
+        convex: bool = True
 
-    @dataclass(frozen=True)
-    class Unpromised(Ridge):
-        convex: bool = jl.static(True)
-
-    assert Shaped(True, 2.0).scale == 2 and jl.Model.convex is False
-    assert "a refit for each fold" in repr(jl.loo(Unpromised(), X, Y))
+    with stages.watching() as finished:
+        assert_allclose(jl.loo(Declared(), X, Y).predictions, exact(Y), rtol=1e-7)
+    assert stages.share(finished, "ChordSteps") == 1
+    assert "a refit for each fold" in repr(jl.loo(Declared(convex=False), X, Y))
+    with pytest.raises(TypeError, match="must be True or False"):
+        jl.loo(Declared(convex=0.5), X, Y)
 
 
 def test_y_may_have_further_axes():
@@ -84,26 +83,36 @@ def test_y_may_have_further_axes():
     assert jl.fit(Ridge(), X, both).predict(X[:3]).shape == (3, 2)
 
 
-def test_a_helper_named_predict_is_not_called_unasked_nor_needed_by_a_pickle():
-    @dataclass(frozen=True)
-    class Released(Ridge):
-        def predict(self, other, arguments, altogether):
-            pytest.fail("it was called")
+def test_predictions_are_made_at_once_and_are_stored_without_the_class_or_the_rows():
+    class Local(Ridge):  # which pickle cannot find
+        pass
 
-    held = jl.loo(Released(), X, Y)
-    results = (
-        held,
-        jl.compare({"one": Released()}, X, Y),
-        jl.sweep(Released(), X, Y, grid={"l2": [1]}),
-    )
-    assert "squared" not in repr(results)
-    loaded = pickle.loads(pickle.dumps(results[:2]))
-    assert loaded[0].log_loss == held.log_loss
-    with pytest.raises(TypeError, match="class that pickle can find"):
-        _ = loaded[0].predictions
+    results = jl.loo(Local(), X, Y), jl.compare({"one": Local()}, X, Y)
+    stored = pickle.dumps(results)
+    held, table = pickle.loads(stored)
+    assert X.tobytes() not in stored and held.params is None
+    assert_allclose(held.predictions, exact(Y), rtol=1e-7)
+    assert_allclose(table.squared_error, [np.mean((Y - exact(Y)) ** 2)])
 
 
-def test_every_result_has_the_new_metrics_once_they_are_asked_for():
+def test_a_model_with_predict_needs_a_numeric_y():
+    with pytest.raises(ValueError, match="method named predict needs a number"):
+        jl.loo(Ridge(), X)
+    with pytest.raises(TypeError, match=r"'\?' at row 5"):
+        jl.loo(Ridge(), X, [*map(str, Y[:5]), "?", *map(str, Y[6:])])
+
+
+def test_a_glms_own_predict_is_used():
+    class Median(jl.GLM):
+        def predict(self, params, X):
+            return jnp.exp(params.scores(X))
+
+    expected = glm.held_out_eta(glm.gaussian(), X, Y / 9)
+    assert_allclose(jl.loo(Median(), X, Y / 9).predictions, np.exp(expected))
+    assert_allclose(jl.fit(Median(), X[1:], Y[1:] / 9).predict(X[:1]), np.exp(expected[:1]))
+
+
+def test_every_result_has_the_metrics_of_predictions():
     losses = np.array([(Y - exact(Y, l2)) ** 2 for l2 in (1.0, 9.0)])
     with pytest.warns(jl.FitWarning, match="edge of the grid"):
         swept = jl.sweep(Ridge(), X, Y, grid={"l2": [1.0, 9.0]})
@@ -130,7 +139,7 @@ def test_predictions_in_another_shape_than_y_are_refused():
             return X
 
     with pytest.raises(ValueError, match="in the shape of y"):
-        _ = jl.loo(Wide(), X, Y).predictions
+        jl.loo(Wide(), X, Y)
 
 
 @pytest.mark.parametrize(

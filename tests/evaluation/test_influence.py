@@ -152,7 +152,7 @@ def test_a_lasso_has_exact_changes_and_says_why_they_have_no_scale():
 
 
 def test_what_the_rows_do_not_determine_is_nan():
-    with pytest.warns(jl.FitWarning, match="SINGULAR.*\n.*the fit to all rows"):
+    with pytest.warns(jl.FitWarning, match="SINGULAR.*\n.*'x0', 'x1'.*\n.*the fit to all rows"):
         assert np.isnan(jl.influence(OLS, X[:, [0, 0]], Z).coef_change).all()
     perfect = jl.influence(OLS, X, X @ [0.1, 0.7])
     assert np.isnan(perfect.cooks_distance).all() and "the fit is perfect" in repr(perfect)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 import jaxlin as jl
-from tests import reference, user_models
+from tests import reference, transforms, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study
 
@@ -97,6 +97,6 @@ def test_gaps_below_the_solvers_tolerance_are_no_ties(x64, unit):
     rows = (X * unit).astype(np.float32)
     expected = wins(reference.logistic(2), rows.astype(float), Y, np.ones(15), 14).mean()
     with jax.enable_x64(x64):
-        assert_allclose(jl.pair_auc(jl.Logistic(), rows, Y).auc, expected)
+        assert_allclose(jl.pair_auc(jl.Logistic(), transforms.in_jax(rows), Y).auc, expected)
         with pytest.warns(jl.FitWarning, match="hardly vary"):
-            jl.pair_auc(jl.Logistic(), rows * np.float32(1e-4), Y)
+            jl.pair_auc(jl.Logistic(), transforms.in_jax(rows * 1e-4), Y)

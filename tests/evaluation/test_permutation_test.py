@@ -112,7 +112,7 @@ def test_a_long_test_shows_progress_and_stops_at_an_interrupt(capsys):
     signal.setitimer(signal.ITIMER_REAL, 1)
     try:
         with pytest.raises(KeyboardInterrupt):
-            jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=10**9, progress=True)
+            jl.permutation_test(KEY, jl.LDA(), X, Y, n_permutations=10**7, progress=True)
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, previous)

@@ -65,7 +65,7 @@ def test_flagged_halves_are_left_out_with_a_warning():
     # The first column marks the class, but for row 0. So LDA is singular in a half without it.
     rows = np.column_stack([np.where(np.arange(40) == 0, 0.9, Y), X[:, 9]])
     model = jl.SelectFeatures(jl.LDA(), k=1)
-    with pytest.warns(jl.FitWarning, match="SINGULAR in . of 9 halves.*\n.*of the other"):
+    with pytest.warns(jl.FitWarning, match="SINGULAR in . of 9 halves.*\n.*x0.*\n.*of the other"):
         found = jl.stability(KEY, model, rows, Y, repeats=9)
     assert np.array_equal(found.status == 0, halves_of(model, Y, 9)[:, 0])
     assert found.frequency.tolist() == [1, 0] and "of 9 halves" in repr(found).splitlines()[0]

@@ -84,7 +84,7 @@ def test_a_sweeps_frame_pairs_each_setting_with_its_metrics():
 
 @dataclass(frozen=True)
 class Awkward(jl.Model):
-    """Its fields are named as a table's columns are, and its `predict` must not be called."""
+    """Its fields are named as a table's columns are."""
 
     log_loss: Any = 1.0
     status: Any = field(default=None, metadata={"static": True})
@@ -97,9 +97,6 @@ class Awkward(jl.Model):
 
     def log_likelihood(self, params, data):
         return -((data.y - params) ** 2) / 2
-
-    def predict(self, other, arguments, altogether):
-        pytest.fail("it was called")
 
 
 def test_no_axis_replaces_a_metric_or_breaks_a_frame():
@@ -142,6 +139,12 @@ def test_a_comparisons_frame_has_paired_differences_and_names_as_text():
     assert "jl.report" in both._repr_html_()
 
 
-def test_a_metric_that_waits_for_a_users_predict_is_left_out_and_is_not_nan():
-    both = jl.compare({"own": Awkward(), "glm": jl.GLM()}, X, X[:, 0])
-    assert "squared_error" not in as_frame(both) and "squared_error" not in cells(both)[0]
+def test_a_users_predict_gives_its_metrics_to_a_table():
+    class Predicting(Awkward):
+        def predict(self, params, X):
+            return jnp.full(len(X), params)
+
+    y = X[:, 0]
+    both = jl.compare({"own": Predicting(), "glm": jl.GLM()}, X, y)
+    assert_allclose(as_frame(both)["squared_error"][0], np.mean((y - (y.sum() - y) / len(y)) ** 2))
+    assert "squared_error" in cells(both)[0]

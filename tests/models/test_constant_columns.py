@@ -109,7 +109,7 @@ def test_a_total_of_shares_gets_coefficient_zero(form, monkeypatch):
 
 @pytest.mark.parametrize("model", [jl.LDA(), jl.QDA(), jl.GaussianNB(var_smoothing=0.0)], ids=str)
 def test_rounding_within_a_class_is_no_variance(model):
-    with pytest.warns(jl.FitWarning, match=r"SINGULAR(.|\n)*within every class: \[2\]"):
+    with pytest.warns(jl.FitWarning, match=r"SINGULAR(.|\n)*within every class: \['x2'\]"):
         jl.fit(model, with_column((1 + Y) * (0.3 + ULP * NOISE)), Y)
 
 
@@ -136,9 +136,9 @@ def test_float32_rounding_is_rounding_in_either_precision(x64):
         with_column(each).astype(np.float32) for each in (single, np.where(single < 1, 0.3, 7))
     )
     with jax.enable_x64(x64):
-        expected = held_out(jl.GaussianNB(), clean)
-        for X in (noisy, pd.DataFrame(noisy)):
-            assert_same(held_out(jl.GaussianNB(), X), expected, [5])
+        for form in (np.asarray, pd.DataFrame, transforms.in_jax):
+            found, expected = (held_out(jl.GaussianNB(), form(X)) for X in (noisy, clean))
+            assert_same(found, expected, [5])
 
 
 def test_float32_rounding_is_judged_on_the_rows_of_positive_weight_and_spares_a_real_spread():

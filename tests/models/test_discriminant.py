@@ -84,7 +84,7 @@ def test_float32_resolves_the_breast_cancer_covariance():
     X, y = load_breast_cancer(return_X_y=True)
     X = X.astype(np.float32)
     with jax.enable_x64(False):
-        held = jl.loo(jl.LDA(), X, y)
+        held = jl.loo(jl.LDA(), transforms.in_jax(X), y)
     predict = exact.classifier(2, exact.lda())
     for row in np.argsort(held.log_score)[:5]:
         expected = predict(np.delete(X, row, 0), np.delete(y, row), np.ones(568), X[[row]])[0]

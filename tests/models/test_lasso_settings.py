@@ -101,13 +101,21 @@ def test_the_default_is_no_leaf_and_still_a_number():
     assert_array_equal(model.l1 * jnp.ones(2), 0)
 
 
-def test_a_subclass_keeps_an_l1_of_its_own_objective():
+def test_a_subclasss_l1_is_the_lassos_or_is_refused():
     @dataclass(frozen=True)
-    class Smoothed(jl.Logistic):
+    class Sparser(jl.Logistic):
         l1: float = 3.0
 
+    class Smoothed(Sparser):
         def log_prior(self, params, data):
-            return super().log_prior(params, data) - self.l1 * jnp.sum(params.coef**2) / 2
+            return -self.l1 * jnp.sum(params.coef**2) / 2
 
-    expected = jl.fit(jl.Logistic(l2=4.0), *NARROW).params.coef
-    assert_allclose(jl.fit(Smoothed(), *NARROW).params.coef, expected, atol=1e-6)
+    class Unannotated(jl.Logistic):
+        l1 = 3.0
+
+    expected = jl.fit(jl.Logistic(l1=3.0), *NARROW).params.coef
+    assert_allclose(jl.fit(Sparser(), *NARROW).params.coef, expected)
+    with pytest.raises(ValueError, match="give it another name"):
+        jl.fit(Smoothed(), *NARROW)
+    with pytest.raises(TypeError, match=r"Unannotated\.l1 is a plain class attribute"):
+        jl.fit(Unannotated(), *NARROW)

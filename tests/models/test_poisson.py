@@ -2,6 +2,7 @@ import math
 from fractions import Fraction
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -83,7 +84,7 @@ def test_gamma_equals_scipys(shape):
 def test_an_interval_after_very_many_events_keeps_its_width():
     for shape, x64 in ((1e15, True), (1e8, False)):
         with jax.enable_x64(x64):
-            low, high = np.asarray(Gamma(shape=shape, rate=1).quantile([0.025, 0.975]))
+            low, high = np.asarray(Gamma(shape=shape, rate=1).quantile(jnp.array([0.025, 0.975])))
         assert_allclose(high - low, 2 * stats.norm.ppf(0.975) * np.sqrt(shape), rtol=1e-3)
 
 

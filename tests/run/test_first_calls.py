@@ -53,7 +53,7 @@ def test_the_readmes_example_compiles_nothing():
 
 def test_the_clock_does_not_decide_where_a_long_job_comes_to_compile(compiled, monkeypatch):
     def null(seconds_per_reading):
-        program._account.cache_clear()
+        program._accounts.cache_clear()
         clock = itertools.count(step=seconds_per_reading)
         monkeypatch.setattr(_runs, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
         with jl.compilation("auto"):
@@ -61,7 +61,7 @@ def test_the_clock_does_not_decide_where_a_long_job_comes_to_compile(compiled, m
             return jl.permutation_test(KEY, model, X[1:], Y[1:], **options).null.tobytes()
 
     assert null(1e-6) == null(0.1)
-    assert compiled == ["jit(spread)"]
+    assert compiled == ["jit(spread)"] * 2
 
 
 def linear_functions():

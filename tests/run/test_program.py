@@ -173,15 +173,25 @@ def test_compiled_calls_run_side_by_side_with_the_settings_of_their_caller(compi
     assert len(compiled) == 2
 
 
-def test_calls_that_could_hang_side_by_side_are_left_to_run_in_turn():
-    def in_a_loop(a):
-        return jax.lax.fori_loop(0, 2, lambda _, a: jnp.linalg.cholesky(a), a)
-
-    one, batch = np.eye(2), np.stack([np.eye(2)] * 3)
+def test_only_calls_with_an_unknown_operation_are_left_to_run_in_turn():
+    batch = np.stack([4 * np.eye(2)] * 3)
     with jl.compilation("always"):
-        assert len(list(Program(in_a_loop).side_by_side([(one,)] * 2))) == 2
-        assert Program(in_a_loop).side_by_side([(batch,)] * 2) is None
-        assert Program(jnp.fft.fft).side_by_side([(one,)] * 2) is None  # may hide anything
+        assert_allclose(
+            list(Program(jnp.linalg.cholesky).side_by_side([(batch,)] * 2)), [batch / 2] * 2
+        )
+        assert Program(jnp.fft.fft).side_by_side([(batch,)] * 2) is None
+
+
+def test_an_array_that_many_calls_share_is_put_on_the_device_once():
+    placed = program.on_device([(X, np.array([number])) for number in range(3)])
+    assert all(rows is placed[0][0] and isinstance(rows, jax.Array) for rows, _ in placed)
+    assert [int(number[0]) for _, number in placed] == [0, 1, 2]
+
+
+def test_a_jax_without_lojax_compiles(compiled, monkeypatch):
+    monkeypatch.setattr(program, "hasattr", lambda thing, name: name != "lojax", raising=False)
+    assert_allclose(squares()(X), np.sum(X**2, axis=0))
+    assert len(compiled) == 1
 
 
 def test_a_transform_sees_the_jax_function():
@@ -232,17 +242,37 @@ def test_a_misspelt_mode_is_refused(monkeypatch):
 
 
 @pytest.mark.skipif(not memory_maps.MAPS.exists(), reason="only Linux limits memory maps")
-def test_a_loop_over_shapes_stays_within_its_memory_maps(monkeypatch):
+def test_a_loop_over_shapes_stays_within_its_memory_maps(monkeypatch, tmp_path):
     def count():
         return memory_maps.MAPS.read_bytes().count(b"\n")
 
     monkeypatch.setattr(memory_maps, "PROGRAMS_BETWEEN_COUNTS", 2)
+    monkeypatch.setattr(memory_maps, "LIMIT", tmp_path / "limit")
     doubled, counts = Program(lambda x: jnp.sin(x).sum() + 2 * x), []
     jax.clear_caches()
+    memory_maps.LIMIT.write_text("65530")
     with jl.compilation("always"):
         doubled(np.zeros(1))
-        monkeypatch.setattr(memory_maps, "MOST_MAPS", count() + 30)
+        monkeypatch.setattr(memory_maps, "_kept", memory_maps._count()[1])
+        memory_maps.LIMIT.write_text(str(limit := count() + 100))
         for size in range(2, 30):
             assert not np.asarray(doubled(np.zeros(size))).any()
             counts.append(count())
-    assert np.diff(counts).min() < -20 and max(counts) < memory_maps.MOST_MAPS + 60
+    assert np.diff(counts).min() < -20 and max(counts) < limit
+
+
+def test_maps_of_files_are_no_reason_to_drop_programs(monkeypatch, tmp_path):
+    of_a_file = "7f0000000000-7f0000001000 r--s 00000000 08:01 77 /data/part.npy\n"
+    kernel = "7f0000001000-7f0000002000 r-xp 00000000 00:00 0 \n"
+    for name, value in {"MAPS": tmp_path / "maps", "LIMIT": tmp_path / "limit", "_kept": 0}.items():
+        monkeypatch.setattr(memory_maps, name, value)
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    memory_maps.LIMIT.write_text("65530")
+
+    def drops(n_kernels):
+        memory_maps.MAPS.write_text(of_a_file * 50_000 + kernel * n_kernels)
+        monkeypatch.setattr(memory_maps, "_new_programs", memory_maps.PROGRAMS_BETWEEN_COUNTS)
+        return memory_maps.make_room()
+
+    # Kernels that outlast a clearing, as the user's own executables do, do not cause another.
+    assert [drops(200), drops(4500), drops(4500)] == [False, True, False]

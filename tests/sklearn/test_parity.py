@@ -103,6 +103,7 @@ def test_the_warnings_are_scikit_learns(name):
         LogisticRegression(max_iter=-1),
         LogisticRegression(fit_intercept="no"),
         GaussianNB(var_smoothing="little"),
+        MultinomialNB(alpha="little"),
         pipe(StandardScaler(with_mean="no"), LogisticRegression()),
     ],
     ids=str,

@@ -18,6 +18,9 @@ from jaxlin.sklearn import Classifier
 from tests import user_models
 from tests.stored import samples
 
+# Format 2 numbered a feature whose name was also that of another's position.
+RENAMED = {"x1 (2)": "x1"}
+
 
 def named_in(stored):
     """The modules and names that loading looks up, and the stored classes that it makes."""
@@ -45,7 +48,7 @@ def test_all_that_was_read_then_reads_the_same_now(number):
             if np.asarray(value).dtype.kind == "f":
                 assert_allclose(now[path], value, rtol=1e-6, atol=1e-9, err_msg=path)
             else:
-                assert now[path] == value, path
+                assert now[path] == RENAMED.get(str(value), value), path
 
 
 def test_the_samples_hold_every_stored_class_and_name_no_other_module():
@@ -119,3 +122,26 @@ def test_a_field_belongs_only_to_the_formats_that_had_it():
 
 def test_a_users_class_may_have_gained_a_field():
     assert pickle.loads(pickle.dumps(user_models.Probit(5)).replace(b"l2", b"L2")).l2 == 1
+
+
+def changed_since_format_2(name):
+    """Written by the release of that format, each with what was read from it then."""
+    return pickle.loads((samples.FOLDER / "format-2-changed.pickle").read_bytes())[name]
+
+
+def test_a_result_that_kept_its_rows_for_a_users_predict_still_gives_its_predictions():
+    held, then = changed_since_format_2("held")
+    for each in held, pickle.loads(pickle.dumps(held)):
+        assert_allclose(each.predictions, then, rtol=1e-12)
+        assert_allclose(each.squared_error, np.mean((samples.X[:, 0] + 1 - then) ** 2))
+
+
+def test_a_fit_whose_levels_would_now_be_merged_or_refused_predicts_as_before():
+    fitted, rows, then = changed_since_format_2("sites")
+    assert {"site=Bern ", "dose=?"} <= set(fitted.features)
+    assert_allclose(fitted.predict(rows), then, rtol=1e-12)
+
+
+def test_a_summary_opens_without_its_aliases():
+    summary, then = changed_since_format_2("summary")
+    assert summary.coef == then and "x0" not in summary.coef

@@ -124,9 +124,8 @@ class OwnColumns(OwnNewton):
 
         def describe(fold: tuple[Array, Any, Array]) -> _Fold:
             rows, own_map, origin = fold
-            return self._describe(
-                replace(without(self.task.data, rows), X=columns(own_map)), origin
-            )
+            data = replace(without(self.task.data, rows), X=columns(own_map))
+            return self._describe(data, origin, self.task.solver_for(rows).scored)
 
         @jax.jit  # so that it is traced once, for its shapes and for the loop
         def start_from(origins: Array) -> tuple[Outcome, Array]:
@@ -150,7 +149,7 @@ class OwnColumns(OwnNewton):
             (blank, origins, jnp.array(0)),
         )[0]
 
-    def _describe(self, data: Data, eta: Float[Array, "rows scores"]) -> _Fold:
+    def _describe(self, data: Data, eta: Float[Array, "rows scores"], scored: Array) -> _Fold:
         loss, own = self.loss, pose(self.spec, data)
         problem = replace(own, loss=loss, offset=offset_of(loss, data))  # in the units of `origin`
         inverse = problem.inverse_hessian(eta, least_jitter(math.prod(problem.shape)))
@@ -158,6 +157,7 @@ class OwnColumns(OwnNewton):
         linear = eta if problem.offset is None else eta - problem.offset[:, None]
         working = loss.hessian_times(eta, problem.weights)(linear) - residual
         start, reach = problem.centred(inverse(problem.pull_back(working))), problem.reach(inverse)
+        unknown = may_have_unknown_effect(self.spec, own, scored)
         return _Fold(
             problem=problem,
             origin=eta,
@@ -166,7 +166,7 @@ class OwnColumns(OwnNewton):
             reach=reach,
             farthest=jnp.max(jnp.where(problem.weights > 0, reach, 0)),
             noise=gradient_noise(problem, start, eta, jnp.abs(residual).sum(), inverse, reach),
-            doubtful=may_have_unknown_effect(self.spec, own) | jnp.any(own.loss.seen != loss.seen),
+            doubtful=unknown | jnp.any(own.loss.seen != loss.seen),
         )
 
 

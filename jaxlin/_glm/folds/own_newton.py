@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.memory import scaled
+from jaxlin._data.precision import epsilon
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
@@ -25,6 +26,8 @@ from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
+
+ROOM = 64  # epsilons, which is the rounding of a linear predictor of about 30
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,17 @@ class OwnNewton(Rule):
         (reach, any_reach), rounding = block.reach(), block.rounding()
         # Kept parameters may be used on any row.
         farthest = any_reach if self.task.keep_params else reach.max(axis=1)
-        allowed = jnp.minimum(0.999 * (solver.tol - rounding) / farthest, 1)
+        # The outputs' own rounding is known only at the end. This leaves room for an ordinary one.
+        ordinary = loss.output_rounding(jnp.zeros((1, loss.n_scores))) + ROOM * epsilon()
+        allowed = jnp.minimum(0.999 * (solver.tol - rounding - ordinary) / farthest, 1)
         end = take_shared_steps(block, allowed, solver.max_steps, self._n_slots)
-        pending = ~(end.distance <= allowed) | ~block.is_optimum(end) | doubtful
+        rounding = rounding[:, None] + loss.output_rounding(end.eta).T
+        bounds = row_bounds(reach, end.distance[:, None], rounding)
+        proven = (end.distance <= allowed) & jnp.all(bounds <= solver.tol, axis=1)
+        pending = ~proven | ~block.is_optimum(end) | doubtful
         outcome = Outcome(
             values=jax.vmap(loss.outputs, 2)(end.eta),
-            error_bound=loss.unit * row_bounds(reach, end.distance[:, None], rounding[:, None]),
+            error_bound=loss.unit * bounds,
             status=jnp.full(len(block.members), flag(~loss.seen.all(), Status.MISSING_CLASS)),
             params=block.params(end) if self._needs_params else None,
             pending=pending,
@@ -79,8 +87,9 @@ class OwnNewton(Rule):
 
     def _by_newton(self, members: Int[Array, " width"], **options: Any) -> Outcome:
         spec, data, solver = without_derivatives(self.spec, self.task)
-        data = without(data, members)
-        found = Newton(spec=spec, data=data, solver=solver, rows=members, **options).run()
+        data, scored = without(data, members), self.task.solver_for(members).scored
+        solver = replace(solver, scored=scored)
+        found = Newton(spec=spec, data=data, solver=solver, for_scored=True, **options).run()
         return Outcome(
             values=spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
             error_bound=jnp.take(found.error_bound, members, mode="fill", fill_value=0),

@@ -178,11 +178,11 @@ def fit_all_rows(
     """The rule's fields that follow from that fit. With `rough`, they allow rough gradients."""
     problem = pose(spec, data, choose_space(spec, data, span_tol))
     full = solve(problem, problem.cold_start(), solver, margin=1)
-    return describe_fit(rough, spec, data, problem, full)
+    return describe_fit(rough, spec, data, problem, full, solver.scored)
 
 
 def describe_fit(
-    rough: bool, spec: Specification, data: Data, problem: Problem, full: Point
+    rough: bool, spec: Specification, data: Data, problem: Problem, full: Point, scored: Any
 ) -> dict[str, Any]:
     saturation, n_slots = find_saturation(problem, full), Shapes.of(spec, data).n_slots
     residual = jnp.sum(jnp.abs(full.residual), axis=1)
@@ -195,7 +195,7 @@ def describe_fit(
         "saturation": saturation,
         "remainder": Remainder.of(problem, full, saturation, n_slots) if rough else None,
         "influence": residual * full.reach**2,
-        "unknown": may_have_unknown_effect(spec, problem),
+        "unknown": may_have_unknown_effect(spec, problem, scored),
         "faint": spec.any_faint(problem.space.scaling.columns),
         "refuted": problem.loss.is_refuted(full.eta),
     }

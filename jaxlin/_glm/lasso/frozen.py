@@ -78,4 +78,6 @@ def freeze(
     # A saturated row's curvature may rise, but stays below `SHARE`.
     curvature = problem.weights[:, None] * (problem.loss.curvature(full.eta)(each, each) + SHARE)
     sensitivity = jnp.sqrt(map_entries(problem.space.design, jnp.square).T @ curvature)
-    return describe_fit(rough, spec, data, problem, full) | {"sensitivity": sensitivity}
+    return describe_fit(rough, spec, data, problem, full, solver.scored) | {
+        "sensitivity": sensitivity
+    }

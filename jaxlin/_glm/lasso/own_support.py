@@ -101,7 +101,9 @@ class OwnSupports(SharedSteps):
 
 
 @Program
-def share_tableau(spec: Specification, data: Data, problem: Problem, w: Array) -> dict[str, Any]:
+def share_tableau(
+    spec: Specification, data: Data, problem: Problem, w: Array, scored: Any
+) -> dict[str, Any]:
     """The fields of `OwnSupports` but for `frozen`, from the optimum `w` for all rows."""
     assert problem.l1 is not None
     problem, jitter = problem.with_transposed(), least_jitter(len(w))
@@ -110,4 +112,4 @@ def share_tableau(spec: Specification, data: Data, problem: Problem, w: Array) -
     H, scale = unit_diagonal(hessian)
     tableau = Tableau.of(H, (w[:, 0] != 0) | (problem.l1 == 0), jitter)
     shared = Shared(tableau.matrix, tableau.basic, hessian, scale)
-    return describe_fit(False, spec, data, problem, full) | {"shared": shared}
+    return describe_fit(False, spec, data, problem, full, scored) | {"shared": shared}

@@ -72,13 +72,15 @@ class WorkingSets(OwnNewton):
         search, first = pose_search(Newton(spec=fixed, data=data, solver=solver, start=start))
         search = replace(search, unique_for=np.zeros(shapes.n_rows, bool))  # each fold has its own
         full = select(search, first)
-        known = _describe(fixed, search, full)
+        known = _describe(fixed, search, full, solver.scored)
         known.update(frozen=None, own_supports=None)
         if relay is not None:
             relay.fit = known["start"]
         if shapes.suits_frozen_support(task.width):
             if shapes.n_scores == 1:
-                known["own_supports"] = share_tableau(fixed, data, search.problem, full.w)
+                known["own_supports"] = share_tableau(
+                    fixed, data, search.problem, full.w, solver.scored
+                )
             if not (task.traced and shapes.n_scores == 1):  # one program has one screen
                 rough = takes_rough_gradients(shapes, task)
                 known["frozen"] = freeze(rough, fixed, data, solver, search.problem, full.w)
@@ -148,12 +150,12 @@ class WorkingSets(OwnNewton):
 
 
 @Program
-def _describe(spec: Specification, search: Search, full: Selection) -> dict[str, Any]:
+def _describe(spec: Specification, search: Search, full: Selection, scored: Any) -> dict[str, Any]:
     problem = search.problem
     return {
         "start": (*problem.expand(full.w), full.status == 0),
         "influence": problem.weights * jnp.sum(jnp.abs(problem.loss.residual(full.eta)), axis=1),
-        "unknown": may_have_unknown_effect(spec, problem),
+        "unknown": may_have_unknown_effect(spec, problem, scored),
         "faint": spec.any_faint(problem.space.scaling.columns),
         "refuted": problem.loss.is_refuted(full.eta),
     }

@@ -74,7 +74,7 @@ def _for_each_matrix(eqn: Equation, routine: Kernel) -> Kernel:
     return run
 
 
-@rule("cholesky", work=_factoring_work(1), lapack=True)
+@rule("cholesky", work=_factoring_work(1))
 def _cholesky(eqn: Equation) -> Kernel:
     potrf = get_lapack_funcs("potrf", dtype=eqn.output.dtype)
 
@@ -85,7 +85,7 @@ def _cholesky(eqn: Equation) -> Kernel:
     return _for_each_matrix(eqn, factor)
 
 
-@rule("triangular_solve", work=_factoring_work(2), lapack=True, ignored=("conjugate_a",))
+@rule("triangular_solve", work=_factoring_work(2), ignored=("conjugate_a",))
 def _triangular_solve(
     eqn: Equation, *, left_side: bool, lower: bool, transpose_a: bool, unit_diagonal: bool
 ) -> Kernel:
@@ -94,7 +94,7 @@ def _triangular_solve(
     return _for_each_matrix(eqn, lambda a, b: [trsm(1, a, b, **options)])
 
 
-@rule("lu", work=_factoring_work(2), lapack=True)
+@rule("lu", work=_factoring_work(2))
 def _lu(eqn: Equation) -> Kernel:
     getrf = get_lapack_funcs("getrf", dtype=eqn.output.dtype)
 
@@ -108,7 +108,7 @@ def _lu(eqn: Equation) -> Kernel:
     return _for_each_matrix(eqn, factor)
 
 
-@rule("eigh", work=_factoring_work(40), lapack=True, ignored=("sort_eigenvalues",))
+@rule("eigh", work=_factoring_work(40), ignored=("sort_eigenvalues",))
 def _eigh(eqn: Equation, *, lower: bool, subset_by_index: Any, algorithm: Any) -> Kernel:
     require(subset_by_index is None and algorithm is None, "some eigenvalues, or an algorithm")
     syevd = get_lapack_funcs("syevd", dtype=eqn.output.dtype)
@@ -120,7 +120,7 @@ def _eigh(eqn: Equation, *, lower: bool, subset_by_index: Any, algorithm: Any) -
     return _for_each_matrix(eqn, decompose)
 
 
-@rule("svd", work=_factoring_work(60), lapack=True)
+@rule("svd", work=_factoring_work(60))
 def _svd(
     eqn: Equation, *, full_matrices: bool, compute_uv: bool, subset_by_index: Any, algorithm: Any
 ) -> Kernel:
@@ -136,7 +136,7 @@ def _svd(
     return _for_each_matrix(eqn, decompose)
 
 
-@rule("qr", work=_factoring_work(4), lapack=True, ignored=("use_magma",))
+@rule("qr", work=_factoring_work(4), ignored=("use_magma",))
 def _qr(eqn: Equation, *, pivoting: bool, full_matrices: bool) -> Kernel:
     require(not pivoting, "a QR with pivoting")
     mode: Any = "complete" if full_matrices else "reduced"

@@ -6,7 +6,6 @@ equation with any other is not evaluated, so a new version can cost time, but no
 """
 
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +40,6 @@ class PrimitiveRule:
         required: Those of them that have no default.
         ignored: Those that cannot change the result.
         bodies: Those that hold jaxprs, which `build` gets as functions of arrays.
-        lapack: Whether a CPU runs it through LAPACK, on the last two axes of its first operand.
     """
 
     build: Callable[..., Kernel]
@@ -50,7 +48,6 @@ class PrimitiveRule:
     required: frozenset[str]
     ignored: frozenset[str]
     bodies: tuple[str, ...]
-    lapack: bool
 
 
 RULES: dict[str, PrimitiveRule] = {}
@@ -80,12 +77,6 @@ class Equation:
     def output(self) -> Any:
         return self.outputs[0]
 
-    @property
-    def factors_a_batch(self) -> bool:
-        """Whether it, or any of its bodies, gives LAPACK several matrices at once."""
-        own = self.rule.lapack and math.prod(self.inputs[0].shape[:-2]) > 1
-        return own or any(body.factors_a_batch for body in self.bodies)
-
     def kernel(self) -> Kernel:
         return self.rule.build(self, **self.params)
 
@@ -109,7 +100,6 @@ def rule(
     work: Work = ARITHMETIC,
     ignored: tuple[str, ...] = (),
     bodies: tuple[str, ...] = (),
-    lapack: bool = False,
 ) -> Callable[[Build], Build]:
     """Enter the decorated function in the table, as the `build` of these primitives."""
 
@@ -126,7 +116,6 @@ def rule(
             required=frozenset(each.name for each in keywords if each.default is each.empty),
             ignored=frozenset(ignored),
             bodies=bodies,
-            lapack=lapack,
         )
         RULES.update(dict.fromkeys(names, entry))
         return build

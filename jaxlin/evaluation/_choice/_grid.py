@@ -1,6 +1,7 @@
 """The values to try for each setting."""
 
 import itertools
+import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
@@ -13,10 +14,13 @@ from jaxlin._data.numbers import as_array
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
 from jaxlin._data.text import show
+from jaxlin._run.memory import check_fits
 from jaxlin._run.tracing import as_index, is_traced, namespace
 from jaxlin.evaluation._choice._paths import Setting, find_setting, with_settings
 from jaxlin.evaluation._common._runs import pick
 from jaxlin.families import Family
+
+POINT_BYTES = 2000  # of a model, its scores and its status
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,9 @@ def read_grid(model: Any, grid: Any) -> Grid:
             model = with_settings(model, {path: values[0]})  # later paths may lead into it
         else:
             arrays[path] = values
+    count = math.prod(len(values) for values in (arrays | options).values())
+    remedy = "Give each field fewer values, or use jl.tune."
+    check_fits(POINT_BYTES * count, f"A grid of {count:,} points", remedy)
     return Grid(arrays, Options(options))
 
 

@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.constant import is_constant
+from jaxlin._data.entry import follows_rows
+from jaxlin._data.inputs import Table, check_two_classes
 from jaxlin._data.numbers import is_number
 from jaxlin._engine.model import Model
-from jaxlin.evaluation._common._arguments import check_concrete, read_arguments, read_count
+from jaxlin.evaluation._common._arguments import (
+    check_concrete,
+    read_arguments,
+    read_runs,
+)
 
 
+@follows_rows
 def l1_grid(
     model: Model,
     X: Any,
@@ -42,12 +49,13 @@ def l1_grid(
         >>> jl.l1_grid(jl.Logistic(l2=0), [0, 1, 2, 3], [0, 0, 1, 1], size=3, ratio=0.25).round(6)
         array([4., 2., 1.])
     """
-    size = read_count("size", size, least=2)
+    size = read_runs("size", size, least=2)
     if not is_number(ratio) or not 0 < ratio < 1:
         raise ValueError(f"ratio must lie between 0 and 1, such as 0.01, not {ratio!r}.")
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     check_concrete("l1_grid", model, table.data)
     check_two_classes(table)
+    _refuse_constant(table)
     inner, data = model._optimizer_view.unwrapped(table.data)
     pattern, least = inner._optimizer_view.empty_l1(data)
 
@@ -56,3 +64,15 @@ def l1_grid(
     spacing = step * round(math.log(2) / step) if step < math.log(2) else math.log(2)
     first = spacing * (math.floor(math.log(least) / spacing + 1e-3) + 1)
     return np.multiply.outer(np.exp(first - step * np.arange(size)), pattern)
+
+
+def _refuse_constant(table: Table) -> None:
+    data = table.data
+    if data.y is None or data.offset is not None or table.labels is not None:
+        return
+    y = data.y[table.kept].astype(data.weights.dtype)
+    if is_constant(y.min(), y.max()):
+        raise ValueError(
+            f"y is constant: it is {y.flat[0]:g} in every row of positive weight. So no column "
+            "says anything of it, and there is no path."
+        )

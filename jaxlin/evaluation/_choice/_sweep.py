@@ -3,13 +3,15 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import optax
 from jaxtyping import Array, Int
 
+from jaxlin._data.entry import follows_result, follows_rows
+from jaxlin._data.inputs import Table
 from jaxlin._data.record import added, static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import MAX_LINES, as_html, is_printable, show_settings
@@ -29,7 +31,8 @@ from jaxlin.evaluation._common._arguments import (
     read_arguments,
     read_solver_for,
 )
-from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
+from jaxlin.evaluation._common._culprits import name_culprits
+from jaxlin.evaluation._common._metrics import MetricName, name_of
 from jaxlin.evaluation._common._ranking import first_best, no_worse
 from jaxlin.evaluation._common._scores import (
     NOT_AN_INTERVAL,
@@ -37,9 +40,10 @@ from jaxlin.evaluation._common._scores import (
     Metrics,
     metrics_of,
     own_copy,
-    waits_to_predict,
 )
 from jaxlin.evaluation._common._validation import Validation
+
+_in_own_precision = follows_result("_values")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,15 +72,18 @@ class Sweep(Estimates):
         return tuple(self.grid)
 
     @property
+    @_in_own_precision
     def best(self) -> Any:
         """The model with the lowest `metric`. A tie goes to the first in the grid."""
         return with_settings(self._model, self.grid._at(self._best_point()))
 
     @property
+    @_in_own_precision
     def best_index(self) -> tuple[Any, ...]:
         """Where `best` lies in the grid, as in `result.error[result.best_index]`."""
         return tuple(self.grid._places(self._best_point()).values())
 
+    @_in_own_precision
     def simplest(self, simpler: Mapping[str, Literal["larger", "smaller"]] | None = None) -> Any:
         """The one-standard-error choice: the simplest model that is within that of the best.
 
@@ -94,8 +101,7 @@ class Sweep(Estimates):
 
         They are the `axes`; each metric and its standard error, such as `log_loss` and
         `log_loss_standard_error`; and `status`, in words. An axis is text unless it holds only
-        numbers or only booleans, and one with another column's name gains `" (setting)"`. The
-        metrics that need your own model's `predict` are included if `metric` needs it too.
+        numbers or only booleans, and one with another column's name gains `" (setting)"`.
         """
         check_concrete("to_dict", self)
         if np.ndim(self.status) != len(self.grid):
@@ -168,18 +174,20 @@ class Sweep(Estimates):
             lines.append(self._line("simplest within a standard error", self._simplest_point({})))
         return lines
 
+    @_in_own_precision
     def __repr__(self) -> str:
         if not is_printable(self, self.status, ndim=len(self.grid)):
             return "Sweep (traced or stacked)"
         lines = [self._title(), *self._choices(), f"status {self._described()}", NOT_AN_INTERVAL]
         return "\n  ".join(lines)
 
+    @_in_own_precision
     def _repr_html_(self) -> str:
         if not is_printable(self, self.status, ndim=len(self.grid)):
             return as_html(repr(self))
         # Only the rows that a table shows are put into words.
         points = list(itertools.islice(np.ndindex(self.grid._shape), MAX_LINES))
-        metrics = {name: [self._shown(name, at) for at in points] for name in self._at_hand()}
+        metrics = {name: [self._shown(name, at) for at in points] for name in self._values}
         notes = [*self._choices(), f"status {self._described()}"]
         return as_html(
             self._title(),
@@ -188,6 +196,7 @@ class Sweep(Estimates):
         )
 
 
+@follows_rows
 def sweep(
     model: Model,
     X: Any,
@@ -229,15 +238,11 @@ def sweep(
     tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups, offset)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
-    predicting = look_up(metric).of_means
-    metrics = (*metrics_of(tuned, predicting=predicting), *[metric] * callable(metric))
+    metrics = (*metrics_of(tuned), *[metric] * callable(metric))
     validation = Validation.of(tuned, table.data, solver, metrics, mesh)
     result = _sweep(model, tuned, validation, progress)
-    if waits_to_predict(tuned, table.data) and not predicting:
-        again = replace(own_copy(validation), metrics=metrics_of(tuned, predicting=True))
-        result._defer(lambda: _sweep(model, tuned, again, progress))
     if (concrete := if_concrete((result, tuned))) is not None:
-        warn_of(_doubts(*concrete))
+        warn_of(_doubts(*concrete, table))
     return result
 
 
@@ -258,7 +263,7 @@ def _sweep(model: Model, tuned: Tuned, validation: Validation, progress: bool | 
         grid=points,
         metric=name_of(tuned.metric),
         status=scores.status.reshape(points._shape),
-        _model=model,
+        _model=own_copy(model),
         _comparable=scores.comparable(names.index(name_of(tuned.metric))),
     )
 
@@ -266,10 +271,12 @@ def _sweep(model: Model, tuned: Tuned, validation: Validation, progress: bool | 
 _run_traced = Program(Candidates.scores)
 
 
-def _doubts(result: Sweep, tuned: Tuned) -> list[str]:
+def _doubts(result: Sweep, tuned: Tuned, table: Table) -> list[str]:
     status = np.asarray(result.status)
-    example = show_settings(result.grid._at(np.argmin(converged(status))))
+    failed = np.argmin(converged(status))
+    example = show_settings(result.grid._at(failed))
     doubts = explain_flags(status, tuned._traits.singular_advice, "settings")
+    doubts += name_culprits(tuned._candidates.at(failed), table, status.flat[failed])
     doubts += consequences(status, f"Where a fold failed, as at {example}, the metrics are NaN.")
     if not np.isnan(result._metric(result.metric)).all():
         best = result._best_point()

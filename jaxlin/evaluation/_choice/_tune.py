@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.names import has_names
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, consequences, describe, explain_flags, warn_of
@@ -34,8 +35,9 @@ from jaxlin.evaluation._common._arguments import (
     read_count,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._ranking import above
-from jaxlin.evaluation._common._scores import metrics_of
+from jaxlin.evaluation._common._scores import metrics_of, own_copy
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.optim._descend import Trace
 
@@ -67,6 +69,7 @@ class Tuning(Record):
         )
 
 
+@follows_rows
 def tune(
     model: Model,
     X: Any,
@@ -133,6 +136,7 @@ def tune(
     if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
         raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")
     doubts = explain_flags(end.status, model._traits.singular_advice)
+    doubts += name_culprits(model, table, end.status)
     doubts += consequences(end.status, "Folds failed at every setting tried. The log loss is NaN.")
     if not finished:
         doubts.append(
@@ -141,7 +145,9 @@ def tune(
     warn_of(doubts)
     found = {name: np.asarray(value) for name, value in coordinates.settings(end.place).items()}
     return Tuning(
-        model=with_settings(given, {name: v if v.ndim else v.item() for name, v in found.items()}),
+        model=with_settings(
+            own_copy(given), {name: v if v.ndim else v.item() for name, v in found.items()}
+        ),
         log_loss=np.float64(end.loss),
         trace=Trace(*np.array([(each.loss, np.linalg.norm(each.gradient)) for each in path]).T),
         status=np.int32(end.status | (0 if finished else Status.MAX_STEPS)),

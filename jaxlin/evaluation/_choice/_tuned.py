@@ -126,6 +126,11 @@ class Tuned(Wrapper):
         object.__setattr__(checked, "_settled", candidates)
         return checked
 
+    def _handed_on(
+        self, data: Data, columns: tuple[Any, ...]
+    ) -> tuple[Model, Data, tuple[Any, ...]]:
+        return self._variants[0], data, columns
+
     def _check_rows(self, X: Any, columns: Names) -> None:
         for model in self._variants:
             model._check_rows(X, columns)

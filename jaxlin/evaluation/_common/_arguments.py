@@ -11,12 +11,16 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.labels import warn_of_order
 from jaxlin._data.numbers import is_number
-from jaxlin._data.precision import narrowed
+from jaxlin._data.precision import in_working_precision
+from jaxlin._data.status import quietly
 from jaxlin._engine.model import Model
 from jaxlin._engine.traits import customises
 from jaxlin._engine.wrapper import Wrapper
+from jaxlin._run.memory import check_fits
 from jaxlin._run.tracing import is_traced, runs_traced
 from jaxlin.optim._solver import Solver, read_solver
+
+RUN_BYTES = 100  # of a run's metrics and status, with the copies that are made of them
 
 
 def read_arguments(
@@ -49,7 +53,8 @@ def read_arguments(
     model = settled(model, table)
     if table.labels is not None and _is_a_users(model):
         warn_of_order(y, table.labels)
-    model._check_rows(table.data.X, table.columns)
+    with quietly():  # it could only warn that a row of weight 0 has a new level
+        model._check_rows(table.data.X, table.columns)
     return model, table
 
 
@@ -107,6 +112,13 @@ def read_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def read_runs(name: str, value: Any, least: int = 1) -> int:
+    """A count of runs whose results are all kept."""
+    count = read_count(name, value, least)
+    check_fits(RUN_BYTES * count, f"With {name}={count:,}, the results", "Ask for fewer.")
+    return count
+
+
 def read_level(level: Any) -> float:
     if not is_number(level) or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
@@ -140,7 +152,7 @@ def _as_setting(path: Any, leaf: Any) -> Any:
     if type(leaf) is float:
         return leaf
     if isinstance(leaf, jax.Array) and (is_traced(leaf) or leaf.ndim > 0 or not _is_real(leaf)):
-        return leaf
+        return in_working_precision(leaf)
     array = np.asarray(leaf)
     if array.dtype.kind in "USO":
         raise TypeError(
@@ -149,7 +161,7 @@ def _as_setting(path: Any, leaf: Any) -> Any:
         )
     if array.ndim == 0 and _is_real(array):
         return float(array)
-    return narrowed(array)
+    return in_working_precision(array)
 
 
 def _is_real(array: Any) -> bool:

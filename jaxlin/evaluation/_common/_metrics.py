@@ -14,6 +14,7 @@ from jaxlin._engine.rule import tie_width
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace
+from jaxlin._run.user_code import call_watched
 
 # A name in `METRICS`, or a user's function of `y` and the predictions.
 MetricName: TypeAlias = str | Callable[[Array, Array], Array]
@@ -80,7 +81,8 @@ def _deviance(values: Any, error_bound: Array, y: Array) -> Array:
 
 def _own(fn: Callable[[Array, Array], Array], values: Any, error_bound: Array, y: Array) -> Array:
     try:
-        losses = jnp.asarray(fn(y, values.mean if isinstance(values, Forecast) else values), float)
+        predictions = values.mean if isinstance(values, Forecast) else values
+        losses = jnp.asarray(call_watched(fn, y, predictions), float)
     except jax.errors.JAXTypeError as error:
         error.add_note("A metric of your own is traced, so write it with jax.numpy.")
         raise
@@ -104,7 +106,7 @@ class Metric:
         losses: Each row's, from the model's values, their error bound and `y`.
         applies: Whether a model has it.
         needs: The same in words.
-        of_means: Whether a model of a numeric `y` must predict for it.
+        of_means: Whether it is a loss of predictions, which may have any units.
         smooth: Whether it moves with a solver's error. A count of wrong labels does not.
         balanced: Whether every class gets the same total weight.
         infinite_if_unseen: Whether it is infinite for a row whose class the fold lacks. Where

@@ -1,6 +1,5 @@
 """Pairs of a row of each class, and whether a fit ranks them rightly."""
 
-import warnings
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
@@ -10,14 +9,16 @@ from jaxtyping import Bool, Float, Int
 from jaxlin._data.constant import is_constant
 from jaxlin._data.precision import negligible
 from jaxlin._data.sparse import Sparse
-from jaxlin._data.status import FitWarning, converged
+from jaxlin._data.status import converged, quietly
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.rule import Outcome, tie_width
+from jaxlin._run.memory import check_fits
 from jaxlin.evaluation._common._validation import Validation
 
 MAX_PAIRS = 100_000
+PAIR_BYTES = 100
 
 
 def draw_pairs(
@@ -36,6 +37,8 @@ def draw_pairs(
     )
     ends = np.cumsum(n_first * n_second)
     total = int(ends[-1])
+    count = min(total, limit)
+    check_fits(PAIR_BYTES * count, f"The results of {count:,} pairs", "Lower max_pairs.")
     numbers = (
         np.arange(total) if total <= limit else np.sort(rng.choice(total, limit, replace=False))
     )
@@ -105,7 +108,7 @@ def hold_out_pairs(
     if unsure.any() and not model._traits.closed_form:
         solver = replace(validation.solver, tol=np.full_like(validation.solver.tol, negligible()))
         further = replace(validation, solver=solver, folds=Folds.of_pairs(pairs[unsure]))
-        with warnings.catch_warnings(action="ignore", category=FitWarning):  # tol may be too small
+        with quietly():  # tol may be too small
             new = HeldOutPairs.of(further.outcome(model))
         better = (new.widths < widths[unsure]) & (np.abs(new.gaps - gaps[unsure]) <= widths[unsure])
         places = np.flatnonzero(unsure)[better]

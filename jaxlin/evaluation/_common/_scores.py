@@ -1,14 +1,11 @@
 """Metrics with their standard errors, as results hold them."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._data.text import show
 from jaxlin._engine.model import Model
@@ -24,15 +21,9 @@ NOT_AN_INTERVAL = (
 )
 
 
-def metrics_of(model: Model, *, predicting: bool = False) -> tuple[str, ...]:
-    """Those that need a user's `predict` are left out, unless `predicting`."""
+def metrics_of(model: Model) -> tuple[str, ...]:
     traits = model._traits
-    withheld = traits.predicts_on_request and not predicting
-    return tuple(
-        name
-        for name, metric in METRICS.items()
-        if metric.applies(traits) and not (withheld and metric.of_means)
-    )
+    return tuple(name for name, metric in METRICS.items() if metric.applies(traits))
 
 
 def check_metric(metric: Any, model: Model) -> None:
@@ -46,16 +37,11 @@ def check_metric(metric: Any, model: Model) -> None:
             Prediction.LABEL: "predicts labels only",
             Prediction.PROBABILITIES: "is a classifier",
         }.get(traits.prediction, "is no classifier")
-        known = " or ".join(f'"{name}"' for name in metrics_of(model, predicting=True))
+        known = " or ".join(f'"{name}"' for name in metrics_of(model))
         raise ValueError(
             f"The metric {name_of(metric)} needs {found.needs}. This model {kind}, and has no such "
             f"metric. Pass metric={known}."
         )
-
-
-def waits_to_predict(model: Model, data: Data) -> bool:
-    """Whether these rows have predictions, which a user's `predict` gives only on request."""
-    return model._traits.predicts_on_request and data.y is not None and data.n_classes is None
 
 
 def own_copy(tree: T) -> T:
@@ -110,8 +96,6 @@ class Metrics(Record):
         return self._metric(OWN)
 
     def _metric(self, name: str) -> Any:
-        if self._is_deferred(name):
-            return vars(self)["_predicting"]()._metric(name)
         if name not in self._values:
             needs = "a function as metric" if name == OWN else METRICS[name].needs
             raise TypeError(
@@ -119,16 +103,6 @@ class Metrics(Record):
                 f"{needs}."
             )
         return self._values[name]
-
-    def _defer(self, predicting: Callable[[], Any]) -> None:
-        """Leaves the metrics of a user's `predict` to that result, which is made on first use.
-
-        It is no field, so neither a pickle nor a transform keeps it.
-        """
-        object.__setattr__(self, "_predicting", functools.cache(predicting))
-
-    def _is_deferred(self, name: str) -> bool:
-        return "_predicting" in vars(self) and name != OWN and METRICS[name].of_means
 
     def __repr__(self) -> str:
         # Only a result's `standard_error` is of this very class.
@@ -150,18 +124,10 @@ class Estimates(Metrics):
 
     standard_error: Metrics
 
-    def _defer(self, predicting: Callable[[], Any]) -> None:
-        super()._defer(predicting)
-        self.standard_error._defer(lambda: vars(self)["_predicting"]().standard_error)
-
-    def _at_hand(self) -> list[str]:
-        """The metrics that can be read without calling a user's `predict`."""
-        return [name for name in self._values if not self._is_deferred(name)]
-
     def _columns(self) -> dict[str, list[Any]]:
-        """Each of those metrics and its standard error, flattened for a data frame."""
+        """Each metric and its standard error, flattened for a data frame."""
         columns = {}
-        for name in self._at_hand():
+        for name in self._values:
             columns[name] = np.ravel(self._values[name]).tolist()
             columns[f"{name}_standard_error"] = np.ravel(self.standard_error._values[name]).tolist()
         return columns

@@ -14,7 +14,6 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, any_flag, converged, flag
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
-from jaxlin._engine.forecast import Forecast, held_out_means
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Relay, Task
 from jaxlin._engine.shared import Shared
@@ -93,6 +92,7 @@ class Validation(Record):
         others: Any = None,
     ) -> "Validation":
         """Leaving out each row or group. All hosts must also agree on `others`."""
+        solver = replace(solver, scored=None)  # that of an outer fold
         traced = runs_traced(model, data, solver)
         plain, mesh = (
             solver.optimizer is not None,
@@ -115,18 +115,9 @@ class Validation(Record):
         return jax.lax.stop_gradient(pair) if self.traced else pair
 
     def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
-        of_means = any(_metrics.look_up(metric).of_means for metric in self.metrics)
-        predicting = of_means and self.prediction is Prediction.DENSITY
-        if predicting and (self.data.y is None or self.data.n_classes is not None):
-            raise ValueError("This metric compares predictions with y, which must be numeric.")
-        switches = predicting, self.traced, self.differentiable, self.mesh, self.relay
+        switches = False, self.traced, self.differentiable, self.mesh, self.relay
         task = Task(model, self.data, self.solver, self.folds.width, *switches)
         found = model._hold_out(task, self.folds, plain=self.plain, progress=progress)
-        if predicting:
-            means = held_out_means(
-                model, found.params, self.folds.owners, self.folds.rows, self.data
-            )
-            found = replace(found, values=Forecast.of_users_model(found.values, means))
         return replace(found, params=None, route=None)  # so that different models' can be stacked
 
     def score(self, model: Model) -> Score:

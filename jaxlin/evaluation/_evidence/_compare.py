@@ -1,12 +1,13 @@
 """Several models on the same folds."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import optax
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.record import static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
 from jaxlin._data.text import as_html, tabulate
@@ -18,14 +19,13 @@ from jaxlin.evaluation._common._arguments import (
     read_arguments,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import METRICS, standard_error
 from jaxlin.evaluation._common._scores import (
     NOT_AN_INTERVAL,
     Estimates,
     Metrics,
     metrics_of,
-    own_copy,
-    waits_to_predict,
 )
 from jaxlin.evaluation._common._validation import Validation
 
@@ -62,12 +62,11 @@ class Comparison(Estimates):
 
         They are `model`, its name as text; each metric and its standard error, such as `error` and
         `error_standard_error`; the paired differences from the first model, such as
-        `error_difference` and `error_difference_standard_error`; and `status`, in words. The
-        metrics that need your own model's `predict` are left out: read them by name.
+        `error_difference` and `error_difference_standard_error`; and `status`, in words.
         """
         columns = {"model": [str(name) for name in self.names], **self._columns()}
         paired = [self.difference(name, self.names[0]) for name in self.names]
-        for metric in self._at_hand():
+        for metric in self._values:
             columns[f"{metric}_difference"] = [float(each._values[metric]) for each in paired]
             columns[f"{metric}_difference_standard_error"] = [
                 float(each.standard_error._values[metric]) for each in paired
@@ -85,14 +84,11 @@ class Comparison(Estimates):
             errors = {
                 n: standard_error(of(self._influences[n]), self._counts[n])[()] for n in values
             }
-        result = Estimates(_values=values, standard_error=Metrics(_values=errors))
-        if self._is_deferred("squared_error"):
-            result._defer(lambda: vars(self)["_predicting"]()._contrast(of))
-        return result
+        return Estimates(_values=values, standard_error=Metrics(_values=errors))
 
     def _table(self) -> dict[str, Any]:
         columns: dict[str, Any] = {"": self.names}
-        shown = [name for name in ("error", "squared_error", "log_loss") if name in self._at_hand()]
+        shown = [name for name in ("error", "squared_error", "log_loss") if name in self._values]
         for metric in shown:
             paired = [self.difference(name, self.names[0])._shown(metric) for name in self.names]
             columns[metric] = [self._shown(metric, place) for place in range(len(self.names))]
@@ -107,6 +103,7 @@ class Comparison(Estimates):
         return as_html(TITLE, self._table(), notes=NOT_AN_INTERVAL)
 
 
+@follows_rows
 def compare(
     models: Mapping[Any, Model],
     X: Any,
@@ -138,7 +135,7 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError(f'models must be a dict, such as {{"lda": jl.LDA()}}, not {models!r}.')
-    runs = []
+    runs, tables = [], []
     for name, model in models.items():  # all are checked before the first long run
         try:
             model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
@@ -148,22 +145,19 @@ def compare(
             raise
         check_concrete("compare", model, table.data, solver)
         check_folds(table)
+        tables.append(table)
         runs.append((model, Validation.of(model, table.data, solver, metrics_of(model), mesh)))
     if len({model._traits.is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
     result = _compare(tuple(models), runs, progress)
-    if any(waits_to_predict(model, validation.data) for model, validation in runs):
-        again = [
-            (model, replace(validation, metrics=metrics_of(model, predicting=True)))
-            for model, validation in own_copy(runs)
-        ]
-        result._defer(lambda: _compare(result.names, again, progress))
     doubts = [
         f"In folds of {name!r}, {line}"
         for name, (model, _), status in zip(models, runs, result.status, strict=True)
         for line in explain_flags(status, model._traits.singular_advice)
     ]
+    for (model, _), table, status in zip(runs, tables, result.status, strict=True):
+        doubts += [line for line in name_culprits(model, table, status) if line not in doubts]
     warn_of(doubts + consequences(result.status, "That model's metrics are NaN."))
     return result
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxlin._data.data import Data
-from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.status import Status
 from jaxlin._engine.devices import Mesh, fetch
@@ -16,8 +15,9 @@ from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Task
+from jaxlin._run.memory import check_fits
 from jaxlin.evaluation._choice._tuned import Tuned
-from jaxlin.evaluation._fitting._fit import fit_rows
+from jaxlin.evaluation._fitting._fit import fit_rows, params_bytes
 from jaxlin.optim._solver import Solver
 
 # Shares of the default `tol`. A row moves the fit by about 1/n, and a well predicted one by far
@@ -32,6 +32,14 @@ class Deletions:
 
     full: Estimate
     without: Estimate
+
+
+def check_room(model: Model, data: Data, solver: Solver, folds: Folds) -> None:
+    check_fits(
+        COPIES * folds.count * params_bytes(model, data, solver),
+        f"The changes of {folds.count:,} folds",
+        "Pass groups, or for a row of interest call jl.fit with that row's weight 0.",
+    )
 
 
 def solvers_to_try(model: Model, solver: Solver, *, tol_given: bool) -> list[Solver]:
@@ -60,11 +68,6 @@ def fit_deletions(
         if len(solvers) == 1 or not _stopped_short(full.status):
             break
         solvers = solvers[1:]
-    check_fits(
-        COPIES * folds.count * bytes_of(full.params),
-        f"The changes of {folds.count:,} folds",
-        "Pass groups, or for a row of interest call jl.fit with that row's weight 0.",
-    )
 
     def fit_folds(solver: Solver) -> Estimate:
         options: Any = {"keep_params": True, "traced": False, "differentiable": False}

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, describe, explain_flags, warn_of
@@ -28,8 +29,10 @@ from jaxlin.evaluation._common._arguments import (
     read_arguments,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._evidence._deletions import (
     Deletions,
+    check_room,
     fit_deletions,
     solvers_to_try,
     where_folds,
@@ -114,6 +117,7 @@ class Influence(Record):
         return f"{self.features[column]} ({self._labels.values[code]})"
 
 
+@follows_rows
 def influence(
     model: Model,
     X: Any,
@@ -163,8 +167,9 @@ def influence(
     check_concrete("influence", model, data, solver)
     check_folds(table)
     mesh = read_mesh(mesh, model, data, solver)
-    features = _coefficient_names(model, data, solver, column_names(table.columns, data.X.shape[1]))
     folds, fold_of_row = partition(data)
+    check_room(model, data, solver, folds)
+    features = _coefficient_names(model, data, solver, column_names(table.columns, data.X.shape[1]))
     solvers = solvers_to_try(model, solver, tol_given=tol is not None)
     fits = fit_deletions(model, data, folds, solvers, progress=progress, mesh=mesh)
 
@@ -188,12 +193,13 @@ def influence(
         dfbetas, cooks = map(settled, scaled)
 
     advice, noun = model._traits.singular_advice, "rows" if groups is None else "groups"
+    culprits = name_culprits(model, table, status[fold_of_row], by_row=True)
     if full_status:
         lost = "That is the fit to all rows, so every change is NaN."
-        warn_of([*explain_flags(np.int32(full_status), advice), lost])
+        warn_of([*explain_flags(np.int32(full_status), advice), *culprits, lost])
     elif status.any():
         lost = f"The changes for those {noun} are NaN. They may be the most influential of all."
-        warn_of([*explain_flags(status, advice, noun), lost])
+        warn_of([*explain_flags(status, advice, noun), *culprits, lost])
     return Influence(
         features=features,
         coef_change=changes.coef,

@@ -1,7 +1,6 @@
 """How the error falls with the number of training rows."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ import optax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import (
@@ -25,10 +25,10 @@ from jaxlin._data.status import (
 from jaxlin._data.text import tabulate
 from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
 from jaxlin._engine.estimate import Estimate, estimate, missing_class
-from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import most_in_block, predictions
+from jaxlin._engine.vanishing import scores_vanish
 from jaxlin._run.program import to_device
 from jaxlin.evaluation._common import _metrics
 from jaxlin.evaluation._common._arguments import (
@@ -36,10 +36,11 @@ from jaxlin.evaluation._common._arguments import (
     check_key,
     generator,
     read_arguments,
-    read_count,
+    read_runs,
     read_solver_for,
 )
-from jaxlin.evaluation._common._scores import Metrics, metrics_of, own_copy, waits_to_predict
+from jaxlin.evaluation._common._culprits import name_culprits
+from jaxlin.evaluation._common._scores import Metrics, metrics_of
 from jaxlin.evaluation._evidence._draws import Sampler
 from jaxlin.optim._solver import Solver
 
@@ -78,6 +79,7 @@ class LearningCurve(Metrics):
         )
 
 
+@follows_rows
 def learning_curve(
     key: PRNGKeyArray,
     model: Model,
@@ -119,7 +121,7 @@ def learning_curve(
             "sides. Pass one row for each group."
         )
     check_key(key)
-    repeats = read_count("repeats", repeats)
+    repeats = read_runs("repeats", repeats)
     model, table = read_arguments(model, X, y, weights, None, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("learning_curve", key, model, table.data, solver, sizes)
@@ -127,14 +129,11 @@ def learning_curve(
     sizes = Sampler(table.data).read_sizes(sizes)
     mesh = read_mesh(mesh, key, model, table.data, solver, sizes, repeats)
     study = _Study(model, table.data, solver, metrics_of(model))
-    draw = partial(_draw_and_score, key, sizes, repeats, mesh, progress)
-    curve = draw(study)
-    if waits_to_predict(model, table.data):
-        again = replace(own_copy(study), metrics=metrics_of(model, predicting=True))
-        curve._defer(lambda: draw(again))
+    curve = _draw_and_score(key, sizes, repeats, mesh, progress, study)
     failures = curve.status & ~int(Status.MISSING_CLASS)
     warn_of(
         explain_flags(curve.status, model._traits.singular_advice, "draws")
+        + name_culprits(model, table, curve.status)
         + consequences(failures, "Those draws' metrics are NaN.")
     )
     return curve
@@ -187,14 +186,14 @@ def _score_each(study: _Study, draws: tuple[Data, Int[Array, "draws size"]]) -> 
 
     def score(draw: tuple[Estimate, Array]) -> tuple[Array, Array]:
         estimate, drawn = draw
-        values = predictions(model, estimate.params, data)
-        if model._traits.predicts_on_request and "squared_error" in metrics:
-            values = Forecast.of_users_model(values, means_for(model, estimate.params, data))
         weights, bound = data.weights.at[drawn].set(0), jnp.zeros(len(data.weights))
+        training = replace(data, weights=data.weights - weights)
+        values = predictions(model, estimate.params, training)
         scores = jnp.stack([_metrics.pooled(m, values, bound, data.y, weights) for m in metrics])
         unknown = Status.SINGULAR if model._traits.closed_form else Status.DIVERGED
         status = estimate.status | missing_class(data)
         status |= flag(jnp.isnan(scores).any() & converged(status), unknown)
+        status |= flag(scores_vanish(model, estimate.params, training, data), Status.INVALID_INPUT)
         return jnp.where(converged(status), scores, jnp.nan), status
 
     return jax.lax.map(score, (found, index))

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import (
@@ -26,6 +27,7 @@ from jaxlin.evaluation._common._arguments import (
     read_count,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import standard_error
 from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs, hold_out_pairs, too_flat
 from jaxlin.evaluation._common._validation import Validation
@@ -63,6 +65,7 @@ class PairAUC(Record):
         )
 
 
+@follows_rows
 def pair_auc(
     model: Model,
     X: Any,
@@ -118,6 +121,7 @@ def pair_auc(
     error = _standard_error(pairs, (wins - auc) * shares / shares.sum(), len(pairs) / total)
     warn_of(
         explain_flags(outcome.status, model._traits.singular_advice, "pairs")
+        + name_culprits(model, table, outcome.status)
         + consequences(outcome.status, "The AUC is NaN.")
         + too_flat(outcome.gaps, outcome.widths, table.data.X)
     )

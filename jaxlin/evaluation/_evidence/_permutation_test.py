@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_same_order
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
@@ -24,9 +25,10 @@ from jaxlin.evaluation._common._arguments import (
     check_key,
     generator,
     read_arguments,
-    read_count,
+    read_runs,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import no_worse
 from jaxlin.evaluation._common._runs import join, run_each
@@ -70,6 +72,7 @@ class PermutationTest(Record):
         )
 
 
+@follows_rows
 def permutation_test(
     key: PRNGKeyArray,
     model: Model,
@@ -113,7 +116,7 @@ def permutation_test(
         0.01
     """
     check_key(key)
-    n_permutations = read_count("n_permutations", n_permutations)
+    n_permutations = read_runs("n_permutations", n_permutations)
     check_same_order(X=X, y=y, blocks=blocks, within=within)
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     solver = read_solver_for(model, optimizer, tol, max_steps)
@@ -130,7 +133,7 @@ def permutation_test(
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)
     rows = Shared(table.data.X, None if shares else table.data.weights)
-    model, validation = validation.simplified(model, rows)
+    simple, validation = validation.simplified(model, rows)
 
     moved, unshuffled = responses_of(table.data, shares=shares), np.arange(len(table.data.y))
     draws = itertools.chain([unshuffled], (shuffler.draw(rng) for _ in range(n_permutations)))
@@ -138,7 +141,7 @@ def permutation_test(
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
         while orders := list(itertools.islice(draws, most)):
             labels = rows_of(moved, np.stack(orders))
-            parts.append(run_each(_score_labels, validation, model, labels, bar.update))
+            parts.append(run_each(_score_labels, validation, simple, labels, bar.update))
     scores = join(parts)
     statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
 
@@ -153,6 +156,7 @@ def permutation_test(
     warn_of(
         shuffler.doubts()
         + explain_flags(status[0], advice)
+        + name_culprits(model, table, status[0])
         + consequences(status[0], "The statistic and the p-value are NaN.")
         + explain_flags(status[1:], advice, "permutations")
         + consequences(

@@ -6,15 +6,17 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_flag
 from jaxlin._data.inputs import check_same_order
 from jaxlin._data.labels import encode
-from jaxlin._data.memory import check_fits
 from jaxlin._data.numbers import as_array, as_narwhals, as_vector
 from jaxlin._data.status import warn_of
+from jaxlin._run.memory import check_fits
 from jaxlin.evaluation._common._arguments import check_concrete, check_key, generator, read_count
 from jaxlin.evaluation._evidence._shuffler import read_shuffler
 
 
+@follows_flag
 def permutations(
     key: PRNGKeyArray, y: Any, n: int, *, blocks: Any = None, within: Any = None
 ) -> Int[np.ndarray, "n rows"]:

@@ -12,6 +12,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, describe, explain_flags, warn_of
@@ -28,9 +29,10 @@ from jaxlin.evaluation._common._arguments import (
     check_key,
     generator,
     read_arguments,
-    read_count,
+    read_runs,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._evidence._halves import read_halves
 from jaxlin.optim._solver import Solver
 
@@ -65,6 +67,7 @@ class Stability(Record):
         return "\n".join([*lines, f"  status {describe(self.status, 'halves')}"])
 
 
+@follows_rows
 def stability(
     key: PRNGKeyArray,
     model: Model,
@@ -109,7 +112,7 @@ def stability(
         Meinshausen and Bühlmann, Journal of the Royal Statistical Society B 72 (2010), 417-473.
     """
     check_key(key)
-    repeats = read_count("repeats", repeats)
+    repeats = read_runs("repeats", repeats)
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     solver, data = read_solver_for(model, optimizer, tol, max_steps), table.data
     check_concrete("stability", key, model, data, solver)
@@ -146,6 +149,7 @@ def stability(
         warn_of(
             [
                 *explain_flags(status, model._traits.singular_advice, "halves"),
+                *name_culprits(model, table, status),
                 left if fitted else "No half is left, so the frequencies are NaN.",
             ]
         )
@@ -160,6 +164,9 @@ def stability(
 
 def _fit_each(shared: tuple[Model, Data, Solver], weights: Float[Array, "halves rows"]) -> Estimate:
     model, data, solver = shared
+    solver = replace(
+        solver, scored=data.weights > 0
+    )  # a tie that the other half parts is no choice
 
     def fit(own: Float[Array, " rows"]) -> Estimate:
         half = replace(data, weights=own)

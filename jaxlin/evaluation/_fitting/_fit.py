@@ -12,7 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_result, follows_rows
 from jaxlin._data.inputs import (
+    Response,
     Table,
     check_same_order,
     check_two_classes,
@@ -20,19 +22,20 @@ from jaxlin._data.inputs import (
     read_response,
 )
 from jaxlin._data.labels import Labels
-from jaxlin._data.memory import bytes_of, check_fits
+from jaxlin._data.memory import bytes_of
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.status import Status, converged, describe, report
 from jaxlin._data.text import is_printable, show_settings
 from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unless
-from jaxlin._engine.forecast import Forecast, means_for
+from jaxlin._engine.forecast import means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
 from jaxlin._engine.summary import Request, Summary, column_names
 from jaxlin._engine.traits import Prediction
 from jaxlin._quadratic import Quadratic
+from jaxlin._run.memory import check_fits
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete, opaque, surely
 from jaxlin.evaluation._choice._tuned_params import TunedParams
@@ -44,12 +47,13 @@ from jaxlin.evaluation._common._arguments import (
     read_level,
     read_solver_for,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._scores import own_copy
-from jaxlin.evaluation._fitting._culprits import constant_columns
 from jaxlin.evaluation._fitting._start import read_init
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
+_in_own_precision = follows_result("params")
 _or_one_row = or_one_row(lambda fitted: fitted._n_features)
 
 
@@ -87,6 +91,7 @@ class Fit(Record):
         return None if self._labels is None else self._labels.array
 
     @property
+    @_in_own_precision
     def features(self) -> tuple[Any, ...]:
         """The names of the columns that the innermost model sees, such as `"age[2]"`."""
         check_concrete("features", self)
@@ -94,45 +99,53 @@ class Fit(Record):
         return reader.features(column_names(self.columns, self._n_features))
 
     @property
+    @_in_own_precision
     def converged(self) -> Bool[Array, ""]:
         """Whether the solver reached an optimum: no flag is set, but perhaps `MISSING_CLASS`."""
         return _converged(self.status)
 
     @property
+    @_in_own_precision
     def n_parameters(self) -> int:
         """The number of free parameters."""
         return self.model._fit_reader(self._single_params()).n_parameters()
 
     @property
+    @_in_own_precision
     def linear(self) -> Linear:
         """The discriminant function, in the units of `X`."""
         return self.model._fit_reader(self.params).linear()
 
     @property
+    @_in_own_precision
     def quadratic(self) -> Quadratic:
         """The discriminant function of Gaussian classes whose variances differ."""
         return self.model._fit_reader(self.params).quadratic()
 
+    @_in_own_precision
     @_or_one_row
     def log_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "rows classes"]:
         """Each class's log probability for new rows."""
         return self._apply(_log_proba, self._read(X, offset))
 
+    @_in_own_precision
     @_or_one_row
     def proba(self, X: Any, *, offset: Any = None) -> Float[Array, "rows classes"]:
         """Each class's probability for new rows."""
         return _metrics.probabilities(self.log_proba(X, offset=offset))
 
+    @_in_own_precision
     @_or_one_row
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """Each new row's mean, or its most probable label. A tie goes to the first class."""
         rows, traits = self._read(X, offset), self.model._traits
-        if traits.has_mean or traits.prediction is Prediction.FORECAST:
+        if traits.prediction is Prediction.FORECAST:
             return self._apply(_means, rows)
         codes = _metrics.most_probable(self._apply(_scores, rows), np.zeros(()))
         assert self._labels is not None
         return self._labels.decode(codes)
 
+    @_in_own_precision
     @_or_one_row
     def log_score(self, X: Any, y: Any = None, *, offset: Any = None) -> Float[Array, " rows"]:
         """The log density of new rows, or of their numeric `y`, as `loo` scores held-out ones."""
@@ -141,18 +154,22 @@ class Fit(Record):
             raise TypeError("A classifier scores labels, not rows. Use log_proba.")
         rows = self._read(X, offset)
         check_same_order(X=X, y=y)
-        y, labels = read_response(y, len(rows.weights), None, traits.response)
+        # A stored fit of a density may have a `predict` of another meaning.
+        response = Response.OPTIONAL if y is None and traits.takes_arrays else traits.response
+        y, labels = read_response(y, len(rows.weights), None, response)
         if y is not None and (labels or self._labels or traits.closed_form):
             raise TypeError("log_score takes a y only for a model of a numeric y. Leave it out.")
         for support in traits.supports:
             support.check(y)
         return self._apply(_log_score, replace(rows, y=y))
 
+    @_in_own_precision
     @_or_one_row
     def ambiguous(self, X: Any, *, offset: Any = None) -> Bool[Array, " rows"]:
         """The new rows that a one-versus model's fits do not settle. Other models have none."""
         return _ambiguous(self.model, self._apply(_scores, self._read(X, offset)))
 
+    @_in_own_precision
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients of a `GLM`, a `Logistic` or a `Firth`, and what they show.
 
@@ -219,6 +236,7 @@ def _choices(params: Any) -> str:
     return own + _choices(getattr(params, "inner", None))
 
 
+@follows_rows
 def fit(
     model: Model,
     X: Any,
@@ -269,7 +287,7 @@ def fit(
         solver = replace(solver, init=read_init(model, table, init))
     fitted, evidence = fit_rows(model, table.data, solver)
     if (found := if_concrete((model, fitted))) is not None:
-        doubts = constant_columns(model, table, found[1].status)
+        doubts = name_culprits(model, table, found[1].status)
         doubts += found[0]._fit_reader(found[1].params).doubts()
         report(fitted.status, model._traits.singular_advice, doubts)
     return Fit._of(own_copy(model), table, fitted.params, fitted.status, evidence)
@@ -286,6 +304,11 @@ def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
     fixed, params, data = jax.lax.stop_gradient((model, found.params, data))
     evidence = fixed._fit_reader(params).evidence(data)
     return Estimate(nan_unless(valid, found.params), status), evidence
+
+
+def params_bytes(model: Model, data: Data, solver: Solver) -> int:
+    """Of one fit, without making it."""
+    return bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params)
 
 
 _converged = Program(converged)
@@ -311,8 +334,8 @@ def _ambiguous(model: Model, scores: Array) -> Array:
 
 @Program
 def _log_score(model: Model, params: Any, rows: Data) -> Array:
-    values = model._row_values(params, rows)
-    scores = values.log_score if isinstance(values, Forecast) else values
+    forecasts = model._traits.prediction is Prediction.FORECAST
+    scores = (model.log_likelihood if forecasts else model._row_values)(params, rows)
     for support in model._traits.supports:
         scores = jnp.where(support.holds(rows.y), scores, jnp.nan)
     return scores

@@ -1,7 +1,5 @@
 """The result of `loo`."""
 
-import contextlib
-import pickle
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +7,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_result
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
 from jaxlin._data.text import is_printable
-from jaxlin._engine.forecast import Forecast, held_out_means
+from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.route import Route
-from jaxlin._run.program import Program
 from jaxlin.evaluation._common import _metrics
+from jaxlin.evaluation._fitting._stored_fits import stored_predictions
+
+_in_own_precision = follows_result("error_bound")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,9 +28,9 @@ class HeldOut(Record):
     rows included.
 
     Attributes:
-        error_bound: A proven bound, rounding aside, on how far any entry of the row's `log_proba`
-            is from the exact refit's; `inf` where none is proven. For a numeric `y`, it is on the
-            linear predictor.
+        error_bound: A proven bound, with an allowance for rounding, on how far any entry of the
+            row's `log_proba` is from the exact refit's; `inf` where none is proven. For a numeric
+            `y`, it is on the linear predictor.
         status: `Status` flags.
         params: With `keep_params=True`, the parameters fitted without each row, stacked.
     """
@@ -48,17 +48,7 @@ class HeldOut(Record):
     _route: Int[Array, " rows"] | None = added(None, since=2)
     _means: Float[Array, "rows ..."] | None = added(None, since=2)
     _deviances: Float[Array, " rows"] | None = added(None, since=2)
-    # For a user's `predict`: the model, its folds' params, each row's fold and X; or their pickle.
-    _fits: Any = added(None, since=2)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The rest can be stored and opened without the user's class, which only `_fits` needs."""
-        state = super().__getstate__()
-        if isinstance(fits := state["fields"]["_fits"], tuple):
-            state["fields"]["_fits"] = None
-            with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
-                state["fields"]["_fits"] = np.frombuffer(pickle.dumps(fits), np.uint8)
-        return state
+    _fits: Any = added(None, since=2)  # only from pickles of format 2: see `stored_predictions`
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -78,11 +68,13 @@ class HeldOut(Record):
         return self._log_score
 
     @property
+    @_in_own_precision
     def proba(self) -> Float[Array, "rows classes"]:
         """Each class's held-out probability."""
         return _metrics.probabilities(self.log_proba)
 
     @property
+    @_in_own_precision
     def predictions(self) -> Any:
         """The means of a numeric `y`, or else the most probable labels.
 
@@ -94,48 +86,57 @@ class HeldOut(Record):
         return labels.decode(_metrics.most_probable(scores, self.error_bound))
 
     @property
+    @_in_own_precision
     def ambiguous(self) -> Bool[Array, " rows"]:
         """The rows that a one-versus model's fits do not settle. Other models have none."""
         none = np.zeros(np.shape(self.status), bool)
         return jax.device_put(none) if self._ambiguous is None else self._ambiguous
 
     @property
+    @_in_own_precision
     def log_loss(self) -> Float[Array, ""]:
         """Minus the mean of `log_score`."""
         return self._pooled("log_loss", self.log_score)
 
     @property
+    @_in_own_precision
     def brier(self) -> Float[Array, ""]:
         """The mean squared error of `proba`, summed over classes."""
         return self._pooled("brier", self.log_proba)
 
     @property
+    @_in_own_precision
     def confusion(self) -> Float[Array, "classes classes"]:
         """The weight of each true label (rows) and prediction (columns)."""
         scores, y, _ = self._classified()
         return _metrics.confusion(scores, self.error_bound, y, self._weights)
 
     @property
+    @_in_own_precision
     def error(self) -> Float[Array, ""]:
         """The share of wrong predictions."""
         return self._pooled("error", self._classified()[0])
 
     @property
+    @_in_own_precision
     def balanced_error(self) -> Float[Array, ""]:
         """The mean of the classes' error rates."""
         return self._pooled("balanced_error", self._classified()[0])
 
     @property
+    @_in_own_precision
     def squared_error(self) -> Float[Array, ""]:
         """The mean squared difference between a numeric `y` and its `predictions`."""
         return self._pooled("squared_error", self._forecast("squared_error"))
 
     @property
+    @_in_own_precision
     def absolute_error(self) -> Float[Array, ""]:
         """The mean size of that difference."""
         return self._pooled("absolute_error", self._forecast("absolute_error"))
 
     @property
+    @_in_own_precision
     def deviance(self) -> Float[Array, ""]:
         """The mean deviance of a `GLM`'s family, not divided by its dispersion."""
         if self._deviances is None:
@@ -143,6 +144,7 @@ class HeldOut(Record):
         return self._pooled("deviance", self._with_means(None))
 
     @property
+    @_in_own_precision
     def r2(self) -> Float[Array, ""]:
         """1 less `squared_error` over that of the mean of all rows. NaN if `y` is constant."""
         return _metrics.r_squared(self._forecast("r2"), self._y, self._weights)
@@ -152,13 +154,9 @@ class HeldOut(Record):
             return self._with_means(self._means)
         if self._fits is None:
             raise TypeError(
-                f"There is no {wanted}: it needs {_metrics.METRICS['squared_error'].needs}. A "
-                "Model with predict also needs keep_params=True if its params are large, and a "
-                "class that pickle can find if this result was stored."
+                f"There is no {wanted}: it needs {_metrics.METRICS['squared_error'].needs}."
             )
-        fits = self._fits if isinstance(self._fits, tuple) else pickle.loads(bytes(self._fits))
-        model, params, fold_of_row, X = fits
-        return self._with_means(_predict(model, params, fold_of_row, X, self._y))
+        return self._with_means(stored_predictions(self._fits, self._y))
 
     def _with_means(self, means: Any) -> Forecast:
         return Forecast(mean=means, deviance=self._deviances)
@@ -202,13 +200,6 @@ class HeldOut(Record):
             f"  {_describe_bounds(np.asarray(self.error_bound))}\n"
             f"  status {describe(self.status)}"
         )
-
-
-@Program
-def _predict(model: Any, params: Any, fold_of_row: Array, X: Array, y: Any) -> Array:
-    if fold_of_row.ndim > 1:  # the result is stacked
-        return jax.vmap(_predict)(model, params, fold_of_row, X, y)
-    return held_out_means(model, params, fold_of_row, np.arange(len(X)), Data(X=X, y=y))
 
 
 def _describe_route(codes: Any) -> str:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxlin._data.entry import follows_flag
 from jaxlin._data.labels import are_amounts, encode, encode_classes
 from jaxlin._data.numbers import as_vector
 from jaxlin._run.program import Program
@@ -15,6 +16,7 @@ from jaxlin.evaluation._common._arguments import check_concrete
 _shuffled = Program(jax.random.permutation)
 
 
+@follows_flag
 def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
     """A random fold number from 0 to `k - 1` for each row, to pass to `loo` as `groups`.
 

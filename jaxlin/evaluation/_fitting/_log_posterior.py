@@ -1,5 +1,6 @@
 """The objective that every fit maximises."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,13 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.categories import OtherLevels
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
+from jaxlin._data.inputs import Table
 from jaxlin._engine.model import Model
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import read_arguments
 from jaxlin.evaluation._fitting._start import params_in_order
 
 
+@follows_rows
 def log_posterior(
     model: Model,
     params: Any,
@@ -44,10 +49,21 @@ def log_posterior(
         >>> round(float(jl.log_posterior(jl.Logistic(), params, [1, 2], [0, 1])), 4)
         -1.3863
     """
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     if not isinstance(jacobian, bool | np.bool_):
         raise TypeError(f"jacobian must be True or False, not {jacobian!r}.")
-    return _evaluate(bool(jacobian), model, params_in_order(params, table), table.data)
+
+    def evaluate(model: Model, table: Table) -> Array:
+        return _evaluate(bool(jacobian), model, params_in_order(params, table), table.data)
+
+    own_model, own = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
+    try:
+        return evaluate(own_model, own)
+    except OtherLevels:
+        if own.kept.all():
+            raise
+    # The params may be those of all rows, of which some are now scored.
+    model, every = read_arguments(model, X, y, None, groups, n_classes, n_groups, offset)
+    return evaluate(model, replace(every, data=replace(every.data, weights=own.data.weights)))
 
 
 @partial(Program, n_static=1)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-import jax
 import numpy as np
 import optax
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
-from jaxlin._data.memory import bytes_of, check_fits
 from jaxlin._data.status import report
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
@@ -17,18 +16,18 @@ from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.traits import Prediction
+from jaxlin._run.memory import check_fits
 from jaxlin._run.program import to_device
 from jaxlin._run.tracing import if_concrete, namespace, opaque, runs_traced
 from jaxlin.evaluation._common._arguments import check_folds, read_arguments, read_solver_for
-from jaxlin.evaluation._common._scores import own_copy, waits_to_predict
-from jaxlin.evaluation._fitting._culprits import constant_columns
-from jaxlin.evaluation._fitting._fit import fit_rows
+from jaxlin.evaluation._common._culprits import name_culprits
+from jaxlin.evaluation._common._scores import own_copy
+from jaxlin.evaluation._fitting._fit import params_bytes
 from jaxlin.evaluation._fitting._held_out import HeldOut
 from jaxlin.optim._solver import Solver
 
-KEPT = 2**27  # bytes of params that a result may keep unasked, beyond the size of its data
 
-
+@follows_rows
 def loo(
     model: Model,
     X: Any,
@@ -84,7 +83,9 @@ def loo(
         mesh=mesh,
     )
     if (status := if_concrete(held.status)) is not None:
-        report(status, model._traits.singular_advice, constant_columns(model, table, status))
+        report(
+            status, model._traits.singular_advice, name_culprits(model, table, status, by_row=True)
+        )
     return held
 
 
@@ -103,26 +104,15 @@ def hold_out_rows(
     if keep_params:
         _check_kept(model, data, solver)
     folds, fold_of_row = partition(data)
-    # A user's `predict` must not run until it is asked for, so the result keeps what it needs.
-    waiting = waits_to_predict(model, data) and (
-        keep_params or folds.count * _params_bytes(model, data, solver) <= bytes_of(data) + KEPT
-    )
     traced = runs_traced(model, data, solver)
-    task = Task(model, data, solver, folds.width, keep_params or waiting, traced, traced, mesh)
+    task = Task(model, data, solver, folds.width, keep_params, traced, traced, mesh)
     outcome = model._hold_out(task, folds, plain=plain, progress=progress)
     shown = outcome if keep_params else replace(outcome, params=None)
-    held = _by_row(task, shown, folds, fold_of_row, table)
-    if not waiting:
-        return held
-    return replace(held, _fits=own_copy((model, outcome.params, fold_of_row, data.X)))
-
-
-def _params_bytes(model: Model, data: Data, solver: Solver) -> int:
-    return bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params)
+    return _by_row(task, shown, folds, fold_of_row, table)
 
 
 def _check_kept(model: Model, data: Data, solver: Solver) -> None:
-    each, n_rows = _params_bytes(model, data, solver), len(data.weights)
+    each, n_rows = params_bytes(model, data, solver), len(data.weights)
     check_fits(
         2 * n_rows * each,  # they are stored by fold, and then by row
         f"With keep_params, {n_rows:,} sets of parameters of {each / 1e6:.3g} MB each",

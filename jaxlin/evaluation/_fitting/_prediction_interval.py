@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
 from jaxlin._data.text import tabulate
-from jaxlin._engine.forecast import BATCH, means_for
+from jaxlin._engine.forecast import means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._run.program import Program, to_device
@@ -23,11 +24,13 @@ from jaxlin.evaluation._common._arguments import (
     read_arguments,
     read_level,
 )
+from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._fitting._fit import Fit
 from jaxlin.evaluation._fitting._loo import hold_out_rows
 from jaxlin.optim._solver import read_solver
 
 SHOWN = 5
+BATCH = 256  # folds that predict at once
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,6 +61,7 @@ class PredictionInterval(Record):
         )
 
 
+@follows_rows
 def prediction_interval(
     model: Model,
     X: Any,
@@ -96,7 +100,7 @@ def prediction_interval(
     check_concrete("prediction_interval", model, X, y, new, level, offset, new_offset)
     model, table = read_arguments(model, X, y, offset=offset)
     data, traits = table.data, model._traits
-    if not traits.has_mean or data.n_classes is not None or np.ndim(data.y) != 1:
+    if not traits.has_mean or np.ndim(data.y) != 1:
         raise TypeError(
             "prediction_interval needs a model that predicts one number for each row, such as a "
             "GLM whose family has a mean, or a Model with predict."
@@ -124,6 +128,7 @@ def prediction_interval(
     low, high = traits.limits
     warn_of(
         explain_flags(status, traits.singular_advice, "folds")
+        + name_culprits(model, table, status, by_row=True)
         + consequences(
             status, "Those folds count as missing by any amount, which widens the limits."
         )

@@ -23,7 +23,7 @@ def params_in_order(params: Any, table: Table) -> Any:
 
 def read_init(model: Model, table: Table, init: Any) -> Any:
     """It must have the form of the model's own `init`."""
-    expected = jax.eval_shape(type(model).init, model, table.data)
+    expected = jax.eval_shape(lambda model, data: model.init(data), model, table.data)
     init, wanted = params_in_order(init, table), jax.tree.leaves(expected)
     structure: Any = jax.tree.structure(expected)
     try:

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_two_classes
 from jaxlin._data.precision import default_tol, epsilon
 from jaxlin._data.record import Record, static
@@ -96,6 +97,7 @@ class OptimizerComparison(Record):
         return "\n".join(["OptimizerComparison from one start", *tabulate(columns)])
 
 
+@follows_rows
 def compare_optimizers(
     model: Model,
     X: Any,

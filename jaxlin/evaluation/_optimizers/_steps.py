@@ -17,7 +17,9 @@ from jaxlin._data.record import Record
 from jaxlin._engine.folds import partition, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import most_in_block
+from jaxlin._run.lapack import without_deadlock
 from jaxlin._run.program import Program
+from jaxlin._run.threads import compile_safely
 from jaxlin._run.tracing import pinned
 from jaxlin.evaluation._optimizers._minibatches import Minibatches
 from jaxlin.optim._descend import as_params, take_step
@@ -103,8 +105,9 @@ class CompiledSteps:
         optimizer = optax.with_extra_args_support(optimizer)
         self.start = Program(partial(_start, optimizer))(fits)
         began = time.perf_counter()
-        advance = jax.jit(pinned(partial(_advance, optimizer)))  # what is timed is always compiled
-        program = advance.lower(fits, self.start, 1).compile()
+        # What is timed is always compiled.
+        advance = jax.jit(without_deadlock(pinned(partial(_advance, optimizer))))
+        program = compile_safely(advance.lower(fits, self.start, 1))
         self.compile_seconds = time.perf_counter() - began
         self.advance = partial(program, fits)
 

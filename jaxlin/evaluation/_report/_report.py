@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Int, PRNGKeyArray
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import is_number
 from jaxlin._data.status import explain_flags, warn_of
@@ -22,7 +23,8 @@ from jaxlin.evaluation._common._arguments import (
     read_level,
     read_solver_for,
 )
-from jaxlin.evaluation._common._scores import metrics_of, waits_to_predict
+from jaxlin.evaluation._common._culprits import name_culprits
+from jaxlin.evaluation._common._scores import metrics_of
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.evaluation._report._figures import Figures, estimate_all
 from jaxlin.evaluation._report._intervals import Jackknife
@@ -35,6 +37,7 @@ from jaxlin.evaluation._report._runs import Runs, run_all
 LEAST_IN_A_GROUP = {"auc": 3, "calibration_intercept": 3, "calibration_slope": 20}
 
 
+@follows_rows
 def report(
     model: Model,
     X: Any,
@@ -83,12 +86,12 @@ def report(
     check_concrete("report", key, model, table.data, solver)
     two_classes = model._traits.prediction is Prediction.PROBABILITIES and table.data.n_classes == 2
     threshold = _read_threshold(threshold, two_classes=two_classes)
-    metrics = metrics_of(model, predicting=waits_to_predict(model, table.data))
+    metrics = metrics_of(model)
     metrics = tuple(name for name in metrics if not (two_classes and name == "balanced_error"))
     rng = generator_or_fixed(key, 1)
     parts = draw_parts(rng, table)
 
-    advice = model._traits.singular_advice
+    given = model
     validation = Validation.of(model, table.data, solver, metrics, mesh, key)
     model, validation = validation.simplified(model, Shared(table.data.X))
     runs = run_all(model, validation, parts, generator_or_fixed(key), progress)
@@ -98,7 +101,10 @@ def report(
         if runs.status[0]
         else "That was with a part of the rows deleted, so the intervals are NaN."
     )
-    warn_of(explain_flags(status, advice) + [spoilt] * bool(status) + list(runs.doubts))
+    faults = explain_flags(status, given._traits.singular_advice) + name_culprits(
+        given, table, status
+    )
+    warn_of(faults + [spoilt] * bool(status) + list(runs.doubts))
 
     def lines(runs: Runs, sizes: tuple[int, ...]) -> Report:
         jackknife = Jackknife(sizes, level)

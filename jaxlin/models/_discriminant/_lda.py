@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_values
 from jaxlin._engine.rule import Task
 from jaxlin.linear import Linear
 from jaxlin.models._discriminant._shared import Discriminant, GaussianClasses, common_start
@@ -26,6 +27,7 @@ class LDAParams(GaussianClasses):
     """`class_prior`, `mean` and `cov`."""
 
     @property
+    @follows_values
     def cov(self) -> Float[Array, "features features"]:
         """The pooled, shrunk covariance, which is formed on request."""
         *stack, _, d = np.shape(self.mean)

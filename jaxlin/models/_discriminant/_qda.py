@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data, class_count
+from jaxlin._data.entry import follows_values
 from jaxlin._engine.rule import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
@@ -29,6 +30,7 @@ class QDAParams(GaussianClasses):
     """`class_prior`, `mean` and `cov`."""
 
     @property
+    @follows_values
     def cov(self) -> Float[Array, "classes features features"]:
         """Each class's shrunk covariance, which is formed on request."""
         *stack, d = np.shape(self.mean)

@@ -127,7 +127,8 @@ class Firth(Model):
         )
         collinear = frozen.loss.seen.all() & ~(start.condition < epsilon() ** -0.75)
         unknown = flag(
-            has_unknown_effect(_UNPENALISED, jax.lax.stop_gradient(data), frozen), Status.SINGULAR
+            has_unknown_effect(_UNPENALISED, jax.lax.stop_gradient(data), frozen, solver.scored),
+            Status.SINGULAR,
         )
         params = problem.to_linear(implicit(loss, w, design)[:, None])
         status = jnp.where(

@@ -1,6 +1,8 @@
 """Refusing what is no family, and a family that cannot work."""
 
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -55,6 +57,11 @@ def _ranges(family: Family) -> dict[str, Range]:
     return family._ranges | rate
 
 
+@functools.cache  # so that JAX finds its trace again
+def _caller(method: str) -> Callable[..., Array]:
+    return lambda family, *arguments: getattr(family, method)(*arguments)
+
+
 def _check_shapes(family: Family, n_rows: int) -> None:
     # Not as many as the rows, so that a field with a value for each row is found out.
     eta = jax.ShapeDtypeStruct((n_rows + 2,), float_dtype())
@@ -70,7 +77,7 @@ def _check_shapes(family: Family, n_rows: int) -> None:
             continue
         name = f"{type(family).__name__}.{method}"
         try:
-            shape = jax.eval_shape(getattr(type(family), method), family, *arguments).shape
+            shape = jax.eval_shape(_caller(method), family, *arguments).shape
         except (TypeError, ValueError) as error:
             error.add_note(
                 f"{name} must use jax.numpy, and take vectors of any length: it is given parts of "

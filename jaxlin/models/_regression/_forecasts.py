@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.precision import epsilon
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.rule import Outcome
-from jaxlin._glm.family_loss import Responses, built_in, log_likelihood
+from jaxlin._glm.family_loss import built_in, log_likelihood, stated_rate
 from jaxlin._run.program import Program
 from jaxlin.families import Family
 
@@ -52,18 +51,12 @@ def from_linear_predictors(
     differentiable: bool,
     family: Family,
     y: Array,
-    weights: Array,
-    tol: Array,
     rows: Int[Array, " entries"],
     owners: Int[Array, " entries"],
     solved: Outcome,
 ) -> Outcome:
     """The solver's outcome, with the model's own values. `rows` and `owners` are as in `Folds`."""
     eta, bound, status = solved.values[:, 0], solved.error_bound, solved.status
-    # These bounds can be attained, so they allow for the last digits of `eta`, up to `tol`.
-    unit = Responses.of(family, y, weights).unit
-    rounded = bound + 16 * epsilon() * (unit + jnp.abs(eta))
-    bound = jax.lax.stop_gradient(jnp.fmax(bound, jnp.minimum(rounded, tol * unit)))
     if family._defines("log_proba"):
         values, slopes = jax.jvp(family.log_proba, (eta,), (jnp.ones_like(eta),))
         # A classifier's bound is on its log probabilities.
@@ -72,7 +65,7 @@ def from_linear_predictors(
     else:
         values = forecast(family, eta, y[rows], differentiable=differentiable)
         failed = jnp.isnan(values.excess)
-    if family.curvature_rate is None:
+    if stated_rate(family) is None:
         bound = jnp.full_like(bound, jnp.inf)
     if built_in(family) is None:
         failed = jax.ops.segment_sum(failed.astype(int), owners, len(status)) > 0

@@ -17,7 +17,7 @@ from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
-from jaxlin._engine.forecast import Forecast
+from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
@@ -81,7 +81,7 @@ class GLM(Penalised):
 
     def init(self, data: Data) -> Linear:
         responses = self._responses(data)
-        start = responses.unit * responses.centre
+        start = responses.origin + responses.unit * responses.centre
         if data.offset is not None:
             start -= jnp.average(data.offset, weights=data.weights)
         return Linear(coef=jnp.zeros(data.X.shape[1]), intercept=start * self.intercept)
@@ -93,8 +93,12 @@ class GLM(Penalised):
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows 2"]:
         return self.family.log_proba(params.scores(X))
 
+    @property
+    def _keeps_fit(self) -> bool:
+        return super()._keeps_fit and not self._defines_predict
+
     def _responses(self, data: Data) -> Responses:
-        return _responses(self.family, data.y, data.weights)
+        return _responses(self.family, data.y, data.weights, data.offset, self.intercept)
 
     def _spec_for(self, data: Data) -> Specification:
         return Specification(
@@ -111,8 +115,9 @@ class GLM(Penalised):
             prediction=Prediction.FORECAST if numeric else Prediction.PROBABILITIES,
             takes=Takes(sparse=True, no_columns=True),
             takes_offset=self._keeps_fit,
-            has_mean=numeric and family._defines("mean"),
+            has_mean=numeric and (self._defines_predict or family._defines("mean")),
             has_deviance=numeric and family._defines("deviance"),
+            scored_by_user=numeric and customises(self, "log_likelihood"),
             supports=(known._support,) if known else (),
             likes_pairs=True,
             selects=self._lasso_strength is not None,
@@ -135,6 +140,8 @@ class GLM(Penalised):
                 return self.log_proba(params, data.X)
             return self.family.log_proba(_eta(params, data))
         found: Forecast = forecast(self.family, _eta(params, data), data.y)
+        if self._defines_predict:
+            found = replace(found, mean=means_for(self, params, data), slopes=None)
         if not customises(self, "log_likelihood"):
             return found
         return replace(found, floor=0 * found.floor, excess=-self.log_likelihood(params, data))
@@ -154,9 +161,9 @@ class GLM(Penalised):
     def _with_own_values(self, task: Task, found: Outcome, rows: Any, owners: Any) -> Outcome:
         if isinstance(found.values, Forecast) or found.values.shape[1] == 2:
             return found  # refits give the model's own values, where the solver gives `eta`
-        data, tol, solved = task.data, task.solver.tol, replace(found, params=None)
+        data, solved = task.data, replace(found, params=None)
         valued = from_linear_predictors(
-            task.differentiable, self.family, data.y, data.weights, tol, rows, owners, solved
+            task.differentiable, self.family, data.y, rows, owners, solved
         )
         return replace(valued if task.traced else on_host(valued), params=found.params)
 

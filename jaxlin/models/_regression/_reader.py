@@ -1,7 +1,7 @@
 """The means and the summary of a fitted `GLM`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +13,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.summary import Request, Summary
-from jaxlin._glm.family_loss import Link, built_in, link_of
+from jaxlin._glm.family_loss import FamilyLoss, Link, built_in, link_of
 from jaxlin._glm.problem import Problem
 from jaxlin._run.program import Program
 from jaxlin.models._inference import Evidence, gather, summarise
@@ -26,6 +26,8 @@ _link_of = Program(link_of)
 
 class GLMReader(FitReader):
     def means(self, data: Data) -> Float[Array, " rows"]:
+        if self.model._defines_predict:
+            return super().means(data)
         return self.model.family.mean(plus_offset(self.params.scores(data.X), data.offset))
 
     def evidence(self, data: Data) -> Evidence | None:
@@ -75,6 +77,7 @@ class GLMReader(FitReader):
     def _at_its_means(self, problem: Problem, eta: Float[Array, "rows 1"]) -> Problem:
         """Its Hessian is the expected information, since the curvature is linear in `y`."""
         means, loss = self.model.family.mean(problem.loss.outputs(eta)), problem.loss
+        means -= cast(FamilyLoss, loss).responses.origin
         targets = jnp.where(
             loss.targets[:, 1:] > 0, loss.targets.at[:, :1].set(means), loss.targets
         )

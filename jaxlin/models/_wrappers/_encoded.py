@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.categories import Kinds, NewLevels
+from jaxlin._data.categories import Kinds, NewLevels, OtherLevels
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.features import Takes, refuse_entries
 from jaxlin._data.inputs import Table
@@ -57,9 +57,9 @@ class EncodedParams(Record):
 class Encoded(Preparation):
     """`model` on a frame, with indicators in place of each text or categorical column.
 
-    The levels are those of all rows given, in sorted or declared order, and the first is left out.
-    At prediction, any other value is refused. Where values may be missing, it counts as missing
-    and warns.
+    The levels are those of the rows of positive weight, in sorted or declared order, and the first
+    is left out. At prediction, any other value is refused. Where values may be missing, it counts
+    as missing and warns.
 
     Attributes:
         model: Any model. It keeps its error bound. With filled values, only `Logistic` and `GLM`
@@ -103,7 +103,7 @@ class Encoded(Preparation):
     def _features(self, params: EncodedParams, X: Any) -> Array:
         """`X` is a frame, or an array in which text has become codes."""
         if self._layout is not None and not self._layout.matches(params._layout):
-            raise ValueError(
+            raise OtherLevels(
                 "The columns or levels in X are not those that params were fitted to. To score "
                 "some rows, pass all, with weight 0 for the rest."
             )

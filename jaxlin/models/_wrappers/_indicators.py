@@ -111,7 +111,7 @@ class Layout(Stored):
 
 def read_layout(X: Any, columns: Names, kinds: Kinds) -> Layout:
     layout = Layout(column_names(columns, X.shape[1]), kinds)
-    refuse_misread(kinds, layout.columns, X.shape[0])
+    refuse_misread(kinds, layout.columns, X)
     if not (features := layout.features):
         raise ValueError("No column of X has numbers, or more than one level.")
     name, count = Counter(features).most_common(1)[0]

@@ -137,6 +137,9 @@ class _OneVersus(Wrapper):
         return jnp.where(jnp.isnan(odds).any(axis=1, keepdims=True), jnp.nan, support)
 
     def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+        if task.solver.scored is None:  # a pair's fit also votes on the rows of other classes
+            task = replace(task, solver=replace(task.solver, scored=task.data.weights > 0))
+
         def run(data: Data) -> Outcome:
             inner = replace(task, model=self.model, data=data)
             return self.model._hold_out(inner, folds, plain=plain, progress=False)

@@ -20,6 +20,7 @@ from jaxlin._engine.refits import Refits
 from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
+from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
 
 
@@ -62,6 +63,13 @@ class Preparation(Wrapper):
     def _mapped(self, params: Any, data: Data) -> Data:
         return replace(data, X=self._features(params, data.X))
 
+    def _handed_on(
+        self, data: Data, columns: tuple[Any, ...]
+    ) -> tuple[Model, Data, tuple[Any, ...]]:
+        params, X = _learn_and_map(self, data)
+        names = cast(WrapperReader, self._fit_reader(params)).passed_on(columns)
+        return self.model, replace(data, X=X), names
+
     @property
     def _optimizer_view(self) -> Posterior:
         return _MappedPosterior(self)
@@ -84,6 +92,11 @@ class Preparation(Wrapper):
 
     def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
         return InTurn(task).single(members)
+
+
+@Program
+def _learn_and_map(model: Preparation, data: Data) -> tuple[Any, Any]:
+    return (params := model._learn(data)), model._features(params, data.X)
 
 
 class _MappedPosterior(WrapperPosterior):

@@ -193,8 +193,7 @@ class _ComponentReader(MappedReader):
         return tuple(f"PC{number}" for number in range(1, self.model.k + 1))
 
     def summary(self, evidence: Any, request: Request) -> Summary:
-        request = replace(request, columns=self.passed_on(request.columns), aliases=None)
-        return self.inner.summary(evidence, request)
+        return self.inner.summary(evidence, request.through(self.passed_on))
 
     def linear(self) -> Linear:
         return _in_columns(self.params, self.inner.linear())

@@ -20,7 +20,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.summary import INTERCEPT, Request, Summary, column_names
+from jaxlin._engine.summary import INTERCEPT, Request, Summary
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
@@ -72,6 +72,11 @@ class WithBasis(Wrapper):
 
     def _mapped(self, data: Data) -> Data:
         return replace(data, X=_training_features(self, data))
+
+    def _handed_on(
+        self, data: Data, columns: tuple[Any, ...]
+    ) -> tuple[Model, Data, tuple[Any, ...]]:
+        return self.model, self._mapped(data), _distinct_names(self.basis, columns)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -138,9 +143,7 @@ class _BasisReader(WrapperReader):
         return self.inner.evidence(self.model._mapped(data))
 
     def summary(self, evidence: Any, request: Request) -> Summary:
-        names = self.passed_on(request.columns)
-        request = replace(request, columns=names, aliases=column_names(None, len(names)))
-        return self.inner.summary(evidence, request)
+        return self.inner.summary(evidence, request.through(self.passed_on))
 
     def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return _distinct_names(self.model.basis, columns)
@@ -170,12 +173,9 @@ def _training_features(model: WithBasis, data: Data) -> Array:
 
 
 def _distinct_names(basis: Any, columns: Any) -> tuple[Any, ...]:
-    """A repeated name gets a number, as does one that is the key of another feature's position."""
-    names = basis._feature_names(columns)
-    by_position, distinct = column_names(None, len(names)), []
-    counts = Counter(key for key, name in zip(by_position, names, strict=True) if key != name)
-    counts[INTERCEPT] = 1
-    for name in names:
+    """A repeated name gets a number."""
+    counts, distinct = Counter([INTERCEPT]), []
+    for name in basis._feature_names(columns):
         counts[name] += 1
         distinct.append(name if counts[name] == 1 else f"{name} ({counts[name]})")
     return tuple(distinct)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.constant import levelled
 from jaxlin._data.data import Data, class_count, is_valid
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Response, Table, check_two_classes, read_table
 from jaxlin._data.memory import check_array
@@ -34,6 +35,7 @@ class Scatters(Record):
     between: Float[Array, "features features"]
 
 
+@follows_rows
 def scatter(X: Any, y: Any, *, weights: Any = None, n_classes: int | None = None) -> Scatters:
     r"""The scatter `within` the classes and `between` them.
 
@@ -50,6 +52,7 @@ def scatter(X: Any, y: Any, *, weights: Any = None, n_classes: int | None = None
     return _scatter(_read(X, y, weights, n_classes).data)
 
 
+@follows_rows
 def criterion(
     w: Any, X: Any, y: Any, *, weights: Any = None, n_classes: int | None = None
 ) -> Float[Array, ""]:
@@ -68,6 +71,7 @@ def criterion(
     return _criterion(w, data)
 
 
+@follows_rows
 def direction(
     X: Any, y: Any, *, weights: Any = None, shrinkage: Any = 0.0
 ) -> Float[Array, " features"]:
@@ -88,6 +92,7 @@ def direction(
     return _directions(data, shrinkage, np.array(0))
 
 
+@follows_rows
 def projection(
     X: Any,
     y: Any,

@@ -10,11 +10,12 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.constant import levelled
 from jaxlin._data.data import Data, is_valid, labelled
+from jaxlin._data.entry import follows_rows, follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Response, Table, read_table
 from jaxlin._data.memory import check_array
 from jaxlin._data.names import Named, Names, names_of, order_of, reordered, square_in_order
-from jaxlin._data.numbers import read_numbers
+from jaxlin._data.numbers import read_numbers, read_setting
 from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import REAL, Range
 from jaxlin._data.rows import first_entry, is_keyed, read_named_rows
@@ -43,7 +44,7 @@ class Normal(Named, Settings):
     _ranges: ClassVar[dict[str, Range]] = {"mean": REAL}
 
     def __post_init__(self) -> None:
-        mean = read_numbers(self.mean, "mean")
+        mean = read_setting(self.mean, "mean")
         if mean.ndim > 1:
             raise ValueError(f"mean must have shape (features,), but has shape {mean.shape}.")
         self._keep_names(names_of(self.mean), self._names, names_of(self.cov))
@@ -58,6 +59,7 @@ class Normal(Named, Settings):
         order = order_of(self._names, columns, name)
         return Normal(mean=reordered(self.mean, order), cov=reordered(self.cov, order, axes=2))
 
+    @follows_values
     def log_prob(self, X: Any) -> Float[Array, "..."]:
         r"""The log density of each row, or of a single point of several features.
 
@@ -77,6 +79,7 @@ class Normal(Named, Settings):
         return _log_prob(self._in_order(names, "The Normal"), X)
 
 
+@follows_rows
 def mle(X: Any, *, weights: Any = None) -> Normal:
     r"""The maximum-likelihood mean and covariance.
 
@@ -90,6 +93,7 @@ def mle(X: Any, *, weights: Any = None) -> Normal:
     return _mle(_read_rows(X, weights).data)
 
 
+@follows_rows
 def mean_posterior(prior: Normal, cov: Any, X: Any, *, weights: Any = None) -> Normal:
     r"""The distribution of the mean of rows with covariance `cov`. Its mean is the MAP estimate.
 
@@ -115,7 +119,7 @@ def pull_to_prior(prior: Normal, cov: Array, mean: Array, total: Array) -> Array
 
 
 def read_cov(cov: Any, d: int, name: str) -> Any:
-    cov = read_numbers(cov, name)
+    cov = read_setting(cov, name)
     if cov.ndim == 0:
         check_array((d, d), f"As a matrix, {name}", "Fit fewer columns.")
         return cov * namespace(cov).eye(d, dtype=cov.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, labelled
+from jaxlin._data.entry import follows_values
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import (
     Named,
@@ -18,7 +19,7 @@ from jaxlin._data.names import (
     reordered,
     square_in_order,
 )
-from jaxlin._data.numbers import read_numbers
+from jaxlin._data.numbers import read_setting
 from jaxlin._data.precision import least_share
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
@@ -43,6 +44,7 @@ class GaussianParams(Record):
     _remainder: Any = None
 
     @property
+    @follows_values
     def cov(self) -> Float[Array, "features features"]:
         """The covariance matrix, which is formed on request."""
         *stack, d = np.shape(self.mean)
@@ -80,7 +82,7 @@ class Gaussian(Named, ClosedForm):
         if self.cov is not None:
             self._keep_names(names_of(self.cov), self._names)
             cov = square_in_order(self.cov, None, "cov")
-            object.__setattr__(self, "cov", read_numbers(cov, "cov"))
+            object.__setattr__(self, "cov", read_setting(cov, "cov"))
 
     def init(self, data: Data) -> GaussianParams:
         start = jnp.asarray(data.X)[jnp.argmax(data.weights)]

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlin._data.entry import follows_rows, follows_values
 from jaxlin._data.inputs import other_orders
 from jaxlin._data.log_probabilities import log_softmax, two_class_log_proba
 from jaxlin._data.names import names_of
@@ -17,6 +18,7 @@ from jaxlin._run.tracing import surely
 from jaxlin.linear import Linear
 
 
+@follows_rows
 def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
     r"""The log probability of each row's label `y`, a code from 0.
 
@@ -45,6 +47,7 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
     return of_own_class(values, y)
 
 
+@follows_values
 def to_reference(linear: Linear) -> Linear:
     r"""The K - 1 log odds against the last class, with `coef` of shape `(K - 1, features)`.
 
@@ -67,6 +70,7 @@ def _to_reference(linear: Linear) -> Linear:
     return Linear(coef=coef[:-1] - coef[-1:], intercept=intercept[:-1] - intercept[-1:])
 
 
+@follows_values
 def from_reference(reference: Linear) -> Linear:
     """The inverse of `to_reference`: one vector for two classes, or K that sum to zero.
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data, class_count
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.matrix import Matrix, map_entries, row_sums
 from jaxlin._data.sparse import Sparse
@@ -28,6 +29,7 @@ class BernoulliParams(Classes):
     logits: Any
 
     @property
+    @follows_values
     @Program
     def probability(self) -> Float[Array, "classes features"]:
         """The probability that each feature is present in each class."""

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.categories import Kinds
+from jaxlin._data.categories import Kinds, OtherLevels
 from jaxlin._data.data import Data, class_count
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes, find_entry, refuse_entries
 from jaxlin._data.inputs import Table
 from jaxlin._data.masses import times_log
@@ -23,7 +24,7 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
 from jaxlin._engine.rule import Task
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import refuse_traced
+from jaxlin._run.tracing import is_traced, refuse_traced
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count
 from jaxlin.models._generative import Classes, sum_of_finite
@@ -48,6 +49,7 @@ class CategoricalParams(Classes):
         return [text.get(j, tuple(range(size))) for j, size in enumerate(self.n_categories)]
 
     @property
+    @follows_values
     @Program
     def probability(self) -> list[Float[Array, "classes categories"]]:
         """For each column, its categories' probabilities in each class."""
@@ -91,8 +93,8 @@ class CategoricalNB(Named, Smoothed):
 
     Attributes:
         alpha: Added to each category's count in each class.
-        n_categories: $C_j$: one number, or one for each column. By default it is fixed by all rows
-            given, as the largest code plus 1, and is the same in every fold. Traced `X` needs it.
+        n_categories: $C_j$: one number, or one for each column. By default it is the largest code
+            in a row of positive weight, plus 1, and the same in every fold. Traced `X` needs it.
         class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
@@ -138,7 +140,7 @@ class CategoricalNB(Named, Smoothed):
 
     def _log_density_prior(self, params: CategoricalParams, data: Data) -> Array:
         if params._kinds and self._kinds and not params._kinds.has_levels_of(self._kinds):
-            raise ValueError(
+            raise OtherLevels(
                 "The categories in X are not those that params were fitted to, so their codes "
                 "would differ. To score some rows, pass all, with weight 0 for the rest."
             )
@@ -175,17 +177,18 @@ class CategoricalNB(Named, Smoothed):
                 )
         _check_codes(X, table.columns, given)
         warn_of_odd_levels(table.kinds, table.columns or tuple(range(X.shape[1])))
-        return replace(super()._checked(table), n_categories=self._sizes(X), _kinds=table.kinds)
+        sizes = self._sizes(X if is_traced(X) else np.asarray(X)[table.kept])
+        return replace(super()._checked(table), n_categories=sizes, _kinds=table.kinds)
 
     def _check_rows(self, X: Any, columns: Names) -> None:
-        """Training rows were refused for this, so it only warns of new ones."""
+        """Training rows of positive weight were refused for this, so it only warns of others."""
         if self._kinds is not None:
             sizes = self._sizes(X)
             if fault := find_entry(X, columns, lambda X: ~(np.isnan(X) | _is_code(X, sizes))):
                 warn_of([f"{fault}, a code that the fit has not seen. It counts as missing."])
 
-    def _can_train_on(self, X: Array) -> Bool[Array, ""]:
-        return jnp.all(jnp.isnan(X) | _is_code(X, self._sizes(X)))
+    def _can_train_on(self, X: Array, weights: Array) -> Bool[Array, ""]:
+        return jnp.all(jnp.isnan(X) | _is_code(X, self._sizes(X)) | (weights == 0)[:, None])
 
 
 def _is_size(size: Any) -> bool:

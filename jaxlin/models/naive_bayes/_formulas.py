@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Response, read_table
 from jaxlin._data.rows import or_one_row
 from jaxlin._data.status import Status, flag, report
@@ -12,6 +13,7 @@ from jaxlin._run.program import Program
 from jaxlin.models.naive_bayes._family import NaiveBayes
 
 
+@follows_rows
 def estimate(
     model: NaiveBayes, X: Any, y: Any, *, weights: Any = None, n_classes: int | None = None
 ) -> Any:
@@ -34,6 +36,7 @@ def estimate(
     return params
 
 
+@follows_rows
 @or_one_row(lambda model, params: params._n_features)
 def log_joint(model: NaiveBayes, params: Any, X: Any) -> Float[Array, "rows classes"]:
     r"""Each row's log probability together with each class. Categories are given by their codes.

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
@@ -39,6 +40,7 @@ class GaussianNBParams(Classes):
     _ignored: Any = None
 
     @property
+    @follows_values
     @Program
     def variance(self) -> Float[Array, "classes features"]:
         """With smoothing. It is infinite for a feature that is ignored."""

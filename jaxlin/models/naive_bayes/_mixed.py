@@ -165,9 +165,9 @@ class MixedNB(NaiveBayes):
         return _Parts(tuple(downdates), columns)
 
     def _checked(self, table: Table) -> Self:
-        n_rows, d = table.data.X.shape
+        d = table.data.X.shape[1]
         if self.parts is None:
-            refuse_misread(table.kinds, table.columns or tuple(range(d)), n_rows)
+            refuse_misread(table.kinds, table.columns or tuple(range(d)), table.data.X)
         parts = _placed_parts(self.parts, table.columns, table.kinds, d)
         return replace(super()._checked(table), parts=[_checked_part(p, table) for p in parts])
 
@@ -185,9 +185,11 @@ class MixedNB(NaiveBayes):
             known &= model._is_known(_choose(X, columns))
         return known
 
-    def _can_train_on(self, X: Array) -> Bool[Array, ""]:
+    def _can_train_on(self, X: Array, weights: Array) -> Bool[Array, ""]:
         parts = self._parts_for(X)
-        return jnp.all(jnp.stack([model._can_train_on(_choose(X, own)) for model, own in parts]))
+        return jnp.all(
+            jnp.stack([model._can_train_on(_choose(X, own), weights) for model, own in parts])
+        )
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes, refuse_entries
 from jaxlin._data.masses import times_log
 from jaxlin._data.matrix import Matrix, entries, row_sums
@@ -28,6 +29,7 @@ class MultinomialParams(Classes):
     logits: Any
 
     @property
+    @follows_values
     @Program
     def probability(self) -> Float[Array, "classes features"]:
         """Each word's probability in each class."""

@@ -8,6 +8,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.masses import times_log
@@ -33,6 +34,7 @@ class PoissonNBParams(Classes):
     log_rate: Any
 
     @property
+    @follows_values
     @Program
     def rate(self) -> Float[Array, "classes features"]:
         """Each feature's mean count in each class."""

@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_same_order, other_orders, read_weights
 from jaxlin._data.masses import log_negative_binomial, log_poisson
 from jaxlin._data.numbers import as_narwhals, as_vector, read_numbers
@@ -20,6 +21,7 @@ from jaxlin.models._counts import COUNT_REMEDY, is_no_count
 from jaxlin.models.poisson._gamma import Gamma, check_prior
 
 
+@follows_rows
 def log_likelihood(rate: Any, counts: Any, *, exposure: Any = 1.0) -> Float[Array, "..."]:
     r"""The log probability of each count. It is -inf for a traced value that is no count.
 
@@ -37,6 +39,7 @@ def log_likelihood(rate: Any, counts: Any, *, exposure: Any = 1.0) -> Float[Arra
     return _log_likelihood(rate, counts, exposure)
 
 
+@follows_rows
 def mle(counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Float[Array, ""]:
     r"""The maximum-likelihood rate, which is unbiased.
 
@@ -52,6 +55,7 @@ def mle(counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Float[Array
     return _events_per_exposure(sample)
 
 
+@follows_rows
 def posterior(prior: Gamma, counts: Any, *, exposure: Any = 1.0, weights: Any = None) -> Gamma:
     r"""The rate's distribution after seeing `counts`.
 
@@ -65,6 +69,7 @@ def posterior(prior: Gamma, counts: Any, *, exposure: Any = 1.0, weights: Any = 
     return _posterior(prior, _read_sample(counts, exposure, weights))
 
 
+@follows_rows
 def log_predictive(gamma: Gamma, counts: Any, *, exposure: Any = 1.0) -> Float[Array, "..."]:
     r"""The log probability of each new count, when the rate follows `gamma`.
 
@@ -84,6 +89,7 @@ def log_predictive(gamma: Gamma, counts: Any, *, exposure: Any = 1.0) -> Float[A
     return _log_predictive(gamma, counts, exposure)
 
 
+@follows_rows
 def log_evidence(
     prior: Gamma, counts: Any, *, exposure: Any = 1.0, weights: Any = None
 ) -> Float[Array, ""]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammainc, gammaincc, ndtri
 from jaxtyping import Array, Bool, Float
 
+from jaxlin._data.entry import follows_values
 from jaxlin._data.inputs import check_same_order
 from jaxlin._data.masses import log_poisson
 from jaxlin._data.numbers import as_array, read_numbers
@@ -50,6 +51,7 @@ class Gamma(Settings):
             allowed.check(name, value)
 
     @property
+    @follows_values
     @Program
     def mean(self) -> Float[Array, "..."]:
         r"""$\alpha / \beta$."""
@@ -57,16 +59,19 @@ class Gamma(Settings):
         return shape / rate
 
     @property
+    @follows_values
     @Program
     def mode(self) -> Float[Array, "..."]:
         r"""$\max(\alpha - 1, 0) / \beta$: the MAP estimate, for a posterior."""
         shape, rate = self._arrays()
         return jnp.maximum(shape - 1, 0) / rate
 
+    @follows_values
     def log_prob(self, x: Any) -> Float[Array, "..."]:
         """The log density, which is -inf below 0."""
         return _log_prob(self, read_numbers(x, "x"))
 
+    @follows_values
     def quantile(self, q: Any) -> Float[Array, "..."]:
         """The rate below which a share `q` lies. Two give a credible interval."""
         FRACTION.check("q", q)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, labelled
+from jaxlin._data.entry import follows_values
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record
@@ -28,6 +29,7 @@ class PoissonParams(Record):
     posterior: Gamma | None = None
 
     @property
+    @follows_values
     @Program
     def rate(self) -> Float[Array, ""]:
         """The maximum-likelihood estimate, or the MAP estimate under a prior."""

@@ -41,6 +41,8 @@ def look_up(estimator: Any) -> Translator:
         raise NotCovered(f"{type(estimator).__name__} is not covered")
     translate, understood = ESTIMATORS[type(estimator)]
     refuse_other_settings(estimator, understood)
+    if hasattr(estimator, "_parameter_constraints"):
+        estimator._validate_params()  # a setting of the wrong type would look like a fault of ours
     return translate
 
 

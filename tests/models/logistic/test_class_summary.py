@@ -116,8 +116,7 @@ def test_wrappers_name_the_columns():
     fitted = jl.fit(cubic, pd.DataFrame({"age": X[:, 0]}), Y)
     summary = fitted.summary()
     assert_agrees(summary, mnlogit(X[:, :1] ** [1, 2, 3], Y))
-    for place, name in enumerate(fitted.features):
-        assert summary.coef[2, f"x{place}"] == summary.coef[2, name]
+    assert [name for label, name in summary.coef if label == 2][1:] == list(fitted.features)
 
 
 def test_a_large_hessian_is_not_inverted_for_the_summary():

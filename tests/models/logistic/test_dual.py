@@ -11,7 +11,7 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._engine.route import Route
 from jaxlin._glm import choose, fit, plan
 from jaxlin._glm.dual.rule import DualRule
-from tests import reference
+from tests import reference, transforms
 
 pytestmark = pytest.mark.slow
 N, D = 24, 80
@@ -96,7 +96,7 @@ def test_float32_is_right_to_its_own_tolerance():
     X, y, _ = posts()
     X[:2] /= 10
     with jax.enable_x64(False):
-        held = jl.loo(jl.Logistic(), scipy.sparse.csr_array(X.astype(np.float32)), y)
+        held = jl.loo(jl.Logistic(), transforms.in_jax(scipy.sparse.csr_array(X)), y)
     expected = reference.refits(reference.logistic(2), X, y)
     assert not held.status.any()
     assert_allclose(np.asarray(held.log_proba), expected, rtol=0, atol=1e-3)
@@ -112,7 +112,7 @@ def test_long_sums_in_float32_stay_within_the_bound(n, d, rare, common, l2):
     rates = rare + (rank <= 50) * common / rank * rng.lognormal(0, 0.2, (2, d))
     counts = rng.poisson(rates[1 * y] * rng.lognormal(0, 0.5, (n, 1)))
     with jax.enable_x64(False):
-        held = jl.loo(jl.Logistic(l2=l2), scipy.sparse.csr_array(counts), y)
+        held = jl.loo(jl.Logistic(l2=l2), transforms.in_jax(scipy.sparse.csr_array(counts)), y)
     log_proba, bounds, status = map(np.asarray, (held.log_proba, held.error_bound, held.status))
     expected = np.asarray(jl.loo(jl.Logistic(l2=l2), counts, y, tol=1e-9).log_proba)
     assert not status.any()

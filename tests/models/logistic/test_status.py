@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
 from jaxlin import Status
-from tests import reference
+from tests import reference, transforms
 
 FREE = jl.Logistic(l2=0.0)
 
@@ -34,7 +34,7 @@ def test_quasi_complete_separation_is_reported_along_any_direction(n_classes, x6
     X = np.round(8 * X).astype(np.float32)
     X[:, 0] = (y == 1) & (np.arange(30) < 15)  # every row with this trait is of one class
     with jax.enable_x64(x64):
-        for rows in (X, X @ np.tri(5, dtype=np.float32)):
+        for rows in map(transforms.in_jax, (X, X @ np.tri(5))):
             held = flagged(jl.loo, FREE, rows, y, match="SEPARATED in 30 of 30 rows")
             assert np.all(held.status == Status.SEPARATED) and np.all(held.error_bound == np.inf)
 

@@ -201,6 +201,6 @@ def test_float32_is_right_to_its_own_tolerance(screened):
     X, y, _ = rows(2, heavy_tails)
     X = X.astype(np.float32)
     with jax.enable_x64(False):
-        narrow = jl.loo(jl.Logistic(), X, y)
+        narrow = jl.loo(jl.Logistic(), transforms.in_jax(X), y)
     assert not narrow.status.any() and len(screened) > 0.9 * N
     assert_allclose(np.asarray(narrow.log_proba), jl.loo(jl.Logistic(), X, y).log_proba, atol=1e-3)

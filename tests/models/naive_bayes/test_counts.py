@@ -75,7 +75,7 @@ def test_float32_keeps_its_digits_over_a_large_vocabulary():
     y, peer = np.arange(200) % 2, peers.BernoulliNB()
     expected = peer.fit(words[1:].astype(float), y[1:]).predict_log_proba(words[:1].astype(float))
     with jax.enable_x64(False):
-        found = np.asarray(jl.loo(jl.BernoulliNB(), words, y).log_proba)
+        found = np.asarray(jl.loo(jl.BernoulliNB(), transforms.in_jax(words), y).log_proba)
     assert_allclose(found[:1], expected, rtol=0, atol=1e-3)
 
 

@@ -90,15 +90,6 @@ def test_numbers_with_a_marker_among_them_are_refused():
         jl.fit(jl.MixedNB(), PANDAS.assign(mass=[1.0, "?", *range(6)]), Y)
 
 
-def test_text_alone_gives_no_warning_about_precision():
-    with jax.enable_x64(False):
-        fitted = jl.fit(jl.CategoricalNB(), PANDAS[["island", "male"]], Y)
-        assert fitted.model.n_categories == (3, 2)
-        with pytest.warns(jl.PrecisionWarning) as caught:
-            jl.fit(jl.MixedNB(), PANDAS, Y)
-    assert len(caught) == 1
-
-
 def test_categories_that_are_numbers_are_found_in_any_form_of_new_rows():
     fitted = jl.fit(jl.CategoricalNB(), pd.DataFrame({"dose": pd.Categorical(1 + CODES[:, 0])}), Y)
     assert fitted.params.categories == [(1, 2, 3)]

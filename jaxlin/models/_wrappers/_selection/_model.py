@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
@@ -54,6 +55,7 @@ class SelectionParams(Record):
     _mask: Float[Array, " features"]
 
     @property
+    @follows_values
     @Program
     def selected(self) -> Bool[Array, " features"]:
         """Marks the selected columns.

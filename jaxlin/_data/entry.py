@@ -1,0 +1,192 @@
+"""What makes a public function a plain one, and the precision that it computes in.
+
+Every public function and method that uses JAX has one of these decorators. A concrete call then
+
+- computes in the precision that its decorator chooses, whatever JAX's flag says;
+- has finished when it returns, since JAX would go on reading the user's arrays;
+- probes each of the user's own functions once, as `_run/user_code.py` describes.
+
+A call under a transform follows the flag, and one within another call follows that call.
+"""
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.sparse import BCOO
+
+from jaxlin._data.narrowing import narrowed_params
+from jaxlin._data.record import Record
+from jaxlin._data.sparse import Sparse
+from jaxlin._run.fork import refuse_if_forked
+from jaxlin._run.tracing import in_transform, pinned
+from jaxlin._run.user_code import call_watched, one_call, within_a_call
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# From a call's first argument and its rows: whether to use float64, or `None` to follow the flag.
+Choice: TypeAlias = Callable[[Any, Any], bool | None]
+
+ROWS = "X", "data", "counts", "x", "q", "eta"  # the names of an argument that holds rows
+PARAMS = "params", "init", "linear", "reference", "prior", "gamma"
+NO_ROWS: Any = object()
+
+
+def follows_rows(fn: Callable[P, T]) -> Callable[P, T]:
+    """For a verb, a formula or a model's method: float64, unless the rows are a JAX array."""
+    return _entry_point(fn, lambda _, rows: _is_from_host(rows) or None)
+
+
+def follows_flag(fn: Callable[P, T]) -> Callable[P, T]:
+    """For a function that has no rows."""
+    return _entry_point(fn, lambda *_: None)
+
+
+def follows_values(fn: Callable[P, T]) -> Callable[P, T]:
+    """For a method of parameters, which a user may also have built: float64 if those are, too."""
+
+    def choose(values: Any, rows: Any) -> bool | None:
+        if own := _is_float64(values):
+            return True
+        return (own is None if rows is NO_ROWS else _is_from_host(rows)) or None
+
+    return _entry_point(fn, choose, reads_first=True)
+
+
+def follows_result(field: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """For a method of a result: the precision that this field was computed in, for any rows."""
+    return functools.partial(
+        _entry_point, choose=lambda result, _: _is_float64(getattr(result, field)), reads_first=True
+    )
+
+
+def open_methods(cls: type, base: type, names: tuple[str, ...], *, elementwise: bool) -> None:
+    """Make entry points of the methods that a new subclass of `base` brings.
+
+    Called directly, such a method multiplies as it does within a verb, on a GPU too. If a user
+    wrote it, the programs that call it watch it.
+
+    Args:
+        elementwise: Whether they take vectors of any length, so that one probe serves for all.
+    """
+    for name in names:
+        owner = next((each for each in cls.__mro__ if name in vars(each)), base)
+        if owner is not cls and issubclass(owner, base):
+            continue
+        given = vars(owner)[name]
+        bound = inspect.isfunction(given)
+        if not (bound or isinstance(given, staticmethod | classmethod)):
+            continue
+        method = given if bound else given.__func__
+        if not owner.__module__.startswith("jaxlin."):
+            method = _watched(method, name if bound else None, elementwise)
+        method = follows_rows(pinned(method))
+        setattr(cls, name, method if bound else type(given)(method))
+
+
+def _watched(method: Callable[..., T], name: str | None, elementwise: bool) -> Callable[..., T]:
+    """With a `name`, its probe looks the method up, and so also sees one that has replaced it."""
+
+    def as_probed(leaf: Any) -> Any:
+        vector = elementwise and isinstance(leaf, jax.Array | np.ndarray) and leaf.ndim == 1
+        return np.zeros(2, leaf.dtype) if vector else leaf
+
+    def probe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        return (getattr(type(args[0]), name) if name else method)(*args, **kwargs)
+
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> T:
+        call = functools.partial(method, *args, **kwargs)
+        return call_watched(call, probe=(probe, tuple(map(as_probed, args)), kwargs))
+
+    return wrapper
+
+
+def _entry_point(fn: Callable[P, T], choose: Choice, reads_first: bool = False) -> Callable[P, T]:
+    """With `reads_first`, the first argument holds parameters, as those named in `PARAMS` do."""
+    names = list(inspect.signature(fn).parameters)
+    # A user's method may give its rows any name. They come last.
+    unnamed = names[-1] if names and not reads_first else ""
+    rows_name = next((name for name in ROWS if name in names), unnamed)
+    held = {*PARAMS, *names[:reads_first]}
+
+    def named(args: tuple[Any, ...]) -> list[tuple[str, Any]]:
+        return list(zip(itertools.chain(names, itertools.repeat("")), args, strict=False))
+
+    def run(*args: Any, **kwargs: Any) -> T:
+        if not jax.enable_x64.value:
+            args = tuple(_narrowed(*pair, held) for pair in named(args))
+            kwargs = {name: _narrowed(name, value, held) for name, value in kwargs.items()}
+        return fn(*args, **kwargs)
+
+    @functools.wraps(fn)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        if within_a_call():
+            return run(*args, **kwargs)
+        refuse_if_forked()
+        with one_call():
+            if in_transform():
+                return run(*args, **kwargs)
+            given = dict(named(args)) | kwargs
+            rows, flag = given.get(rows_name, NO_ROWS), jax.enable_x64.value
+            wanted = choose(given.get(names[0]), rows) if names else None
+            if wanted in (None, flag) or (wanted and not _has_float64()):
+                return jax.block_until_ready(run(*args, **kwargs))
+            views = {name: _as_views(name, value, held) for name, value in kwargs.items()}
+            with jax.enable_x64(wanted):
+                result = run(*(_as_views(*pair, held) for pair in named(args)), **views)
+                jax.block_until_ready(result)
+            return result if flag else _as_numpy(result)
+
+    return wrapper
+
+
+def _narrowed(name: str, value: Any, held: set[str]) -> Any:
+    """Parameters, and rows that have been read already. The reader narrows all other rows."""
+    if name in held or (name in ROWS and isinstance(value, Record)):
+        return narrowed_params(value, type(value).__name__ if name == "self" else name)
+    return value
+
+
+def _as_views(name: str, value: Any, held: set[str]) -> Any:
+    """While a user's float32 jaxpr holds a NumPy array, JAX narrows that very object everywhere."""
+    if not (name in held or isinstance(value, np.ndarray | Record)):
+        return value
+    leaves, structure = jax.tree.flatten(value)
+    if not any(isinstance(leaf, np.ndarray) for leaf in leaves):
+        return value
+    views = [leaf.view() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+    return jax.tree.unflatten(structure, views)
+
+
+def _is_from_host(rows: Any) -> bool:
+    if isinstance(rows, Record):
+        rows = getattr(rows, "X", rows)
+    return not isinstance(rows.values if isinstance(rows, Sparse) else rows, jax.Array | BCOO)
+
+
+def _is_float64(tree: Any) -> bool | None:
+    """Whether any of its arrays is, or `None` if it has no array of floats."""
+    types: list[Any] = [getattr(leaf, "dtype", None) for leaf in jax.tree.leaves(tree)]
+    sizes = [dtype.itemsize for dtype in types if getattr(dtype, "kind", None) == "f"]
+    return max(sizes) >= 8 if sizes else None
+
+
+def _has_float64() -> bool:
+    return jax.default_backend() in ("cpu", "gpu")
+
+
+def _as_numpy(result: T) -> T:
+    """With the flag off, JAX would narrow its own float64 arrays wherever they are used."""
+
+    def is_numbers(leaf: Any) -> bool:
+        return isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)  # not a key
+
+    if not any(map(is_numbers, jax.tree.leaves(result))):
+        return result  # rebuilding it would sort its dicts
+    return jax.tree.map(lambda leaf: np.array(leaf)[()] if is_numbers(leaf) else leaf, result)
