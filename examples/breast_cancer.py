@@ -2,18 +2,15 @@
 
 import time
 
-import jax
 from sklearn.datasets import load_breast_cancer
 
 import jaxlin as jl
-
-jax.config.update("jax_enable_x64", True)
 
 X, y = load_breast_cancer(return_X_y=True)
 model = jl.Logistic(l2=1.0, standardize=True)
 
 start = time.perf_counter()
-held = jax.block_until_ready(jl.loo(model, X, y))
+held = jl.loo(model, X, y)
 seconds = time.perf_counter() - start
 
 print(f"Exact leave-one-out on {X.shape[0]} rows and {X.shape[1]} features")

@@ -1,6 +1,5 @@
 """Five sets that no line separates, each with a basis in which one does."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -23,7 +22,6 @@ SETS = {
 }
 
 if __name__ == "__main__":
-    jax.config.update("jax_enable_x64", True)
     print(f"{'set':10} {'as given':10} in the basis")
     for name, (X, y, function) in SETS.items():
         print(f"{name:10} {jl.is_separable(X, y)!s:10} {jl.is_separable(function(X), y)}")

@@ -24,7 +24,6 @@ def simulate(n: int = 60, n_genes: int = 300) -> tuple[pd.DataFrame, np.ndarray]
 
 
 def main(n_permutations: int = 199) -> None:
-    jax.config.update("jax_enable_x64", True)
     frame, outcome = simulate()
     key = jax.random.key(0)
 

@@ -26,6 +26,14 @@ APART = ("precision.md", "compiling.md", "devices.md")
 ONE_SLURM_TASK = {"NTASKS": "1", "PROCID": "0", "LOCALID": "0", "STEP_NODELIST": "localhost"}
 
 
+@pytest.fixture
+def flag_off():
+    """As a user's script starts. A page may turn the flag on."""
+    jax.config.update("jax_enable_x64", False)
+    yield
+    jax.config.update("jax_enable_x64", True)
+
+
 def code_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
 
@@ -43,6 +51,7 @@ def check_output(page, printed):
         assert output in printed
 
 
+@pytest.mark.usefixtures("flag_off")
 def test_the_readme_prints_what_it_says(capsys):
     held = run_code_blocks(ROOT / "README.md")["held"]
     assert "error 0.02109, log loss 0.0759" in capsys.readouterr().out
@@ -52,6 +61,7 @@ def test_the_readme_prints_what_it_says(capsys):
 @pytest.mark.parametrize(
     "page", [p for p in MANUAL if code_blocks(p) and p.name not in APART], ids=lambda p: p.name
 )
+@pytest.mark.usefixtures("flag_off")
 def test_a_page_prints_what_it_shows_and_draws_its_figures(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_code_blocks(page)
@@ -83,6 +93,7 @@ def test_no_block_of_python_goes_by_another_name():
     assert fences <= {"python", "sh", "text"}
 
 
+@pytest.mark.usefixtures("flag_off")
 def test_the_demo_prints_its_four_figures(capsys):
     runpy.run_path(str(ROOT / "examples" / "breast_cancer.py"))
     assert re.search(
@@ -124,11 +135,13 @@ def test_the_benchmarks_closed_form_refits_follow_the_definitions(model, densiti
     assert_allclose(refits.held_out(model, np.abs(X), y, 7), expected, atol=1e-12)
 
 
+@pytest.mark.usefixtures("flag_off")
 def test_the_separability_example_prints_five_sets(capsys):
     runpy.run_path(str(ROOT / "examples" / "separable.py"), run_name="__main__")
     assert len(re.findall(r"False +True", capsys.readouterr().out)) == 5
 
 
+@pytest.mark.usefixtures("flag_off")
 def test_the_study_prints_each_of_its_figures(capsys):
     runpy.run_path(str(ROOT / "examples" / "study.py"))["main"](n_permutations=19)
     stable = r"Stability.*frequency\n  gene[0-4] "  # the most stable gene is a true one
