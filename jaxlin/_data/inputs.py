@@ -205,6 +205,7 @@ def other_orders(**arguments: Any) -> list[str]:
     indexes = {
         name: value.index
         for name, value in arguments.items()
+        if hasattr(value, "index")
         if nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
     }
     pairs = itertools.combinations(indexes.items(), 2)

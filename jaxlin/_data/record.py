@@ -1,7 +1,8 @@
 """The base of every frozen dataclass that passes through `jit`, `vmap` and `pickle`."""
 
 import dataclasses
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, ClassVar
 
@@ -106,12 +107,22 @@ def _names(cls: Any) -> tuple[list[str], list[str]]:
     return leaves, [name for name, static in is_static.items() if static]
 
 
-def _flatten(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
+@cache
+def _getters(cls: Any) -> list[Callable[[Any], tuple[Any, ...]]]:
+    """For those two kinds of field. A warm call flattens about a hundred records."""
+
+    def getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+        if len(names) > 1:  # only then does it give a tuple
+            return operator.attrgetter(*names)
+        return lambda record: (getattr(record, names[0]),) if names else ()
+
+    return list(map(getter, _names(cls)))
+
+
+def _flatten(record: Record) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     cls: Any = type(record)
-    leaves, fixed = _names(cls)
-    return [getattr(record, name) for name in leaves], tuple(
-        [getattr(record, name) for name in fixed]
-    )
+    leaves, fixed = _getters(cls)
+    return leaves(record), fixed(record)
 
 
 def _flatten_with_keys(record: Record) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:

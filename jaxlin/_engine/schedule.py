@@ -3,6 +3,7 @@
 A block is what a rule works on at once. A chunk is the blocks of one call, on all devices.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -37,9 +38,8 @@ def schedule(rule: Rule, folds: Folds) -> Int[Array, "chunks blocks folds"]:
 
 def in_chunks(numbers: Int[Array, " some"], folds: Folds, *shape: int) -> Int[Array, "chunks ..."]:
     """Padded to whole chunks of this shape."""
-    padding = -len(numbers) % np.prod(shape)
-    padded = namespace(numbers).pad(numbers, (0, padding), constant_values=folds.count)
-    return padded.reshape(-1, *shape)
+    padding = np.full(-len(numbers) % math.prod(shape), folds.count, numbers.dtype)
+    return namespace(numbers).concatenate([numbers, padding]).reshape(-1, *shape)
 
 
 def empty(like: Outcome, folds: Folds, xp: Any) -> Outcome:

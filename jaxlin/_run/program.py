@@ -143,7 +143,7 @@ class Program(Generic[P, T]):
                 return account, leaves
         # A method that was put on its class later is not watched, so the earlier probes stay.
         now = {probe: snapshot_now(probe) for each in accounts[:1] for probe in each.snapshots}
-        account = Account({probe: snapshot for probe, snapshot in now.items() if snapshot})
+        account = Account({probe: shot for probe, shot in now.items() if shot is not None})
         accounts[:] = [account, *accounts[: STATES - 1]]
         return account, leaves
 

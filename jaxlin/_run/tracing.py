@@ -19,7 +19,8 @@ with jax.core.eval_context():
 
 def is_traced(*trees: Any) -> bool:
     """Whether `jit`, `vmap` or `grad` is tracing any leaf."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    kinds = set(map(type, jax.tree.leaves(trees)))  # a warm call asks this dozens of times
+    return any(issubclass(kind, jax.core.Tracer) for kind in kinds)
 
 
 def if_concrete(tree: T) -> T | None:

@@ -147,6 +147,8 @@ def _take_snapshot(probe: Probe) -> tuple[Any, ...] | None:
 
     try:
         with recording(_UNWATCHED):
+            if not types:  # such as a class attribute, for which a trace would be all the cost
+                return tuple(map(_digest, jax.tree.leaves(call({}))))
             jaxpr = jax.make_jaxpr(call)(types)
     except Exception:  # the program is then traced again, which raises whatever is still wrong
         return None

@@ -17,7 +17,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.summary import column_names
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper
-from jaxlin._run.tracing import if_concrete, runs_traced
+from jaxlin._run.tracing import is_traced, runs_traced
 
 SHOWN = 10
 MOST_CELLS = 2**24  # of rows that are searched, in all
@@ -31,9 +31,11 @@ def name_culprits(model: Model, table: Table, status: Any, *, by_row: bool = Fal
         status: Any array of flags.
         by_row: Whether it has an entry for each row, which shows the fold to look at.
     """
-    if runs_traced(model, table.data) or (status := if_concrete(status)) is None:
+    if is_traced(status) or not (status := np.asarray(status)).any():
         return []
-    lines, status = [], np.asarray(status)
+    if runs_traced(model, table.data):
+        return []
+    lines = []
     for kind in (Status.SINGULAR, Status.SEPARATED):
         if (flagged := (status & int(kind)) != 0).any() and (design := _Design.of(model, table)):
             one_fold = by_row and not flagged[table.kept].all()

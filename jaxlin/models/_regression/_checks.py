@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -57,14 +56,21 @@ def _ranges(family: Family) -> dict[str, Range]:
     return family._ranges | rate
 
 
-@functools.cache  # so that JAX finds its trace again
-def _caller(method: str) -> Callable[..., Array]:
-    return lambda family, *arguments: getattr(family, method)(*arguments)
+def _call(method: str, family: Family, *arguments: Array) -> Array:
+    return getattr(family, method)(*arguments)
 
 
 def _check_shapes(family: Family, n_rows: int) -> None:
+    leaves, structure = jax.tree.flatten(family)
+    types = tuple((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+    _check_shapes_of(structure, types, n_rows, float_dtype())
+
+
+@functools.lru_cache  # tracing would be a good part of a warm call
+def _check_shapes_of(structure: Any, types: tuple[Any, ...], n_rows: int, dtype: Any) -> None:
+    family = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*each) for each in types])
     # Not as many as the rows, so that a field with a value for each row is found out.
-    eta = jax.ShapeDtypeStruct((n_rows + 2,), float_dtype())
+    eta = jax.ShapeDtypeStruct((n_rows + 2,), dtype)
     y = jax.ShapeDtypeStruct(eta.shape, np.int32 if family._defines("log_proba") else eta.dtype)
     calls = {
         "log_likelihood": ((eta, y), ()),
@@ -77,7 +83,7 @@ def _check_shapes(family: Family, n_rows: int) -> None:
             continue
         name = f"{type(family).__name__}.{method}"
         try:
-            shape = jax.eval_shape(_caller(method), family, *arguments).shape
+            shape = jax.eval_shape(functools.partial(_call, method), family, *arguments).shape
         except (TypeError, ValueError) as error:
             error.add_note(
                 f"{name} must use jax.numpy, and take vectors of any length: it is given parts of "
