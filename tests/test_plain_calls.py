@@ -215,3 +215,56 @@ def test_a_call_on_its_own_limits_blas_and_restores_it(monkeypatch):
         with threads.blas_threads_for(10):
             assert blas_threads() == {1}
         assert blas_threads() == before
+
+
+def scaled_step(carry, _=None):
+    return FREQUENCY * carry, None
+
+
+def scaled(*arguments):
+    return FREQUENCY * arguments[-1]
+
+
+@pytest.mark.parametrize(
+    "basis",
+    [
+        lambda row: jax.lax.scan(scaled_step, row, length=1)[0],
+        lambda row: jax.lax.fori_loop(0, 1, scaled, row),
+        lambda row: jax.lax.cond(row[0] < 99, scaled, scaled, row),
+        jax.checkpoint(scaled),
+    ],
+    ids=["scan", "fori_loop", "cond", "checkpoint"],
+)
+def test_so_does_a_body_that_jax_has_traced_before(basis, monkeypatch):
+    for value in 0.5, 2.0:
+        monkeypatch.setitem(globals(), "FREQUENCY", value)
+        assert_allclose(jl.basis.Function(basis)(X), value * X)
+
+
+def test_another_callback_is_seen():
+    def basis(row):
+        return jax.pure_callback(function, row, row, vmap_method="expand_dims")
+
+    for function in np.sin, np.tanh:
+        assert_allclose(jl.basis.Function(basis)(X), function(X))
+
+
+def test_so_is_an_object_that_stands_for_a_method():
+    class Ridge:
+        strength = 1.0
+
+        def __call__(self, params, data):
+            return -self.strength * params**2 / 2
+
+    class Mean(jl.Model):
+        log_prior = Ridge()
+
+        def init(self, data):
+            return 0.0
+
+        def log_likelihood(self, params, data):
+            return -((data.y - params) ** 2) / 2
+
+    for strength in 1.0, 9.0:
+        Mean.log_prior.strength = strength
+        assert_allclose(jl.fit(Mean(), X, Y).params, Y.sum() / (len(Y) + strength))

@@ -156,3 +156,44 @@ def test_the_users_own_float32_code_may_share_arrays_with_a_call(mode, theirs_fi
     with jl.compilation(mode):
         assert_array_equal(jl.basis.Function(lambda row: row * scales)(rows), X * [0.5, 2])
     assert_allclose(theirs(jnp.zeros(())), X * [0.5, 2], rtol=1e-6)
+
+
+def test_a_constant_keeps_its_digits_beside_the_users_own_float32_jaxpr():
+    knot, times = np.array([1.7e9 + 40]), 1.7e9 + 5 * np.arange(24.0)[:, None]
+    hinge, own = (lambda row: jnp.abs(row - knot)), jax.jit(lambda value: value * knot)
+    for _ in range(2):  # before the program is traced, and after
+        assert own(jnp.ones(1)).dtype == np.float32
+        fitted = jl.fit(jl.WithBasis(jl.GLM(l2=0), hinge), times, np.abs(times - knot)[:, 0])
+        assert_allclose(fitted.predict(times[:3]), [40, 35, 30])
+    held_jaxpr = jax.make_jaxpr(own)(jnp.ones(1))
+    with pytest.raises(ValueError, match="read a copy"):
+        fitted.predict(times[:3])
+    assert held_jaxpr.out_avals[0].dtype == np.float32
+
+
+def test_a_constant_that_is_float32_clears_no_cache(monkeypatch):
+    monkeypatch.setattr(jax, "clear_caches", pytest.fail)
+    narrow, wide = np.float32([[1, 2], [3, 4]]), np.array([1.0, 2.0])
+
+    def basis(row):
+        return row @ narrow.T * narrow[0] * wide.astype(np.float32) * jnp.asarray(wide, "float32")
+
+    assert_allclose(jl.basis.Function(basis)(X), X @ narrow.T * wide**3)
+
+
+def test_a_basis_that_the_user_has_jitted_still_works_in_their_float32():
+    matrix = np.array([[0.1, 0.2], [0.3, 0.5]])
+    basis = jax.jit(lambda row: jnp.tanh(row @ matrix))
+    assert_allclose(jl.basis.Function(basis)(X), np.tanh(X @ matrix), rtol=1e-12)
+    assert_allclose(basis(jnp.ones(2)), np.tanh(matrix.sum(axis=0)), rtol=1e-6)
+    assert (jnp.ones((2, 2)) + matrix).dtype == np.float32
+
+
+def test_arithmetic_in_place_cannot_change_a_result():
+    held, fitted = jl.loo(jl.GLM(), X, AMOUNTS), jl.fit(jl.GLM(), X, AMOUNTS)
+    before, residuals = held.squared_error, held.predictions
+    residuals -= AMOUNTS
+    assert held.squared_error == before == pytest.approx(np.mean(residuals**2))
+    for array in fitted.params.coef, fitted.linear.coef, held.error_bound:
+        with pytest.raises(ValueError, match="read-only"):
+            array *= 10

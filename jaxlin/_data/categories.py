@@ -16,7 +16,7 @@ from jaxtyping import Array
 from jaxlin._data.numbers import as_floats, as_objects, is_missing, is_number
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Stored
-from jaxlin._data.spelling import code_finder, merge_spellings
+from jaxlin._data.spelling import code_finder, merge_spellings, stripped
 from jaxlin._data.status import warn_of
 
 Levels: TypeAlias = tuple[Any, ...]
@@ -177,6 +177,8 @@ def find_kinds(
                     "another type. Use one type in a column, and None or NaN for a missing cell."
                 ) from error
             merged = merge_spellings({level: counts[level] for level in levels}, subject(position))
+            if merged and not rank:  # or a leading blank could change the reference level
+                levels.sort(key=lambda level: _comparable(stripped(level)))
             text.append((position, tuple(level for level in levels if level not in merged)))
         elif present and all(isinstance(value, bool | np.bool_) for value in present):
             booleans.append(position)

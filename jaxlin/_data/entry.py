@@ -81,12 +81,31 @@ def open_methods(cls: type, base: type, names: tuple[str, ...], *, elementwise: 
         given = vars(owner)[name]
         bound = inspect.isfunction(given)
         if not (bound or isinstance(given, staticmethod | classmethod)):
+            if callable(given) or isinstance(given, functools.partialmethod):
+                setattr(cls, name, _OtherMethod(given, elementwise))
             continue
         method = given if bound else given.__func__
         if not owner.__module__.startswith("jaxlin."):
             method = _watched(method, name if bound else None, elementwise)
         method = follows_rows(pinned(method))
         setattr(cls, name, method if bound else type(given)(method))
+
+
+class _OtherMethod:
+    """A callable object or a `partialmethod`, which its class still shows as the user gave it."""
+
+    def __init__(self, given: Any, elementwise: bool) -> None:
+        def method(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            return self._bound(owner, type(owner))(*args, **kwargs)
+
+        self._given, self._method = given, follows_rows(pinned(_watched(method, None, elementwise)))
+
+    def __get__(self, owner: Any, cls: type) -> Any:
+        return self._bound(None, cls) if owner is None else functools.partial(self._method, owner)
+
+    def _bound(self, owner: Any, cls: type) -> Any:
+        given = self._given
+        return given.__get__(owner, cls) if hasattr(given, "__get__") else given
 
 
 def _watched(method: Callable[..., T], name: str | None, elementwise: bool) -> Callable[..., T]:
@@ -187,6 +206,20 @@ def _as_numpy(result: T) -> T:
     def is_numbers(leaf: Any) -> bool:
         return isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)  # not a key
 
-    if not any(map(is_numbers, jax.tree.leaves(result))):
-        return result  # rebuilding it would sort its dicts
-    return jax.tree.map(lambda leaf: np.array(leaf)[()] if is_numbers(leaf) else leaf, result)
+    def stored(leaf: Any) -> Any:
+        """Read-only, or `coef = fitted.params.coef; coef *= 10` would change the fit."""
+        if is_numbers(leaf):
+            (leaf := np.array(leaf)).flags.writeable = False
+            return leaf[()]
+        return leaf
+
+    def given(part: Any) -> Any:
+        if isinstance(part, Record):
+            has_numbers = any(map(is_numbers, jax.tree.leaves(part)))
+            return jax.tree.map(stored, part) if has_numbers else part  # which would sort its dicts
+        return np.array(part)[()] if is_numbers(part) or type(part) is np.ndarray else part
+
+    arrays = (leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array | np.ndarray))
+    if next(arrays, None) is None:
+        return result
+    return jax.tree.map(given, result, is_leaf=lambda part: isinstance(part, Record))

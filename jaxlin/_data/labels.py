@@ -20,7 +20,7 @@ from jaxlin._data.numbers import (
     is_number,
 )
 from jaxlin._data.record import Stored
-from jaxlin._data.spelling import is_verbatim, merge_spellings
+from jaxlin._data.spelling import is_verbatim, merge_spellings, stripped
 from jaxlin._data.status import warn_of
 from jaxlin._data.typed_numbers import is_missing_mark, misread_level
 from jaxlin._run.tracing import is_traced
@@ -204,9 +204,11 @@ def _merged(distinct: np.ndarray, codes: np.ndarray, name: str) -> tuple[np.ndar
     places = {value: place for place, value in enumerate(distinct.tolist())}
     if not (merged := merge_spellings(dict(zip(places, np.bincount(codes), strict=True)), name)):
         return distinct, codes
-    targets = [places[merged.get(value, value)] for value in places]
-    kept, renumbered = np.unique(targets, return_inverse=True)
-    return distinct[kept], renumbered[codes]
+    # In the order of the clean labels, or a leading blank could change which class is the event.
+    kept = sorted((value for value in places if value not in merged), key=stripped)
+    code_of = {value: code for code, value in enumerate(kept)}
+    renumbered = np.array([code_of[merged.get(value, value)] for value in places])
+    return distinct[[places[value] for value in kept]], renumbered[codes]
 
 
 def _has_gap(name: Any) -> bool:

@@ -14,11 +14,12 @@ FEW_LEVELS = 20  # above which a column needs at least two rows for each level, 
 IF_MEANT = "If they are meant as levels, make the column text or categorical."
 
 
-def refuse_misread(kinds: Kinds, names: tuple[Any, ...], X: Any) -> None:
+def refuse_misread(kinds: Kinds, names: tuple[Any, ...], X: Any, n_kept: int) -> None:
     """For a model that would take any column of other things than numbers for categories.
 
     Args:
         X: In which text has become codes.
+        n_kept: Its rows of positive weight.
     """
     for position, levels in kinds.text:
         declared = position in kinds.declared
@@ -29,7 +30,7 @@ def refuse_misread(kinds: Kinds, names: tuple[Any, ...], X: Any) -> None:
                 f"{row}. Convert it to numbers, with None or NaN for a missing value; or to a "
                 "categorical type, if they are levels."
             )
-        if fault := _fault(levels, X.shape[0], declared):
+        if fault := _fault(levels, n_kept, declared):
             raise ValueError(f"Column {names[position]!r} of X {fault}")
 
 

@@ -39,7 +39,7 @@ def merge_spellings(counts: Mapping[Any, int], subject: str) -> dict[Any, Any]:
         return {}
     merged: dict[Any, Any] = {}
     doubts = []
-    for spellings in (alike := _alike(counts, _stripped)):
+    for spellings in (alike := _alike(counts, stripped)):
         commonest = max(spellings, key=counts.__getitem__)
         merged |= {each: commonest for each in spellings if each is not commonest}
     if alike:
@@ -61,8 +61,8 @@ def code_finder(levels: Iterable[Any]) -> Callable[[Any], int | None]:
     exact = {level: code for code, level in enumerate(levels)}
     loose: dict[Any, int | None] = {}
     for level, code in () if is_verbatim() else exact.items():
-        loose[_stripped(level)] = None if _stripped(level) in loose else code  # if it is only one
-    return lambda value: exact.get(value, loose.get(_stripped(value)))
+        loose[stripped(level)] = None if stripped(level) in loose else code  # if it is only one
+    return lambda value: exact.get(value, loose.get(stripped(value)))
 
 
 def _alike(values: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:
@@ -77,9 +77,9 @@ def _listed(sets: list[list[Any]]) -> str:
     return shown + f"; and {len(sets) - SHOWN} more" * (len(sets) > SHOWN)
 
 
-def _stripped(value: Any) -> Any:
+def stripped(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_stripped, value))
+        return tuple(map(stripped, value))
     return value.strip() if isinstance(value, str | bytes) else value
 
 

@@ -23,11 +23,15 @@ from jaxlin.linear import Linear
 
 @dataclass(frozen=True)
 class Classes(Likelihood):
+    """`offset_origin` is subtracted from the offsets, or a far one would round every row's odds."""
+
+    offset_origin: Float[Array, ""] | None = None
+
     def loss(self, data: Data) -> Loss:
         seen = class_totals(data) > 0
         scored = np.arange(len(seen), dtype=data.y.dtype)[None, -self.n_scores(data) :]
         signs = jnp.where(data.y[:, None] == scored, 1.0, -1.0).astype(float)
-        return Sigmoid(signs, seen) if len(seen) == 2 else Softmax(signs, seen)
+        return Sigmoid(signs, seen, self.offset_origin) if len(seen) == 2 else Softmax(signs, seen)
 
     def n_scores(self, data: Data) -> int:
         return 1 if class_count(data) == 2 else class_count(data)
@@ -56,6 +60,11 @@ class _ClassLoss(Loss):
 @dataclass(frozen=True)
 class Sigmoid(_ClassLoss):
     """Two classes. If one is not seen, the other is certain, and there is nothing to fit."""
+
+    offset_origin: Float[Array, ""] | None = None
+
+    def own_offset(self, offset: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        return offset + self._shift
 
     def value(self, eta: Float[Array, "rows scores"]) -> Float[Array, " rows"]:
         return jnp.where(self.seen.all(), -two_class_log_proba((self.targets * eta)[:, 0])[:, 1], 0)
@@ -88,10 +97,17 @@ class Sigmoid(_ClassLoss):
 
     def to_linear(self, coef: Float[Array, "features scores"], intercept: Array) -> Linear:
         certain = jnp.where(self.seen[1], jnp.inf, -jnp.inf)
-        return Linear(coef=coef[:, 0], intercept=jnp.where(self.seen.all(), intercept[0], certain))
+        intercept = jnp.where(self.seen.all(), intercept[0] + self._shift, certain)
+        return Linear(coef=coef[:, 0], intercept=intercept)
 
     def from_linear(self, linear: Linear) -> tuple[Array, Array]:
-        return linear.coef[:, None], jnp.where(self.seen.all(), linear.intercept, 0)[None]
+        intercept = jnp.where(self.seen.all(), linear.intercept - self._shift, 0)
+        return linear.coef[:, None], intercept[None]
+
+    @property
+    def _shift(self) -> Any:
+        """The user's intercept where the solver's is 0."""
+        return 0.0 if self.offset_origin is None else -self.offset_origin
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxlin._run.fresh_trace import trace_afresh
 from jaxlin._run.tracing import is_traced, pinned
 
 T = TypeVar("T")
@@ -88,21 +89,9 @@ def call_watched(fn: Callable[..., T], *args: Any, probe: tuple[Any, ...] | None
 
 
 def _with_own_constants(fn: Callable[[], T]) -> T:
-    """`fn()`, with copies of the NumPy arrays that it reads.
-
-    The user may change those in place. And while any jaxpr holds an array, JAX gives it that
-    jaxpr's precision everywhere, which would break the user's own float32 code.
-    """
-    closed, shapes = jax.make_jaxpr(fn, return_shape=True)()
-    constants = [each.copy() if isinstance(each, np.ndarray) else each for each in closed.consts]
-    narrow = [isinstance(each, np.ndarray) and each.dtype == np.float32 for each in constants]
-    if jax.enable_x64.value and any(narrow):
-        try:
-            core.check_jaxpr(closed.jaxpr)
-        except (TypeError, ValueError):  # a float64 array that the user's own float32 jaxpr holds
-            pairs = zip(constants, narrow, strict=True)
-            constants = [np.array(each, np.float64) if widen else each for each, widen in pairs]
-    leaves = jax.core.eval_jaxpr(closed.jaxpr, constants)
+    """`fn()`, with copies of the NumPy arrays that it reads, which the user may change in place."""
+    closed, shapes = trace_afresh(fn)
+    leaves = jax.core.eval_jaxpr(closed.jaxpr, closed.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
@@ -149,7 +138,7 @@ def _take_snapshot(probe: Probe) -> tuple[Any, ...] | None:
         with recording(_UNWATCHED):
             if not types:  # such as a class attribute, for which a trace would be all the cost
                 return tuple(map(_digest, jax.tree.leaves(call({}))))
-            jaxpr = jax.make_jaxpr(call)(types)
+            jaxpr, _ = trace_afresh(call, types)
     except Exception:  # the program is then traced again, which raises whatever is still wrong
         return None
     arrays: list[Any] = []
@@ -178,6 +167,7 @@ def _describe(value: Any, arrays: list[Any]) -> Any:
             eqn.primitive.name,
             [place_of(atom) for atom in (*eqn.invars, *eqn.outvars)],
             _describe(list(eqn.params.values()), arrays),
+            eqn.params["callback"] if eqn.primitive.name == "pure_callback" else None,
         )
         for eqn in value.eqns
     ]

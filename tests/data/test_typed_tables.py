@@ -51,6 +51,17 @@ def test_the_commonest_spelling_is_kept_and_so_is_the_only_one():
     assert fitted.classes.tolist() == ["no ", "yes "]
 
 
+def test_a_leading_blank_changes_neither_the_event_nor_the_reference_level():
+    typed = ["no", " yes", " yes", "yes", "no", "no"] * 4
+    clean = [label.strip() for label in typed]
+    with pytest.warns(jl.FitWarning, match="blanks"):
+        fitted = jl.fit(jl.Logistic(), X, typed)
+    assert_allclose(fitted.linear.coef, jl.fit(jl.Logistic(), X, clean).linear.coef)
+    assert fitted.predict(X).tolist().count("no") == np.sum(fitted.proba(X)[:, 0] > 0.5)
+    with pytest.warns(jl.FitWarning, match="blanks"):
+        assert jl.fit(jl.Encoded(jl.LDA()), pd.DataFrame({"a": typed}), Y).features == ("a= yes",)
+
+
 def test_spellings_that_differ_by_case_stay_apart_with_a_warning():
     with pytest.warns(jl.FitWarning, match="only by case: 'Bern' and 'bern'"):
         assert len(jl.fit(jl.LDA(), X, ["Bern", "bern", "Thun"] * 8).classes) == 3
@@ -73,6 +84,11 @@ def test_the_scikit_learn_classifier_merges_nothing():
         (["$5", "$1,200"], "' at row [01]"),
         (["1.5", "2.5", "<0.1", "3", "4"], "'<0.1' at row 2"),
         ([f"{k} kg" for k in range(60, 72)], "'60 kg' at row 0"),
+        (["?", *(f"{k} kg" for k in range(60, 72))], "'\\?' at row 0"),
+        ([*(f"{k}kg" for k in range(60, 72)), "66"], "'60kg' at row 0"),
+        ([*"01234", "?", "None"], "'\\?' at row 5"),
+        (["0.5", "1.2", "<0.1"], "'<0.1' at row 2"),
+        (["1.200.000,5", "1 300", "12,00,000"], "' at row [012]"),
     ],
 )
 @pytest.mark.parametrize("model", [jl.Encoded(jl.Logistic()), jl.MixedNB(), jl.LDA()], ids=type)
@@ -84,11 +100,28 @@ def test_numbers_that_were_read_as_text_are_refused_with_a_cell(model, cells, na
 
 @pytest.mark.parametrize(
     "cells",
-    [["1", "2", "3"], ["1", "2a", "2b", "3"], ["0", "1", "2+"], ["5 mg", "10 mg"], ["y", "n", "?"]],
+    [
+        *(["1", "2", "3"], ["1", "2a", "2b", "3"], ["5 mg", "10 mg"], ["y", "n", "?"]),
+        *([*"0123", "4+"], [*"123456", ">6"], [f"{k}th" for k in range(4, 16)]),
+        *(["1.1.0", "1.2.0", "2.0.1"], ["01.02.2020", "02.03.2020"]),
+    ],
 )
 def test_codes_and_grades_stay_levels(cells):
     fitted = jl.fit(jl.Encoded(jl.Logistic()), pd.DataFrame({"grade": np.resize(cells, 24)}), Y)
     assert len(fitted.features) == len(cells) - 1
+
+
+def test_rows_of_weight_0_do_not_hide_identifiers():
+    names = pd.DataFrame({"name": [f"patient {row}" for row in range(60)]})
+    with pytest.raises(ValueError, match="25 levels in 25 rows"):
+        jl.fit(jl.Encoded(jl.GLM()), names, np.arange(60), weights=np.arange(60) < 25)
+
+
+def test_params_cannot_score_a_category_that_had_no_weight():
+    codes = np.arange(24) % 3
+    params = jl.fit(jl.CategoricalNB(), codes, Y, weights=codes < 2).params
+    with pytest.raises(ValueError, match="no weight in the fit"):
+        jl.log_posterior(jl.CategoricalNB(), params, codes, Y, weights=codes == 2)
 
 
 def test_a_categorical_type_says_that_they_are_levels():

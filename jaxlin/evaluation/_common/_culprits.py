@@ -69,7 +69,9 @@ class _Design:
         """In the fold that holds `row` out; or else in all rows, or in any fold that shows it."""
         alone = self._constant if kind is Status.SINGULAR else self._separating_alone
         training = self.kept if row is None else self._without(row)
-        found = alone(training) or self._together(kind, training)
+        found = alone(training)
+        if not found or kind is Status.SINGULAR:  # mending one cause would leave the other
+            found += self._together(kind, training)
         if found or row is not None:
             return found
         return next(filter(None, map(alone, self._telling_folds())), [])

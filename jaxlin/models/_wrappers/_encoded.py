@@ -91,7 +91,7 @@ class Encoded(Preparation):
         return self.impute and self._gaps > 0
 
     def _layout_for(self, X: Any) -> Layout:
-        return self._layout or read_layout(X, None, Kinds())
+        return self._layout or read_layout(X, None, Kinds(), X.shape[0])
 
     def _learn(self, data: Data) -> EncodedParams:
         layout = self._layout_for(data.X)
@@ -105,7 +105,8 @@ class Encoded(Preparation):
         if self._layout is not None and not self._layout.matches(params._layout):
             raise OtherLevels(
                 "The columns or levels in X are not those that params were fitted to. To score "
-                "some rows, pass all, with weight 0 for the rest."
+                "some of its training rows, pass them all, with weight 0 for the rest. A level "
+                "that had no weight in the fit cannot be scored."
             )
         columns = params._layout.columns
         if isinstance(as_narwhals(X), nw.DataFrame):
@@ -121,7 +122,7 @@ class Encoded(Preparation):
         super()._checked(table)
         check_switches(self, "impute")
         data = table.data
-        layout = read_layout(data.X, table.columns, table.kinds)
+        layout = read_layout(data.X, table.columns, table.kinds, int(table.kept.sum()))
         gaps = _count_incomplete(data.X)
         placed = replace(self, impute=bool(self.impute), _layout=layout, _gaps=gaps)
         placed._check_gaps(data.X, table.columns)

@@ -109,9 +109,9 @@ class Layout(Stored):
             yield alike, jnp.sum(counted[:, alike, None] * levels, axis=0)
 
 
-def read_layout(X: Any, columns: Names, kinds: Kinds) -> Layout:
+def read_layout(X: Any, columns: Names, kinds: Kinds, n_kept: int) -> Layout:
     layout = Layout(column_names(columns, X.shape[1]), kinds)
-    refuse_misread(kinds, layout.columns, X)
+    refuse_misread(kinds, layout.columns, X, n_kept)
     if not (features := layout.features):
         raise ValueError("No column of X has numbers, or more than one level.")
     name, count = Counter(features).most_common(1)[0]

@@ -1,13 +1,15 @@
 """The `Logistic` model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.absent import ABSENT
+from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
@@ -19,6 +21,7 @@ from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.class_losses import Classes
 from jaxlin._glm.specification import Specification
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._inference import Evidence, gather, summarise
@@ -84,7 +87,9 @@ class Logistic(Penalised):
         )
 
     def _spec_for(self, data: Data) -> Specification:
-        return self._spec
+        if data.offset is None or not self.intercept:
+            return self._spec
+        return replace(self._spec, likelihood=Classes(_typical(data.offset, data.weights)))
 
     @property
     def _traits(self) -> Traits:
@@ -127,6 +132,11 @@ class _LogisticReader(FitReader):
     def n_parameters(self) -> int:
         *classes, n_features = np.shape(self.params.coef)
         return (classes[0] - 1 if classes else 1) * (n_features + self.model.intercept)
+
+
+@Program
+def _typical(offset: Array, weights: Array) -> Float[Array, ""]:
+    return jax.lax.stop_gradient(describe_columns(offset[:, None], weights).centre[0])
 
 
 def _check_offset(offset: Any, *, two_classes: bool) -> None:

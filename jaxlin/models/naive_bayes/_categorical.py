@@ -139,10 +139,12 @@ class CategoricalNB(Named, Smoothed):
         )
 
     def _log_density_prior(self, params: CategoricalParams, data: Data) -> Array:
-        if params._kinds and self._kinds and not params._kinds.has_levels_of(self._kinds):
+        other = params._kinds and self._kinds and not params._kinds.has_levels_of(self._kinds)
+        if other or np.any(np.greater(self.n_categories or 0, params.n_categories)):
             raise OtherLevels(
                 "The categories in X are not those that params were fitted to, so their codes "
-                "would differ. To score some rows, pass all, with weight 0 for the rest."
+                "would differ. To score some of its training rows, pass them all, with weight 0 "
+                "for the rest. A category that had no weight in the fit cannot be scored."
             )
         return self._dirichlet(params._log_probabilities)
 

@@ -167,7 +167,8 @@ class MixedNB(NaiveBayes):
     def _checked(self, table: Table) -> Self:
         d = table.data.X.shape[1]
         if self.parts is None:
-            refuse_misread(table.kinds, table.columns or tuple(range(d)), table.data.X)
+            names = table.columns or tuple(range(d))
+            refuse_misread(table.kinds, names, table.data.X, int(table.kept.sum()))
         parts = _placed_parts(self.parts, table.columns, table.kinds, d)
         return replace(super()._checked(table), parts=[_checked_part(p, table) for p in parts])
 

@@ -147,3 +147,16 @@ def test_a_y_too_far_for_tol_is_flagged_and_passes_with_a_wider_one():
     assert_allclose(
         jl.loo(jl.GLM(), X, y, tol=1e-3).predictions - 1e12, near, atol=np.spacing(1e12)
     )
+
+
+@pytest.mark.parametrize(("dtype", "far"), [(np.float64, 2.0**40), (np.float32, 2.0**17)])
+def test_a_far_offset_only_moves_a_logistic_intercept(dtype, far):
+    X, y = glm.sample("Binomial", 30, 3)
+    X, y, offset = X.astype(dtype), y.round(), np.arange(30) % 7 / 4
+    near = jl.loo(jl.Logistic(), X.astype(float), y, offset=offset, tol=1e-10, keep_params=True)
+    with jax.enable_x64(dtype == np.float64):
+        held = jl.loo(jl.Logistic(), jnp.asarray(X), y, offset=offset + far, keep_params=True)
+    errors = np.abs(np.asarray(held.log_proba) - np.asarray(near.log_proba)).max(axis=1)
+    assert np.all(errors <= np.asarray(held.error_bound) + 1e-10)
+    intercepts = np.asarray(held.params.intercept, float) + far
+    assert_allclose(intercepts, near.params.intercept, atol=2 * np.spacing(dtype(far)))
