@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlin._data.entry import open_methods
 from jaxlin._data.log_probabilities import log_sigmoid
 from jaxlin._data.masses import log_negative_binomial, log_poisson, poisson_divergence, times_log
+from jaxlin._data.methods import open_methods
 from jaxlin._data.ranges import FRACTION, NOT_NEGATIVE, POSITIVE, REAL, Range, Support
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._data.settings import Settings

@@ -57,6 +57,11 @@ def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> ColumnUnits:
     return ColumnUnits(centre, jnp.where(distance == 0, 1, distance), constant)
 
 
+def typical_value(values: Float[Array, " rows"], weights: Float[Array, " rows"]) -> Array:
+    """One of the values that have weight, without a derivative."""
+    return describe_columns(values[:, None], weights).centre[0]
+
+
 def are_constant(X: Matrix, weights: Float[Array, " rows"]) -> Bool[Array, " features"]:
     kept = weights > 0
     if not isinstance(X, Sparse):

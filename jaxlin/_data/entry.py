@@ -23,8 +23,8 @@ from jaxlin._data.narrowing import narrowed_params
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._run.fork import refuse_if_forked
-from jaxlin._run.tracing import in_transform, pinned
-from jaxlin._run.user_code import call_watched, one_call, within_a_call
+from jaxlin._run.tracing import in_transform
+from jaxlin._run.user_code import one_call, within_a_call
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,67 +63,6 @@ def follows_result(field: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return functools.partial(
         _entry_point, choose=lambda result, _: _is_float64(getattr(result, field)), reads_first=True
     )
-
-
-def open_methods(cls: type, base: type, names: tuple[str, ...], *, elementwise: bool) -> None:
-    """Make entry points of the methods that a new subclass of `base` brings.
-
-    Called directly, such a method multiplies as it does within a verb, on a GPU too. If a user
-    wrote it, the programs that call it watch it.
-
-    Args:
-        elementwise: Whether they take vectors of any length, so that one probe serves for all.
-    """
-    for name in names:
-        owner = next((each for each in cls.__mro__ if name in vars(each)), base)
-        if owner is not cls and issubclass(owner, base):
-            continue
-        given = vars(owner)[name]
-        bound = inspect.isfunction(given)
-        if not (bound or isinstance(given, staticmethod | classmethod)):
-            if callable(given) or isinstance(given, functools.partialmethod):
-                setattr(cls, name, _OtherMethod(given, elementwise))
-            continue
-        method = given if bound else given.__func__
-        if not owner.__module__.startswith("jaxlin."):
-            method = _watched(method, name if bound else None, elementwise)
-        method = follows_rows(pinned(method))
-        setattr(cls, name, method if bound else type(given)(method))
-
-
-class _OtherMethod:
-    """A callable object or a `partialmethod`, which its class still shows as the user gave it."""
-
-    def __init__(self, given: Any, elementwise: bool) -> None:
-        def method(owner: Any, *args: Any, **kwargs: Any) -> Any:
-            return self._bound(owner, type(owner))(*args, **kwargs)
-
-        self._given, self._method = given, follows_rows(pinned(_watched(method, None, elementwise)))
-
-    def __get__(self, owner: Any, cls: type) -> Any:
-        return self._bound(None, cls) if owner is None else functools.partial(self._method, owner)
-
-    def _bound(self, owner: Any, cls: type) -> Any:
-        given = self._given
-        return given.__get__(owner, cls) if hasattr(given, "__get__") else given
-
-
-def _watched(method: Callable[..., T], name: str | None, elementwise: bool) -> Callable[..., T]:
-    """With a `name`, its probe looks the method up, and so also sees one that has replaced it."""
-
-    def as_probed(leaf: Any) -> Any:
-        vector = elementwise and isinstance(leaf, jax.Array | np.ndarray) and leaf.ndim == 1
-        return np.zeros(2, leaf.dtype) if vector else leaf
-
-    def probe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
-        return (getattr(type(args[0]), name) if name else method)(*args, **kwargs)
-
-    @functools.wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> T:
-        call = functools.partial(method, *args, **kwargs)
-        return call_watched(call, probe=(probe, tuple(map(as_probed, args)), kwargs))
-
-    return wrapper
 
 
 def _entry_point(fn: Callable[P, T], choose: Choice, reads_first: bool = False) -> Callable[P, T]:
@@ -214,12 +153,11 @@ def _as_numpy(result: T) -> T:
         return leaf
 
     def given(part: Any) -> Any:
-        if isinstance(part, Record):
+        if isinstance(part, Record):  # rebuilding one without need would sort its dicts
             has_numbers = any(map(is_numbers, jax.tree.leaves(part)))
-            return jax.tree.map(stored, part) if has_numbers else part  # which would sort its dicts
+            return jax.tree.map(stored, part) if has_numbers else part
         return np.array(part)[()] if is_numbers(part) or type(part) is np.ndarray else part
 
-    arrays = (leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array | np.ndarray))
-    if next(arrays, None) is None:
+    if not any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(result)):
         return result
     return jax.tree.map(given, result, is_leaf=lambda part: isinstance(part, Record))

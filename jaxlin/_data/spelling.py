@@ -1,26 +1,22 @@
 """Labels, levels and names of groups that were typed in more than one way."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from jaxlin._data.status import warn_of
+from jaxlin._run.context import holding
 
 SHOWN = 3  # sets of spellings
 
 _verbatim = ContextVar("verbatim", default=False)
 
 
-@contextmanager
-def verbatim() -> Iterator[None]:
+def verbatim() -> AbstractContextManager[None]:
     """A block in which all text is taken just as it is spelt, as scikit-learn takes it."""
-    token = _verbatim.set(True)
-    try:
-        yield
-    finally:
-        _verbatim.reset(token)
+    return holding(_verbatim, True)
 
 
 def is_verbatim() -> bool:

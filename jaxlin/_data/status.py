@@ -4,8 +4,8 @@ import enum
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
+from jaxlin._run.context import holding
 from jaxlin._run.tracing import if_concrete
 
 _quiet = ContextVar("quiet", default=False)
@@ -121,14 +122,9 @@ def consequences(status: Any, of_failure: str) -> list[str]:
     return lines
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> AbstractContextManager[None]:
     """A block without `FitWarning`s. Unlike `catch_warnings`, it holds for one thread alone."""
-    token = _quiet.set(True)
-    try:
-        yield
-    finally:
-        _quiet.reset(token)
+    return holding(_quiet, True)
 
 
 def warn_of(doubts: list[str]) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, is_valid
-from jaxlin._data.entry import follows_rows, open_methods
+from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
+from jaxlin._data.methods import open_methods
 from jaxlin._data.names import Names, leaves_in_order
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._data.settings import Settings

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.columns import are_constant, describe_columns, find_moments
+from jaxlin._data.columns import are_constant, describe_columns, find_moments, typical_value
 from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon, float_dtype
 from jaxlin._data.record import OWN_CLASSES
@@ -100,7 +100,7 @@ class Responses(Likelihood):
         column = describe_columns(y[:, None], weights)
         moments, link = find_moments(y[:, None], weights, column), link_of(fixed)
         origin = column.centre[0] * (intercept & isinstance(built_in(family), Gaussian))
-        typical = 0.0 if offset is None else describe_columns(offset[:, None], weights).centre[0]
+        typical = 0.0 if offset is None else typical_value(offset, weights)
         y, mean = y - origin, (column.centre - origin + column.unit * moments.mean)[0]
         sd = (column.unit * jnp.sqrt(moments.variance))[0]
         unit = jnp.where((link == Link.IDENTITY) & ~column.constant[0], sd, 1)

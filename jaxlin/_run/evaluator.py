@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxlin._run.context import holding
 from jaxlin._run.lapack import unguarded
 from jaxlin._run.primitives import (
     Equation,
@@ -109,12 +110,8 @@ class Evaluator:
             raise NotUnderstood("hidden arguments")
         if any(is_key(aval) or aval.dtype == jax.dtypes.float0 for aval in self._output_types):
             raise NotUnderstood("a key, or an integer's tangent, among the results")
-        token = _meter.set(meter)
-        try:
-            with np.errstate(all="ignore", under="raise"):
-                results = self(*map(_as_numpy, arguments, self._input_types))
-        finally:
-            _meter.reset(token)
+        with holding(_meter, meter), np.errstate(all="ignore", under="raise"):
+            results = self(*map(_as_numpy, arguments, self._input_types))
         for result, aval in zip(results, self._output_types, strict=True):
             if (result.shape, result.dtype) != (aval.shape, aval.dtype):
                 raise NotUnderstood(f"a result that is no {aval}")

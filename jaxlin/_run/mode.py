@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
+from jaxlin._run.context import holding
+
 MODES = ("auto", "always", "never")
 VARIABLE = "JAXLIN_COMPILATION"
 
@@ -31,11 +33,8 @@ def compilation(mode: Literal["auto", "always", "never"]) -> Iterator[None]:
         ...     float(jl.loo(jl.LDA(), [0, 1, 2, 7, 8, 9], [0, 0, 0, 1, 1, 1]).error)
         0.0
     """
-    token = _chosen.set(_checked(mode, "mode"))
-    try:
+    with holding(_chosen, _checked(mode, "mode")):
         yield
-    finally:
-        _chosen.reset(token)
 
 
 def current_mode() -> str:

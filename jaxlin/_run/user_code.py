@@ -10,8 +10,8 @@ equations and constants, the program still stands.
 import enum
 import hashlib
 import numbers
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -21,6 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxlin._run.context import holding
 from jaxlin._run.fresh_trace import trace_afresh
 from jaxlin._run.tracing import is_traced, pinned
 
@@ -43,27 +44,18 @@ _of_program: ContextVar[Snapshots | None] = ContextVar("of_program", default=Non
 _of_call: ContextVar[Snapshots | None] = ContextVar("of_call", default=None)
 
 
-@contextmanager
-def _setting(variable: ContextVar[Snapshots | None], value: Snapshots) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-def one_call() -> Any:
+def one_call() -> AbstractContextManager[None]:
     """A block in which users' functions are taken not to change, so each is probed only once."""
-    return _setting(_of_call, {})
+    return holding(_of_call, {})
 
 
 def within_a_call() -> bool:
     return _of_call.get() is not None
 
 
-def recording(snapshots: Snapshots) -> Any:
+def recording(snapshots: Snapshots) -> AbstractContextManager[None]:
     """A block in which a program is traced. The calls that it makes are added to `snapshots`."""
-    return _setting(_of_program, snapshots)
+    return holding(_of_program, snapshots)
 
 
 def outer_snapshots() -> Snapshots | None:

@@ -1,6 +1,6 @@
 """What a model takes and gives, in scikit-learn's terms."""
 
-from typing import Any, cast
+from typing import Any
 
 from sklearn.utils import Tags
 
@@ -51,9 +51,8 @@ def predicts_numbers(model: jl.Model) -> bool:
 
 
 def gives_probabilities(model: Any) -> bool:
-    while isinstance(model, WRAPPERS) and not isinstance(model, ONE_VERSUS):
-        model = cast(Any, model).model
-    return not isinstance(model, ONE_VERSUS)
+    others = tuple(each for each in WRAPPERS if each not in ONE_VERSUS)
+    return not isinstance(_within(model, others), ONE_VERSUS)
 
 
 def _takes_gaps(model: Any) -> bool:

@@ -164,9 +164,8 @@ def stability(
 
 def _fit_each(shared: tuple[Model, Data, Solver], weights: Float[Array, "halves rows"]) -> Estimate:
     model, data, solver = shared
-    solver = replace(
-        solver, scored=data.weights > 0
-    )  # a tie that the other half parts is no choice
+    # A tie that the other half parts is no choice.
+    solver = replace(solver, scored=data.weights > 0)
 
     def fit(own: Float[Array, " rows"]) -> Estimate:
         half = replace(data, weights=own)

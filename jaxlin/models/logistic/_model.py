@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.absent import ABSENT
-from jaxlin._data.columns import describe_columns
+from jaxlin._data.columns import typical_value
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
@@ -134,9 +133,7 @@ class _LogisticReader(FitReader):
         return (classes[0] - 1 if classes else 1) * (n_features + self.model.intercept)
 
 
-@Program
-def _typical(offset: Array, weights: Array) -> Float[Array, ""]:
-    return jax.lax.stop_gradient(describe_columns(offset[:, None], weights).centre[0])
+_typical = Program(typical_value)
 
 
 def _check_offset(offset: Any, *, two_classes: bool) -> None:
