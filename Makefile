@@ -54,6 +54,7 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.regression $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.lasso $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.levels
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.report $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))

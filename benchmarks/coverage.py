@@ -15,52 +15,87 @@ from benchmarks.timing import print_row, print_table
 LEVEL, NEW = 0.9, 50  # the new rows of each data set
 RIDGE, POISSON = jl.GLM(), jl.GLM(jl.families.Poisson())
 
-Draw = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray]]
+# It gives X, y, and each row's true mean.
+Draw = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 def linear(n_features: int) -> Draw:
-    def draw(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def draw(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, ...]:
         X = rng.normal(size=(n_rows, n_features))
-        return X, X[:, 0] + rng.normal(size=n_rows)
+        return X, X[:, 0] + rng.normal(size=n_rows), X[:, 0]
 
     return draw
 
 
-def curved(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def curved(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, ...]:
     X = rng.normal(size=(n_rows, 5))
-    return X, X[:, 1] ** 2 + rng.standard_t(2, n_rows)
+    return X, X[:, 0] + X[:, 1] ** 2 + rng.standard_t(2, n_rows), X[:, 0]
 
 
-def counts(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    X = rng.normal(size=(n_rows, 5))
-    return X, rng.poisson(np.exp(2 + X[:, 0] / 2) * rng.gamma(4, 1 / 4, n_rows))
+def growing(respond: Callable[[np.random.Generator, np.ndarray], np.ndarray]) -> Draw:
+    """The means run from 1 to 150."""
+
+    def draw(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, ...]:
+        X = rng.random((n_rows, 3))
+        return X, respond(rng, means := 150 ** X[:, 0]), means
+
+    return draw
 
 
-def clustered(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each patient has ten rows that are nearly alike, and the new rows are of new patients."""
-    (X, y), patient = linear(5)(rng, n_rows // 10), np.arange(n_rows) // 10
-    return X[patient] + rng.normal(size=(n_rows, 5)) / 10, y[patient] + rng.normal(size=n_rows) / 10
+def overdispersed(rng: np.random.Generator, means: np.ndarray) -> np.ndarray:
+    return rng.poisson(rng.gamma(4, means / 4))
 
 
-DESIGNS = {
+def patients_of(sizes: list[int]) -> np.ndarray:
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def clustered(sizes: list[int]) -> Draw:
+    """A patient's rows are nearly alike. Each new row is of a new patient."""
+
+    def draw(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, ...]:
+        patient = patients_of([1] * NEW + sizes)
+        X, y, means = (each[patient] for each in linear(5)(rng, NEW + len(sizes)))
+        return X + rng.normal(size=X.shape) / 10, y + rng.normal(size=n_rows) / 10, means
+
+    return draw
+
+
+EQUAL, UNEQUAL = [10] * 10, [2, 4, 6, 20] * 6
+# The model, what draws the rows, and their number or the sizes of their groups.
+DESIGNS: dict[str, tuple[jl.Model, Draw, int | list[int]]] = {
     "a true linear model, 20 x 5": (RIDGE, linear(5), 20),
     "more columns than rows, 40 x 100": (RIDGE, linear(100), 40),
     "a missed curve and heavy tails, 100 x 5": (RIDGE, curved, 100),
-    "overdispersed counts as Poisson, 100 x 5": (POISSON, counts, 100),
-    "10 patients of 10 rows each, and new patients": (RIDGE, clustered, 100),
+    "Poisson, means from 1 to 150, 100 x 3": (POISSON, growing(np.random.Generator.poisson), 100),
+    "Gamma, the same means": (
+        jl.GLM(jl.families.Gamma(), l2=0.0),
+        growing(lambda rng, means: rng.gamma(4, means / 4)),
+        100,
+    ),
+    "negative binomial, the same means": (
+        jl.GLM(jl.families.NegativeBinomial(), l2=0.0),
+        growing(overdispersed),
+        100,
+    ),
+    "those counts, fitted as Poisson": (POISSON, growing(overdispersed), 100),
+    "new patients, from 10 groups of 10 rows": (RIDGE, clustered(EQUAL), EQUAL),
+    "new patients, from 24 groups of 2 to 20 rows": (RIDGE, clustered(UNEQUAL), UNEQUAL),
 }
 
 
-def coverage(model: jl.Model, draw: Draw, n_rows: int, repeats: int) -> list[str]:
+def coverage(model: jl.Model, draw: Draw, sizes: int | list[int], repeats: int) -> list[str]:
     rng, shares, high = np.random.default_rng(0), [], []
+    groups = patients_of(sizes) if isinstance(sizes, list) else None
     for _ in range(repeats):
-        X, y = draw(rng, n_rows + NEW)
-        found = jl.prediction_interval(model, X[NEW:], y[NEW:], new=X[:NEW], level=LEVEL)
+        X, y, means = draw(rng, int(np.sum(sizes)) + NEW)
+        found = jl.prediction_interval(
+            model, X[NEW:], y[NEW:], new=X[:NEW], level=LEVEL, groups=groups
+        )
         covered = (found.lower <= y[:NEW]) & (y[:NEW] <= found.upper)
         shares.append(covered.mean())
-        high.extend(covered[X[:NEW, 0] > 1])
-    error = np.std(shares) / (repeats - 1) ** 0.5
-    return [f"{np.mean(shares):.3f} ± {error:.3f}", f"{np.mean(high):.2f}"]
+        high.append(covered[np.argsort(means[:NEW])[-NEW // 10 :]].mean())
+    return [f"{np.mean(shares):.1%}", f"{np.mean(high):.1%}"]
 
 
 def main() -> None:
@@ -68,7 +103,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=1000)
     repeats = parser.parse_args().repeats
     jax.config.update("jax_enable_x64", True)
-    print_table("design|coverage, with its standard error|where the first column is over 1", [])
+    print_table("design|coverage|in the top tenth of the means", [])
     for name, design in DESIGNS.items():
         print_row([name, *coverage(*design, repeats)])
 

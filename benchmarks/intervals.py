@@ -96,6 +96,8 @@ def simulate(design: str, repeats: int) -> dict[str, np.ndarray]:
         reports = {"": whole} | ({"first centre's ": whole.by_group[0]} if whole.by_group else {})
         for prefix, report in reports.items():
             for name in report:
+                if report is whole and name == "calibration_intercept":  # it has no interval
+                    continue
                 figure = report[name]
                 found.setdefault(prefix + name, []).append(
                     [figure.estimate, figure.low, figure.high]

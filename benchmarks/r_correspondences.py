@@ -61,7 +61,7 @@ def ours(rows: pd.DataFrame) -> dict[str, Any]:
         "glm-poisson": table(jl.GLM(families.Poisson(), l2=0.0), count, offset=offset),
         "glm-Gamma": table(jl.GLM(families.Gamma(), l2=0.0), amount),
         "glm-negative.binomial": coef(jl.GLM(families.NegativeBinomial(1 / 2), l2=0.0), count),
-        "cv.glm": jl.loo(plain, X, two).brier / 2,
+        "cv.glm": jl.loo(plain, X, two).brier,
         **{f"glmnet-binomial-{a}": coef(jl.Logistic(**net(a, 0.05)), two) for a in (0, 0.5, 1)},
         "glmnet-multinomial": jl.fit(jl.Logistic(**net(0.5, 0.05)), X, three).proba(X),
         "glmnet-poisson": coef(jl.GLM(families.Poisson(), **net(0.5, 0.2)), count, offset=offset),

@@ -33,6 +33,7 @@ from jaxlin.models._discriminant import _lda, _qda
 from jaxlin.models._firth import _model as firth
 from jaxlin.models._firth._objective import Design
 from jaxlin.models._inference import Evidence
+from jaxlin.models._jackknife import Jackknife
 from jaxlin.models._regression._model import GLM
 from jaxlin.models._wrappers import _encoded, _indicators, _one_versus, _with_basis
 from jaxlin.models._wrappers._principal_components import ComponentParams, PrincipalComponents
@@ -146,6 +147,7 @@ CLASSES: dict[str, type] = {
     "Data": data.Data,
     "FirthDesign": Design,
     "FirthEvidence": firth._Evidence,
+    "Jackknife": Jackknife,
     "Kinds": categories.Kinds,
     "Labels": labels.Labels,
     "Layout": _indicators.Layout,

@@ -1,6 +1,7 @@
 r"""The distributions of a response $y$, given its linear predictor $\eta$, that `GLM` takes."""
 
-from dataclasses import dataclass
+import inspect
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import jax
@@ -16,7 +17,7 @@ from jaxlin._data.settings import Settings
 
 __all__ = ["Binomial", "Family", "Gamma", "Gaussian", "NegativeBinomial", "Poisson"]
 
-_METHODS = "log_likelihood", "mean", "deviance", "log_proba"
+_METHODS = "log_likelihood", "mean", "deviance", "variance", "log_proba"
 _UNKNOWN: Any = None
 _COUNTS = Support(
     NOT_NEGATIVE,
@@ -31,8 +32,9 @@ _DISPERSION = {"dispersion": Range(strict=True, simpler=None, by_log_loss_only=T
 class Family(Settings):
     r"""A likelihood of your own for `GLM`. Subclass it as a frozen dataclass.
 
-    Write `log_likelihood`, and optionally `mean`, `deviance` and `log_proba`, as pure JAX functions
-    that take vectors and treat each entry by itself. Fields are traced, as a `Model`'s are.
+    Write `log_likelihood`, and optionally `mean`, `variance`, `deviance` and `log_proba`, as pure
+    JAX functions that take vectors and treat each entry by itself. Fields are traced, as a
+    `Model`'s are.
 
     Attributes:
         curvature_rate: A class attribute. It promises an $M$ such that the derivatives in $\eta$
@@ -57,6 +59,8 @@ class Family(Settings):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "variance" in inspect.get_annotations(cls) and "variance" not in vars(cls):
+            cls.variance = field()  # type: ignore[method-assign]  # or the method is its default
         open_methods(cls, Family, _METHODS, elementwise=True)
 
     def log_likelihood(self, eta: Float[Array, " rows"], y: Array) -> Float[Array, " rows"]:
@@ -66,6 +70,10 @@ class Family(Settings):
     def mean(self, eta: Float[Array, " rows"]) -> Float[Array, " rows"]:
         """The inverse link, which gives the predictions."""
         raise TypeError(f"{type(self).__name__} defines no mean(eta), so it predicts nothing.")
+
+    def variance(self, eta: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        """The variance of `y`. Its root scales the residuals of a `prediction_interval`."""
+        raise TypeError(f"{type(self).__name__} defines no variance(eta).")
 
     def deviance(self, eta: Float[Array, " rows"], y: Array) -> Float[Array, " rows"]:
         """Each row's deviance, not divided by a dispersion."""
@@ -79,7 +87,8 @@ class Family(Settings):
         )
 
     def _defines(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(Family, method)
+        found = getattr(type(self), method)  # a field may have that name
+        return callable(found) and found is not getattr(Family, method)
 
 
 OWN_CLASSES.add(Family)
@@ -94,6 +103,8 @@ class _BuiltIn(Family):
     """
 
     _support: ClassVar[Support]
+    _has_free_scale: ClassVar[bool] = False  # whether φ is a setting, which no optimum depends on
+    _is_canonical: ClassVar[bool] = True  # whether the curvature in η is free of y
 
     def log_likelihood(self, eta: Any, y: Any) -> Float[Array, " rows"]:
         eta, y = _floats(eta, y)
@@ -108,6 +119,11 @@ class _BuiltIn(Family):
     @property
     def _scale(self) -> Any:
         return 1.0
+
+    @property
+    def _variance_curvature(self) -> Any:
+        """The coefficient of the squared mean in the variance, for a family whose scale is 1."""
+        return 0.0
 
     def _saturated(self, y: Array) -> Array:
         """The log-likelihood where the mean is `y` itself."""
@@ -139,9 +155,13 @@ class Gaussian(_BuiltIn):
     curvature_rate = 0.0
     _support = Support(REAL, "It must be finite.")
     _ranges = _DISPERSION
+    _has_free_scale = True
 
     def mean(self, eta: Any) -> Float[Array, " rows"]:
         return jnp.asarray(eta, float)
+
+    def variance(self, eta: Any) -> Float[Array, " rows"]:
+        return jnp.full_like(self.mean(eta), self.dispersion)
 
     @property
     def _scale(self) -> Any:
@@ -163,6 +183,9 @@ class Poisson(_BuiltIn):
 
     curvature_rate = 1.0
     _support = _COUNTS
+
+    def variance(self, eta: Any) -> Float[Array, " rows"]:
+        return self.mean(eta)
 
     def _saturated(self, y: Array) -> Array:
         return log_poisson(y, y)
@@ -186,6 +209,14 @@ class NegativeBinomial(_BuiltIn):
     curvature_rate = 1.0
     _support = _COUNTS
     _ranges = _DISPERSION
+    _is_canonical = False
+
+    def variance(self, eta: Any) -> Float[Array, " rows"]:
+        return self.mean(eta) * (1 + self.dispersion * self.mean(eta))
+
+    @property
+    def _variance_curvature(self) -> Any:
+        return self.dispersion
 
     def _saturated(self, y: Array) -> Array:
         size = jnp.full_like(y, 1 / self.dispersion)
@@ -216,6 +247,11 @@ class Gamma(_BuiltIn):
         "zeros apart.",
     )
     _ranges = _DISPERSION
+    _has_free_scale = True
+    _is_canonical = False
+
+    def variance(self, eta: Any) -> Float[Array, " rows"]:
+        return self.dispersion * self.mean(eta) ** 2
 
     @property
     def _scale(self) -> Any:
@@ -255,6 +291,10 @@ class Binomial(_BuiltIn):
 
     def mean(self, eta: Any) -> Float[Array, " rows"]:
         return jax.nn.sigmoid(jnp.asarray(eta, float))
+
+    @property
+    def _variance_curvature(self) -> Any:
+        return -1.0
 
     def _saturated(self, y: Array) -> Array:
         return times_log(y, y) + times_log(1 - y, 1 - y)

@@ -108,9 +108,8 @@ def test_a_sweep_is_cut_through_its_best_setting(ax):
     plot.sweep(result, ax=ax)
     assert_allclose(ax.lines[0].get_data(), [[0, 0.01, 1, 100], values])
     assert_allclose(line(ax, "best log").get_xydata(), [[result.best.l2, values.min()]])
-    band = ax.collections[0].get_paths()[0].vertices[:, 1]
-    assert set(band) == {*(values - errors), *(values + errors)} and ax.get_xscale() == "symlog"
-    assert "jl.report" in ax.get_legend().get_title().get_text()
+    assert not ax.collections and ax.get_xscale() == "symlog"  # no band passes for an interval
+    assert_allclose(line(ax, "limit of").get_ydata(), (values + errors)[values.argmin()])
     ax.clear()
     plot.sweep(result, along="standardize", metric="error", ax=ax)
     assert [label.get_text() for label in ax.get_xticklabels()] == ["False", "True"]

@@ -13,7 +13,7 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.constant import without_float32_rounding
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes, convert_features, open_features
-from jaxlin._data.labels import Labels, encode, encode_classes, warn_of_amounts
+from jaxlin._data.labels import Labels, declared_order, encode, encode_classes, warn_of_amounts
 from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
@@ -131,12 +131,12 @@ def read_response(
         raise ValueError("n_classes is given, but this model's y is a number. Leave it out.")
     if response is Response.ARRAYS and _as_table(y).shape[1:] not in ((), (1,)):
         return _read_arrays(_as_table(y), n_rows), None
-    y = as_vector(y, "y", n_rows)
+    given, y = y, as_vector(y, "y", n_rows)
     text = y.dtype.kind in "US" or (y.dtype == object and any(isinstance(v, str) for v in y))
     if response is Response.NUMBERS or (response is Response.ARRAYS and text):
         return _read_amounts(y), None
     if classifier or n_classes is not None or text:
-        codes, labels = encode_classes(y, n_classes)
+        codes, labels = encode_classes(y, n_classes, declared_order(given))
         if text and not classifier and n_classes is None and misread_level(labels.values):
             _read_amounts(y)  # which names the cell
         return codes, labels

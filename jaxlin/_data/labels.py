@@ -2,7 +2,7 @@
 
 import datetime
 import numbers
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ MANY_CLASSES, FEW_ROWS = 20, 5
 
 @dataclass(frozen=True)
 class Labels(Stored):
-    """The sorted labels. Hashable, so that a result can carry them through `jit`."""
+    """The labels, in their codes' order. Hashable, so that a result carries them through `jit`."""
 
     values: tuple[Any, ...]
     dtype: str
@@ -83,9 +83,13 @@ def encode(values: Any, name: str, count: int | None, count_name: str) -> tuple[
     return distinct[codes].astype(np.int32), Labels.of(np.arange(count))
 
 
-def encode_classes(y: Any, n_classes: int | None) -> tuple[Any, Labels]:
-    """`encode`, refusing what cannot be class labels."""
+def encode_classes(y: Any, n_classes: int | None, order: Sequence[Any] = ()) -> tuple[Any, Labels]:
+    """`encode`, refusing what cannot be class labels. They follow an `order` that has them all."""
     codes, labels = encode(y, "y", n_classes, "n_classes")
+    places = {label: place for place, label in enumerate(order)}
+    if places and all(label in places for label in labels.values):
+        ranked = np.argsort([places[label] for label in labels.values])
+        codes, labels = np.argsort(ranked).astype(np.int32)[codes], Labels.of(labels.array[ranked])
     classes = labels.array
     if (
         classes.dtype.kind == "f"
@@ -142,20 +146,6 @@ def warn_of_amounts(y: Any, codes: np.ndarray, labels: Labels) -> None:
         )
 
 
-def warn_of_order(y: Any, labels: Labels) -> None:
-    """For a model that may rely on the order of its codes, which is that of the sorted labels."""
-    present = set(labels.values)
-    declared = [label for label in _declared_order(y) if label in present]
-    if declared and declared != list(labels.values):
-        warn_of(
-            [
-                f"y is ordered as {declared[:10]}, but the model's codes follow the sorted labels, "
-                f"{list(labels.values[:10])}. If it relies on their order, pass the codes: "
-                "y.cat.codes in pandas, or y.to_physical() in Polars."
-            ]
-        )
-
-
 def _dtype(y: Any) -> Any:
     """That of narwhals, for a series or a single column."""
     column = as_narwhals(y)
@@ -171,10 +161,17 @@ def _is_categorical(y: Any) -> bool:
     return isinstance(dtype, nw.Categorical) or hasattr(dtype, "categories")
 
 
-def _declared_order(y: Any) -> list[Any]:
-    dtype = _dtype(y)  # a bare pandas Categorical keeps its own
-    ordered = isinstance(dtype, nw.Enum) or getattr(dtype, "ordered", False)
-    return list(dtype.categories) if ordered else []
+def declared_order(y: Any) -> list[Any]:
+    """The levels of an ordered categorical. scikit-learn's estimators sort them like any labels."""
+    if is_verbatim() or isinstance(y, np.ndarray | list):
+        return []
+    column = as_narwhals(y)
+    if isinstance(column, nw.DataFrame) and column.shape[1] == 1:
+        column = column.get_column(column.columns[0])
+    if isinstance(column, nw.Series):
+        return column.cat.get_categories().to_list() if nw.is_ordered_categorical(column) else []
+    dtype: Any = getattr(y, "dtype", None)  # of a bare pandas Categorical
+    return list(dtype.categories) if getattr(dtype, "ordered", False) else []
 
 
 def _sort(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -58,6 +58,12 @@ class Stored:
                 "damaged or altered. Load another copy, or make it again."
             )
         _fill(self, (later | stored).items())
+        if number < FORMAT:
+            _fill(self, self._migrated(number).items())
+
+    def _migrated(self, number: int) -> dict[str, Any]:
+        """The fields whose meaning has changed since that format, in today's meaning."""
+        return {}
 
 
 class Record(Stored):

@@ -1,5 +1,6 @@
 """Results as a few readable lines, or as a table in a notebook."""
 
+import textwrap
 from html import escape
 from typing import Any
 
@@ -42,6 +43,12 @@ def tabulate(columns: dict[str, Any]) -> list[str]:
     ]
     hidden = len(next(iter(columns.values()))) - MAX_LINES
     return lines + [f"  ... and {hidden} more"] * (hidden > 0)
+
+
+def with_notes(lines: list[str], notes: list[str]) -> str:
+    """The lines, and under them the notes as one indented paragraph."""
+    wrapped = textwrap.wrap(" ".join(notes), 100, initial_indent="  ", subsequent_indent="  ")
+    return "\n".join([*lines, *wrapped])
 
 
 def as_html(title: str, *tables: dict[str, Any], notes: str = "") -> str:

@@ -34,6 +34,10 @@ class FitReader:
         """The predictions of a numeric `y`, for a model whose traits say that it has them."""
         return self.model.predict(self.params, data.X)
 
+    def spreads(self, data: Data) -> Float[Array, " rows"]:
+        """The standard deviation of each row's numeric `y`, or 1 if the model gives none."""
+        return jnp.ones(len(data.weights))
+
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         """The names of what the innermost model sees, from those of this model's columns."""
         return columns
@@ -42,8 +46,19 @@ class FitReader:
         """What to warn of after a concrete fit, besides its status."""
         return []
 
-    def evidence(self, data: Data) -> Any:
-        """What a `Fit` must keep of the training rows for `summary`."""
+    def may_jackknife(self, data: Data) -> bool:
+        """Whether `summary` may need a jackknife of these rows. This does not read the params.
+
+        It is asked before the fit is traced, so that other fits neither trace nor compile one.
+        """
+        return False
+
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
+        """What a `Fit` must keep of the training rows for `summary`.
+
+        Args:
+            jackknife: What `may_jackknife` has said.
+        """
         return None
 
     def summary(self, evidence: Any, request: Request) -> Summary:
@@ -72,6 +87,10 @@ class FitReader:
     def pearson_statistic(self, data: Data) -> Float[Array, ""]:
         """Σ w·(y - mean)² / V(mean), where `information` has a dispersion to estimate."""
         return jnp.full((), jnp.nan)
+
+    def families(self) -> list[Any]:
+        """Each `Family` that a fit may use, with `None` for any other model. No params are read."""
+        return [None]
 
     def selects(self) -> bool:
         """Whether a fit may leave features out. This does not read the params."""

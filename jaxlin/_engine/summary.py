@@ -7,11 +7,12 @@ from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.special
 
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import as_html, escaped, tabulate
+from jaxlin._data.text import as_html, escaped, show, tabulate
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
@@ -22,14 +23,13 @@ class Summary(Record):
     """The coefficients of a linear model. Print it, or look a column up by its name.
 
     Each dict starts with `"(intercept)"`, if there is one. Columns without names are `"x0"`, `"x1"`
-    and so on. What is withheld is `None`, and `notes` says why.
+    and so on. What is withheld is `None`, or NaN for single coefficients, and `notes` says why.
 
     With three classes or more, the keys are `(class, column)`, and the odds are those of that
     class against the first. A class without training rows gets NaN, and does not count as first.
 
     Attributes:
-        classes: The sorted labels. Of two, the odds are those of the second. A numeric `y` has
-            none.
+        classes: The labels. Of two, the odds are those of the second. A numeric `y` has none.
         penalty: In words, also when there is none.
         level: The intervals' confidence level.
         status: The fit's.
@@ -49,6 +49,10 @@ class Summary(Record):
     _family: str | None = added(None, since=2, static=True)
     _ratio: str | None = added("odds", since=2, static=True)
     _selects: bool = added(False, since=2, static=True)
+    _method: str | None = added(None, since=3, static=True)
+    _dispersion: float | None = added(None, since=3, static=True)
+    _splines: tuple[Any, ...] = added((), since=3, static=True)
+    _freedom: Any = added(None, since=3)
 
     _dropped: ClassVar[dict[str, range]] = {"_aliases": range(2, 3)}
 
@@ -76,6 +80,11 @@ class Summary(Record):
     def standard_error(self) -> Any:
         """Of `coef`."""
         return self._by_name(self._errors)
+
+    @property
+    def degrees_of_freedom(self) -> Any:
+        """Those of each coefficient's Student's t, with a jackknife's errors. Otherwise `None`."""
+        return self._by_name(self._freedom)
 
     @property
     def interval(self) -> Any:
@@ -110,7 +119,7 @@ class Summary(Record):
         if self._ratio is not None:
             for suffix, logs in (("", self._coef), ("_low", low), ("_high", high)):
                 numbers[f"{self._ratio}_ratio{suffix}"] = _exp(logs)
-        numbers["p_value"] = self._p_values
+        numbers |= {"degrees_of_freedom": self._freedom, "p_value": self._p_values}
         names = {title: list(map(str, each)) for title, each in self._name_columns().items()}
         return names | {title: each.tolist() for title, each in numbers.items() if each is not None}
 
@@ -145,6 +154,12 @@ class Summary(Record):
             odds = f"The odds are of each class against y = {reference!r}. "
         return f"{family}{odds}Penalty: {self.penalty}. Status {describe(self.status)}."
 
+    def _errors_used(self) -> list[str]:
+        """The header's second line, if it has one."""
+        parts = [f"Errors: {self._method}."] * (self._method is not None)
+        parts += [f"Dispersion: {show(self._dispersion)}."] * (self._dispersion is not None)
+        return [" ".join(parts)] if parts else []
+
     def _table(self) -> tuple[dict[str, Any], list[str]]:
         """What is shown, and a line that counts the coefficients which an `l1` has set to 0."""
         percent = f"{100 * self.level:g}%"
@@ -155,8 +170,10 @@ class Summary(Record):
             "coef per sd": self._per_sd,
         }
         if self._ratio is not None:
-            columns[f"{self._ratio} ratio"] = _exp(self._coef)
-            columns[f"{self._ratio} ratio, {percent}"] = _spans(_exp(self._intervals))
+            columns[f"{self._ratio} ratio"] = self._where_a_ratio(_exp(self._coef))
+            spans = _spans(_exp(self._intervals))
+            columns[f"{self._ratio} ratio, {percent}"] = self._where_a_ratio(spans)
+        columns["df"] = None if self._freedom is None else np.round(self._freedom, 1)
         columns["p"] = self._p_values
         shown = {title: values for title, values in columns.items() if values is not None}
         names = self._name_columns() if len(self.classes) > 2 else {"": self._names}
@@ -165,15 +182,27 @@ class Summary(Record):
         zeros = len(self._names) - len(rows)
         return table, [f"Coefficients of 0, not shown: {zeros}"] * bool(zeros)
 
+    def _where_a_ratio(self, values: Any) -> list[Any] | None:
+        """Blank for the intercept and a spline's features, which no row can change by 1 alone."""
+        if values is None:
+            return None
+        blank, names = {INTERCEPT, *self._splines}, self._name_columns()["column"]
+        return ["" if name in blank else value for name, value in zip(names, values, strict=True)]
+
     def __repr__(self) -> str:
         table, zeros = self._table()
-        lines = [self._title(), *tabulate(table), *(f"  {line}" for line in zeros)]
+        lines = [
+            self._title(),
+            *self._errors_used(),
+            *tabulate(table),
+            *(f"  {line}" for line in zeros),
+        ]
         return "\n".join([*lines, *textwrap.wrap(escaped(" ".join(self.notes)), 100)])
 
     def _repr_html_(self) -> str:
         table, zeros = self._table()
         notes = " ".join([*(f"{line}." for line in zeros), *self.notes])
-        return as_html(self._title(), table, notes=notes)
+        return as_html(" ".join([self._title(), *self._errors_used()]), table, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -185,6 +214,9 @@ class Request:
         family: A `GLM`'s, by name.
         ratio: What `exp(coef)` is a ratio of, if anything: `"odds"` or `"rate"`.
         selects: Whether an `l1` has set coefficients to 0.
+        method: Which standard errors are used, and why.
+        splines: The columns that are features of a spline.
+        withheld: Marks on single coefficients that have no inference, each with the reason.
     """
 
     classes: tuple[Any, ...]
@@ -196,6 +228,10 @@ class Request:
     family: str | None = None
     ratio: str | None = "odds"
     selects: bool = False
+    method: str | None = None
+    dispersion: float | None = None
+    splines: tuple[Any, ...] = ()
+    withheld: tuple[tuple[Any, str], ...] = ()
 
     def through(self, passed_on: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> "Request":
         """For the model within a wrapper, which gets other columns."""
@@ -207,6 +243,12 @@ class Request:
     def objecting(self, reason: str) -> "Request":
         return replace(self, objection=self.objection or reason)
 
+    def with_errors(self, method: str) -> "Request":
+        return replace(self, method=method)
+
+    def withholding(self, marks: Any, reason: str) -> "Request":
+        return replace(self, withheld=(*self.withheld, (marks, reason)))
+
     def answer(
         self,
         linear: Linear,
@@ -216,10 +258,11 @@ class Request:
         errors: Any = None,
         intervals: Any = None,
         p_values: Any = None,
+        freedom: Any = None,
         intercept: bool = True,
         reference: int | None = None,
     ) -> Summary:
-        """`errors`, `intervals` and `p_values` start with the intercept's.
+        """`errors`, `intervals`, `p_values` and `freedom` start with the intercept's.
 
         With three classes or more, they and `linear` have a first axis of classes, and are all
         against the class whose place is `reference`.
@@ -252,6 +295,9 @@ class Request:
                 return values[1 - intercept :]
             return np.concatenate(np.delete(values, reference, axis=0)[:, 1 - intercept :])
 
+        for marks, reason in self.withheld:
+            if lacking := [names[row] for row in np.flatnonzero(rows(marks))]:
+                notes += (f"Inference is withheld for {_listed(lacking)}: {reason}.",)
         return Summary(
             classes=self.classes,
             penalty=penalty,
@@ -267,7 +313,20 @@ class Request:
             _family=self.family,
             _ratio=self.ratio,
             _selects=self.selects,
+            _method=None if errors is None else self.method,
+            _dispersion=self.dispersion,
+            _splines=self.splines,
+            _freedom=rows(freedom),
         )
+
+
+def by_student(coef: Any, errors: Any, freedom: Any, level: float) -> dict[str, Any]:
+    """The inference, as `Request.answer` takes it. Infinite `freedom` gives the normal."""
+    margins = errors * scipy.special.stdtrit(freedom, (1 + level) / 2)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of 0
+        p_values = 2 * scipy.special.stdtr(freedom, -np.abs(coef / errors))
+    intervals = np.stack([coef - margins, coef + margins], axis=-1)
+    return {"errors": errors, "intervals": intervals, "p_values": p_values}
 
 
 def column_names(columns: Names, n_features: int) -> tuple[Any, ...]:
@@ -280,7 +339,16 @@ def with_intercept(linear: Linear) -> np.ndarray:
 
 
 def _spans(intervals: Any) -> list[str] | None:
-    return None if intervals is None else [f"{low:.3g} to {high:.3g}" for low, high in intervals]
+    if intervals is None:
+        return None
+    return [
+        "none" if np.isnan(ends).all() else "{:.3g} to {:.3g}".format(*ends) for ends in intervals
+    ]
+
+
+def _listed(names: list[Any]) -> str:
+    more = f" and {len(names) - 5} more" * (len(names) > 5)
+    return ", ".join(map(str, names[:5])) + more
 
 
 def _exp(values: Any) -> Any:

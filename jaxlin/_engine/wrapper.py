@@ -79,6 +79,12 @@ class WrapperReader(FitReader):
     def selects(self) -> bool:
         return self.model.model._fit_reader(None).selects()
 
+    def families(self) -> list[Any]:
+        return self.model.model._fit_reader(None).families()
+
+    def may_jackknife(self, data: Data) -> bool:
+        return self.model.model._fit_reader(None).may_jackknife(data)
+
     def selection(self, columns: tuple[Any, ...]) -> Selected:
         return self.inner.selection(self.passed_on(columns))
 

@@ -56,6 +56,7 @@ class Problem(Record):
     Attributes:
         totals: The classes' weights before any balancing.
         l1: What multiplies the size of each coordinate. `None` if the objective is smooth.
+        given_l1: The setting that each of those comes from.
         band: A gradient that is this near to its `l1` is borderline, and enters the bound.
     """
 
@@ -65,6 +66,7 @@ class Problem(Record):
     totals: Float[Array, " classes"]
     offset: Float[Array, " rows"] | None
     l1: Float[Array, " size"] | None = None
+    given_l1: Float[Array, " size"] | None = None
     band: Float[Array, " size"] | None = None
 
     @property
@@ -151,9 +153,15 @@ class Problem(Record):
         return jnp.where(batched_like(self.l1 > 0, w), own, self.loss.centred(w))
 
     def inverse_hessian(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Inverse:
+        return self.invert(self.hessian(eta), eta, jitter)
+
+    def invert(
+        self, hessian: Array, eta: Float[Array, "rows scores"], jitter: ArrayLike
+    ) -> Inverse:
+        """Invert the Hessian at `eta`, on the coordinates that are `movable`."""
         (size, scores), movable = self.shape, self.movable(eta).ravel()
         both = movable[:, None] & movable[None, :]
-        factor = cholesky(jnp.where(both, self.hessian(eta), identity(size * scores)), jitter)
+        factor = cholesky(jnp.where(both, hessian, identity(size * scores)), jitter)
         # LAPACK's columns are these rows, so nothing is copied unless XLA merges the transposes.
         root = jax.lax.optimization_barrier(factor.unit_inverse().T)
         unit = root @ root.T
@@ -197,7 +205,8 @@ def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem
     variance = scaling.moments and scaling.moments.variance
     l1 = spec.penalty.slopes(scaling.scale, scaling.columns.unit, variance) / loss.unit
     l1 = jnp.pad(jnp.where(scaling.scale > 0, l1, 1), (1, 0))  # a column left out never enters
-    return replace(problem, l1=l1, band=jnp.zeros_like(l1))
+    given = jnp.pad(jnp.broadcast_to(jnp.asarray(spec.penalty.l1, float), len(l1) - 1), (1, 0))
+    return replace(problem, l1=l1, given_l1=given, band=jnp.zeros_like(l1))
 
 
 def offset_of(loss: Loss, data: Data) -> Float[Array, " rows"] | None:

@@ -59,6 +59,16 @@ class Space(Record):
     scaling: Scaling
     span: Span | None
 
+    @property
+    def to_intercept(self) -> Float[Array, " size"]:
+        """Without a span, its product with `w` is the intercept of the unshifted columns."""
+        return jnp.append(1, -self.scaling.shift * self.scale)
+
+    @property
+    def to_units(self) -> Float[Array, " size"]:
+        """`scale`, after a 1 for the intercept, and with NaN for a column that is left out."""
+        return jnp.append(1, jnp.where(self.scale > 0, self.scale, jnp.nan))
+
     def expand(self, w: Float[Array, "size scores"]) -> tuple[Array, Array]:
         """The coefficients and intercepts in the units of `X`."""
         scaled = w[1:]

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.cholesky import identity, least_jitter
+from jaxlin._glm.equal_columns import sharing
 from jaxlin._glm.plan import working_sizes
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.tableau import Tableau, unit_diagonal
@@ -17,7 +18,7 @@ from jaxlin._run.control import seldom
 def solve_on_support(
     problem: Problem, w: Array, eta: Array, b: Float[Array, "size scores"]
 ) -> Float[Array, "size scores"]:
-    """It is 0 elsewhere, and for a column that depends on earlier ones, as a twin does."""
+    """Equal columns share the solution. It is 0 for any other that depends on earlier ones."""
     used = in_use(problem, w)
 
     def within(size: int, b: Array) -> Array:
@@ -26,9 +27,11 @@ def solve_on_support(
         assert small.l1 is not None
         wanted = small.movable(eta) & ((w[columns] != 0) | (small.l1 == 0)[:, None])
         H, scale = unit_diagonal(small.hessian(eta))
-        inverse = Tableau.of(H, wanted.ravel(), least_jitter(len(H))).inverse
-        solved = scale * (inverse @ (scale * b[columns].ravel()))
-        return jnp.zeros_like(b).at[columns].set(solved.reshape(small.shape))
+        tableau = Tableau.of(H, wanted.ravel(), least_jitter(len(H)))
+        ties = jnp.any(wanted.ravel() & ~tableau.basic)
+        split = seldom(ties, sharing, small, otherwise=identity(size))
+        solved = scale * (tableau.inverse @ (scale * (split.T @ b[columns]).ravel()))
+        return jnp.zeros_like(b).at[columns].set(split @ solved.reshape(small.shape))
 
     solved, smaller = jnp.full_like(b, jnp.nan), 0
     for size in working_sizes(len(eta), *problem.shape, few=True):

@@ -23,6 +23,7 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status, flag
+from jaxlin._glm.equal_columns import sharing
 from jaxlin._glm.newton import Point, error_bounds, explain, solve
 from jaxlin._glm.plan import has_room, working_sizes
 from jaxlin._glm.problem import Problem
@@ -134,7 +135,11 @@ def _round(size: int, search: Search, before: _Round) -> _Round:
     assert isinstance(face, Face)
     z = point.w - jnp.where(stepped, point.step, 0)
     eta = point.eta - jnp.where(stepped, point.change, 0)
-    w = jnp.zeros(problem.shape).at[columns].set(z)
+    untied = z, eta, point.reach, jnp.zeros(len(eta))
+    z, eta, reach, tied = seldom(
+        face.ties.any(), _resolve_ties, (small, z, point.eta, face), otherwise=untied
+    )
+    w, point = jnp.zeros(problem.shape).at[columns].set(z), replace(point, reach=reach)
 
     gradient, residual = loss_gradient(problem, eta)
     slack = problem.l1[:, None] - jnp.abs(gradient)
@@ -143,10 +148,6 @@ def _round(size: int, search: Search, before: _Round) -> _Round:
     leeway = search.lengths * _leeway(small, point, residual)
     lacking = jnp.any(slack.at[columns].set(0) < 0)
 
-    def ties(_: None) -> Array:
-        return tie_errors(small, z, point.eta, face)
-
-    tied = seldom(face.ties.any(), ties, None, otherwise=jnp.zeros(len(eta)))
     bounds = jnp.where(jnp.all(slack > leeway), error_bounds(small, point) + tied, jnp.inf)
     worst, worst_tie = (jnp.max(jnp.where(search.decisive, each, 0)) for each in (bounds, tied))
     status = explain(small, point, worst, solver.tol)
@@ -180,6 +181,16 @@ def _round(size: int, search: Search, before: _Round) -> _Round:
     )
 
 
+def _resolve_ties(fit: tuple[Problem, Array, Array, Face]) -> tuple[Array, Array, Array, Array]:
+    """Share among equal columns. Gives `w`, `eta`, the reach, and the error from any other ties."""
+    problem, w, eta, face = fit
+    split, space = sharing(problem), problem.space
+    # A held-out row then sees the mean of its equal columns, which makes them equal in all rows.
+    averaged = replace(problem, space=replace(space, design=space.design @ split))
+    errors = tie_errors(averaged, w, eta, face)
+    return split @ w, averaged.eta(w), averaged.reach(face), errors
+
+
 def in_use(problem: Problem, w: Float[Array, "size scores"]) -> Bool[Array, " size"]:
     return (problem.l1 == 0) | jnp.any(w != 0, axis=1)
 
@@ -192,13 +203,13 @@ def most_urgent(urgency: Float[Array, " size"], count: int) -> Any:
 def restricted(problem: Problem, columns: Any) -> Problem:
     """To these columns, dense. Its `space` can no longer `expand`."""
     space = problem.space
-    assert problem.l1 is not None and problem.band is not None
     design = dense(
         space.design if isinstance(columns, slice) else take_columns(space.design, columns)
     )
     design, transposed = map(jax.lax.optimization_barrier, (design, design.T))
     space = replace(space, design=design, transposed=transposed, penalty=space.penalty[columns])
-    return replace(problem, space=space, l1=problem.l1[columns], band=problem.band[columns])
+    by_column = {name: getattr(problem, name)[columns] for name in ("l1", "given_l1", "band")}
+    return replace(problem, space=space, **by_column)
 
 
 def column_lengths(problem: Problem) -> Float[Array, " size"]:

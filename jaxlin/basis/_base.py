@@ -57,6 +57,10 @@ class _Basis(Settings):
         name = f"{self._function_name}({', '.join(map(str, shown))})"
         return (name,) if count == 1 else numbered(name, count)
 
+    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
+        """Mark the features of splines, given those among the columns, for a checked basis."""
+        return (any(marks),) * len(self._feature_names(marks))
+
     @property
     def _function_name(self) -> str:
         return type(self).__name__.lower()
@@ -110,6 +114,9 @@ class _Joined(_Basis):
 
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(name for basis in self.bases for name in basis._feature_names(columns))
+
+    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
+        return tuple(mark for basis in self.bases for mark in basis._spline_marks(marks))
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.bases))

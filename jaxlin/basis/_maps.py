@@ -38,6 +38,9 @@ class Identity(_Basis):
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return columns
 
+    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
+        return marks
+
 
 @dataclass(frozen=True)
 class Sum(_Basis):
@@ -202,6 +205,9 @@ class Columns(_Basis):
 
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return self.basis._feature_names(tuple(columns[j] for j in self.columns))
+
+    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
+        return self.basis._spline_marks(tuple(marks[j] for j in self.columns))
 
     def _checked(self, names: Names, n_features: int) -> Self:
         wanted = [each for column in self.columns for each in _indicators_of(column, names or ())]

@@ -91,6 +91,9 @@ class Spline(Named, _Basis):
         terms = zip(columns, lists, strict=True)
         return tuple(name for column, knots in terms for name in numbered(column, len(knots) - 1))
 
+    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
+        return (True,) * len(self._feature_names(marks))
+
     def _checked(self, names: Names, n_features: int) -> Self:
         if not self._is_shared and len(self.knots) != n_features:
             raise ValueError(

@@ -8,44 +8,63 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.columns import describe_columns, find_moments
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record, added
 from jaxlin._data.status import Status, converged
 from jaxlin._data.text import show
-from jaxlin._engine.summary import Request, Summary, with_intercept
+from jaxlin._engine.summary import Request, Summary, by_student, with_intercept
 from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.deletions import Deletions
 from jaxlin._glm.plan import Shapes
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.models._information import pose_at
+from jaxlin.models._jackknife import Jackknife, are_whole, first_doubt
 
 # Classes x (1 + columns), up to which a fit of K classes inverts its Hessian once more. Every fit
 # pays for that, whether or not its summary is read, and the cost grows with the cube.
 MAX_CLASS_UNKNOWNS = 1000
+INDEPENDENT = "Rows are taken as independent, and weights as counts."
 
 
 @dataclass(frozen=True)
 class Evidence(Record):
-    """`errors` start with the intercept's. They are `None` where no Hessian has all the columns.
+    """`errors` are Wald's, the intercept's first, or `None` without a Hessian of all columns.
 
     With three classes or more they have a row for each, which is of its difference from the first
     class that has training rows.
 
     Attributes:
-        freedom: For a built-in family, the rows' total weight less the number of parameters.
+        freedom: For a `GLM`, the number of rows less that of the parameters.
         pearson: Pearson's statistic over that, which is about 1 if the family's variance is right.
+        jackknife: `None` where `errors` is, and in a fit that was stored before format 3.
     """
 
     sd: Float[Array, " features"]
     errors: Float[Array, "*classes 1+features"] | None
     freedom: Float[Array, ""] | None = added(None, since=2)
     pearson: Float[Array, ""] | None = added(None, since=2)
+    jackknife: Jackknife | None = added(None, since=3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dispersion:
+    """What a fit's residuals say of its variance. `pearson` and `freedom` are as in `Evidence`.
+
+    Attributes:
+        counts: Whether the weights can be taken as counts of rows.
+        rejected: Whether the residuals reject the variance that Wald's errors would assume.
+    """
+
+    pearson: Float[Array, ""] | None = None
+    freedom: Float[Array, ""] | None = None
+    counts: Bool[Array, ""]
+    rejected: Bool[Array, ""] | bool = False
 
 
 def column_sd(data: Data) -> Float[Array, " features"]:
@@ -58,9 +77,17 @@ def gather(
     spec: Specification,
     params: Linear,
     data: Data,
-    expected: Callable[[Problem, Array], Problem] | None = None,
+    *,
+    jackknife: bool,
+    examine: Callable[[Problem, Array], tuple[Problem, Dispersion]] | None = None,
 ) -> Evidence:
-    """`expected` gives the problem whose Hessian, at this `eta`, is the expected information."""
+    """What a `Fit` keeps for `summarise`.
+
+    Args:
+        jackknife: As for `FitReader.evidence`.
+        examine: Of a problem and its `eta`, gives the problem whose Hessian is the information to
+            use, and the dispersion. By default those are the problem itself, and none.
+    """
     shapes = Shapes.of(spec, data)
     affordable = shapes.n_scores == 1 or shapes.n_unknowns <= MAX_CLASS_UNKNOWNS
     if (
@@ -71,29 +98,28 @@ def gather(
     ):
         return Evidence(column_sd(data), None)
     problem, eta = pose_at(spec, params, data)
-    space = problem.space
-    informed = problem if expected is None else expected(problem, eta)
-    covariance = informed.inverse_hessian(eta, least_jitter(shapes.n_unknowns)).matrix
+    informed, dispersion = problem, Dispersion(counts=are_whole(data.weights))
+    if examine is not None:
+        informed, dispersion = examine(problem, eta)
+    hessian = informed.hessian(eta)
+    inverse = informed.invert(hessian, eta, least_jitter(len(hessian)))
+    space, covariance = problem.space, inverse.matrix
     if shapes.n_scores == 1:
         errors = _standard_errors(space, covariance)
     else:
         errors = jax.vmap(partial(_standard_errors, space))(_of_differences(problem, covariance))
-    if expected is None:
-        return Evidence(column_sd(data), errors)
-    # (y - mean)² / variance is the squared residual over the expected curvature.
-    residual, curvature = problem.loss.residual(eta)[:, 0], informed.loss.curvature(eta)(0, 0)
-    squares = jnp.where((data.weights > 0) & (residual != 0), residual**2 / curvature, 0)
-    freedom = jnp.sum(data.weights) - jnp.sum(space.scale > 0) - spec.intercept
-    pearson = problem.loss.unit**2 * (data.weights @ squares) / freedom
-    return Evidence(column_sd(data), errors, freedom, jnp.where(freedom > 0, pearson, jnp.nan))
+    doubt = first_doubt(data, counts=dispersion.counts, rejected=dispersion.rejected)
+    known = (hessian, inverse) if informed is problem else None
+    deletions = partial(Deletions.of, problem, eta, data, known)
+    found = Jackknife.of(doubt, problem, deletions if jackknife else None)
+    return Evidence(column_sd(data), errors, dispersion.freedom, dispersion.pearson, found)
 
 
 def _standard_errors(space: Space, covariance: Float[Array, "size size"]) -> Float[Array, " size"]:
     """In the units of `X`, from the covariance of one score's coordinates."""
-    to_intercept = jnp.append(1, -space.scaling.shift * space.scale)
+    to_intercept = space.to_intercept
     variances = jnp.diag(covariance).at[0].set(to_intercept @ covariance @ to_intercept)
-    scale = jnp.append(1, jnp.where(space.scale > 0, space.scale, jnp.nan))
-    return scale * jnp.sqrt(variances)
+    return space.to_units * jnp.sqrt(variances)
 
 
 def _of_differences(problem: Problem, covariance: Array) -> Float[Array, "classes size size"]:
@@ -124,10 +150,22 @@ def checked_request(request: Request) -> Request:
     # Of more classes, those that have rows are fitted just as if there were no others.
     sound = not request.status if two_at_most else converged(request.status)
     if sound:
-        return request.noting("Rows are taken as independent, and weights as counts.")
+        return request
     separated = request.status & int(Status.SEPARATED) and request.family is None
     remedy = "; Firth gives them on separated rows" * bool(separated and two_at_most)
     return request.objecting(f"the fit is flagged{remedy}")
+
+
+def taken_as_independent(request: Request, jackknife: Jackknife | None, method: str) -> Request:
+    """With the name of a method that takes the rows as independent, and a note that says so."""
+    if jackknife is not None:
+        return request.with_errors(method).noting(INDEPENDENT)
+    advice = (
+        "If it had groups, weights or overdispersion, fit it again for errors that allow for them."
+    )
+    return request.with_errors(f"{method}, as an earlier jaxlin stored them").noting(
+        f"{INDEPENDENT} {advice}"
+    )
 
 
 def summarise(
@@ -139,37 +177,18 @@ def summarise(
     balanced: bool = False,
     estimated_dispersion: bool = False,
 ) -> Summary:
-    """Wald's inference. With `estimated_dispersion`, it takes Pearson's, and Student's t.
+    """Wald's inference, or the jackknife's where there is a `Doubt` of it.
 
-    A fit of three classes or more has no `evidence` if it was stored in the first format.
+    Args:
+        evidence: A fit of three classes or more has none if it was stored in the first format.
+        estimated_dispersion: Whether Wald's errors take Pearson's dispersion, and Student's t.
     """
-    request, l2, reference = checked_request(request), np.asarray(model.l2), None
+    request, reference = checked_request(request), None
     if np.ndim(params.coef) == 2:
         params, reference, request = _against_first_class(params, request)
     coef = with_intercept(params)
-    errors: Any = None if evidence is None or request.objection or balanced else evidence.errors
-    if reference is not None and errors is not None:
-        errors = np.where(np.isnan(coef), np.nan, errors)
-    freedom = np.inf
-    if estimated_dispersion and evidence is not None and errors is not None:
-        freedom, errors = float(np.asarray(evidence.freedom)), np.asarray(errors)
-        errors = errors * np.sqrt(np.asarray(evidence.pearson)) if freedom > 0 else None
-        if errors is None:
-            request = request.objecting("the rows' total weight leaves none to find a dispersion")
-    penalty, partly = "none", "" if np.all(model.standardize) else "partly "
-    scaled = f", on {partly}standardised columns" if np.any(model.standardize) else ""
-    if (l1 := model._lasso_strength) is not None:
-        penalty = f"l1 = {show(l1)}" + f", l2 = {show(l2)}" * bool(l2.any())
-        penalty += scaled
-        request = replace(request, selects=True).objecting(
-            "the same rows have selected the columns, which makes those that remain look more "
-            "certain than they are"
-        )
-    elif l2.any() and np.size(params.coef):
-        penalty = f"l2 = {show(l2)}{scaled}"
-        request = request.objecting("the penalty pulls the coefficients towards 0")
-        if errors is not None:
-            request = request.noting("The standard errors are from the penalised Hessian.")
+    has_errors = evidence is not None and evidence.errors is not None and not request.objection
+    penalty, request = _describe_penalty(model, params, request)
     if balanced:
         request = request.objecting("balanced weights are not counts of rows")
     if evidence is None:
@@ -177,25 +196,52 @@ def summarise(
             "An earlier jaxlin stored this fit, without standard errors or the columns' standard "
             "deviations. Fit the model again for those."
         ).objecting("the fit has none stored")
-    if errors is None:
+    inferred: dict[str, Any] = {}
+    if evidence is not None and has_errors and not balanced:
+        wald = np.where(np.isnan(coef), np.nan, np.asarray(evidence.errors, float))
+        if request.objection is None and np.isnan(wald[~np.isnan(coef)]).any():
+            request = request.noting("NaN marks a constant column.")
+        if evidence.jackknife is not None and evidence.jackknife.doubt:
+            inferred, request = evidence.jackknife.inference(request, coef, ~np.isnan(wald))
+        else:
+            inferred, request = _by_wald(request, coef, wald, evidence, estimated_dispersion)
+    if not inferred:
         request = request.objecting("there are too many columns")
-    intervals = p_values = None
-    if request.objection is None:
-        spread = np.asarray(errors, float)
-        margins = spread * scipy.special.stdtrit(freedom, (1 + request.level) / 2)
-        intervals = np.stack([coef - margins, coef + margins], axis=-1)
-        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of 0
-            p_values = 2 * scipy.special.stdtr(freedom, -np.abs(coef / spread))
-        kind = f", with Student's t on {freedom:g} degrees of freedom" * estimated_dispersion
-        constant = " NaN marks a constant column." * bool(np.isnan(spread[~np.isnan(coef)]).any())
-        request = request.noting(f"Intervals and p-values are Wald's{kind}.{constant}")
+    sd = None if evidence is None else evidence.sd
     return request.answer(
-        params,
-        None if evidence is None else evidence.sd,
-        penalty,
-        errors=errors,
-        intervals=intervals,
-        p_values=p_values,
-        intercept=model.intercept,
-        reference=reference,
+        params, sd, penalty, **inferred, intercept=model.intercept, reference=reference
     )
+
+
+def _by_wald(
+    request: Request, coef: Any, errors: Any, evidence: Evidence, estimated_dispersion: bool
+) -> tuple[dict[str, Any], Request]:
+    """What `Request.answer` takes of the inference."""
+    freedom = np.inf
+    if estimated_dispersion:
+        if not (freedom := float(np.asarray(evidence.freedom))) > 0:
+            return {}, request.objecting("the rows leave none to find a dispersion")
+        errors = errors * np.sqrt(np.asarray(evidence.pearson))
+    request = taken_as_independent(request, evidence.jackknife, "Wald's")
+    if request.objection is not None:  # only a penalty gets this far
+        note = "The standard errors are from the penalised Hessian."
+        return {"errors": errors}, request.noting(note)
+    kind = f", with Student's t on {freedom:g} degrees of freedom" * estimated_dispersion
+    request = request.noting(f"Intervals and p-values are Wald's{kind}.")
+    return by_student(coef, errors, freedom, request.level), request
+
+
+def _describe_penalty(model: Any, params: Linear, request: Request) -> tuple[str, Request]:
+    """The penalty in words, and the request with any objection that follows from it."""
+    l2, partly = np.asarray(model.l2), "" if np.all(model.standardize) else "partly "
+    scaled = f", on {partly}standardised columns" if np.any(model.standardize) else ""
+    if (l1 := model._lasso_strength) is not None:
+        request = replace(request, selects=True).objecting(
+            "the same rows have selected the columns, which makes those that remain look more "
+            "certain than they are"
+        )
+        return f"l1 = {show(l1)}" + f", l2 = {show(l2)}" * bool(l2.any()) + scaled, request
+    if l2.any() and np.size(params.coef):
+        request = request.objecting("the penalty pulls the coefficients towards 0")
+        return f"l2 = {show(l2)}{scaled}", request
+    return "none", request

@@ -35,7 +35,7 @@ from jaxlin._glm.plan import Shapes
 from jaxlin._glm.rotation import in_own_span
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import if_concrete, is_traced, on_host
+from jaxlin._run.tracing import if_concrete, is_traced, on_host, surely
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._information import information_of
@@ -43,7 +43,8 @@ from jaxlin.optim._solver import Solver, read_solver
 
 TIES = (
     "columns that are collinear in the training rows can share their weight in many ways, which "
-    "predict differently. Duplicates and rare binary columns do so. Add an l2, such as 0.01"
+    "predict differently. Rare binary columns do so, where one is a sum of others. Add an l2, such "
+    "as 0.01"
 )
 
 
@@ -81,6 +82,10 @@ class Penalised(Model):
     def _lasso_strength(self) -> Any:
         """`l1`, or `None` if that is known to be 0."""
         return None if isinstance(self.l1, Absent) else self.l1
+
+    @property
+    def _may_be_unpenalised(self) -> bool:
+        return self._lasso_strength is None and not surely(np.any, self.l2)
 
     @property
     def _advice_on_ties(self) -> str | None:

@@ -47,7 +47,7 @@ def decision_curve(
     event = held_out_codes(held_out, y) == 1
     weights = read_weights(weights, len(event))
     kept, left_out = rows_to_draw(held_out, weights)
-    brier = np.sum((np.asarray(held_out.proba) - np.column_stack([~event, event])) ** 2, axis=1)
+    brier = np.mean((np.asarray(held_out.proba) - np.column_stack([~event, event])) ** 2, axis=1)
     if not gives_metric(brier, weights, held_out.brier):
         raise ValueError("weights are not what jl.loo was given. Pass the same, in the same order.")
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 import jaxlin as jl
 from jaxlin.plot._inputs import expect, metric_of
-from jaxlin.plot._style import COLOURS, METRICS, NOT_AN_INTERVAL, axes, legend, plain
+from jaxlin.plot._style import COLOURS, METRICS, axes, legend, plain
 
 WIDE = 50  # the ratio of a grid's ends, from which its axis is logarithmic
 
@@ -16,10 +16,7 @@ WIDE = 50  # the ratio of a grid's ends, from which its axis is logarithmic
 def sweep(
     result: jl.Sweep, *, along: str | None = None, metric: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """A metric with a band of one standard error, and the setting that the sweep chose.
-
-    The standard error treats held-out losses as independent, so is often too small. For an
-    interval, use `jl.report`.
+    """A held-out metric, the setting that the sweep chose, and the limit of `Sweep.simplest`.
 
     Args:
         result: From `jl.sweep`.
@@ -36,34 +33,32 @@ def sweep(
     values = np.where(np.isinf(values), np.nan, values)
 
     ax = axes(ax, along, f"held-out {METRICS[metric]}")
-    x = _draw(ax, [_scalar(each) for each in result.grid[along]], values, errors)
+    x = _draw(ax, [_scalar(each) for each in result.grid[along]], values)
     chosen = best[along]
     settings = (f"{name} = {_named(result.grid[name], place)}" for name, place in best.items())
     label = plain(f"best {METRICS[result.metric]}: {', '.join(settings)}")
     ax.plot(x[chosen], values[chosen], "*", color=COLOURS[1], markersize=14, label=label, zorder=3)
     if metric == result.metric:
         limit = values[chosen] + errors[chosen]
-        ax.axhline(limit, color="0.4", linestyle=":", label="best + standard error")
+        ax.axhline(limit, color="0.4", linestyle=":", label="limit of the one-standard-error rule")
     if (failed := np.isnan(values)).any():
         at_top: Any = {"transform": ax.get_xaxis_transform(), "label": "failed, or infinite"}
         ax.plot(x[failed], np.full(failed.sum(), 0.97), "kx", **at_top)
-    return legend(ax, title=NOT_AN_INTERVAL)
+    return legend(ax)
 
 
-def _draw(ax: Axes, settings: list[Any], values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _draw(ax: Axes, settings: list[Any], values: np.ndarray) -> np.ndarray:
     """Returns where each setting lies."""
-    label, blue = "± standard error, as if folds were independent", COLOURS[0]
+    blue = COLOURS[0]
     if not all(isinstance(s, numbers.Real) and not isinstance(s, bool) for s in settings):
         x = np.arange(len(settings))
-        ax.errorbar(x, values, errors, fmt="o", color=blue, capsize=4, label=label)
+        ax.plot(x, values, "o", color=blue)
         ax.set_xticks(x, [plain(_named(settings, place)) for place in x])
         ax.margins(x=0.2)
         return x
     x = np.array(settings)
     order = np.argsort(x)
     ax.plot(x[order], values[order], "o-", color=blue, markersize=3)
-    band = (values - errors)[order], (values + errors)[order]
-    ax.fill_between(x[order], *band, color=blue, alpha=0.2, linewidth=0, label=label)
     if x.min() >= 0 and x.max() >= WIDE * (least := x.min(where=x > 0, initial=x.max() + 1)):
         ax.set_xscale("log") if x.min() > 0 else ax.set_xscale("symlog", linthresh=least)
     elif x.dtype.kind == "i":

@@ -18,7 +18,7 @@ from jaxlin.sklearn import _cost
 from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._problem import Problem
-from jaxlin.sklearn._refits import own_proba, refit
+from jaxlin.sklearn._refits import check_convergence, own_proba, refit
 from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._rehearsal import rehearse
 from jaxlin.sklearn._rounding import (
@@ -92,6 +92,8 @@ def hold_out(
 ) -> None:
     """Fill in `found` for the `wanted` folds."""
     plan, splits = make_plan(estimator, problem), problem.splits
+    if plan.translation.iterative and problem.checks_convergence:
+        check_convergence(plan, problem, int(np.argmax(wanted)))
     left = wanted.copy()
     variants, counts = np.unique(plan.variants[wanted], return_counts=True)
     for variant, count in zip(variants, counts, strict=True):

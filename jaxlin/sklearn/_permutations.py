@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -73,6 +74,7 @@ def permutation_test_score(
 def _mean_score(call: Call, splitter: Any, scoring: Any, y: Any) -> tuple[Any, list[str]]:
     """The folds are drawn again for each `y`, since they may be stratified by it."""
     problem = call.problem_of(splitter, list_splits(splitter, call.X, y, call.groups), y)
+    problem = replace(problem, checks_convergence=y is call.y)
     found = predict_folds(call.estimator, problem, Resources())
     scores = score_folds(found, problem, scoring or own_scoring(call.estimator))
     return np.mean(scores), found.remarks

@@ -26,6 +26,7 @@ class Problem:
         X: `given`, with float64 in place of narrower floats, and as CSR if it is sparse.
         y: Places in `classes`. For a regressor it holds the numbers, and `classes` is `None`.
         weights: Each `sample_weight` among the call's `params`, under its name there.
+        checks_convergence: False if the same estimator has been tried on much the same rows.
     """
 
     given: Any
@@ -35,6 +36,7 @@ class Problem:
     classes: Any
     splits: Splits
     weights: dict[str, Float[np.ndarray, " rows"]]
+    checks_convergence: bool = True
 
     @cached_property
     def seen(self) -> Bool[np.ndarray, "folds classes"]:

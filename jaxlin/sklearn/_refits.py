@@ -1,6 +1,8 @@
 """One fold, fitted by scikit-learn itself: exactly, or as tightly as jaxlin would."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,34 +10,71 @@ from jaxtyping import Float, Int
 from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
 
 import jaxlin as jl
 from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._classifier import Classifier
 from jaxlin.sklearn._problem import Problem
-from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
+from jaxlin.sklearn._refusals import NotCovered, defaults, is_of_the_input
 from jaxlin.sklearn._regressor import Regressor
 from jaxlin.sklearn._translation.plan import Plan, innermost, on_total
 
 CERTAIN = np.log(1e-6)  # a log probability below this is as good as 0
+# A mean gap from the optimum, in probability or in standard deviations of y, that no converged fit
+# has. Those of scikit-learn's default solvers are under 0.002.
+SHORT = 0.01
 
 
 def refit(
     plan: Plan, problem: Problem, fold: int
 ) -> tuple[np.ndarray, Int[np.ndarray, " held_out"]]:
     """The log probabilities or means of the fold's test rows, and their predicted classes."""
+    with _handing_over_faults(fold):
+        return _predict(*_fit(plan, problem, fold), problem)
+
+
+def check_convergence(plan: Plan, problem: Problem, fold: int) -> None:
+    """Hand the call over unless the estimator, as it was given, gets to the optimum of this fold.
+
+    Otherwise jaxlin would score a model that the user's own `fit` never gives.
+    """
+    given, name = clone(plan.last), type(plan.last).__name__
+    if getattr(given, "random_state", 0) is None:
+        given.set_params(random_state=0)  # or it would draw from NumPy's global generator
+    with _handing_over_faults(fold):
+        X, y, _ = _after_steps(plan, problem, fold)
+        with captured_warnings() as caught:
+            given.fit(X.copy(), y, **_options(plan.weights, problem, fold))
+        if any(isinstance(each, ConvergenceWarning) for each in caught):
+            raise NotCovered(f"{name} does not converge as it is set. Scale X, or raise max_iter")
+        # A loose tol, or columns of very different sizes, can stop a solver without any warning.
+        scaled = any(type(step) is StandardScaler and step.with_std for step, _ in plan.steps)
+        if given.n_iter_ is None or (scaled and given.tol <= defaults(given)["tol"]):
+            return
+        theirs = _predict(given, X, problem)[0]
+        optimal = _predict(*_solve(plan, problem, fold, X, y, X), problem)[0]
+    if problem.classes is None:
+        short = np.abs(theirs - optimal).mean() > SHORT * y.std() > 0
+    else:
+        short = np.abs(np.exp(theirs) - np.exp(optimal)).max(axis=1).mean() > SHORT
+    if short:
+        raise NotCovered(f"{name} stops far from its optimum as it is set. Scale X, or lower tol")
+
+
+@contextmanager
+def _handing_over_faults(fold: int) -> Iterator[None]:
     try:
         with captured_warnings() as caught:
-            found = _predict(*_fit(plan, problem, fold), problem)
+            yield
     except Exception as error:
-        if not is_of_the_input(error):
+        if isinstance(error, NotCovered) or not is_of_the_input(error):
             raise
         raise NotCovered(f"fold {fold} fails: {error}") from error
     for each in caught:
         if isinstance(each, jl.FitWarning):
             raise NotCovered(f"fold {fold} fails: {each}")
         warnings.warn(each, stacklevel=2)
-    return found
 
 
 def _predict(fitted: Any, rows: Any, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -56,32 +95,37 @@ def own_proba(plan: Plan, problem: Problem, fold: int) -> Float[np.ndarray, "hel
 
 def _fit(plan: Plan, problem: Problem, fold: int) -> tuple[Any, Any]:
     """The fitted last step, and the test rows as it takes them."""
-    train, translation = problem.splits.train(fold), plan.translation
+    return _solve(plan, problem, fold, *_after_steps(plan, problem, fold))
+
+
+def _after_steps(plan: Plan, problem: Problem, fold: int) -> tuple[Any, np.ndarray, Any]:
+    """The training rows, their `y` and the test rows, as the last step gets them."""
+    train = problem.splits.train(fold)
     y = problem.y[train] if problem.classes is None else problem.classes[problem.y[train]]
+    X, test = problem.rows(train), problem.rows(problem.splits.test(fold))
+    for given, weights in plan.steps:
+        step = clone(given)
+        X, test = step.fit_transform(X, y, **_options(weights, problem, fold)), step.transform(test)
+    return X, y, test
 
-    def options(weights: Any) -> dict[str, Any]:
-        return {} if weights is None else {"sample_weight": weights[train]}
 
-    def through(steps: list[tuple[Any, Any]], training: Any, test: Any) -> tuple[Any, Any]:
-        for step, weights in steps:
-            step = clone(step)
-            training, test = (
-                step.fit_transform(training, y, **options(weights)),
-                step.transform(test),
-            )
-        return training, test
-
-    X, test = through(plan.steps, problem.rows(train), problem.rows(problem.splits.test(fold)))
+def _solve(plan: Plan, problem: Problem, fold: int, X: Any, y: Any, test: Any) -> tuple[Any, Any]:
+    translation, options = plan.translation, _options(plan.weights, problem, fold)
     if not translation.iterative:
-        return clone(plan.last).fit(X, y, **options(plan.weights)), test
+        return clone(plan.last).fit(X, y, **options), test
     if translation.tight:
-        *extra, tight = translation.tight
-        training, rows = through([(step, None) for step in extra], X, test)
+        (*extra, tight), training, rows = translation.tight, X, test
+        for step in map(clone, extra):
+            training, rows = step.fit_transform(training, y), step.transform(rows)
         with captured_warnings() as caught:
-            fitted = clone(tight).fit(training, y, **options(plan.weights))
+            fitted = clone(tight).fit(training, y, **options)
         if not (any(map(_is_of_the_solver, caught)) or _may_be_short(plan, fitted, training)):
             return fitted, rows
-    return _fit_by_jaxlin(plan, problem, X, y, train), test
+    return _fit_by_jaxlin(plan, problem, X, y, problem.splits.train(fold)), test
+
+
+def _options(weights: Any, problem: Problem, fold: int) -> dict[str, Any]:
+    return {} if weights is None else {"sample_weight": weights[problem.splits.train(fold)]}
 
 
 def _is_of_the_solver(caught: Warning) -> bool:

@@ -39,6 +39,8 @@ def _warnings_of_fit(recipe: bytes, n_features: int) -> list[Any]:
     kind, params, classes = pickle.loads(recipe)
     # Every class has the same rows, so an iterative solver starts at the optimum.
     rows = np.tile(np.arange(1.0, 4)[:, None], (len(classes), n_features))
+    if params.get("random_state", 0) is None:
+        params["random_state"] = 0  # or it would draw from NumPy's global generator
     with captured_warnings() as caught:
         kind(**params).fit(rows, classes.repeat(3))
     of_the_rows = ConvergenceWarning, RuntimeWarning

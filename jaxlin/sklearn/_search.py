@@ -1,5 +1,6 @@
 """Held-out predictions of any estimator that is covered, a `GridSearchCV` among them."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -68,6 +69,7 @@ def _choose(search: Any, candidates: list[Any], problem: Problem, fold: int) -> 
     # scikit-learn clones the search for each fold, and with it any random state of the splitter.
     cv = check_cv(clone(search.cv, safe=False), y, classifier=is_classifier(search))
     inner = read_problem(search, X, y, list_splits(cv, X, y, None))
+    inner = replace(inner, checks_convergence=problem.checks_convergence and fold == 0)
     scores = [
         score_folds(predict_folds(each, inner, Resources()), inner, own_scoring(search))
         for each in candidates

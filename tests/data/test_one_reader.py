@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.exceptions import EfficiencyWarning
@@ -12,7 +13,7 @@ from sklearn.exceptions import EfficiencyWarning
 import jaxlin as jl
 from jaxlin.models import poisson
 from jaxlin.sklearn import Classifier, cross_val_predict
-from tests import reference, user_models
+from tests import reference
 
 X, Y = reference.sample(30, 2)
 FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1]})
@@ -118,18 +119,27 @@ def test_so_is_a_code_but_not_a_value_in_a_column_that_is_not_used():
     assert_allclose(fitted.proba(FRAME.assign(name="new")), fitted.proba(FRAME.assign(name="clay")))
 
 
-def test_a_users_model_is_warned_that_codes_do_not_follow_a_declared_order():
-    order, model = ["low", "medium", "high"], user_models.Softmax()
-    ordered = pd.Series(pd.Categorical(order * 10, order, ordered=True))
-    enum = pl.Series(order * 10, dtype=pl.Enum(order))
-    for y in (ordered, ordered.array, enum):
-        with pytest.warns(jl.FitWarning, match=r"sorted labels, \['high', 'low', 'medium'\]"):
-            jl.fit(model, X, y)
-    with pytest.warns(jl.FitWarning, match="sorted labels"):
-        Classifier(model).fit(X, ordered)
-    for codes in (ordered.cat.codes, enum.to_physical()):
-        assert jl.fit(model, X, codes).classes.tolist() == [0, 1, 2]
-    assert not jl.fit(jl.LDA(), X, ordered).status
+def test_the_classes_of_an_ordered_y_follow_its_order_except_in_scikit_learn():
+    order = ["low", "medium", "high"]
+    labels, declared = ["medium", "low", "high"] * 10, ["none", *order]
+    ordered = pd.Series(pd.Categorical(labels, declared, ordered=True))
+    enum, arrow = pl.Series(labels, dtype=pl.Enum(declared)), pa.chunked_array([pa.array(ordered)])
+    expected = jl.fit(jl.LDA(), X, [1, 0, 2] * 10).proba(X)
+    for y in (ordered, ordered.array, ordered.to_frame(), enum, enum.to_frame(), arrow):
+        fitted = jl.fit(jl.LDA(), X, y)
+        assert fitted.classes.tolist() == order
+        assert_allclose(fitted.proba(X), expected)
+    assert fitted.predict(X).tolist() == [order[code] for code in expected.argmax(axis=1)]
+    for unordered in (ordered.cat.as_unordered(), enum.cast(pl.String).cast(pl.Categorical)):
+        assert jl.fit(jl.LDA(), X, unordered).classes.tolist() == sorted(order)
+    estimator = Classifier(jl.LDA()).fit(X, ordered)
+    assert_allclose(estimator.predict_proba(X), expected[:, [2, 0, 1]])
+
+
+def test_the_event_of_an_ordered_y_is_its_last_level():
+    y = pd.Categorical(["mild", "grave"] * 15, ["mild", "grave"], ordered=True)
+    ours, expected = (jl.fit(jl.Logistic(), X, each).summary() for each in (y, [0, 1] * 15))
+    assert ours.odds_ratio == expected.odds_ratio and "event is y = 'grave'" in repr(ours)
 
 
 def test_counts_as_labels_are_warned_of():

@@ -78,7 +78,7 @@ def expected_figures(y, eta, threshold):
     return {
         "log_loss": metrics.log_loss(y, expit(eta)),
         "error": np.mean((eta > 0) != y),
-        "brier": 2 * metrics.brier_score_loss(y, expit(eta)),
+        "brier": metrics.brier_score_loss(y, expit(eta)),
         "calibration_intercept": intercept.params[0],
         "sensitivity": metrics.recall_score(y, positive),
         "specificity": metrics.recall_score(y, positive, pos_label=0),
@@ -117,7 +117,7 @@ def test_the_estimates_are_those_of_refits_without_a_row_or_a_pair():
     by_pairs = {"auc": np.mean(gaps > 0), "calibration_slope": slope_of(gaps)}
     check_estimates(by_rows(), expected_figures(Y, eta, 0.3) | by_pairs)
     estimate, low, high = limits(by_rows())
-    assert np.all((low < estimate) & (estimate < high))
+    assert np.sum((low < estimate) & (estimate < high)) == len(estimate) - 1  # not the intercept
 
 
 def test_the_intervals_are_a_jackknife_of_the_whole_validation():
@@ -225,7 +225,7 @@ def test_perfect_predictions_have_intervals_of_some_width():
     assert report["sensitivity"].estimate == 1 and report["sensitivity"].low <= wilson.low + 1e-9
     assert report["auc"].low < 0.8 and "separate" in report["calibration_slope"].reason
     assert "certain" in report["calibration_intercept"].reason and report["net_benefit"].high <= 1
-    assert all(1 / N < report[name].high < 3 / N for name in ("brier", "log_loss"))
+    assert 1 < N * report["log_loss"].high < 3 and 1 < 2 * N * report["brier"].high < 3
 
 
 def test_a_weight_of_0_deletes_its_row_and_the_weights_scale_is_of_no_account(monkeypatch):
@@ -289,7 +289,17 @@ def test_a_lower_level_gives_narrower_intervals_about_the_same_estimates(monkeyp
         limits(by_rows()),
     )
     assert_allclose(estimate, wide[0])
-    assert np.all((low >= wide[1]) & (high <= wide[2]) & (high - low < wide[2] - wide[1]))
+    narrower = (low >= wide[1]) & (high <= wide[2]) & (high - low < wide[2] - wide[1])
+    assert narrower.tolist() == [name != "calibration_intercept" for name in by_rows()]
+
+
+def test_only_a_groups_calibration_intercept_has_an_interval():
+    groups = np.arange(120) // 30
+    by_groups = jl.report(MODEL, *reference.sample(120, 2), groups=groups)
+    for whole in (by_rows()["calibration_intercept"], by_groups["calibration_intercept"]):
+        assert np.isfinite(whole.estimate) and np.isnan([whole.low, whole.high]).all()
+        assert "by construction" in whole.reason
+    assert all(each["calibration_intercept"].reason is None for each in by_groups.by_group.values())
 
 
 def test_it_is_a_table_in_which_names_stay_text():

@@ -29,7 +29,7 @@ def test_each_metric_and_its_standard_error_are_those_of_explicit_refits():
     losses = {
         "log_loss": -log_proba[:, np.arange(24), Y],
         "error": wrong,
-        "brier": np.sum((np.exp(log_proba) - np.eye(2)[Y]) ** 2, axis=2),
+        "brier": (np.exp(log_proba[..., 1]) - Y) ** 2,
     }
     for name, values in losses.items():
         assert_allclose(getattr(found, name), values.mean(axis=1), atol=1e-6)

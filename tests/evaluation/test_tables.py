@@ -22,13 +22,14 @@ MARKUP = "<script>a & b</script>"
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid:jaxlin.FitWarning")
 
 
-def test_every_printed_standard_error_points_to_report():
+def test_no_standard_error_is_printed_unasked_and_every_print_points_to_report():
     swept = jl.sweep(jl.LDA(), X, Y, grid={"shrinkage": [0.1, 0.5]})
     both = jl.compare({"a": jl.LDA(), "b": jl.LDA(shrinkage=0.5)}, X, Y)
     curve = jl.learning_curve(jax.random.key(0), jl.LDA(), X, Y, sizes=[12], repeats=2)
     parts = swept.standard_error, both["a"], both.difference("a", "b")
     for result in (swept, both, *parts, curve, jl.pair_auc(jl.LDA(), X, Y)):
-        assert repr(result).endswith("For intervals, use jl.report.")
+        shown = repr(result) + getattr(result, "_repr_html_", str)()
+        assert "jl.report" in shown and "+/-" not in shown and "±" not in shown
 
 
 def as_frame(result):

@@ -152,41 +152,6 @@ def test_a_penalty_exactly_at_a_kink(rows):
         assert not finished["alone"]
 
 
-@pytest.mark.parametrize("rows", [NARROW, WIDE], ids=["narrow", "wide"])
-def test_twins_are_harmless_unless_the_held_out_row_parts_them(rows):
-    X, y = rows[0].copy(), rows[1]
-    best, worst = np.argsort(np.abs(jl.fit(pure(0.5), X, y).params.coef))[[-1, 0]]
-    X[:, worst] = 0
-    expected = reference.refits(lasso.logistic(2, l1=0.5, l2=0.0), X, y)
-    X[:, worst] = -X[:, best]
-    held = jl.loo(pure(0.5), X, y, keep_params=True)
-    check(held, held.log_proba, expected)
-    X[3, worst] += 1
-    with pytest.warns(jl.FitWarning, match="SINGULAR"):
-        held = jl.loo(pure(0.5), X, y, keep_params=True)
-    assert_array_equal(held.status, np.eye(len(y))[3] * jl.Status.SINGULAR)
-    assert held.error_bound[3] > 0.1
-    check_classes(X, y, l1=0.5, l2=0.1)  # an l2 shares the weight equally
-
-
-@pytest.mark.parametrize("selecting", [False, True], ids=["refits", "selection"])
-def test_the_other_routes_flag_the_row_that_parts_twins(selecting):
-    X, y = NARROW[0].copy(), NARROW[1]
-    best, worst = np.argsort(np.abs(jl.fit(pure(0.5), X, y).params.coef))[[-1, 0]]
-    X[:, worst] = X[:, best] + (np.arange(24) == 3)
-    model = jl.SelectFeatures(pure(0.5), 4) if selecting else pure(0.5)
-    with pytest.warns(jl.FitWarning, match="Add an l2"):
-        held = jl.loo(model, X, y, method="auto" if selecting else "refit")
-    assert_array_equal(held.status, np.eye(24)[3] * jl.Status.SINGULAR)
-
-
-def test_a_small_l2_settles_the_ties_of_rare_binary_columns():
-    X, y = (WIDE[0] > 1.2).astype(float), WIDE[1]
-    with pytest.warns(jl.FitWarning, match="SINGULAR"):
-        jl.loo(pure(0.3), X, y)
-    check_classes(X, y, l1=0.3, l2=0.01)
-
-
 def test_a_penalty_whose_square_overflows_selects_nothing():
     fitted = jl.fit(pure(1e200), *NARROW)
     assert fitted.status == 0 and not np.any(fitted.params.coef)

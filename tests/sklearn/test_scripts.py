@@ -160,7 +160,7 @@ VARIATIONS = {
     ),
     "weights alone": (
         PREDICT,
-        LOGISTIC,
+        clone(LOGISTIC).set_params(max_iter=1000),
         X,
         THREE,
         PROBA | {"params": {"sample_weight": WEIGHTS}},

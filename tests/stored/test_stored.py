@@ -38,6 +38,7 @@ def named_in(stored):
     }, classes
 
 
+@pytest.mark.filterwarnings("ignore:An earlier jaxlin stored this result")
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_all_that_was_read_then_reads_the_same_now(number):
     loaded = pickle.loads((samples.FOLDER / f"format-{number}.pickle").read_bytes())
@@ -45,6 +46,14 @@ def test_all_that_was_read_then_reads_the_same_now(number):
         now = samples.read(thing, rows)
         assert repr(thing) and then
         for path, value in then.items():
+            if path.startswith(".summary().notes"):  # they are written when it is called
+                continue
+            if (
+                number < 3
+                and isinstance(thing, jl.Comparison | jl.HeldOut)
+                and path.endswith(".brier")
+            ):
+                value = np.divide(value, 2)
             if np.asarray(value).dtype.kind == "f":
                 assert_allclose(now[path], value, rtol=1e-6, atol=1e-9, err_msg=path)
             else:
@@ -145,3 +154,55 @@ def test_a_fit_whose_levels_would_now_be_merged_or_refused_predicts_as_before():
 def test_a_summary_opens_without_its_aliases():
     summary, then = changed_since_format_2("summary")
     assert summary.coef == then and "x0" not in summary.coef
+
+
+# Of LDA, or of LDA and QDA, on `X` and the labels of `labels`. The release of format 2 wrote it.
+STATISTICS = pickle.loads((samples.FOLDER / "format-2-statistics.pickle").read_bytes())
+X, BOTH = STATISTICS["X"], {"lda": jl.LDA(), "qda": jl.QDA()}
+
+
+def labels(n_classes):
+    return np.arange(len(X)) % n_classes
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_stored_report_has_todays_brier_score(n_classes):
+    stored = STATISTICS[f"report of {n_classes}"]
+    groups = np.arange(len(X)) // 6 if n_classes == 2 else None
+    fresh = jl.report(jl.LDA(), X, labels(n_classes), groups=groups)
+    for each in stored, pickle.loads(pickle.dumps(stored)):
+        pairs = zip([each, *each.by_group.values()], [fresh, *fresh.by_group.values()], strict=True)
+        for figures in pairs:
+            assert_allclose(*(dataclasses.astuple(one["brier"])[:3] for one in figures))
+
+
+def test_a_stored_comparison_of_rows_shows_that_it_has_two_classes_and_is_migrated():
+    stored, fresh = STATISTICS["comparison of 2"], jl.compare(BOTH, X, labels(2)).to_dict()
+    for each in stored, pickle.loads(pickle.dumps(stored)):
+        for name in (name for name in fresh if "brier" in name):
+            assert_allclose(each.to_dict()[name], fresh[name], err_msg=name)
+
+
+def test_a_brier_score_whose_classes_were_not_stored_is_kept_and_says_so():
+    by_group = jl.compare(BOTH, X, labels(2), groups=np.arange(len(X)) // 3)
+    for name, expected in {
+        "comparison of 3": jl.compare(BOTH, X, labels(3)).brier,
+        "comparison by group": 2 * by_group.brier,
+        "sweep": [2 * jl.loo(jl.LDA(shrinkage=s), X, labels(2)).brier for s in (0, 0.5)],
+    }.items():
+        with pytest.warns(jl.FitWarning, match="halve it"):
+            assert_allclose(pickle.loads(pickle.dumps(STATISTICS[name])).brier, expected)
+    with pytest.warns(jl.FitWarning, match="halve it"):
+        assert STATISTICS["curve"].brier.shape == (1, 2)
+    with pytest.warns(jl.FitWarning, match="halve it"):
+        test = pickle.loads(STATISTICS["test"])
+    assert "summed over" in repr(test) and "summed over" in repr(STATISTICS["sweep"])
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("grouped fit", jl.Logistic(l2=0.0)), ("grouped Firth", jl.Firth())]
+)
+def test_a_stored_fit_keeps_the_errors_of_independent_rows_and_says_so(name, model):
+    stored, plain = STATISTICS[name].summary(), jl.fit(model, X, labels(2)).summary()
+    assert_allclose(*(list(each.interval.values()) for each in (stored, plain)), rtol=1e-6)
+    assert "as an earlier jaxlin stored them" in repr(stored).splitlines()[1]

@@ -14,9 +14,11 @@ from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Relay
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import with_settings
+from jaxlin.evaluation._common._families import incomparable
 from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
 from jaxlin.evaluation._common._validation import Score, Validation
 
@@ -82,6 +84,14 @@ class Candidates(Record):
         }
         return tuple(homes[point] for point in range(len(homes)))
 
+    def members(self) -> list[Model]:
+        return [model for cohort in self.cohorts for model in cohort.members()]
+
+    def incomparable(self) -> dict[str, str]:
+        """The metrics that must not rank these models, and why."""
+        numeric = self.cohorts[0].first._traits.prediction is Prediction.FORECAST
+        return incomparable(self.members()) if numeric and len(self.cohorts) > 1 else {}
+
     def at(self, point: Any) -> Model:
         """The model at a concrete point."""
         number, place = self.homes[int(point)]
@@ -124,7 +134,7 @@ class Candidates(Record):
     ) -> Iterator[tuple[Model, Validation]]:
         rows = Shared(validation.data.X, validation.data.weights if same_weights else None)
         validation = validation.on(X=rows.X)
-        return (validation.simplified(m, rows) for cohort in self.cohorts for m in cohort.members())
+        return (validation.simplified(m, rows) for m in self.members())
 
     @property
     def _order(self) -> np.ndarray:
@@ -160,7 +170,7 @@ def _with_leaves(model: Model, changed: dict[int, Any]) -> Model:
 
 
 def _score_member(validation: Validation, first: Model, item: tuple[Any, dict[int, Any]]) -> Score:
-    return validation.score(_with_leaves(first, item[1]))
+    return validation.to_choose(first).score(_with_leaves(first, item[1]))
 
 
 def _sharing(pair: tuple[Model, Validation]) -> Any:

@@ -57,7 +57,9 @@ def choose(scores: Score) -> Choice:
     futile = jnp.where(converged(flags), flags | int(Status.SINGULAR), flags)
     status = jnp.where(jnp.isnan(losses[point]), futile, flags & int(Status.INVALID_INPUT))
     rivals = losses - losses[point] < scores.error_bound + scores.error_bound[point]
-    return Choice(point, scores.status, status, rivals.at[point].set(False).any())
+    # A point that has a loss was not passed over, though a fold of it may have had a tie.
+    failures = jnp.where(jnp.isnan(losses), scores.status, scores.status & ~int(Status.SINGULAR))
+    return Choice(point, failures, status, rivals.at[point].set(False).any())
 
 
 @Program
@@ -80,7 +82,7 @@ def nest(
     in_pairs, relay = _can_pair(inner, folds), Relay()
 
     def inner_scores(candidate: Model, validation: Validation) -> Score:
-        fixed, training = validation.frozen(candidate)
+        fixed, training = validation.to_choose(candidate).frozen(candidate)
         if in_pairs and fixed._traits.likes_pairs:
             return _scores_by_pairs(fixed, replace(training, relay=relay), members, tick)
         return run_each(_score_without, training, fixed, members, tick)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from jaxlin._data.entry import follows_result, follows_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.record import added, static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
-from jaxlin._data.text import MAX_LINES, as_html, is_printable, show_settings
+from jaxlin._data.text import MAX_LINES, as_html, is_printable, show_settings, with_notes
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
@@ -35,13 +35,12 @@ from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import MetricName, name_of
 from jaxlin.evaluation._common._ranking import first_best, no_worse
 from jaxlin.evaluation._common._scores import (
-    NOT_AN_INTERVAL,
     Estimates,
     Metrics,
     metrics_of,
     own_copy,
 )
-from jaxlin.evaluation._common._validation import Validation
+from jaxlin.evaluation._common._validation import TIES_COUNT, Validation
 
 _in_own_precision = follows_result("_values")
 
@@ -156,6 +155,10 @@ class Sweep(Estimates):
             points = points[along == (along.max() if directions[path] == "larger" else along.min())]
         return int(points[0])
 
+    @property
+    def _advice(self) -> str:
+        return "The best loss is optimistic. For one to publish, use jl.report of Tuned."
+
     def _described(self) -> str:
         return describe(self.status, "settings")
 
@@ -178,8 +181,9 @@ class Sweep(Estimates):
     def __repr__(self) -> str:
         if not is_printable(self, self.status, ndim=len(self.grid)):
             return "Sweep (traced or stacked)"
-        lines = [self._title(), *self._choices(), f"status {self._described()}", NOT_AN_INTERVAL]
-        return "\n  ".join(lines)
+        lines = [self._title(), *self._choices(), f"status {self._described()}"]
+        of_brier = self._brier_note() if self.metric == "brier" else []
+        return with_notes(["\n  ".join(lines)], [*of_brier, *self._notes()])
 
     @_in_own_precision
     def _repr_html_(self) -> str:
@@ -192,7 +196,9 @@ class Sweep(Estimates):
         return as_html(
             self._title(),
             self._beside_settings(metrics, list),
-            notes=" ".join([*(f"{n[0].upper()}{n[1:]}." for n in notes), NOT_AN_INTERVAL]),
+            notes=" ".join(
+                [*(f"{n[0].upper()}{n[1:]}." for n in notes), *self._brier_note(), *self._notes()]
+            ),
         )
 
 
@@ -238,9 +244,10 @@ def sweep(
     tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups, offset)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
-    metrics = (*metrics_of(tuned), *[metric] * callable(metric))
+    withheld = tuned._candidates.incomparable()
+    metrics = (*(m for m in metrics_of(tuned) if m not in withheld), *[metric] * callable(metric))
     validation = Validation.of(tuned, table.data, solver, metrics, mesh)
-    result = _sweep(model, tuned, validation, progress)
+    result = replace(_sweep(model, tuned, validation, progress), _withheld=tuple(withheld.items()))
     if (concrete := if_concrete((result, tuned))) is not None:
         warn_of(_doubts(*concrete, table))
     return result
@@ -260,6 +267,7 @@ def _sweep(model: Model, tuned: Tuned, validation: Validation, progress: bool | 
     return Sweep(
         _values=by_metric(scores.values),
         standard_error=Metrics(_values=by_metric(scores.errors)),
+        _n_classes=validation.data.n_classes,
         grid=points,
         metric=name_of(tuned.metric),
         status=scores.status.reshape(points._shape),
@@ -273,11 +281,14 @@ _run_traced = Program(Candidates.scores)
 
 def _doubts(result: Sweep, tuned: Tuned, table: Table) -> list[str]:
     status = np.asarray(result.status)
-    failed = np.argmin(converged(status))
+    lost = np.isnan(result._metric(result.metric)) & ~converged(status)
+    failed = np.argmax(lost) if lost.any() else np.argmin(converged(status))
     example = show_settings(result.grid._at(failed))
     doubts = explain_flags(status, tuned._traits.singular_advice, "settings")
     doubts += name_culprits(tuned._candidates.at(failed), table, status.flat[failed])
-    doubts += consequences(status, f"Where a fold failed, as at {example}, the metrics are NaN.")
+    effects = [f"Where a fold failed, as at {example}, the metrics are NaN."] * bool(lost.any())
+    effects += [TIES_COUNT] * bool(np.any(~lost & ~converged(status)))
+    doubts += consequences(status, " ".join(effects))
     if not np.isnan(result._metric(result.metric)).all():
         best = result._best_point()
         doubts += result.grid._edges(tuned._candidates.at(best), best)

@@ -38,7 +38,7 @@ from jaxlin.evaluation._common._arguments import (
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._ranking import above
 from jaxlin.evaluation._common._scores import metrics_of, own_copy
-from jaxlin.evaluation._common._validation import Validation
+from jaxlin.evaluation._common._validation import TIES_COUNT, Validation
 from jaxlin.optim._descend import Trace
 
 
@@ -121,6 +121,7 @@ def tune(
     simple, cheaper = validation.simplified(model, Shared(table.data.X))
     if stacking_key(simple) == stacking_key(model):  # no setting went into the rows
         validation = cheaper
+    validation = validation.to_choose(model)
     job = to_device(
         _TuningProblem(model, replace(validation, traced=True, differentiable=True), coordinates)
     )
@@ -137,7 +138,8 @@ def tune(
         raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")
     doubts = explain_flags(end.status, model._traits.singular_advice)
     doubts += name_culprits(model, table, end.status)
-    doubts += consequences(end.status, "Folds failed at every setting tried. The log loss is NaN.")
+    failed = "Folds failed at every setting tried. The log loss is NaN."
+    doubts += consequences(end.status, TIES_COUNT if np.isfinite(end.loss) else failed)
     if not finished:
         doubts.append(
             f"MAX_STEPS: the descent stopped short after {len(path) - 1} of {steps} steps."

@@ -122,6 +122,8 @@ class Tuned(Wrapper):
         super()._checked(table)
         _check_enough_folds(table.data, 2)
         candidates = Candidates.of(self.model, self.grid, lambda model: settled(model, table))
+        if why := candidates.incomparable().get(self.metric):
+            raise ValueError(f"The {self.metric} cannot choose among these models, since {why}.")
         checked = replace(self)
         object.__setattr__(checked, "_settled", candidates)
         return checked
@@ -208,14 +210,20 @@ class _ChosenPosterior(WrapperPosterior):
         return self.model._chosen(params, lambda m, inner: m._optimizer_view.log_jacobian(inner))
 
     def check_optimizer(self) -> None:
-        for cohort in self.model._candidates.cohorts:
-            for model in cohort.members():
-                model._optimizer_view.check_optimizer()
+        for model in self.model._candidates.members():
+            model._optimizer_view.check_optimizer()
 
 
 class _ChosenReader(FitReader):
     def means(self, data: Data) -> Float[Array, "rows ..."]:
         return self._ask(lambda chosen: chosen.means(data))
+
+    def spreads(self, data: Data) -> Float[Array, " rows"]:
+        return self._ask(lambda chosen: chosen.spreads(data))
+
+    def families(self) -> list[Any]:
+        models = self.model._candidates.members()
+        return [family for model in models for family in model._fit_reader(None).families()]
 
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return self._concrete_choice().features(columns)
@@ -226,9 +234,9 @@ class _ChosenReader(FitReader):
         edges = tuned.grid._edges(chosen.model, int(params._point)) if any_fitted else []
         return [*tuned._passed_over(params._flags), *edges, *chosen.doubts()]
 
-    def evidence(self, data: Data) -> Any:
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
         def of_cohort(model: Model, cohort: int) -> Any:
-            return model._fit_reader(self.params._fits[cohort]).evidence(data)
+            return model._fit_reader(self.params._fits[cohort]).evidence(data, jackknife=jackknife)
 
         return self.model._candidates.only_at(self.params._point, of_cohort)
 

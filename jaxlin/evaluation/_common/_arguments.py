@@ -9,13 +9,10 @@ import numpy as np
 
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table, check_two_classes, read_table
-from jaxlin._data.labels import warn_of_order
 from jaxlin._data.numbers import is_number
 from jaxlin._data.precision import in_working_precision
 from jaxlin._data.status import quietly
 from jaxlin._engine.model import Model
-from jaxlin._engine.traits import customises
-from jaxlin._engine.wrapper import Wrapper
 from jaxlin._run.memory import check_fits
 from jaxlin._run.tracing import is_traced, runs_traced
 from jaxlin.optim._solver import Solver, read_solver
@@ -51,17 +48,9 @@ def read_arguments(
     for support in traits.supports:
         support.check(table.data.y)
     model = settled(model, table)
-    if table.labels is not None and _is_a_users(model):
-        warn_of_order(y, table.labels)
     with quietly():  # it could only warn that a row of weight 0 has a new level
         model._check_rows(table.data.X, table.columns)
     return model, table
-
-
-def _is_a_users(model: Model) -> bool:
-    if isinstance(model, Wrapper):
-        return _is_a_users(model.model)
-    return customises(model, "log_likelihood", "log_proba", "fit")
 
 
 def check_model(model: Any) -> None:

@@ -62,7 +62,10 @@ def _log_loss(values: Any, error_bound: Array, y: Array) -> Array:
 
 
 def _brier(log_proba: Array, error_bound: Array, y: Array) -> Array:
-    return jnp.sum((jnp.exp(log_proba) - jax.nn.one_hot(y, log_proba.shape[-1])) ** 2, axis=-1)
+    """(p - y)² of the second class if there are two, and otherwise its sum over the classes."""
+    n_classes = log_proba.shape[-1]
+    total = jnp.sum((jnp.exp(log_proba) - jax.nn.one_hot(y, n_classes)) ** 2, axis=-1)
+    return total / 2 if n_classes == 2 else total
 
 
 def _wrong(log_proba: Array, error_bound: Array, y: Array) -> Array:

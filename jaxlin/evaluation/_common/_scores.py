@@ -6,18 +6,24 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxlin._data.record import Record
-from jaxlin._data.text import show
+from jaxlin._data.record import Record, added
+from jaxlin._data.status import warn_of
+from jaxlin._data.text import show, with_notes
 from jaxlin._engine.model import Model
 from jaxlin._engine.traits import Prediction
+from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._common._metrics import METRICS, OWN, look_up, name_of
 
 T = TypeVar("T")
 
-# Printed under every standard error of a held-out metric, lest it be doubled into an interval.
+NO_INTERVALS = "For confidence intervals, use jl.report."
+# Printed with a standard error that was asked for, lest it be doubled into an interval.
 NOT_AN_INTERVAL = (
-    "Standard errors treat folds as independent, so are often too small. For intervals, use "
-    "jl.report."
+    f"Standard errors treat folds as independent, so are often too small. {NO_INTERVALS}"
+)
+SUMMED_BRIER = (
+    "An earlier jaxlin stored this result, with the Brier score summed over the classes, and "
+    "without their number. If there were two, halve it to get today's."
 )
 
 
@@ -54,6 +60,14 @@ class Metrics(Record):
     """The metrics of `HeldOut`, each a number or an array. One is NaN where a fold failed."""
 
     _values: dict[str, Any]
+    _n_classes: int | None = added(None, since=3, static=True)
+    # Whether `brier` is from before format 3, and could not be migrated.
+    _summed_brier: bool = added(False, since=3, static=True)
+    # The metrics that are left out, each with the reason.
+    _withheld: tuple[tuple[str, str], ...] = added((), since=3, static=True)
+
+    def _migrated(self, number: int) -> dict[str, Any]:
+        return {"_summed_brier": number < 3 and "brier" in self._values}
 
     @property
     def log_loss(self) -> Any:
@@ -72,7 +86,8 @@ class Metrics(Record):
 
     @property
     def brier(self) -> Any:
-        """The mean squared error of the probabilities, summed over classes."""
+        """The mean of (p - y)² for two classes. For more, it is summed over the classes."""
+        warn_of(self._brier_note())
         return self._metric("brier")
 
     @property
@@ -96,6 +111,8 @@ class Metrics(Record):
         return self._metric(OWN)
 
     def _metric(self, name: str) -> Any:
+        if why := dict(self._withheld).get(name):
+            raise TypeError(f"There is no {name} here, since {why}.")
         if name not in self._values:
             needs = "a function as metric" if name == OWN else METRICS[name].needs
             raise TypeError(
@@ -104,19 +121,32 @@ class Metrics(Record):
             )
         return self._values[name]
 
+    @property
+    def _advice(self) -> str:
+        return NO_INTERVALS
+
+    def _brier_note(self) -> list[str]:
+        return [SUMMED_BRIER] * self._summed_brier
+
+    def _notes(self) -> list[str]:
+        """What a print adds under the figures."""
+        metrics = map(self._values.get, ("error", "log_loss"))
+        left_out = [f"The {name} is left out, since {why}." for name, why in self._withheld]
+        return [*chance_note(self._n_classes, *metrics), *left_out, self._advice]
+
     def __repr__(self) -> str:
         # Only a result's `standard_error` is of this very class.
         line = ", ".join(f"{name} {show(value)}" for name, value in self._values.items())
-        return f"{line}\n  {NOT_AN_INTERVAL}"
+        return with_notes([line], [*self._brier_note(), NOT_AN_INTERVAL])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimates(Metrics):
-    """Metrics with their standard errors, which print after `+/-`.
+    """Metrics with their standard errors, which serve the one-standard-error rule.
 
     A standard error treats the held-out losses of rows, or of groups, as independent. The folds
     share training rows, so it is often too small: in simulations, 1.96 of them on either side
-    covered only 70% to 93% of the time. For an interval, use `report`.
+    covered only 70% to 93% of the time. So they are not printed. For an interval, use `report`.
 
     Attributes:
         standard_error: Has the same fields, such as `standard_error.log_loss`.
@@ -126,6 +156,7 @@ class Estimates(Metrics):
 
     def _columns(self) -> dict[str, list[Any]]:
         """Each metric and its standard error, flattened for a data frame."""
+        warn_of(self._brier_note())
         columns = {}
         for name in self._values:
             columns[name] = np.ravel(self._values[name]).tolist()
@@ -133,9 +164,8 @@ class Estimates(Metrics):
         return columns
 
     def _shown(self, name: str, index: Any = ()) -> str:
-        value, error = self._values[name][index], self.standard_error._values[name][index]
-        return "none" if np.isnan(value) else f"{show(value)} +/- {error:.2g}"
+        return "none" if np.isnan(value := self._values[name][index]) else show(value)
 
     def __repr__(self) -> str:
         line = ", ".join(f"{name} {self._shown(name)}" for name in self._values)
-        return f"{line}\n  {NOT_AN_INTERVAL}"
+        return with_notes([line], [*self._brier_note(), *self._notes()])

@@ -25,6 +25,8 @@ from jaxlin.evaluation._common._metrics import MetricName
 from jaxlin.evaluation._common._ranking import above
 from jaxlin.optim._solver import Solver
 
+TIES_COUNT = "A fold with such a tie is scored by one of its optima."
+
 
 @dataclass(frozen=True)
 class Score(Record):
@@ -64,11 +66,16 @@ class _Truth(Record):
     owners: Any
     metrics: tuple[MetricName, ...] = static()
     prediction: Prediction = static()
+    counts_ties: bool = static()
 
 
 @dataclass(frozen=True)
 class Validation(Record):
-    """Data, folds and a solver, on which models are judged. The switches are `Task`'s."""
+    """Data, folds and a solver, on which models are judged. Most switches are `Task`'s.
+
+    Attributes:
+        counts_ties: Whether a fold of a lasso with several optima is scored by the one found.
+    """
 
     data: Data
     folds: Folds
@@ -80,6 +87,7 @@ class Validation(Record):
     mesh: Mesh = static()
     prediction: Prediction = static()
     relay: Relay | None = static(None)
+    counts_ties: bool = static(False)
 
     @classmethod
     def of(
@@ -105,6 +113,10 @@ class Validation(Record):
         """An optimizer is left the problem as the user posed it."""
         model, rows = (model, rows) if self.plain else model._simplified(rows)
         return model, self if rows.X is self.data.X else self.on(X=rows.X)
+
+    def to_choose(self, model: Model) -> "Validation":
+        """For a choice of settings, which must not pass over a penalty for a tie in one fold."""
+        return replace(self, counts_ties=model._traits.selects)
 
     def on(self, **changes: Any) -> "Validation":
         return replace(self, data=replace(self.data, **changes))
@@ -137,9 +149,8 @@ class Validation(Record):
         data, rows = self.data, self.folds.rows
         xp = namespace(data.y, data.weights, rows)
         y = None if data.y is None else xp.asarray(data.y)[rows]
-        return _Truth(
-            y, xp.asarray(data.weights)[rows], self.folds.owners, self.metrics, self.prediction
-        )
+        weights, owners = xp.asarray(data.weights)[rows], self.folds.owners
+        return _Truth(y, weights, owners, self.metrics, self.prediction, self.counts_ties)
 
 
 def stack(trees: list[Any]) -> Any:
@@ -159,8 +170,13 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
         return jax.ops.segment_sum(terms, truth.owners, n_folds)
 
     counted = by_fold(truth.weights) > 0
-    status = any_flag(jnp.where(counted, outcome.status, 0), axis=0)
-    status |= flag(counted.sum() < 2, Status.INVALID_INPUT)
+    flags = jnp.where(counted, outcome.status, 0) | flag(counted.sum() < 2, Status.INVALID_INPUT)
+    status, sound = any_flag(flags, axis=0), converged(flags)
+    if truth.counts_ties:
+        # A tie keeps a bound, which any other SINGULAR fold lacks, unless the model proves none.
+        bounded = by_fold(jnp.where(bound < jnp.inf, 0, truth.weights)) == 0
+        as_any = bounded | jnp.any(counted & sound & ~bounded)
+        sound |= converged(flags & ~int(Status.SINGULAR)) & as_any
     predictable = truth.weights
     if truth.prediction.of_classes:
         members = jax.nn.one_hot(truth.y, values.shape[1]) * (truth.weights > 0)[:, None]
@@ -174,7 +190,7 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
         excesses.append(excess)
         influences.append(by_fold(influence))
         counts.append(jnp.sum(by_fold(weights) > 0, dtype=float))
-    spoil = jnp.where(converged(status), 0, jnp.nan)
+    spoil = jnp.where(sound.all(), 0, jnp.nan)
     parts, count = jnp.stack(influences) + spoil, jnp.stack(counts)
     score = Score(
         floors=jnp.stack(floors),

@@ -1,7 +1,7 @@
 """Several models on the same folds."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import optax
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.record import static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
-from jaxlin._data.text import as_html, tabulate
+from jaxlin._data.text import as_html, tabulate, with_notes
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._common._arguments import (
@@ -20,16 +20,16 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._culprits import name_culprits
+from jaxlin.evaluation._common._families import DEVIANCES, have_one_deviance, incomparable
 from jaxlin.evaluation._common._metrics import METRICS, standard_error
 from jaxlin.evaluation._common._scores import (
-    NOT_AN_INTERVAL,
     Estimates,
     Metrics,
     metrics_of,
 )
 from jaxlin.evaluation._common._validation import Validation
 
-TITLE = "Comparison on the same folds, with standard errors"
+TITLE = "Comparison on the same folds"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,7 +49,8 @@ class Comparison(Estimates):
     _counts: dict[str, Any]
 
     def __getitem__(self, name: Hashable) -> Estimates:
-        return self._contrast(lambda values: values[self._place(name)])
+        own = self._contrast(lambda values: values[self._place(name)])
+        return replace(own, _n_classes=self._n_classes)
 
     def difference(self, first: Hashable, second: Hashable) -> Estimates:
         """`first`'s metrics minus `second`'s, with the standard errors of the paired folds."""
@@ -84,7 +85,39 @@ class Comparison(Estimates):
             errors = {
                 n: standard_error(of(self._influences[n]), self._counts[n])[()] for n in values
             }
-        return Estimates(_values=values, standard_error=Metrics(_values=errors))
+        known: dict[str, Any] = {"_summed_brier": self._summed_brier, "_withheld": self._withheld}
+        return Estimates(_values=values, standard_error=Metrics(_values=errors, **known), **known)
+
+    def _migrated(self, number: int) -> dict[str, Any]:
+        """Before format 3, the Brier score of two classes was twice today's."""
+        if not (number < 3 and "brier" in self._values and self._shows_two_classes()):
+            return super()._migrated(number)
+
+        def halved(by_metric: dict[str, Any]) -> dict[str, Any]:
+            return by_metric | {"brier": by_metric["brier"] / 2}
+
+        return {
+            "_values": halved(self._values),
+            "_influences": halved(self._influences),
+            "standard_error": Metrics(_values=halved(self.standard_error._values)),
+            "_n_classes": 2,
+        }
+
+    def _shows_two_classes(self) -> bool:
+        """Whether each row's summed Brier score is 2·(1 - p)², for the p that its log loss gives.
+
+        More classes share 1 - p among them, and score less. Only folds of single rows with equal
+        weights can show this, since a fold's influence is then its loss less the mean, over n.
+        """
+        brier, log_loss = (
+            self._values[name][:, None] + self._influences[name] * self._counts[name]
+            for name in ("brier", "log_loss")
+        )
+        slack = 1000 * np.finfo(self._values["brier"].dtype).eps
+        known = ~np.isnan(brier + log_loss)
+        gaps = np.abs(brier - 2 * np.expm1(-log_loss) ** 2)[known]
+        # Scores that are all about 0 would agree for any number of classes.
+        return bool(np.any(brier[known] > slack**0.5) and np.all(gaps < slack))
 
     def _table(self) -> dict[str, Any]:
         columns: dict[str, Any] = {"": self.names}
@@ -97,10 +130,10 @@ class Comparison(Estimates):
         return columns
 
     def __repr__(self) -> str:
-        return "\n".join([TITLE, *tabulate(self._table()), f"  {NOT_AN_INTERVAL}"])
+        return with_notes([TITLE, *tabulate(self._table())], self._notes())
 
     def _repr_html_(self) -> str:
-        return as_html(TITLE, self._table(), notes=NOT_AN_INTERVAL)
+        return as_html(TITLE, self._table(), notes=" ".join(self._notes()))
 
 
 @follows_rows
@@ -124,7 +157,8 @@ def compare(
 
     Args:
         models: By name. The table shows differences from the first. A metric that a model lacks is
-            NaN.
+            NaN. Across families there is no `deviance`, and a `log_loss` only if each dispersion of
+            a `Gaussian` or a `Gamma` has been set.
 
     Examples:
         >>> import jaxlin as jl
@@ -150,7 +184,10 @@ def compare(
     if len({model._traits.is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
-    result = _compare(tuple(models), runs, progress)
+    withheld = incomparable(settled := [model for model, _ in runs])
+    if not have_one_deviance(settled):
+        withheld["deviance"] = DEVIANCES
+    result = _compare(tuple(models), runs, withheld, progress)
     doubts = [
         f"In folds of {name!r}, {line}"
         for name, (model, _), status in zip(models, runs, result.status, strict=True)
@@ -163,12 +200,16 @@ def compare(
 
 
 def _compare(
-    titles: tuple[Hashable, ...], runs: list[tuple[Model, Validation]], progress: bool | None
+    titles: tuple[Hashable, ...],
+    runs: list[tuple[Model, Validation]],
+    withheld: dict[str, str],
+    progress: bool | None,
 ) -> Comparison:
     found = [
         validation.influences(validation.outcome(model, progress)) for model, validation in runs
     ]
     names = [name for name in METRICS if any(name in validation.metrics for _, validation in runs)]
+    names = [name for name in names if name not in withheld]
 
     def by_metric(arrays: list[Any]) -> dict[str, Any]:
         own = [
@@ -181,6 +222,8 @@ def _compare(
     return Comparison(
         _values=by_metric([score.values for score, _, _ in found]),
         standard_error=Metrics(_values=by_metric([score.errors for score, _, _ in found])),
+        _n_classes=runs[0][1].data.n_classes,
+        _withheld=tuple(withheld.items()),
         names=titles,
         status=np.array([score.status for score, _, _ in found]),
         _influences=by_metric([influences for _, influences, _ in found]),

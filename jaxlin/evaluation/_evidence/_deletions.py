@@ -64,7 +64,7 @@ def fit_deletions(
 ) -> Deletions:
     """Each fit is from the first of the `solvers` whose `tol` rounding lets it reach."""
     while True:
-        full = fetch(fit_rows(model, data, solvers[0])[0])
+        full = fetch(fit_rows(model, data, solvers[0]))
         if len(solvers) == 1 or not _stopped_short(full.status):
             break
         solvers = solvers[1:]

@@ -78,7 +78,7 @@ class Influence(Record):
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The sorted labels. With more than two, each has coefficients of its own."""
+        """The labels. With more than two, each has coefficients of its own."""
         return None if self._labels is None else self._labels.array
 
     def __repr__(self) -> str:
@@ -217,7 +217,7 @@ def _coefficient_names(
     model: Model, data: Data, solver: Solver, columns: tuple[Any, ...]
 ) -> tuple[Any, ...]:
     """Also refuses a model without coefficients, before any fold is fitted."""
-    reader = model._fit_reader(fit_rows(model, data, solver)[0].params)
+    reader = model._fit_reader(fit_rows(model, data, solver).params)
     names = reader.coefficient_names(columns)
     try:
         jax.eval_shape(_read_full_fit, model, reader.params, data)

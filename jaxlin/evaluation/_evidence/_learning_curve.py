@@ -22,7 +22,7 @@ from jaxlin._data.status import (
     flag,
     warn_of,
 )
-from jaxlin._data.text import tabulate
+from jaxlin._data.text import tabulate, with_notes
 from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
 from jaxlin._engine.estimate import Estimate, estimate, missing_class
 from jaxlin._engine.model import Model
@@ -39,8 +39,9 @@ from jaxlin.evaluation._common._arguments import (
     read_runs,
     read_solver_for,
 )
+from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._common._culprits import name_culprits
-from jaxlin.evaluation._common._scores import Metrics, metrics_of
+from jaxlin.evaluation._common._scores import NO_INTERVALS, Metrics, metrics_of
 from jaxlin.evaluation._evidence._draws import Sampler
 from jaxlin.optim._solver import Solver
 
@@ -68,15 +69,15 @@ class LearningCurve(Metrics):
         with np.errstate(invalid="ignore"):
             columns = {"size": self.sizes, f"mean {metric}": values.mean(1), "sd": values.std(1)}
         columns["failed"] = np.sum(~converged(self.status), axis=1)
-        return "\n".join(
-            [
-                f"LearningCurve, {values.shape[1]} draws of each size",
-                *tabulate(columns),
-                f"  status {describe(self.status, 'draws')}",
-                "  The sd is over draws from these rows, not over new data. For intervals, use "
-                "jl.report.",
-            ]
-        )
+        lines = [
+            f"LearningCurve, {values.shape[1]} draws of each size",
+            *tabulate(columns),
+            f"  status {describe(self.status, 'draws')}",
+        ]
+        means = {name: each.mean(axis=1) for name, each in self._values.items()}
+        chance = chance_note(self._n_classes, means.get("error"), means.get("log_loss"))
+        spread = "The sd is over draws from these rows, not over new data."
+        return with_notes(lines, [*chance, spread, NO_INTERVALS])
 
 
 @follows_rows
@@ -176,7 +177,9 @@ def _draw_and_score(
                 status[place, start : start + batch] = flags[: len(drawn)]
                 bar.update(len(drawn))
     by_metric = dict(zip(metrics, values, strict=True))
-    return LearningCurve(_values=by_metric, sizes=np.array(sizes), status=status)
+    return LearningCurve(
+        _values=by_metric, _n_classes=study.data.n_classes, sizes=np.array(sizes), status=status
+    )
 
 
 def _score_each(study: _Study, draws: tuple[Data, Int[Array, "draws size"]]) -> tuple[Array, Array]:

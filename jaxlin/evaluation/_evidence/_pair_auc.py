@@ -30,6 +30,7 @@ from jaxlin.evaluation._common._arguments import (
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import standard_error
 from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs, hold_out_pairs, too_flat
+from jaxlin.evaluation._common._scores import NO_INTERVALS
 from jaxlin.evaluation._common._validation import Validation
 
 
@@ -57,11 +58,10 @@ class PairAUC(Record):
         sampled = len(self.pairs) < self.total_pairs
         extent = f"a random {len(self.pairs):,} of" if sampled else "all"
         return (
-            f"PairAUC {show(self.auc)} +/- {self.standard_error:.2g}\n"
+            f"PairAUC {show(self.auc)}\n"
             f"  from {extent} {self.total_pairs:,} pairs\n"
             f"  status {describe(self.status, 'pairs')}\n"
-            "  The standard error takes the fits as given, so is often too small. For intervals, "
-            "use jl.report."
+            f"  {NO_INTERVALS}"
         )
 
 

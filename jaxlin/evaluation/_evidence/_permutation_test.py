@@ -10,9 +10,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_same_order
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
-from jaxlin._data.text import show
+from jaxlin._data.text import show, with_notes
 from jaxlin._engine.devices import Mesh, count_devices
 from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
@@ -28,11 +28,12 @@ from jaxlin.evaluation._common._arguments import (
     read_runs,
     read_solver_for,
 )
+from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import no_worse
 from jaxlin.evaluation._common._runs import join, run_each
-from jaxlin.evaluation._common._scores import check_metric
+from jaxlin.evaluation._common._scores import SUMMED_BRIER, check_metric
 from jaxlin.evaluation._common._validation import Score, Validation
 from jaxlin.evaluation._evidence._shuffler import read_shuffler, responses_of
 
@@ -57,6 +58,15 @@ class PermutationTest(Record):
     p_value: Any
     status: Any
     null_status: Any
+    _n_classes: int | None = added(None, since=3, static=True)
+
+    def _migrated(self, number: int) -> dict[str, Any]:
+        warn_of([SUMMED_BRIER] * self._has_summed_brier)  # its fields are read without any method
+        return {}
+
+    @property
+    def _has_summed_brier(self) -> bool:
+        return self.metric == "brier" and self._n_classes is None
 
     def __repr__(self) -> str:
         known = self.null[~np.isnan(self.null)]
@@ -64,12 +74,15 @@ class PermutationTest(Record):
             f"median {show(np.median(known))}, best {show(known.min())}" if known.size else "none"
         )
         failed = f" ({len(self.null) - known.size} failed)" * (known.size < len(self.null))
-        return (
-            f"PermutationTest, p = {show(self.p_value)}\n"
-            f"  {self.metric} {show(self.statistic)}\n"
-            f"  in {len(self.null)} permutations{failed}: {chance}\n"
-            f"  status {describe(self.status)}"
-        )
+        lines = [
+            f"PermutationTest, p = {show(self.p_value)}",
+            f"  {self.metric} {show(self.statistic)}",
+            f"  in {len(self.null)} permutations{failed}: {chance}",
+            f"  status {describe(self.status)}",
+        ]
+        error = self.statistic if self.metric in ("error", "balanced_error") else None
+        notes = [SUMMED_BRIER] * self._has_summed_brier + chance_note(self._n_classes, error)
+        return with_notes(lines, notes)
 
 
 @follows_rows
@@ -104,7 +117,7 @@ def permutation_test(
             their orders.
         metric: As for `sweep`. For a `GLM` of a numeric `y`, `"error"` means `"deviance"`, or
             `"log_loss"` if its family has none.
-        offset: It moves with `y`, and so do the `weights` of a binomial family, which are trials.
+        offset: It moves with `y`, and so do the `weights`.
         blocks: A name for each row. The rows of one block have one label, and keep a common one.
         within: A name for each row. Labels move only among the rows of one name.
 
@@ -132,10 +145,12 @@ def permutation_test(
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)
-    rows = Shared(table.data.X, None if shares else table.data.weights)
+    # Weights may depend on y, as precisions do. Left in place, they would suit only the true order.
+    weighted = bool(np.ptp(table.data.weights[shuffler.rows]))
+    rows = Shared(table.data.X, None if weighted else table.data.weights)
     simple, validation = validation.simplified(model, rows)
 
-    moved, unshuffled = responses_of(table.data, shares=shares), np.arange(len(table.data.y))
+    moved, unshuffled = responses_of(table.data, weights=weighted), np.arange(len(table.data.y))
     draws = itertools.chain([unshuffled], (shuffler.draw(rng) for _ in range(n_permutations)))
     parts, most = [], max(1, LABELS // table.data.y.size) * count_devices(validation.mesh)
     with progress_bar(1 + n_permutations, "permutation", progress) as bar:
@@ -170,6 +185,7 @@ def permutation_test(
         p_value=np.float64(p_value),
         status=status[0],
         null_status=status[1:],
+        _n_classes=table.data.n_classes,
     )
 
 

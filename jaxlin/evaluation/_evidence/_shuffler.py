@@ -66,9 +66,9 @@ class Shuffler:
         return order
 
 
-def responses_of(data: Data, *, shares: bool) -> dict[str, np.ndarray]:
-    """The fields of `data` that move together. A share's weight is its number of trials."""
-    fields = {"y": data.y, "offset": data.offset, "weights": data.weights if shares else None}
+def responses_of(data: Data, *, weights: bool) -> dict[str, np.ndarray]:
+    """The fields of `data` that move together, with or without its weights."""
+    fields = {"y": data.y, "offset": data.offset, "weights": data.weights if weights else None}
     return {name: values for name, values in fields.items() if values is not None}
 
 
@@ -85,7 +85,7 @@ def read_shuffler(data: Data, blocks: Any, within: Any, *, shares: bool = False)
     strata = np.zeros(n_rows, int) if within is None else _codes(within, "within", n_rows)
     _, firsts, units = np.unique(units[rows], return_index=True, return_inverse=True)
     leaders = rows[firsts]
-    moved = responses_of(data, shares=shares)
+    moved = responses_of(data, weights=shares)  # a share means nothing without its trials
     table = np.column_stack([values.reshape(n_rows, -1) for values in moved.values()])
     labels, response = np.unique(table, axis=0, return_inverse=True)[1].ravel(), " or ".join(moved)
     for name, values, remedy in (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -87,7 +88,7 @@ class Fit(Record):
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The sorted labels, in the order of `log_proba`'s columns."""
+        """The labels, in the order of `log_proba`'s columns."""
         return None if self._labels is None else self._labels.array
 
     @property
@@ -258,9 +259,11 @@ def fit(
         model: Such as `Logistic(l2=1.0)`.
         X: An array, a list, a frame, or a SciPy or BCOO sparse matrix. A flat sequence is one
             column. Only naive Bayes models and `Encoded` take text and missing cells.
-        y: Labels of any sortable type, or numbers for a `GLM`. Traced labels are codes from 0.
+        y: Labels of any sortable type, or numbers for a `GLM`. The classes are sorted, unless `y`
+            is an ordered categorical. Traced labels are codes from 0.
         weights: One per row: 0 equals deleting the row, and 2 equals two copies.
-        groups: Names of the rows' groups, which the model finds in `Data.groups`.
+        groups: Names of the rows' groups, such as patients. The errors of `summary` then allow for
+            correlation within them, and a model finds them in `Data.groups`.
         offset: One number per row, added to the linear predictor of a `GLM` or a two-class
             `Logistic`. For counts, that is the log of the exposure.
         n_classes: Needed when `y` is traced.
@@ -285,7 +288,8 @@ def fit(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     if init is not None:
         solver = replace(solver, init=read_init(model, table, init))
-    fitted, evidence = fit_rows(model, table.data, solver)
+    jackknife = model._fit_reader(None).may_jackknife(table.data)
+    fitted, evidence = _fit_with_evidence(jackknife, model, table.data, solver)
     if (found := if_concrete((model, fitted))) is not None:
         doubts = name_culprits(model, table, found[1].status)
         doubts += found[0]._fit_reader(found[1].params).doubts()
@@ -293,8 +297,14 @@ def fit(
     return Fit._of(own_copy(model), table, fitted.params, fitted.status, evidence)
 
 
-@Program
-def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
+def fit_rows(model: Model, data: Data, solver: Solver) -> Estimate:
+    return _fit_with_evidence(False, model, data, solver)[0]
+
+
+@partial(Program, n_static=1)
+def _fit_with_evidence(
+    jackknife: bool, model: Model, data: Data, solver: Solver
+) -> tuple[Estimate, Any]:
     data = opaque(data)
     found, valid = estimate(model, data, solver), model._accepts(data)
     check_fits(bytes_of(found.params), "The parameters", "Fit fewer columns or classes.")
@@ -302,13 +312,13 @@ def fit_rows(model: Model, data: Data, solver: Solver) -> tuple[Estimate, Any]:
         predictions(model, found.params, data)  # only for its check of the shape
     status = jnp.where(valid, found.status | missing_class(data), np.int32(Status.INVALID_INPUT))
     fixed, params, data = jax.lax.stop_gradient((model, found.params, data))
-    evidence = fixed._fit_reader(params).evidence(data)
+    evidence = fixed._fit_reader(params).evidence(data, jackknife=jackknife)
     return Estimate(nan_unless(valid, found.params), status), evidence
 
 
 def params_bytes(model: Model, data: Data, solver: Solver) -> int:
     """Of one fit, without making it."""
-    return bytes_of(jax.eval_shape(fit_rows, model, data, solver)[0].params)
+    return bytes_of(jax.eval_shape(fit_rows, model, data, solver).params)
 
 
 _converged = Program(converged)

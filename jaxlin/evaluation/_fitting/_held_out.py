@@ -11,10 +11,11 @@ from jaxlin._data.entry import follows_result
 from jaxlin._data.labels import Labels
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import is_printable
+from jaxlin._data.text import is_printable, with_notes
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.route import Route
 from jaxlin.evaluation._common import _metrics
+from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._fitting._stored_fits import stored_predictions
 
 _in_own_precision = follows_result("error_bound")
@@ -52,7 +53,7 @@ class HeldOut(Record):
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The sorted labels, in the order of `log_proba`'s columns."""
+        """The labels, in the order of `log_proba`'s columns."""
         return None if self._labels is None else self._labels.array
 
     @property
@@ -101,7 +102,7 @@ class HeldOut(Record):
     @property
     @_in_own_precision
     def brier(self) -> Float[Array, ""]:
-        """The mean squared error of `proba`, summed over classes."""
+        """The mean of (p - y)² for two classes. For more, it is summed over the classes."""
         return self._pooled("brier", self.log_proba)
 
     @property
@@ -194,12 +195,16 @@ class HeldOut(Record):
             metrics = (
                 f"error {self.error:.4g}, log loss {self.log_loss:.6g}, Brier {self.brier:.4g}"
             )
-        return (
-            f"HeldOut, {len(self.status)} rows{_describe_route(self._route)}\n"
-            f"  {metrics}\n"
-            f"  {_describe_bounds(np.asarray(self.error_bound))}\n"
-            f"  status {describe(self.status)}"
-        )
+        lines = [
+            f"HeldOut, {len(self.status)} rows{_describe_route(self._route)}",
+            f"  {metrics}",
+            f"  {_describe_bounds(np.asarray(self.error_bound))}",
+            f"  status {describe(self.status)}",
+        ]
+        if self._scores is None:
+            return "\n".join(lines)
+        log_loss = self.log_loss if self._ambiguous is None else None
+        return with_notes(lines, chance_note(self._scores.shape[-1], self.error, log_loss))
 
 
 def _describe_route(codes: Any) -> str:

@@ -115,8 +115,9 @@ def _metric(name: str, runs: Runs) -> Estimate | str:
     if "error" not in runs.values:
         return Estimate(means, logarithmic(0), means[0] * one_row)
     # However sure of these rows a classifier is, the next data set may have one that it gets wrong.
-    least_error, most = one_row * max(means[0], 0.5), 2 if name == "brier" else np.inf
-    return Estimate(means, logarithmic(-one_row), least_error, within=(0, most))
+    unit = 0.5 if name == "brier" and "log_odds" in runs.values else 1.0  # a mean, and not a sum
+    least_error, most = one_row * max(means[0], unit / 2), 2 * unit if name == "brier" else np.inf
+    return Estimate(means, logarithmic(-one_row * unit), least_error, within=(0, most))
 
 
 def _r2(runs: Runs) -> Estimate | str:

@@ -24,6 +24,7 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._culprits import name_culprits
+from jaxlin.evaluation._common._families import has_default_dispersion
 from jaxlin.evaluation._common._scores import metrics_of
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.evaluation._report._figures import Figures, estimate_all
@@ -35,6 +36,10 @@ from jaxlin.evaluation._report._runs import Runs, run_all
 # The rows of each class that a group needs for an interval of its own. Few rows may be all but
 # separated, which gives their slope a tail that no interval covers.
 LEAST_IN_A_GROUP = {"auc": 3, "calibration_intercept": 3, "calibration_slope": 20}
+BY_CONSTRUCTION = (
+    "it is near 0 by construction, since each fit has nearly the same share of events as all rows; "
+    "only a group's own, or that of new data, tests calibration"
+)
 
 
 @follows_rows
@@ -120,6 +125,7 @@ def report(
             status=status,
             _figures=figures,
             _is_group=len(sizes) > 1,
+            _lacks_dispersion=all(map(has_default_dispersion, given._fit_reader(None).families())),
         )
 
     whole = lines(runs, (len(runs.weights) - 1,))
@@ -181,7 +187,9 @@ def _with_intervals(found: Figures, runs: Runs, jackknife: Jackknife) -> Iterato
             yield Figure(estimate=np.nan, low=np.nan, high=np.nan, reason=reason)
             continue
         value, fault = float(estimate.values[0]), None
-        if runs.status.any():
+        if name == "calibration_intercept" and runs.some_pairs is not None:
+            fault = BY_CONSTRUCTION
+        elif runs.status.any():
             fault = "a fold of the jackknife is flagged"
         elif kept.sum() < LEAST_ROWS:
             fault = f"an interval needs {LEAST_ROWS} rows"

@@ -2,14 +2,15 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from jaxlin._data.record import Record, static
+from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
 from jaxlin._data.text import as_html, escaped, show, tabulate
+from jaxlin.evaluation._common._chance import chance_note
 
 # Those that the printed table of groups has room for, in the order of preference.
 OF_GROUPS = (
@@ -48,7 +49,7 @@ class Report(Record):
 
     Attributes:
         names: Of the figures.
-        classes: The sorted labels. Of two, the second is the event. A numeric `y` has none.
+        classes: The labels. Of two, the second is the event. A numeric `y` has none.
         n_rows: Those of positive weight.
         level: The intervals' confidence level.
         threshold: The probability from which a row counts as positive, or `None`.
@@ -65,6 +66,16 @@ class Report(Record):
     _is_group: bool = static(False)
     _groups: tuple[Any, ...] = static(())
     _of_groups: tuple["Report", ...] = ()
+    _lacks_dispersion: bool = added(False, since=3, static=True)
+
+    def _migrated(self, number: int) -> dict[str, Any]:
+        """Before format 3, the Brier score of two classes was twice today's."""
+        if not (number < 3 and len(self.classes) == 2 and "brier" in self.names):
+            return {}
+        old = self["brier"]
+        new = replace(old, estimate=old.estimate / 2, low=old.low / 2, high=old.high / 2)
+        figures = dict(zip(self.names, self._figures, strict=True)) | {"brier": new}
+        return {"_figures": tuple(figures.values())}
 
     @property
     def by_group(self) -> dict[Any, "Report"]:
@@ -105,15 +116,17 @@ class Report(Record):
         return f"Report on {self.n_rows} rows {held}.{event} Status {describe(self.status)}."
 
     def _tables(self) -> list[dict[str, Any]]:
+        names = [name for name in self.names if not (name == "log_loss" and self._lacks_dispersion)]
+        shown = [self[name] for name in names]
         figures = {
-            "": self.names,
-            "estimate": ["none" if np.isnan(f.estimate) else f.estimate for f in self._figures],
-            f"{100 * self.level:g}% interval": [figure._span for figure in self._figures],
+            "": names,
+            "estimate": ["none" if np.isnan(f.estimate) else f.estimate for f in shown],
+            f"{100 * self.level:g}% interval": [figure._span for figure in shown],
         }
         if not self._groups:
             return [figures]
         groups = {"group": self._groups, "rows": [each.n_rows for each in self._of_groups]}
-        for name in [name for name in OF_GROUPS if name in self.names][:3]:
+        for name in [name for name in OF_GROUPS if name in names][:3]:
             groups[name] = [_in_brief(each[name]) for each in self._of_groups]
         return [figures, groups]
 
@@ -124,10 +137,13 @@ class Report(Record):
         if "auc" in self.names and not self._is_group:
             pairs = "within a group" if self._groups else "that are held out together"
             notes.append(f"The AUC and the calibration slope compare pairs of rows {pairs}.")
-        if "auc" in self.names:
-            notes.append("The Brier score sums over both classes: halve it for mean (p - y)^2.")
-        if "deviance" in self.names:
-            notes.append("The log loss takes any dispersion as it was set, and does not fit one.")
+        if self._lacks_dispersion:
+            notes.append("The log loss is not shown, since the family's dispersion is left at 1.")
+        estimates = {name: self[name].estimate for name in self.names}
+        if not self._is_group:
+            notes += chance_note(
+                len(self.classes) or None, *map(estimates.get, ("error", "log_loss"))
+            )
         if self.threshold is not None:
             notes.append(f"A row is positive from a probability of {show(self.threshold)}.")
         by_reason: dict[str, list[str]] = {}

@@ -69,7 +69,7 @@ class LDA(Discriminant):
     Attributes:
         shrinkage: $s$ from 0 to 1. The pooled maximum-likelihood covariance $S$ becomes
             $(1 - s) S + s \operatorname{tr}(S) / d \cdot I$.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

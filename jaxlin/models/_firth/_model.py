@@ -1,6 +1,7 @@
 """The `Firth` model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -11,24 +12,26 @@ from jaxtyping import Array, Float
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.precision import epsilon
-from jaxlin._data.record import Record
+from jaxlin._data.record import Record, added
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Request, Summary, with_intercept
 from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.deletions import Deletions
 from jaxlin._glm.fit import has_unknown_effect
-from jaxlin._glm.problem import pose
+from jaxlin._glm.problem import Problem, pose
 from jaxlin._run.program import Program, to_device
 from jaxlin.linear import Linear
 from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import Design, loss
 from jaxlin.models._firth._profile import Profile
-from jaxlin.models._inference import checked_request, column_sd
+from jaxlin.models._inference import checked_request, column_sd, taken_as_independent
 from jaxlin.models._information import information_of
+from jaxlin.models._jackknife import Jackknife, are_whole, first_doubt
 from jaxlin.models.logistic import Logistic
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
@@ -41,12 +44,17 @@ _UNPENALISED = _PLAIN._spec
 
 @dataclass(frozen=True)
 class _Evidence(Record):
-    """`directions @ w` gives the intercept and the coefficients in the units of `X`."""
+    """`directions @ w` gives the intercept and the coefficients in the units of `X`.
+
+    Attributes:
+        jackknife: `None` in a fit that was stored before format 3.
+    """
 
     design: Design
     w: Float[Array, " size"]
     directions: Float[Array, "size size"]
     sd: Float[Array, " features"]
+    jackknife: Jackknife | None = added(None, since=3)
 
 
 @dataclass(frozen=True)
@@ -138,7 +146,10 @@ class Firth(Model):
 
 
 class _FirthReader(FitReader):
-    def evidence(self, data: Data) -> _Evidence | None:
+    def may_jackknife(self, data: Data) -> bool:
+        return True  # its trace is little beside that of the fit
+
+    def evidence(self, data: Data, *, jackknife: bool) -> _Evidence | None:
         if (
             customises(self.model, "log_likelihood", "log_prior", "fit")
             or data.X.shape[1] >= data.X.shape[0]
@@ -147,7 +158,13 @@ class _FirthReader(FitReader):
         problem = pose(_UNPENALISED, data)
         w = problem.space.restrict(*problem.loss.from_linear(self.params))[:, 0]
         coef, intercept = problem.space.expand(jnp.eye(len(w)))
-        return _Evidence(Design.of(problem), w, jnp.vstack([intercept, coef]), column_sd(data))
+        directions, doubt = (
+            jnp.vstack([intercept, coef]),
+            first_doubt(data, counts=are_whole(data.weights)),
+        )
+        deletions = partial(_deletions, problem, w, data)
+        found = Jackknife.of(doubt, problem, deletions if jackknife else None)
+        return _Evidence(Design.of(problem), w, directions, column_sd(data), found)
 
     def information(self, data: Data) -> Information | NoInformation:
         """Fisher's, at Firth's estimate, as for the summary's standard errors."""
@@ -161,28 +178,50 @@ class _FirthReader(FitReader):
         request, penalty = checked_request(request), "Jeffreys' prior (Firth)"
         if request.objection is not None:
             return request.answer(self.params, evidence.sd, penalty)
-        design, w, directions = to_device((evidence.design, evidence.w, evidence.directions))
-        covariance = np.linalg.inv(np.asarray(_information(design, w), float))
-        table = np.full((len(w), 4), np.nan)
-        for row, direction in zip(table, np.asarray(directions), strict=True):
-            if (variance := direction @ covariance @ direction) > 0:
-                slope, error = covariance @ direction / variance, variance**0.5
-                profile = Profile(design, np.asarray(w), direction, slope, error)
-                limits = [profile.limit(side, request.level) for side in (-1, 1)]
-                row[:] = error, *limits, profile.p_value()
-        request = request.noting("Intervals and p-values come from the profile likelihood.")
-        if np.isnan(table).any():
+        inferred = _by_profile(evidence, request.level)
+        if any(np.isnan(each).any() for each in inferred.values()):
             request = request.noting(
                 "NaN marks a constant column, or a profile that was not found."
             )
-        return request.answer(
-            self.params,
-            evidence.sd,
-            penalty,
-            errors=table[:, 0],
-            intervals=table[:, 1:3],
-            p_values=table[:, 3],
-        )
+        if evidence.jackknife is not None and evidence.jackknife.doubt:
+            coef, known = with_intercept(self.params), ~np.isnan(inferred["errors"])
+            found, request = evidence.jackknife.inference(request, coef, known)
+            inferred = _wider_of(found, inferred)
+            request = request.noting("Where the profile likelihood's are larger, they are used.")
+        else:
+            request = taken_as_independent(request, evidence.jackknife, "Fisher's information")
+            request = request.noting("Intervals and p-values come from the profile likelihood.")
+        return request.answer(self.params, evidence.sd, penalty, **inferred)
+
+
+def _deletions(problem: Problem, w: Float[Array, " size"], data: Data) -> Deletions:
+    """The prior adds leverage·(p - 1/2) to each row's gradient."""
+    plain = Deletions.of(problem, problem.eta(w[:, None]), data)
+    p = jax.nn.sigmoid(plain.eta)
+    leverage = p * (1 - p) * problem.reach(plain.inverse)[:, None] ** 2
+    return replace(plain, residual=plain.residual + leverage * (p - 0.5))
+
+
+def _by_profile(evidence: _Evidence, level: float) -> dict[str, Any]:
+    """The inference for independent rows, as `Request.answer` takes it."""
+    design, w, directions = to_device((evidence.design, evidence.w, evidence.directions))
+    covariance = np.linalg.inv(np.asarray(_information(design, w), float))
+    table = np.full((len(w), 4), np.nan)
+    for row, direction in zip(table, np.asarray(directions), strict=True):
+        if (variance := direction @ covariance @ direction) > 0:
+            slope, error = covariance @ direction / variance, variance**0.5
+            profile = Profile(design, np.asarray(w), direction, slope, error)
+            limits = [profile.limit(side, level) for side in (-1, 1)]
+            row[:] = error, *limits, profile.p_value()
+    return {"errors": table[:, 0], "intervals": table[:, 1:3], "p_values": table[:, 3]}
+
+
+def _wider_of(jackknife: dict[str, Any], profile: dict[str, Any]) -> dict[str, Any]:
+    """No deletion moves a separated coefficient much, so the jackknife alone is too sure of it."""
+    ends = np.stack([jackknife["intervals"], profile["intervals"]])
+    larger = {name: np.maximum(jackknife[name], profile[name]) for name in ("errors", "p_values")}
+    intervals = np.column_stack([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
+    return jackknife | larger | {"intervals": intervals}
 
 
 @Program

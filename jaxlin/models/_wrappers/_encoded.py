@@ -190,7 +190,9 @@ class _EncodedReader(MappedReader):
         if references := self.params._layout.references:
             request = request.noting(f"Levels are compared with {', '.join(references)}.")
         if self.model._fills:
-            request = request.noting("Filled gaps count as observed, which understates the errors.")
+            request = request.noting(
+                "Filled gaps count as observed, so a column with many is adjusted for only in part."
+            )
         return self.inner.summary(evidence, request)
 
     def linear(self) -> Linear:

@@ -118,8 +118,11 @@ class MappedReader(WrapperReader):
     def means(self, data: Data) -> Float[Array, "rows ..."]:
         return self.inner.means(self.model._mapped(self.params, data))
 
-    def evidence(self, data: Data) -> Any:
-        return self.inner.evidence(self.model._mapped(self.params, data))
+    def spreads(self, data: Data) -> Float[Array, " rows"]:
+        return self.inner.spreads(self.model._mapped(self.params, data))
+
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
+        return self.inner.evidence(self.model._mapped(self.params, data), jackknife=jackknife)
 
 
 @dataclass(frozen=True)

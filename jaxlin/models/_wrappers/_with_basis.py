@@ -1,5 +1,6 @@
 """The `WithBasis` model."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -139,11 +140,20 @@ class _BasisReader(WrapperReader):
     def means(self, data: Data) -> Float[Array, "rows ..."]:
         return self.inner.means(replace(data, X=self.model._features(data.X)))
 
-    def evidence(self, data: Data) -> Any:
-        return self.inner.evidence(self.model._mapped(data))
+    def spreads(self, data: Data) -> Float[Array, " rows"]:
+        return self.inner.spreads(replace(data, X=self.model._features(data.X)))
+
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
+        return self.inner.evidence(self.model._mapped(data), jackknife=jackknife)
 
     def summary(self, evidence: Any, request: Request) -> Summary:
-        return self.inner.summary(evidence, request.through(self.passed_on))
+        # What a basis makes of a spline's feature is no more a column of its own.
+        marks = self.model.basis._spline_marks(
+            tuple(name in request.splines for name in request.columns)
+        )
+        request = request.through(self.passed_on)
+        splines = tuple(itertools.compress(request.columns, marks))
+        return self.inner.summary(evidence, replace(request, splines=splines))
 
     def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return _distinct_names(self.model.basis, columns)

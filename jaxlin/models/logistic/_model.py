@@ -24,6 +24,7 @@ from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._inference import Evidence, gather, summarise
+from jaxlin.models._jackknife import may_be_doubted
 from jaxlin.models._penalised import Penalised
 from jaxlin.models.logistic import _formulas
 
@@ -117,8 +118,13 @@ class Logistic(Penalised):
 
 
 class _LogisticReader(FitReader):
-    def evidence(self, data: Data) -> Evidence | None:
-        return gather(self.model._spec, self.params, data) if self.model._keeps_fit else None
+    def may_jackknife(self, data: Data) -> bool:
+        return self.model._may_be_unpenalised and may_be_doubted(data)
+
+    def evidence(self, data: Data, *, jackknife: bool) -> Evidence | None:
+        if not self.model._keeps_fit:
+            return None
+        return gather(self.model._spec, self.params, data, jackknife=jackknife)
 
     def information(self, data: Data) -> Information | NoInformation:
         return self.model._information_of_fit(self.params, data)

@@ -66,7 +66,7 @@ class BernoulliNB(Smoothed):
 
     Attributes:
         alpha: Added to the counts of both presence and absence.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

@@ -95,7 +95,7 @@ class CategoricalNB(Named, Smoothed):
         alpha: Added to each category's count in each class.
         n_categories: $C_j$: one number, or one for each column. By default it is the largest code
             in a row of positive weight, plus 1, and the same in every fold. Traced `X` needs it.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

@@ -117,7 +117,7 @@ class GaussianNB(NaiveBayes):
         var_smoothing: Each variance gets this multiple of its feature's variance over all training
             rows, so units do not matter. Tied features share the mean of theirs.
         smooth_by_largest: Take the largest feature's variance instead, as scikit-learn does.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

@@ -93,7 +93,7 @@ class MixedNB(NaiveBayes):
         parts: Pairs of a naive Bayes model and its columns, by name or position. A column in no
             part is not used. By default numbers are Gaussian, booleans Bernoulli and the rest
             categorical; `Fit.model.parts` then shows the choice.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

@@ -60,7 +60,7 @@ class MultinomialNB(Smoothed):
 
     Attributes:
         alpha: Added to each word's count in each class.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

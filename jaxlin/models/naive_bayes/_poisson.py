@@ -67,7 +67,7 @@ class PoissonNB(Counting):
 
     Attributes:
         prior: The `Gamma` prior of every rate.
-        class_prior: Fixed probabilities of the sorted classes, in place of estimated ones.
+        class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.
         class_alpha: Added to each class's weight, where its probability is estimated.
 
     Examples:

@@ -124,7 +124,7 @@ def test_a_large_hessian_is_not_inverted_for_the_summary():
         rows, y = np.zeros((200, n_columns)), np.arange(200) % 10
         reader = PLAIN._fit_reader(jl.Linear(coef=rows[:10], intercept=np.zeros(10)))
         data = jl.Data(X=rows, y=y, n_classes=10)
-        return jax.eval_shape(reader.evidence, data).errors
+        return jax.eval_shape(lambda rows: reader.evidence(rows, jackknife=False), data).errors
 
     assert errors(99).shape == (10, 100) and errors(100) is None
 

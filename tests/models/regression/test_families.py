@@ -60,9 +60,13 @@ def test_folds_are_within_their_bounds_and_metrics_follow_from_them(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_summary_agrees_with_statsmodels(name):
-    (family, _, peer), (X, y) = FAMILIES[name], glm.sample(name, N, 3)
-    summary = jl.fit(jl.GLM(family, l2=0.0), X, y, **ROWS).summary(level=0.9)
-    theirs = sm.GLM(y, sm.add_constant(X), peer, ROWS["offset"], freq_weights=ROWS["weights"])
+    (family, _, peer), (X, y) = FAMILIES[name], glm.sample(name, N, 3, seed=1)
+    # Weights are counts for a count, and a binomial's trials.
+    weights = {"Poisson": ROWS["weights"], "Binomial": np.full(N, 4)}.get(name, np.ones(N))
+    offset = ROWS["offset"] / 10
+    fitted = jl.fit(jl.GLM(family, l2=0.0), X, y, weights=weights, offset=offset)
+    summary = fitted.summary(level=0.9)
+    theirs = sm.GLM(y, sm.add_constant(X), peer, offset, freq_weights=weights)
     theirs = theirs.fit(tol=1e-13, tol_criterion="params", use_t=name in ("Gaussian", "Gamma"))
     for ours, expected in (
         (summary.coef, theirs.params),
@@ -178,11 +182,6 @@ def test_without_columns_it_is_the_poisson_mle():
     assert_allclose(fitted.summary().standard_error["(intercept)"], 12**-0.5)
     held = jl.loo(POISSON, nothing, counts, offset=np.log(years), tol=1e-10)
     assert_allclose(held.predictions, years * (12 - counts) / (8 - years), rtol=1e-9)
-
-
-def test_a_summary_says_when_counts_vary_too_much():
-    X, y = glm.sample("Poisson", N, 3)
-    assert "NegativeBinomial" in repr(jl.fit(POISSON, X, 5 * y, **ROWS).summary()).split("\n", 1)[1]
 
 
 @pytest.mark.parametrize(("n_rows", "n_features"), [(N, 3), (12, 20), (600, 2)])

@@ -147,6 +147,9 @@ class _SelectionReader(MappedReader):
     def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(columns[j] for j in np.flatnonzero(self.params.selected))
 
+    def may_jackknife(self, data: Data) -> bool:
+        return False
+
     def summary(self, evidence: Any, request: Request) -> Summary:
         request = request.through(self.passed_on).objecting(
             "they would ignore that the columns were selected on these rows"
