@@ -46,6 +46,11 @@ def overdispersed(rng: np.random.Generator, means: np.ndarray) -> np.ndarray:
     return rng.poisson(rng.gamma(4, means / 4))
 
 
+def mild(rng: np.random.Generator, n_rows: int) -> tuple[np.ndarray, ...]:
+    X = rng.normal(size=(n_rows, 5))
+    return X, overdispersed(rng, means := np.exp(2 + X[:, 0] / 2)), means
+
+
 def patients_of(sizes: list[int]) -> np.ndarray:
     return np.repeat(np.arange(len(sizes)), sizes)
 
@@ -79,6 +84,12 @@ DESIGNS: dict[str, tuple[jl.Model, Draw, int | list[int]]] = {
         100,
     ),
     "those counts, fitted as Poisson": (POISSON, growing(overdispersed), 100),
+    "the Gamma amounts, fitted as Gaussian": (
+        RIDGE,
+        growing(lambda rng, means: rng.gamma(4, means / 4)),
+        100,
+    ),
+    "mildly overdispersed counts as Poisson, 100 x 5": (POISSON, mild, 100),
     "new patients, from 10 groups of 10 rows": (RIDGE, clustered(EQUAL), EQUAL),
     "new patients, from 24 groups of 2 to 20 rows": (RIDGE, clustered(UNEQUAL), UNEQUAL),
 }

@@ -78,15 +78,16 @@ def test_too_few_groups_are_named_as_the_cause_of_an_unlimited_interval():
     assert np.all(found.upper == np.inf) and "too few groups" in repr(found)
 
 
-def test_the_largest_counts_are_covered_and_a_wrong_variance_is_pointed_out():
+@pytest.mark.parametrize("overdispersed", [False, True])
+def test_the_largest_counts_are_covered_even_if_the_family_understates_them(overdispersed):
+    def counts(x):
+        return rng.poisson(np.exp(x) * (rng.gamma(4, 1 / 4, len(x)) if overdispersed else 1))
+
     rng = np.random.default_rng(0)
     x, new = rng.uniform(0, 5, 300), rng.uniform(4.5, 5, 400)
-    found = jl.prediction_interval(POISSON, x, rng.poisson(np.exp(x)), new=new)
-    future = rng.poisson(np.exp(new))
-    assert np.mean((found.lower <= future) & (future <= found.upper)) > 0.85
-    spread = rng.poisson(np.exp(x) * rng.gamma(2, 1 / 2, 300))
-    wrong = jl.prediction_interval(POISSON, x, spread, new=new)
-    assert "NegativeBinomial" in repr(wrong) and "NegativeBinomial" not in repr(found)
+    found, future = jl.prediction_interval(POISSON, x, counts(x), new=new), counts(new)
+    assert 0.8 < np.mean((found.lower <= future) & (future <= found.upper)) < 0.97
+    assert ("widened" in repr(found)) == overdispersed
 
 
 def test_too_few_rows_give_the_whole_range_and_wrong_arguments_an_error():

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
@@ -34,6 +33,11 @@ SHOWN = 5
 BATCH = 256  # folds that predict at once
 INDEPENDENT = "Rows are taken as independent. If several are of one patient or site, pass groups."
 NEW_GROUP = "Each interval is for a row of a new group."
+WIDENED = (
+    "The intervals of large means are widened, since those rows vary more than the family says."
+)
+CLEAR = 2.33  # standard errors, which a trend that is not there exceeds in 1% of data sets
+LEAST_IN_A_THIRD = 10  # rows, for a trend
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -81,7 +85,7 @@ def prediction_interval(
     $R_i = |y_i - \mu_i(x_i)| / \sigma_i(x_i)$. The upper limit at $x$ is the $k$-th smallest of
     $\mu_i(x) + R_i\, \sigma_i(x)$, for $k = \lceil \mathrm{level}\,(n + 1) \rceil$, and the lower
     one the $k$-th largest of $\mu_i(x) - R_i\, \sigma_i(x)$. Both are clipped to the family's
-    range.
+    range. If the residuals clearly grow with the mean, the limits of large means are widened.
 
     If the old rows and the new one are exchangeable, it covers with probability at least
     `2 * level - 1`, and usually about `level`. That is on average over rows, and not for each.
@@ -137,9 +141,9 @@ def prediction_interval(
         notes = [f"There are too few {units} for limits at this level."]
     else:
         params = rows_of(on_host(held.params), ranking.first_rows)
-        lower, upper = _limits(to_device((model, params, rows)), residuals, ranking)
-        notes = [INDEPENDENT if data.groups is None else NEW_GROUP]
-        notes += _uneven_coverage(means, residuals > ranking.quantile(residuals), float(level))
+        trend = _Trend.if_clear(means, residuals)
+        lower, upper = _limits(to_device((model, params, rows)), residuals, ranking, trend)
+        notes = [INDEPENDENT if data.groups is None else NEW_GROUP, *[WIDENED] * bool(trend)]
     low, high = traits.limits
     warn_of(
         explain_flags(status, traits.singular_advice, "folds")
@@ -186,8 +190,39 @@ class _Ranking:
         return np.quantile(values, self.share, -1, method="inverted_cdf", weights=self.weights)
 
 
+@dataclass(frozen=True)
+class _Trend:
+    """Scaled residuals that grow as exp(slope·r), where r from 0 to 1 is the rank of the mean."""
+
+    held_out: Float[np.ndarray, " rows"]
+    ranked: Float[np.ndarray, " sound"]
+    slope: float
+
+    @classmethod
+    def if_clear(cls, means: np.ndarray, residuals: np.ndarray) -> "_Trend | None":
+        """From the mean squares in the lowest and the highest third, whose ranks differ by 2/3."""
+        sound = np.flatnonzero(np.isfinite(residuals))
+        order, size = sound[np.argsort(means[sound], kind="stable")], len(sound) // 3
+        if size < LEAST_IN_A_THIRD:
+            return None
+        with np.errstate(all="ignore"):  # residuals of 0 give NaN, and so no trend
+            squares = (residuals[[order[:size], order[-size:]]] / residuals[sound].max()) ** 2
+            low, high = squares.mean(axis=1)
+            error = np.sqrt((squares[0].var() / low**2 + squares[1].var() / high**2) / size)
+            growth = np.log(high / low)
+        return cls(means, means[order], 0.75 * growth) if growth > CLEAR * error else None
+
+    def factors(self, means: Float[np.ndarray, "new rows"]) -> Float[np.ndarray, "new rows"]:
+        """What takes each row's residual from its own mean to that of a new row."""
+        new, own = (np.searchsorted(self.ranked, each) for each in (means, self.held_out))
+        return np.exp(self.slope * (new - own) / len(self.ranked))
+
+
 def _limits(
-    fits: tuple[Model, Any, Data], residuals: Float[np.ndarray, " rows"], ranking: _Ranking
+    fits: tuple[Model, Any, Data],
+    residuals: Float[np.ndarray, " rows"],
+    ranking: _Ranking,
+    trend: _Trend | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A few new rows at a time, since every fold predicts each of them."""
     count, n_features = fits[2].X.shape
@@ -197,21 +232,12 @@ def _limits(
         found = _predict_by_all_folds(*fits, start + np.arange(size))
         means, spreads = (np.asarray(each)[: count - start, ranking.folds] for each in found)
         with np.errstate(invalid="ignore", over="ignore"):
-            margins = residuals * spreads
-            lower.append(-ranking.quantile(margins - means))
-            upper.append(ranking.quantile(means + margins))
+            margins = [residuals * spreads]
+            if trend is not None:  # it only widens, so the guarantee stands
+                margins.append(margins[0] * trend.factors(means).astype(means.dtype))
+            lower.append(-np.max([ranking.quantile(each - means) for each in margins], axis=0))
+            upper.append(np.max([ranking.quantile(means + each) for each in margins], axis=0))
     return np.concatenate(lower), np.concatenate(upper)
-
-
-def _uneven_coverage(means: np.ndarray, missed: np.ndarray, level: float) -> list[str]:
-    """A note, if the held-out rows with the largest means are clearly missed too often."""
-    largest = missed[np.argsort(means)[-max(len(means) // 5, 1) :]]
-    if scipy.special.bdtrc(largest.sum() - 1, len(largest), 1 - level) > 0.001:
-        return []
-    return [
-        f"Of the fifth of the rows with the largest means, only {1 - largest.mean():.0%} would be "
-        "covered. Use a family whose variance grows faster, such as NegativeBinomial or Gamma."
-    ]
 
 
 @Program

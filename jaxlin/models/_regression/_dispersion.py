@@ -26,7 +26,7 @@ from jaxlin.models._jackknife import are_whole
 
 # One-sided levels of 5% and 1%, as normal quantiles. Too little variance costs only power.
 TOO_HIGH, TOO_LOW = 1.645, -2.326
-# A few rows, or a perfect fit, may vary too little by luck, and the jackknife would trust that luck.
+# A few rows, or a perfect fit, may vary too little by luck, and a jackknife would trust that luck.
 ENOUGH_FOR_LOW, PERFECT = 20, 1e-3
 SURELY_HIGH = 1.5  # a dispersion that spoils Wald's level, though a few rows may not prove it
 
