@@ -20,6 +20,7 @@ nav:
       - evidence.md
       - many-outcomes.md
       - coefficients.md
+      - standard-errors.md
       - influence.md
       - plots.md
       - scikit-learn.md

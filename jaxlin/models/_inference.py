@@ -24,7 +24,7 @@ from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.models._information import pose_at
-from jaxlin.models._jackknife import Jackknife, are_whole, first_doubt
+from jaxlin.models._jackknife import Doubt, Jackknife, are_whole, first_doubt
 
 # Classes x (1 + columns), up to which a fit of K classes inverts its Hessian once more. Every fit
 # pays for that, whether or not its summary is read, and the cost grows with the cube.
@@ -201,8 +201,13 @@ def summarise(
         wald = np.where(np.isnan(coef), np.nan, np.asarray(evidence.errors, float))
         if request.objection is None and np.isnan(wald[~np.isnan(coef)]).any():
             request = request.noting("NaN marks a constant column.")
-        if evidence.jackknife is not None and evidence.jackknife.doubt:
-            inferred, request = evidence.jackknife.inference(request, coef, ~np.isnan(wald))
+        found = evidence.jackknife
+        if found is not None and found.doubt == Doubt.DISPERSION and request.objection:
+            # They are still the posterior's standard deviations, and no test rests on them.
+            method = f"the penalised Hessian's, which give no intervals: {Doubt.DISPERSION.words}"
+            inferred, request = {"errors": wald}, request.with_errors(method)
+        elif found is not None and found.doubt:
+            inferred, request = found.inference(request, coef, ~np.isnan(wald))
         else:
             inferred, request = _by_wald(request, coef, wald, evidence, estimated_dispersion)
     if not inferred:

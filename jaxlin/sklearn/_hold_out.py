@@ -203,17 +203,11 @@ def _count_checks(plan: Plan) -> int:
     A closed form has two. They show settings that it refuses, directions that its `tol` drops, and
     other versions' definitions. One shows whether steps and weights mean what they are taken to.
     """
-    wide = _width(plan) > WIDE and getattr(plan.last, "solver", None) in ("lsqr", "eigen")
+    wide = plan.features.width > WIDE and getattr(plan.last, "solver", None) in ("lsqr", "eigen")
     if not (plan.translation.iterative or isinstance(plan.last, Classifier) or wide):
         return 2
     plain = all(type(step) in (StandardScaler, SelectKBest) for step, _ in plan.steps)
     return 0 if wide or (plain and plan.weights is None) else 1
-
-
-def _width(plan: Plan) -> int:
-    """The columns that the last step sees."""
-    narrowings = plan.features.narrowings
-    return narrowings[-1].k if narrowings else plan.features.X.shape[1]
 
 
 def _check_against_refits(
@@ -222,7 +216,7 @@ def _check_against_refits(
     """`jl.loo` must agree with scikit-learn in the folds of the least and the most certain row."""
     splits, n_checks = problem.splits, _count_checks(plan)
     if not n_checks and not plan.translation.iterative and not isinstance(plan.last, Classifier):
-        rehearse(plan.last, problem.classes, min(_width(plan), len(problem.classes)))
+        rehearse(plan.last, problem.classes, min(plan.features.width, len(problem.classes)))
     if not (n_checks and trusted.any()):
         return
     entries = np.flatnonzero(trusted[splits.fold_of_entry])

@@ -212,6 +212,8 @@ def test_errors_are_withheld_for_sparse_rows_that_are_too_many_to_make_dense(mon
 
 def test_a_penalised_fit_of_groups_has_no_errors():
     assert jl.fit(jl.GLM(), X, AMOUNTS, groups=GROUPS).summary().standard_error is None
+    overdispersed = jl.fit(jl.GLM(families.Poisson()), X, SPREAD).summary()
+    assert overdispersed.p_value is None and "penalised Hessian's" in header(overdispersed)
 
 
 def test_no_ratio_is_printed_for_the_intercept_or_a_splines_feature():

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.exceptions import EfficiencyWarning
 from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import Lasso
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import StandardScaler as Scaler
@@ -13,7 +15,7 @@ from jaxlin.sklearn import (
     cross_val_predict,
     cross_val_score,
 )
-from tests.sklearn.comparison import LOO, MARKS, TWO, X, Y, check, check_proba, logistic
+from tests.sklearn.comparison import LOO, MARKS, TWO, X, Y, check, check_proba, logistic, theirs
 
 pytestmark = MARKS
 
@@ -55,3 +57,11 @@ def test_where_f_classif_loses_its_digits_its_ranking_is_kept_with_a_warning(col
     noise = np.random.default_rng(2).normal(size=(36, 3))
     with pytest.warns(EfficiencyWarning, match="may rank it wrongly"):
         check_proba(pipe(SelectKBest(k=1), GaussianNB()), np.column_stack([noise, column]), TWO)
+
+
+def test_a_row_that_parts_a_lassos_equal_columns_is_predicted_as_scikit_learn_does():
+    x = np.linspace(-1, 1, 12)
+    X, y = np.column_stack([x, x + np.eye(12)[3]]), 3 * x + np.sin(9 * x)
+    with pytest.warns(EfficiencyWarning, match="SINGULAR"):
+        ours = cross_val_predict(Lasso(0.1), X, y, cv=LOO)
+    assert_allclose(ours, theirs(cross_val_predict, Lasso(0.1), X, y, cv=LOO))

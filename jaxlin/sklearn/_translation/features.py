@@ -69,6 +69,11 @@ class Features:
     narrowings: tuple[Narrowing, ...] = ()
 
     @property
+    def width(self) -> int:
+        """The columns that the last step sees."""
+        return self.narrowings[-1].k if self.narrowings else self.X.shape[1]
+
+    @property
     def is_fixed(self) -> bool:
         """Whether all steps so far are."""
         return not (self.filled or self.scaling or self.narrowings)

@@ -94,7 +94,8 @@ def make_plan(estimator: Any, problem: Problem, reference: int | None = None) ->
 
     shared = _shares_weights(before, weights, features)
     arguments = _weighted(model, translation, weights, features, problem, shared=shared)
-    arguments = replace(arguments, model=_after_steps(arguments.model, features, last))
+    model = _with_ties_flagged(arguments.model, features.width)
+    arguments = replace(arguments, model=_after_steps(model, features, last))
     if scipy.sparse.issparse(arguments.X) and not _keeps_sparse(arguments.model):
         raise NotCovered("X is sparse, and these settings are covered only for dense rows")
     exact = [
@@ -177,6 +178,19 @@ def _weighted_regression(
     unit = float(y.std()) or 1.0
     model = replace(model, family=RowByRow(model.family, y / unit, own), l1=model.l1 / unit)
     return replace(by_number, model=model, from_eta=lambda eta: unit * eta)
+
+
+def _with_ties_flagged(model: Any, width: int) -> jl.Model:
+    """scikit-learn shares no coefficient among a lasso's equal columns, so it must get those folds.
+
+    Columns whose `l1` differs in its last digits are not equal, and their tie is flagged.
+    """
+    if hasattr(model, "model"):  # a basis here adds liblinear's column of ones
+        inner = _with_ties_flagged(model.model, width + isinstance(model, jl.WithBasis))
+        return model if inner is model.model else replace(model, model=inner)
+    if not isinstance(model, jl.Logistic | jl.GLM) or model.l2 or not model.l1:
+        return model
+    return replace(model, l1=model.l1 * (1 + 4 * np.finfo(float).eps * np.arange(width)))
 
 
 def _after_steps(model: jl.Model, features: Features, last: Any) -> jl.Model:
