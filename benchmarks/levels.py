@@ -64,13 +64,17 @@ def events(rng: Rng, eta: np.ndarray) -> np.ndarray:
     return 1.0 * (rng.random(len(eta)) < expit(eta))
 
 
+def rare_events(rng: Rng, eta: np.ndarray) -> np.ndarray:
+    """Those of one arm often lie in a single group."""
+    return events(rng, 1.5 * eta - 3.5)
+
+
 def separated(rng: Rng, effect: float) -> Rows:
     """Events are so rare that the treated quarter of the groups mostly has none."""
     groups = np.arange(160) // 4
     X = np.column_stack([groups < 10, rng.normal(size=160)])
     eta = -3.8 + effect * X[:, 0] + rng.normal(size=40)[groups] / 2
-    y = events(rng, eta)
-    return Rows(X, y, {"groups": groups}) if y.any() else separated(rng, effect)
+    return Rows(X, events(rng, eta), {"groups": groups})
 
 
 def precisions(rng: Rng, effect: float) -> Rows:
@@ -129,6 +133,11 @@ NARROW = jl.GLM(families.NegativeBinomial(0.1), l2=0.0)
 DESIGNS: dict[str, tuple[jl.Model, Callable[[Rng, float], Rows], float]] = {
     "logistic, 30 groups of 8": (LOGISTIC, partial(clusters, events, [8] * 30), 1.2),
     "logistic, 10 groups of 30": (LOGISTIC, partial(clusters, events, [30] * 10), 2),
+    "logistic, 16 groups of 10, rare events": (
+        LOGISTIC,
+        partial(clusters, rare_events, [10] * 16),
+        2,
+    ),
     "Gaussian, 20 groups of 10": (GAUSSIAN, partial(clusters, amounts, [10] * 20), 1.2),
     "Gaussian, 6 groups of 10": (GAUSSIAN, partial(clusters, amounts, [10] * 6), 3),
     "Gaussian, 30 groups of 2 to 100": (GAUSSIAN, partial(clusters, amounts, UNEQUAL), 1.5),
@@ -180,7 +189,8 @@ def rejections(model: jl.Model, draw: Callable[..., Rows], effect: float, repeat
     """Each data set's p-value by jaxlin and by statsmodels, and whether jaxlin jackknifed."""
     rng, found = np.random.default_rng(0), []
     for _ in range(repeats):
-        rows = draw(rng, effect)
+        while not np.ptp((rows := draw(rng, effect)).y):  # there must be an event
+            pass
         summary = jl.fit(model, rows.X, rows.y, **rows.options).summary()
         ours = np.nan if summary.p_value is None else summary.p_value["x0"]
         found.append((ours, by_statsmodels(model, rows), summary.degrees_of_freedom is not None))

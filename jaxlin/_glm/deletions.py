@@ -6,6 +6,8 @@ gradient and $H_g$ of the Hessian. Deleting it moves the coefficients by about
 $$\delta_g = (H - H_g)^{-1} s_g,$$
 
 which is exact for least squares. Of $G$ units, the variance is $\frac{G-1}{G} \sum_g \delta_g^2$.
+The few steps that matter most are taken to the minimum along their line, which may be far longer:
+if one group has all the events of a treatment, the step is 1 and the minimum is at infinity.
 
 That is a sum of about as many squares as there are units which determine the coefficient. Unit $g$
 has the part $\gamma_g$ of its variance, from the diagonal of $H^{-1} H_g H^{-1}$, so their
@@ -13,7 +15,9 @@ has the part $\gamma_g$ of its variance, from the diagonal of $H^{-1} H_g H^{-1}
 given to 2 of 30 equal groups.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +37,9 @@ MAX_STEPS = 300  # of the conjugate gradients
 # digits. A leading unit's δ may lie along a direction where its gradient is tiny.
 TIGHT, LOOSE, LARGE = 1e-8, 1e-2, 2**15
 LEADING = 0.1  # a unit with less of a coefficient's variance can hide no more than that
+SEARCHED, LONGEST = 16, 16.0  # how many steps get a line search, and the length that it goes up to
+
+Steps: TypeAlias = Float[Array, "units scores size"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +91,7 @@ class Deletions(Record):
         """The variance of each coefficient of the scaled columns, and its effective units.
 
         The intercept comes first, and is that of the unshifted columns. A coefficient that some
-        deletion leaves unidentified has 0 effective units.
+        deletion leaves unidentified or infinite has 0 effective units.
         """
         if self.problem.shape[1] == 1:  # outside a loop, XLA forms the rows' H⁻¹a only once
             found = tuple(
@@ -93,40 +100,74 @@ class Deletions(Record):
         else:
             found = jax.lax.map(self._assumed_variance, self._covariances())
         assumed, effective, largest = found
-        squares, probed = self._sums_of_squares(probe=jnp.any(largest > LEADING))
-        identified = probed < assumed * epsilon() ** (-1 / 3)
-        return (1 - 1 / self.count) * squares, jnp.where(identified, effective, 0)
-
-    def _sums_of_squares(self, *, probe: Array) -> Float[Array, "2 contrasts size"]:
-        """Σ δ² for the true residuals, and, if it is to `probe`, for made-up ones.
-
-        The true residuals are 0 along a direction that only one unit determines, and hide it.
-        Made-up ones, of the variance that the Hessian assumes, move far along it.
-        """
+        has_leader = jnp.any(largest > LEADING)
+        # The true residuals are 0 along a direction that only one unit determines, and hide it.
+        # Made-up ones, of the variance that the Hessian assumes, move far along it.
         weights, scores = self.problem.weights[:, None], np.arange(self.problem.shape[1])
         curvature = weights * self.problem.loss.curvature(self.eta)(scores, scores)
         places = jnp.arange(1, curvature.size + 1, dtype=np.uint32).reshape(curvature.shape)
         noise = (places * places * np.uint32(2654435761)).astype(float) / 2.0**31 - 1  # a hash
         residuals = jnp.stack([weights * self.residual, jnp.sqrt(jnp.abs(curvature)) * noise])
-        if self.groups is None and len(scores) == 1:
-            # Sherman and Morrison's formula: δ = H⁻¹a·residual / (1 - leverage).
-            responses = dot(self._design, self.inverse.matrix)
-            leverage = curvature[:, 0] * jnp.sum(responses * self._design, axis=1)
-            lengths = residuals[..., 0] / (1 + _ridge() - leverage[None])
-            return jnp.sum((lengths[..., None] * self._unshifted(responses)[None]) ** 2, axis=1)[
-                :, None
-            ]
+        solve = self._solver(curvature, has_leader)
 
-        rtol = jnp.where(probe | (self._design.size < LARGE), TIGHT, LOOSE)
+        def sums_of_squares(job: tuple[Array, Array]) -> Array:
+            residual, made_up = job
+            return jax.lax.cond(
+                has_leader | ~made_up,
+                lambda: self._sum_of_squares(solve(residual), search=~made_up),
+                lambda: jnp.zeros_like(assumed),
+            )
 
-        def squares(residual: Array) -> Array:
-            steps = jnp.einsum("ck,jkg->cgj", self.contrasts, self._steps(residual, rtol))
-            return jnp.sum(self._unshifted(steps) ** 2, axis=1)
+        squares, probed = jax.lax.map(sums_of_squares, (residuals, np.array([False, True])))
+        identified = (probed < assumed * epsilon() ** (-1 / 3)) & (squares < jnp.inf)
+        return (1 - 1 / self.count) * squares, jnp.where(identified, effective, 0)
 
-        def if_wanted(job: tuple[Array, Array]) -> Array:
-            return jax.lax.cond(job[1], squares, lambda _: jnp.zeros(self.problem.shape).T, job[0])
+    def _sum_of_squares(self, steps: Steps, *, search: Array) -> Float[Array, "contrasts size"]:
+        """Σ δ², which is infinite for a coefficient that a deletion sends to infinity."""
+        one_score = steps.shape[1] == 1
+        changes = steps if one_score else jnp.einsum("ck,gkj->gcj", self.contrasts, steps)
+        squares = self._unshifted(changes) ** 2
+        total = jnp.sum(squares, axis=0)
 
-        return jax.lax.map(if_wanted, (residuals, jnp.stack([True, probe])))
+        def lengthened() -> Array:
+            shares = jnp.nan_to_num(squares / total[None])
+            units = jax.lax.top_k(shares.max(axis=(1, 2)), min(SEARCHED, len(steps)))[1]
+            lengths = self._line_search(steps[units], units)[:, None, None]
+            endless = (lengths > 0.99 * LONGEST) & (shares[units] > LEADING)
+            return total + jnp.sum(
+                jnp.where(endless, jnp.inf, (lengths**2 - 1) * squares[units]), 0
+            )
+
+        matters = jnp.any(jnp.max(squares, axis=0) > LEADING * total)
+        curved = self.problem.loss.curvature_rate > 0
+        return jax.lax.cond(search & matters & curved, lengthened, lambda: total)
+
+    def _line_search(self, steps: Steps, units: Int[Array, " units"]) -> Float[Array, " units"]:
+        """The multiple of each step at which the loss without its unit is least, by bisection."""
+        loss, weights = self.problem.loss, self.problem.weights
+        owners = jnp.arange(len(weights)) if self.groups is None else self.groups
+        kept = (owners[:, None] != units[None]) & (weights > 0)[:, None]
+        changes = jnp.where(kept[:, None], dot(self._design, steps.T), 0)
+        of_prior = (self.residual - loss.residual(self.eta))[..., None]
+
+        def halve(step: Array, logs: Array) -> Array:
+            residuals = loss.residual(self.eta[..., None] + jnp.exp(logs)[None, None] * changes)
+            slopes = weights @ jnp.sum((residuals + of_prior) * changes, axis=1)
+            return logs + jnp.where(slopes < 0, 1, -1) * np.log(LONGEST) / 2.0 ** (step + 1)
+
+        logs = jax.lax.fori_loop(0, 12, halve, jnp.zeros(len(units)))
+        short = jnp.max(loss.spread(changes), axis=0) * loss.curvature_rate < 0.01  # and so exact
+        return jnp.where(short | (jnp.abs(logs) < 1e-3), 1, jnp.exp(logs))
+
+    def _solver(self, curvature: Array, has_leader: Array) -> Callable[[Array], Steps]:
+        """A function from the rows' weighted residuals to every δ."""
+        if self.groups is not None or self.problem.shape[1] > 1:
+            rtol = jnp.where(has_leader | (self._design.size < LARGE), TIGHT, LOOSE)
+            return lambda residual: self._steps(residual, rtol).T
+        # Sherman and Morrison's formula: δ = H⁻¹a·residual / (1 - leverage).
+        responses = dot(self._design, self.inverse.matrix)
+        leverage = curvature * jnp.sum(responses * self._design, axis=1, keepdims=True)
+        return lambda residual: (responses * (residual / (1 + _ridge() - leverage)))[:, None]
 
     def _steps(
         self, residual: Float[Array, "rows scores"], rtol: Array

@@ -62,6 +62,13 @@ def test_a_comparison_leaves_out_what_differs_in_scale():
         assert {"log_loss", "deviance"} & set(compare(*families).to_dict()) == expected
 
 
+def test_a_sweep_of_a_negative_binomials_dispersion_has_no_deviance():
+    swept = jl.sweep(
+        jl.GLM(NegativeBinomial()), X, np.round(Y), grid={"family.dispersion": [0.1, 5]}
+    )
+    assert {"log_loss", "deviance"} & set(swept.to_dict()) == {"log_loss"}
+
+
 def test_a_report_prints_no_log_loss_at_a_dispersion_that_nobody_set():
     unset, given = (jl.report(jl.GLM(Gaussian(value)), X, Y) for value in (1.0, 90.0))
     assert "log_loss" not in repr(unset) and "log_loss" in repr(given)
@@ -88,6 +95,25 @@ def test_an_error_that_holding_out_makes_worse_than_chance_is_explained():
         jl.Logistic(), X + 9 * (halves == BALANCED)[:, None], BALANCED, groups=halves
     )
     assert reversed_.error == 1 and "chance" not in repr(reversed_)
+
+
+def test_a_permutation_test_takes_the_larger_p_value_of_weights_that_stay_and_that_move():
+    weights, orders = np.exp(2 * X[:, 0]), jl.permutations(KEY, BALANCED, 9)
+    found = jl.permutation_test(
+        KEY, jl.LDA(), X, BALANCED, weights=weights, n_permutations=9, metric="log_loss"
+    )
+    nulls = np.array(
+        [
+            [
+                jl.loo(jl.LDA(), X, BALANCED[order], weights=w).log_loss
+                for w in (weights, weights[order])
+            ]
+            for order in orders
+        ]
+    )
+    counts = np.sum(nulls <= found.statistic, axis=0)
+    assert counts[0] != counts[1] and found.p_value == (1 + counts.max()) / 10
+    assert_allclose(found.null, nulls[:, counts.argmax()])
 
 
 def test_weights_that_are_precisions_move_with_y_in_a_permutation_test():

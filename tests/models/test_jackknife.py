@@ -178,6 +178,17 @@ def test_a_coefficient_that_one_group_identifies_is_withheld_however_large_that_
     assert np.isnan(lone.p_value["x0"]) and np.isfinite(lone.p_value["x1"])
 
 
+def test_a_deletion_that_moves_a_coefficient_far_is_followed_to_its_end():
+    treated = X[:, :1]
+    in_one = np.where(treated[:, 0] == 0, 2 + (GROUPS % 4 == 0), 9 * (GROUPS == 1))
+    assert np.isnan(jl.fit(POISSON, treated, in_one, groups=GROUPS).summary().p_value["x0"])
+    mostly = in_one + 4 * (ROWS == 12)  # one step would give an error under half as large
+    errors = values(jl.fit(POISSON, treated, mostly, groups=GROUPS).summary().standard_error)
+    assert_allclose(
+        errors, jackknife(peer(sm.families.Poisson(), mostly, rows=treated), GROUPS), 0.01
+    )
+
+
 def test_firth_is_jackknifed_but_never_surer_than_its_profile():
     y = np.where(X[:, 0] == 1, False, GROUPS % 4 == 0)  # the treated have no events
     alone, grouped = (jl.fit(jl.Firth(), X, y, groups=g).summary() for g in (None, GROUPS))

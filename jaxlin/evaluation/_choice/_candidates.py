@@ -14,11 +14,9 @@ from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
 from jaxlin._engine.rule import Relay
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.traits import Prediction
 from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import with_settings
-from jaxlin.evaluation._common._families import incomparable
 from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
 from jaxlin.evaluation._common._validation import Score, Validation
 
@@ -86,11 +84,6 @@ class Candidates(Record):
 
     def members(self) -> list[Model]:
         return [model for cohort in self.cohorts for model in cohort.members()]
-
-    def incomparable(self) -> dict[str, str]:
-        """The metrics that must not rank these models, and why."""
-        numeric = self.cohorts[0].first._traits.prediction is Prediction.FORECAST
-        return incomparable(self.members()) if numeric and len(self.cohorts) > 1 else {}
 
     def at(self, point: Any) -> Model:
         """The model at a concrete point."""

@@ -244,7 +244,7 @@ def sweep(
     tuned, table = read_arguments(tuned, X, y, weights, groups, n_classes, n_groups, offset)
     check_folds(table)
     solver = read_solver_for(tuned, optimizer, tol, max_steps)
-    withheld = tuned._candidates.incomparable()
+    withheld = tuned._incomparable()
     metrics = (*(m for m in metrics_of(tuned) if m not in withheld), *[metric] * callable(metric))
     validation = Validation.of(tuned, table.data, solver, metrics, mesh)
     result = replace(_sweep(model, tuned, validation, progress), _withheld=tuple(withheld.items()))

@@ -36,6 +36,7 @@ from jaxlin.evaluation._choice._grid import read_grid
 from jaxlin.evaluation._choice._nesting import choose, fit_chosen, fit_each_fold, nest
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._arguments import count_folds, settled
+from jaxlin.evaluation._common._families import incomparable
 from jaxlin.evaluation._common._scores import check_metric, metrics_of
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.linear import Linear
@@ -122,11 +123,16 @@ class Tuned(Wrapper):
         super()._checked(table)
         _check_enough_folds(table.data, 2)
         candidates = Candidates.of(self.model, self.grid, lambda model: settled(model, table))
-        if why := candidates.incomparable().get(self.metric):
-            raise ValueError(f"The {self.metric} cannot choose among these models, since {why}.")
         checked = replace(self)
         object.__setattr__(checked, "_settled", candidates)
+        if why := checked._incomparable().get(self.metric):
+            raise ValueError(f"The {self.metric} cannot choose among these models, since {why}.")
         return checked
+
+    def _incomparable(self) -> dict[str, str]:
+        """The metrics that must not rank the grid's models, and why."""
+        may_differ = self.grid._options.values or any("family" in path for path in self.grid)
+        return incomparable(self._candidates.members()) if may_differ else {}
 
     def _handed_on(
         self, data: Data, columns: tuple[Any, ...]

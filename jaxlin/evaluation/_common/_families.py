@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxlin._engine.model import Model
-from jaxlin._run.tracing import surely
+from jaxlin._run.tracing import is_traced, surely
 from jaxlin.families import _BuiltIn
 
-DEVIANCES = "each family's deviance has a scale of its own"
 REMEDY = (
     'Go by "squared_error", or first set that dispersion from the rows, as in '
     'jl.tune(model, X, y, over="family.dispersion").model'
@@ -17,11 +16,16 @@ REMEDY = (
 
 def incomparable(models: list[Model]) -> dict[str, str]:
     """Each metric that must not rank these models, and why, as a clause that can follow "since"."""
-    each = [model._fit_reader(None).families() for model in models]
-    families = [family for own in each for family in own]
-    if len(set(map(type, families))) <= 1:
-        return {}
-    found = {"deviance": DEVIANCES} if len({type(f) for f in families if f is not None}) > 1 else {}
+    families = [family for model in models for family in model._fit_reader(None).families()]
+    known = [family for family in families if family is not None]
+    # A negative binomial's deviance has its dispersion in it.
+    fixed = [f for f in known if isinstance(f, _BuiltIn) and not f._has_free_scale]
+    unlike = len(set(map(type, known))) > 1 or (
+        not is_traced(fixed) and any(family != fixed[0] for family in fixed)
+    )
+    found = {"deviance": "each family's deviance has a scale of its own"} if unlike else {}
+    if len(set(map(type, families))) == 1:
+        return found
     for kind in dict.fromkeys(map(type, families)):
         if all(has_default_dispersion(family) for family in families if type(family) is kind):
             found["log_loss"] = (
@@ -35,10 +39,3 @@ def has_default_dispersion(family: Any) -> bool:
     """Whether its log density rests on a dispersion that no fit estimates, and nobody has set."""
     free = isinstance(family, _BuiltIn) and family._has_free_scale
     return free and surely(np.equal, family._scale, 1)
-
-
-def have_one_deviance(models: list[Model]) -> bool:
-    """Whether no deviances differ by a setting, as by a negative binomial's dispersion."""
-    families = [f for model in models for f in model._fit_reader(None).families() if f is not None]
-    own = [f for f in families if isinstance(f, _BuiltIn) and not f._has_free_scale]
-    return all(family == own[0] for family in own)

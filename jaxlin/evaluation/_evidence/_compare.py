@@ -20,7 +20,7 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._culprits import name_culprits
-from jaxlin.evaluation._common._families import DEVIANCES, have_one_deviance, incomparable
+from jaxlin.evaluation._common._families import incomparable
 from jaxlin.evaluation._common._metrics import METRICS, standard_error
 from jaxlin.evaluation._common._scores import (
     Estimates,
@@ -184,9 +184,7 @@ def compare(
     if len({model._traits.is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
-    withheld = incomparable(settled := [model for model, _ in runs])
-    if not have_one_deviance(settled):
-        withheld["deviance"] = DEVIANCES
+    withheld = incomparable([model for model, _ in runs])
     result = _compare(tuple(models), runs, withheld, progress)
     doubts = [
         f"In folds of {name!r}, {line}"

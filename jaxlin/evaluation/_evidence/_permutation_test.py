@@ -32,10 +32,10 @@ from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import no_worse
-from jaxlin.evaluation._common._runs import join, run_each
+from jaxlin.evaluation._common._runs import Tick, join, run_each
 from jaxlin.evaluation._common._scores import SUMMED_BRIER, check_metric
 from jaxlin.evaluation._common._validation import Score, Validation
-from jaxlin.evaluation._evidence._shuffler import read_shuffler, responses_of
+from jaxlin.evaluation._evidence._shuffler import Shuffler, read_shuffler, responses_of
 
 LABELS = 2**20  # that are drawn ahead
 
@@ -117,7 +117,9 @@ def permutation_test(
             their orders.
         metric: As for `sweep`. For a `GLM` of a numeric `y`, `"error"` means `"deviance"`, or
             `"log_loss"` if its family has none.
-        offset: It moves with `y`, and so do the `weights`.
+        weights: Unequal ones are tried both in place and moving with `y`, and the result is that
+            with the larger p-value. A binomial family's trials always move.
+        offset: It moves with `y`.
         blocks: A name for each row. The rows of one block have one label, and keep a common one.
         within: A name for each row. Labels move only among the rows of one name.
 
@@ -135,7 +137,7 @@ def permutation_test(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("permutation_test", key, model, table.data, solver, blocks, within)
     shares = any(support.shares for support in model._traits.supports)
-    shuffler, rng = read_shuffler(table.data, blocks, within, shares=shares), generator(key)
+    shuffler = read_shuffler(table.data, blocks, within, shares=shares)
     if metric == "error" and model._traits.prediction is Prediction.FORECAST:
         metric = "deviance" if model._traits.has_deviance else "log_loss"
     check_metric(metric, model)
@@ -145,29 +147,16 @@ def permutation_test(
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)
-    # Weights may depend on y, as precisions do. Left in place, they would suit only the true order.
+    # Weights that follow from y, as precisions do, must move with it. Those that follow from X must
+    # stay. Either mistake rejects too often, so both are tried, and the larger p-value is taken.
     weighted = bool(np.ptp(table.data.weights[shuffler.rows]))
-    rows = Shared(table.data.X, None if weighted else table.data.weights)
-    simple, validation = validation.simplified(model, rows)
-
-    moved, unshuffled = responses_of(table.data, weights=weighted), np.arange(len(table.data.y))
-    draws = itertools.chain([unshuffled], (shuffler.draw(rng) for _ in range(n_permutations)))
-    parts, most = [], max(1, LABELS // table.data.y.size) * count_devices(validation.mesh)
-    with progress_bar(1 + n_permutations, "permutation", progress) as bar:
-        while orders := list(itertools.islice(draws, most)):
-            labels = rows_of(moved, np.stack(orders))
-            parts.append(run_each(_score_labels, validation, simple, labels, bar.update))
-    scores = join(parts)
+    ways = (False,) if not weighted else (True,) if shares else (False, True)
+    with progress_bar((1 + n_permutations) * len(ways), "permutation", progress) as bar:
+        job = key, model, validation, shuffler, n_permutations, bar.update
+        each = [_score_shuffles(*job, move_weights=way) for way in ways]
+    p_values = [_p_value(scores, model, metric, solver.tol) for scores in each]
+    scores, p_value = each[np.argmax(p_values)], np.max(p_values)
     statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
-
-    # A solver's last digits must not turn a tie into a win for the true labels.
-    losses = scores.comparable()
-    in_units_of_y = model._traits.prediction is Prediction.FORECAST or look_up(metric).of_means
-    widest = 8 * solver.tol * (np.abs(losses[0]) if in_units_of_y else 1)
-    leeway = np.minimum(scores.error_bound[0] + scores.error_bound[1:], widest)
-    leeway = np.nan_to_num(leeway * look_up(metric).smooth)
-    as_good = np.isnan(null) | no_worse(losses[1:] - leeway, losses[0])
-    p_value = np.nan if np.isnan(statistic) else (1 + as_good.sum()) / (1 + n_permutations)
     warn_of(
         shuffler.doubts()
         + explain_flags(status[0], advice)
@@ -187,6 +176,40 @@ def permutation_test(
         null_status=status[1:],
         _n_classes=table.data.n_classes,
     )
+
+
+def _score_shuffles(
+    key: PRNGKeyArray,
+    model: Model,
+    validation: Validation,
+    shuffler: Shuffler,
+    count: int,
+    tick: Tick,
+    *,
+    move_weights: bool,
+) -> Score:
+    """The scores of the true labels, and then of `count` shuffles."""
+    data, rng = validation.data, generator(key)
+    rows = Shared(data.X, None if move_weights else data.weights)
+    simple, validation = validation.simplified(model, rows)
+    moved, unshuffled = responses_of(data, weights=move_weights), np.arange(len(data.y))
+    draws = itertools.chain([unshuffled], (shuffler.draw(rng) for _ in range(count)))
+    parts, most = [], max(1, LABELS // data.y.size) * count_devices(validation.mesh)
+    while orders := list(itertools.islice(draws, most)):
+        labels = rows_of(moved, np.stack(orders))
+        parts.append(run_each(_score_labels, validation, simple, labels, tick))
+    return join(parts)
+
+
+def _p_value(scores: Score, model: Model, metric: MetricName, tol: Any) -> float:
+    """A solver's last digits must not turn a tie into a win for the true labels."""
+    values, losses = scores.values[:, 0], scores.comparable()
+    in_units_of_y = model._traits.prediction is Prediction.FORECAST or look_up(metric).of_means
+    widest = 8 * tol * (np.abs(losses[0]) if in_units_of_y else 1)
+    leeway = np.minimum(scores.error_bound[0] + scores.error_bound[1:], widest)
+    leeway = np.nan_to_num(leeway * look_up(metric).smooth)
+    as_good = np.isnan(values[1:]) | no_worse(losses[1:] - leeway, losses[0])
+    return np.nan if np.isnan(values[0]) else (1 + as_good.sum()) / len(values)
 
 
 def _score_labels(validation: Validation, model: Model, moved: dict[str, Any]) -> Score:
