@@ -37,7 +37,8 @@ MAX_STEPS = 300  # of the conjugate gradients
 # digits. A leading unit's δ may lie along a direction where its gradient is tiny.
 TIGHT, LOOSE, LARGE = 1e-8, 1e-2, 2**15
 LEADING = 0.1  # a unit with less of a coefficient's variance can hide no more than that
-SEARCHED, LONGEST = 16, 16.0  # how many steps get a line search, and the length that it goes up to
+SEARCHED = 8  # the steps that get a line search
+SETTLED, MOST_ROUNDS = 0.05, 16  # its last correction, and its rounds. One still growing is endless
 
 Steps: TypeAlias = Float[Array, "units scores size"]
 
@@ -132,32 +133,44 @@ class Deletions(Record):
         def lengthened() -> Array:
             shares = jnp.nan_to_num(squares / total[None])
             units = jax.lax.top_k(shares.max(axis=(1, 2)), min(SEARCHED, len(steps)))[1]
-            lengths = self._line_search(steps[units], units)[:, None, None]
-            endless = (lengths > 0.99 * LONGEST) & (shares[units] > LEADING)
-            return total + jnp.sum(
-                jnp.where(endless, jnp.inf, (lengths**2 - 1) * squares[units]), 0
+            lengths, growing = (
+                each[:, None, None] for each in self._line_search(steps[units], units)
             )
+            endless = growing & (shares[units] > LEADING)
+            added = jnp.where(endless, jnp.inf, (lengths**2 - 1) * squares[units])
+            return total + jnp.sum(added, axis=0)
 
         matters = jnp.any(jnp.max(squares, axis=0) > LEADING * total)
         curved = self.problem.loss.curvature_rate > 0
         return jax.lax.cond(search & matters & curved, lengthened, lambda: total)
 
-    def _line_search(self, steps: Steps, units: Int[Array, " units"]) -> Float[Array, " units"]:
-        """The multiple of each step at which the loss without its unit is least, by bisection."""
+    def _line_search(self, steps: Steps, units: Int[Array, " units"]) -> tuple[Array, Array]:
+        """Each step's multiple of least loss without its unit, and whether it was still growing."""
         loss, weights = self.problem.loss, self.problem.weights
         owners = jnp.arange(len(weights)) if self.groups is None else self.groups
         kept = (owners[:, None] != units[None]) & (weights > 0)[:, None]
         changes = jnp.where(kept[:, None], dot(self._design, steps.T), 0)
         of_prior = (self.residual - loss.residual(self.eta))[..., None]
 
-        def halve(step: Array, logs: Array) -> Array:
-            residuals = loss.residual(self.eta[..., None] + jnp.exp(logs)[None, None] * changes)
-            slopes = weights @ jnp.sum((residuals + of_prior) * changes, axis=1)
-            return logs + jnp.where(slopes < 0, 1, -1) * np.log(LONGEST) / 2.0 ** (step + 1)
+        def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            lengths, _, rounds = state
+            eta = self.eta[..., None] + lengths[None, None] * changes
+            residuals, pushes = jax.jvp(loss.residual, (eta,), (changes,))
+            slope, curvature = (
+                weights @ jnp.sum(each * changes, axis=1) for each in (residuals + of_prior, pushes)
+            )
+            # NaN comes of an overflow, where the step is far too long.
+            correction = jnp.nan_to_num(-slope / curvature, nan=-jnp.inf)
+            correction = jnp.where(moves, jnp.clip(correction, -lengths / 2, lengths), 0)
+            return lengths + correction, correction, rounds + 1
 
-        logs = jax.lax.fori_loop(0, 12, halve, jnp.zeros(len(units)))
-        short = jnp.max(loss.spread(changes), axis=0) * loss.curvature_rate < 0.01  # and so exact
-        return jnp.where(short | (jnp.abs(logs) < 1e-3), 1, jnp.exp(logs))
+        moves = jnp.max(loss.spread(changes), axis=0) * loss.curvature_rate > 0.01  # or it is exact
+        lengths, last, _ = jax.lax.while_loop(
+            lambda state: jnp.any(jnp.abs(state[1]) > SETTLED) & (state[2] < MOST_ROUNDS),
+            newton,
+            (jnp.ones(len(units)), moves.astype(float), np.int32(0)),
+        )
+        return lengths, last > SETTLED
 
     def _solver(self, curvature: Array, has_leader: Array) -> Callable[[Array], Steps]:
         """A function from the rows' weighted residuals to every δ."""
