@@ -202,7 +202,7 @@ def summarise(
         if request.objection is None and np.isnan(wald[~np.isnan(coef)]).any():
             request = request.noting("NaN marks a constant column.")
         found = evidence.jackknife
-        if found is not None and found.doubt == Doubt.DISPERSION and request.objection:
+        if found is not None and int(found.doubt) == Doubt.DISPERSION and request.objection:
             # They are still the posterior's standard deviations, and no test rests on them.
             method = f"the penalised Hessian's, which give no intervals: {Doubt.DISPERSION.words}"
             inferred, request = {"errors": wald}, request.with_errors(method)
