@@ -169,7 +169,11 @@ def declared_order(y: Any) -> list[Any]:
     if isinstance(column, nw.DataFrame) and column.shape[1] == 1:
         column = column.get_column(column.columns[0])
     if isinstance(column, nw.Series):
-        return column.cat.get_categories().to_list() if nw.is_ordered_categorical(column) else []
+        if isinstance(column.dtype, nw.Enum):
+            return list(column.dtype.categories)
+        # A Categorical of Polars has no order of its own.
+        ordered = not column.implementation.is_polars() and nw.is_ordered_categorical(column)
+        return column.cat.get_categories().to_list() if ordered else []
     dtype: Any = getattr(y, "dtype", None)  # of a bare pandas Categorical
     return list(dtype.categories) if getattr(dtype, "ordered", False) else []
 
