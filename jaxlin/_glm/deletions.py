@@ -168,7 +168,7 @@ class Deletions(Record):
         lengths, last, _ = jax.lax.while_loop(
             lambda state: jnp.any(jnp.abs(state[1]) > SETTLED) & (state[2] < MOST_ROUNDS),
             newton,
-            (jnp.ones(len(units)), moves.astype(float), np.int32(0)),
+            (jnp.ones(len(units)), moves.astype(float), jnp.zeros((), np.int32)),
         )
         return lengths, last > SETTLED
 
