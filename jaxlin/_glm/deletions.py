@@ -9,8 +9,8 @@ which is exact for least squares. Of $G$ units, the variance is $\frac{G-1}{G} \
 The few steps that matter most are taken to the minimum along their line, which may be far longer:
 if one group has all the events of a treatment, the step is 1 and the minimum is at infinity.
 
-That is a sum of about as many squares as there are units which determine the coefficient. Unit $g$
-has the part $\gamma_g$ of its variance, from the diagonal of $H^{-1} H_g H^{-1}$, so their
+The variance is a sum of about as many squares as there are units which determine the coefficient.
+Unit $g$ has the part $\gamma_g$ of it, from the diagonal of $H^{-1} H_g H^{-1}$, so their
 *effective number* is $(\sum_g \gamma_g)^2 / \sum_g \gamma_g^2$. It is 2.3 for a treatment that was
 given to 2 of 30 equal groups.
 """
@@ -79,9 +79,9 @@ class Deletions(Record):
 
     @property
     def contrasts(self) -> Float[Array, "contrasts scores"]:
-        """The one score, or each class's less that of the first class that has rows."""
+        """With several scores, each class's less that of the first class that has rows."""
         eye = jnp.eye(self.problem.shape[1])
-        return eye if len(eye) == 1 else eye - eye[jnp.argmax(self.problem.loss.seen)][None]
+        return eye - eye[jnp.argmax(self.problem.loss.seen)][None]
 
     @property
     def count(self) -> Float[Array, ""]:

@@ -22,7 +22,7 @@ from jaxlin.sklearn._translation.plan import Plan, innermost, on_total
 
 CERTAIN = np.log(1e-6)  # a log probability below this is as good as 0
 # A mean gap from the optimum, in probability or in standard deviations of y, that no converged fit
-# has. Those of scikit-learn's default solvers are under 0.002.
+# has. Those of scikit-learn's default solvers are at most about 0.002.
 SHORT = 0.01
 
 

@@ -52,8 +52,7 @@ class Residuals:
         known, weights = built_in(self.family), self.data.weights
         if known is None:
             return self._by_information()
-        one_each = jnp.all((weights == 0) | (weights == 1))
-        counts = one_each if known._has_free_scale else are_whole(weights)
+        counts = self._is_unweighted if known._has_free_scale else are_whole(weights)
         # Shares that are all 0 or 1 are the rows of a logistic regression, with their counts.
         shares = known._support.shares & self._has_fractions
         copies = jnp.where(counts & ~shares, weights, weights > 0)
@@ -108,9 +107,13 @@ class Residuals:
         return Dispersion(
             pearson=jnp.where(freedom > 0, ratio, jnp.nan),
             freedom=freedom,
-            counts=jnp.all((weights == 0) | (weights == 1)),
+            counts=self._is_unweighted,
             rejected=((z > TOO_HIGH) | (z < TOO_LOW) | (ratio > SURELY_HIGH)) & (freedom > 0),
         )
+
+    @property
+    def _is_unweighted(self) -> Bool[Array, ""]:
+        return jnp.all((self.data.weights == 0) | (self.data.weights == 1))
 
     @property
     def _has_fractions(self) -> Bool[Array, ""]:
