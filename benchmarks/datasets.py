@@ -46,6 +46,8 @@ PUBLISHED = {
         "indo_rct.csv.gz",
         "Elmunzer, Higgins and others, NEJM 366 (2012); indo_rct in the R package medicaldata",
     ),
+    "pbc": ("pbc.csv.gz", "Mayo Clinic; Therneau and Grambsch (2000); pbc in R's survival"),
+    "optdigits": ("optdigits.csv.gz", "Alpaydin and Kaynak (1998); the UCI repository"),
     "colon": (
         "alon_colon.npz",
         "Alon et al., PNAS 96 (1999); alon.RData in github.com/ramhiser/datamicroarray",

@@ -1,28 +1,23 @@
-"""Seeing which rule finished which fold. A fast rule that fails falls back, and is still right."""
+"""Seeing which stage finished which fold. A stage that fails leaves its folds to the next."""
 
 from collections import defaultdict
 from contextlib import contextmanager
 from unittest import mock
 
 from jaxlin._engine import hold_out
-from jaxlin._engine.chunk import run_single
 
 
 @contextmanager
 def watching():
-    """Gives a dict that concrete calls fill, from each stage to the folds that it finished.
-
-    A stage is the name of a rule, or "alone" for the folds that a rule had to do one by one.
-    """
+    """Gives a dict that concrete calls fill, from each stage's name to the folds it finished."""
     finished, outcomes = defaultdict(list), hold_out._outcomes
 
-    def watch(job, fn, rule, chunks):
-        stage = "alone" if fn is run_single else type(rule).__name__
-        for numbers, outcome in outcomes(job, fn, rule, chunks):
-            done = numbers < job.folds.count
+    def watch(run, stage, folds, width, chunks):
+        for numbers, outcome in outcomes(run, stage, folds, width, chunks):
+            done = numbers < folds.count
             if outcome.pending is not None:
                 done &= ~outcome.pending
-            finished[stage] += numbers[done].tolist()
+            finished[type(stage).__name__] += numbers[done].tolist()
             yield numbers, outcome
 
     with mock.patch.object(hold_out, "_outcomes", watch):

@@ -35,7 +35,7 @@ class Case:
     atol: float = 1e-9
     counts: bool = False
     gaps: bool = False
-    stage: str = "Shortcut"  # the rule that does the work
+    stage: str = "Downdates"  # the stage that does the work
     response: str | None = None  # the family that a numeric y is drawn from
     law: glm.Law | None = None  # and the one that it is fitted with
 
@@ -133,7 +133,7 @@ CASES = {
         "l1",
         n_features=12,
         atol=1e-6,
-        stage="WorkingSets",
+        stage="OwnNewton",
     ),
     "user-probit": Case(
         user_models.Probit(), reference.probit(1.0), "l2", atol=1e-6, stage="Refits"
@@ -209,14 +209,14 @@ CASES = {
         "model.shrinkage",
         3,
         n_features=6,
-        stage="_Selecting",
+        stage="Refits",
     ),
     "imputed": Case(
         jl.Encoded(jl.LDA(), impute=True),
         study.imputed(exact.classifier(2, exact.lda())),
         "model.shrinkage",
         gaps=True,
-        stage="InTurn",
+        stage="Refits",
     ),
     "three-steps": Case(
         jl.Encoded(
@@ -228,7 +228,7 @@ CASES = {
         n_features=6,
         gaps=True,
         atol=1e-6,
-        stage="InTurn",
+        stage="OwnNewton",
     ),
     "one-vs-rest": Case(
         jl.OneVsRest(jl.GaussianNB()), exact.one_vs_rest(3, TWO_GAUSSIANS), "model.var_smoothing", 3

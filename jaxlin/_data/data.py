@@ -37,6 +37,8 @@ class Data(Record):
     offset: Any = added(None, since=2)
     n_classes: int | None = static(None)
     n_groups: int | None = static(None)
+    # How many groups have at most how many rows, for a model whose fit holds them out in turn.
+    _buckets: tuple[tuple[int, int], ...] = added((), since=3, static=True, repr=False)
 
     def __post_init__(self) -> None:
         floats = isinstance(self.X, np.ndarray | jax.Array) and self.X.dtype.kind == "f"

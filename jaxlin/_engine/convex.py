@@ -1,4 +1,4 @@
-r"""The fast rule for a model that promises a convex objective.
+r"""The shortcut for a model that promises a convex objective.
 
 Each fold starts from the fit to all rows, whose Hessian is $H$, and takes *chord steps*
 $\theta \leftarrow \theta - H^{-1} g$ with its own gradient $g$.
@@ -24,9 +24,10 @@ from jaxlin._data.precision import epsilon, float_dtype, negligible
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, Fittable, estimate, loss
 from jaxlin._engine.folds import without
-from jaxlin._engine.refits import Refits, most_in_block
+from jaxlin._engine.refits import Refits, most_in_block, outcome_of_fit
 from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
+from jaxlin._engine.stage import Derivatives, Plan, Sizes, Stage, even_batch
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import surely
 from jaxlin.optim._curvature import MAX_EXPLICIT, flatten
@@ -37,9 +38,9 @@ MOST_STEPS = 50  # which suffice for a fold that keeps a third of the curvature 
 MOST_PROBES = 30
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChordSteps(Refits):
-    """`params` are those for all rows, and `root @ root.T` is their inverse Hessian.
+@dataclass(frozen=True)
+class ChordSteps(Stage):
+    """Folds step from the `params` for all rows, and `root @ root.T` is their inverse Hessian.
 
     Attributes:
         usable: Whether they are an optimum, and that Hessian is definite.
@@ -51,43 +52,28 @@ class ChordSteps(Refits):
 
     route = Route.SHARED_STEPS
 
-    @classmethod
-    def prepare(cls, task: Task) -> Rule:
-        """Plain refits, where it is known that these steps would not help."""
-        inputs = task.model, task.data, task.solver
-        found = _fit_all_rows(*(jax.lax.stop_gradient(inputs) if task.traced else inputs))
-        if found is None or surely(np.logical_not, found["usable"]):
-            return Refits(task)
-        return cls(task, **found)
-
-    def sizes(self) -> tuple[int, int]:
+    def sizes(self, width: int) -> Sizes:
         block = max(8, most_in_block(self.task.model, self.task.data))
-        return block, 16 * block
+        return Sizes(block, 16 * block)
 
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        return jax.vmap(self._fixed._stepped)(members)
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        return jax.vmap(self._stepped)(members)
 
-    def single(self, members: Int[Array, " width"]) -> Outcome:
-        return Refits(self._fixed.task).single(members)
+    def derivatives(self, width: int) -> Derivatives:
+        return Derivatives.ALL
 
-    def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
+    def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
         model, data = self.task.model, self.task.data
 
         @jax.checkpoint
         def attach(fold: tuple[Array, Any]) -> tuple[Array, Any]:
             rows, params = fold
             params = implicit(loss, params, (model, without(data, rows)))
-            return self.given_fit(Estimate(params, flag(False, Status.OK)), rows).values, params
+            found = Estimate(params, flag(False, Status.OK))
+            return outcome_of_fit(self.task, found, rows).values, params
 
         batch = even_batch(len(members), most_in_block(model, data))
-        values, params = jax.lax.map(attach, (members, outcome.params), batch_size=batch)
-        return replace(outcome, values=values, params=params)
-
-    @property
-    def _fixed(self) -> "ChordSteps":
-        """Without derivatives, which are attached afterwards to the params that it keeps."""
-        task = replace(self.task, keep_params=self.task.keep_params or self.task.differentiable)
-        return jax.lax.stop_gradient(replace(self, task=task))
+        return jax.lax.map(attach, (members, done.params), batch_size=batch)
 
     def _stepped(self, members: Int[Array, " width"]) -> Outcome:
         task, data = self.task, without(self.task.data, members)
@@ -102,12 +88,22 @@ class ChordSteps(Refits):
         step, solved = _chord_steps(gradient, len(start), tol, most)
         unique = _passes_probe(jax.linearize(gradient, step)[1], len(start), solved)
         found = Estimate(unravel(start + self.root @ step), flag(False, Status.OK))
-        return replace(self.given_fit(found, members), pending=~unique)
+        return replace(outcome_of_fit(task, found, members), pending=~unique)
+
+
+def plan_for_convex(task: Task) -> Plan:
+    """Chord steps and then refits; or refits alone, if it is known that the steps cannot help."""
+    inputs = task.model, task.data, task.solver
+    found = _fit_all_rows(*(jax.lax.stop_gradient(inputs) if task.traced else inputs))
+    if found is None or surely(np.logical_not, found[2]):
+        return Plan((Refits(task),))
+    task = replace(task, keep_params=task.needs_params)
+    return Plan((ChordSteps(task, *found), Refits(task, few=True)))
 
 
 @Program
-def _fit_all_rows(model: Fittable, data: Data, solver: Solver) -> dict[str, Any] | None:
-    """The rule's fields, or `None` if there are too many params for a Hessian."""
+def _fit_all_rows(model: Fittable, data: Data, solver: Solver) -> tuple[Any, Array, Array] | None:
+    """The fields of `ChordSteps`, or `None` if there are too many params for a Hessian."""
     if (size := ravel_pytree(model.init(data))[0].size) > MAX_EXPLICIT:
         return None
     found = estimate(model, data, solver)
@@ -118,7 +114,7 @@ def _fit_all_rows(model: Fittable, data: Data, solver: Solver) -> dict[str, Any]
     inverse = jax.lax.linalg.triangular_solve(lower, jnp.eye(size), left_side=True, lower=True)
     definite = jnp.sum(inverse**2) < 1 / negligible()
     usable = definite & (found.status == 0)
-    return {"params": found.params, "root": scale[:, None] * inverse.T, "usable": usable}
+    return found.params, scale[:, None] * inverse.T, usable
 
 
 def _chord_steps(

@@ -1,7 +1,7 @@
 """Folds as sets of rows, which may overlap."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,22 +11,45 @@ from jaxlin._data.data import Data
 from jaxlin._data.record import Record, static
 from jaxlin._run.tracing import is_traced, namespace
 
+LEAST_PADDING = 2048  # entries that a further bucket must save, since it takes further programs
+
+
+class Bucket(NamedTuple):
+    """Folds of like size, which are all padded to one `width`."""
+
+    numbers: Int[Array | np.ndarray, " folds"]
+    width: int
+
 
 @dataclass(frozen=True)
 class Folds(Record):
     """Fold `f` holds out `rows[starts[f]:starts[f + 1]]`. A place in `rows` is an entry.
 
     Attributes:
-        width: At least the size of the largest fold.
+        shapes: The count and the width of each bucket, from the largest folds down.
     """
 
     rows: Int[Array | np.ndarray, " entries"]
     starts: Int[Array | np.ndarray, " folds+1"]
-    width: int = static()
+    shapes: tuple[tuple[int, int], ...] = static()
 
     @classmethod
-    def of_pairs(cls, pairs: Int[np.ndarray, "folds 2"]) -> "Folds":
-        return cls(pairs.ravel(), np.arange(0, pairs.size + 1, 2), 2)
+    def of_members(cls, members: Int[Array | np.ndarray, "folds width"]) -> "Folds":
+        """A fold for each row of `members`."""
+        count, width = members.shape
+        return cls(members.ravel(), np.arange(0, members.size + 1, width), ((count, width),))
+
+    @property
+    def width(self) -> int:
+        """At least the size of the largest fold."""
+        return self.shapes[0][1]
+
+    def buckets(self) -> list[Bucket]:
+        if len(self.shapes) == 1:
+            return [Bucket(np.arange(self.count), self.width)]
+        xp, (counts, widths) = namespace(self), zip(*self.shapes, strict=True)
+        largest_first = xp.argsort(-xp.diff(self.starts), stable=True)
+        return list(map(Bucket, xp.split(largest_first, np.cumsum(counts[:-1])), widths))
 
     @property
     def count(self) -> int:
@@ -38,19 +61,21 @@ class Folds(Record):
         xp = namespace(self)
         return xp.searchsorted(self.starts, xp.arange(len(self.rows)), side="right") - 1
 
-    def entries(self, numbers: Int[Array | np.ndarray, "..."]) -> Int[Array, "... width"]:
+    def entries(
+        self, numbers: Int[Array | np.ndarray, "..."], width: int
+    ) -> Int[Array, "... width"]:
         """The entries of the numbered folds. Padding, among folds too, is one past the end."""
         xp = namespace(self, numbers)
         starts, ends = (xp.take(self.starts, numbers + next_, mode="clip") for next_ in (0, 1))
-        slots = xp.arange(self.width).reshape((1,) * numbers.ndim + (-1,))
+        slots = xp.arange(width).reshape((1,) * numbers.ndim + (-1,))
         entries = starts[..., None] + slots
         return xp.where(entries < ends[..., None], entries, len(self.rows))
 
     def members(
-        self, numbers: Int[Array | np.ndarray, "..."], n_rows: int
+        self, numbers: Int[Array | np.ndarray, "..."], n_rows: int, width: int | None = None
     ) -> Int[Array, "... width"]:
-        """The rows of the numbered folds, padded with `n_rows`."""
-        xp, entries = namespace(self, numbers), self.entries(numbers)
+        """The rows of the numbered folds, padded with `n_rows`. By default, to the largest."""
+        xp, entries = namespace(self, numbers), self.entries(numbers, width or self.width)
         rows = xp.take(self.rows, entries, mode="clip")
         return xp.where(entries < len(self.rows), rows, n_rows).astype(np.int32)
 
@@ -59,12 +84,23 @@ def partition(data: Data) -> tuple[Folds, Any]:
     """A fold for each group, or for each row if there are none; and each row's fold."""
     n_rows = len(data.weights)
     if data.groups is None or data.n_groups is None:
-        return Folds(np.arange(n_rows), np.arange(n_rows + 1), 1), np.arange(n_rows)
+        return Folds.of_members(np.arange(n_rows)[:, None]), np.arange(n_rows)
     xp = namespace(data.groups)
     rows = xp.argsort(data.groups, stable=True)
     starts = xp.searchsorted(data.groups[rows], xp.arange(data.n_groups + 1))
-    width = n_rows if is_traced(starts) else int(np.diff(starts).max())
-    return Folds(rows, starts, width), data.groups
+    shapes = data._buckets or ((data.n_groups, n_rows),)
+    if not is_traced(starts):
+        shapes = bucket_shapes(np.sort(np.diff(starts))[::-1])
+    return Folds(rows, starts, shapes), data.groups
+
+
+def bucket_shapes(sizes: Int[np.ndarray, " folds"]) -> tuple[tuple[int, int], ...]:
+    """`Folds.shapes` for falling sizes. A bucket is cut in two wherever that halves its entries."""
+    sizes = np.maximum(sizes, 1)
+    saved = (len(sizes) - np.arange(len(sizes))) * (sizes[0] - sizes)
+    if saved[cut := saved.argmax()] < max(len(sizes) * sizes[0] / 2, LEAST_PADDING):
+        return ((len(sizes), int(sizes[0])),)
+    return bucket_shapes(sizes[:cut]) + bucket_shapes(sizes[cut:])
 
 
 def leaves_rows(data: Data, members: Int[Array, "folds width"]) -> Bool[Array, " folds"]:

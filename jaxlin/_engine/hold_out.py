@@ -1,11 +1,7 @@
-"""Running a rule over all folds, a chunk at a time.
-
-A fold goes to the rule's screen if it has one, then to a block, then to `single`, until it is no
-longer pending.
-"""
+"""Running a model's plan: each bucket of folds goes through the stages until none is pending."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,14 +10,15 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlin._data.data import largest_factor
-from jaxlin._data.record import Record, static
-from jaxlin._engine.chunk import run_blocks, run_single, run_whole
-from jaxlin._engine.devices import count_devices, fetch, replicated, spread
-from jaxlin._engine.folds import Folds, holds_any
+from jaxlin._engine.devices import fetch, replicated, spread
+from jaxlin._engine.folds import Bucket, Folds
+from jaxlin._engine.programs import run_all_stages, run_blocks, run_some_blocks
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import Refits
-from jaxlin._engine.rule import Outcome, Rule, Task
-from jaxlin._engine.schedule import empty, in_chunks, schedule, store
+from jaxlin._engine.route import Route
+from jaxlin._engine.schedule import empty, schedule, schedule_pending, store
+from jaxlin._engine.stage import Plan, Stage
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._run.program import Program, on_device
 from jaxlin._run.threads import blas_threads_for
 from jaxlin._run.tracing import opaque
@@ -29,86 +26,59 @@ from jaxlin._run.tracing import opaque
 LARGE = 2**18  # bytes, from which copying an array costs more than asking JAX to keep it
 
 
-@dataclass(frozen=True)
-class _AllFolds(Record):
-    task: Task
-    folds: Folds
-    plain: bool = static()
-
-    def prepare(self) -> Rule:
-        task = self.task
-        return Refits(task) if self.plain else task.model._fast_rule(task, self.folds.count)
-
-    def members(self, numbers: Int[Array, "..."]) -> Int[Array, "... width"]:
-        return self.folds.members(numbers, len(self.task.data.weights))
-
-
-def hold_out(task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+def hold_out(task: Task, folds: Folds, progress: bool | None) -> Outcome:
     """`values` and `error_bound` for each entry of `folds`; `status` and `params` for each fold."""
-    job = _AllFolds(task, folds, plain)
     if task.traced:
-        stored = _run_traced(job)
-    else:
-        with blas_threads_for(largest_factor(task.data)):
-            stored = _run_on_host(job, progress)
-    return jax.tree.map(lambda array: array[:-1], stored)
+        return _run_traced(task, folds)
+    with blas_threads_for(largest_factor(task.data)):
+        return _run_on_host(task, folds, progress)
 
 
-def _run_on_host(job: _AllFolds, progress: bool | None) -> Outcome:
+def _plan(task: Task, folds: Folds) -> Plan:
+    return Plan((Refits(task),)) if task.plain else task.model._plan(task, folds)
+
+
+def _run_on_host(task: Task, folds: Folds, progress: bool | None) -> Outcome:
     """Python drives equal chunks, so that Ctrl-C and a progress bar work between them.
 
-    The programs for pending folds are only traced if there are any.
+    A later stage is only traced if a fold reaches it.
     """
-    rule, folds, devices = job.prepare(), job.folds, count_devices(job.task.mesh)
-    rule = on_device(rule, LARGE)  # or each chunk would copy the rows
-    stored: Outcome | None = None
-
-    def run(fn: Callable[..., Outcome], rule: Rule, chunks: Any) -> Any:
-        """Gives the folds that are still pending."""
-        nonlocal stored
-        left = [np.zeros(0, int)]
-        for numbers, outcome in _outcomes(job, fn, rule, chunks):
-            stored = store(stored or empty(outcome, folds, np), outcome, numbers, folds)
-            real = numbers < folds.count
-            left.append(left[0] if outcome.pending is None else numbers[real & outcome.pending])
-            bar.update(int(real.sum()) - len(left[-1]))
-        return np.concatenate(left)
-
+    plan, stored = _plan(task, folds), None
+    stages = on_device(plan.stages, LARGE)  # or each chunk would copy the rows
     with progress_bar(folds.count, "fold", progress) as bar:
-        first, *later = _stages(rule)
-        left = run(run_blocks, first, schedule(first, folds))
-        for stage in later:
-            left = run(run_blocks, stage, in_chunks(left, folds, devices, stage.sizes()[0]))
-        if (marks := rule.overlooked()) is not None:
-            again = np.flatnonzero(
-                holds_any(marks, folds.members(np.arange(folds.count), len(marks)))
-            )
-            bar.update(-len(np.setdiff1d(again, left)))
-            left = np.union1d(left, again)
-        if len(left):
-            run(run_single, rule, in_chunks(left, folds, devices))
+        for bucket in folds.buckets():
+            for place, stage in enumerate(_stages_for(stages, bucket.width)):
+                run = run_some_blocks if place else run_blocks
+                chunks = (schedule_pending if place else schedule)(stage, folds, bucket)
+                left = []
+                for numbers, found in _outcomes(run, stage, folds, bucket.width, chunks):
+                    stored = store(stored or empty(found, folds, np), found, numbers, folds)
+                    real = numbers < folds.count
+                    left.append(numbers[real & (found.pending is not None and found.pending)])
+                    bar.update(int(real.sum()) - len(left[-1]))
+                if not len((bucket := Bucket(np.concatenate(left), bucket.width)).numbers):
+                    break
     assert stored is not None
-    return replace(stored, route=rule.route)
+    return _finished(plan, folds, stored)
 
 
-def _stages(rule: Rule) -> list[Rule]:
-    """The quickest first. Only here can a screen have a screen of its own."""
-    return [rule] if (screen := rule.screen()) is None else [*_stages(screen), rule]
+def _stages_for(stages: tuple[Stage, ...], width: int) -> tuple[Stage, ...]:
+    return tuple(stage for stage in stages if stage.takes(width))
 
 
 def _outcomes(
-    job: _AllFolds, fn: Callable[..., Outcome], rule: Rule, chunks: Any
+    run: Callable[..., Outcome], stage: Stage, folds: Folds, width: int, chunks: Any
 ) -> Iterator[tuple[Any, Outcome]]:
     """Each chunk's folds and their outcome. The devices work on the next while that is stored."""
-    mesh, queued = job.task.mesh, []
-    if rule.in_turn and mesh is None:
-        calls = [(fn, mesh, rule, job.members(numbers)) for numbers in chunks]
+    mesh, n_rows, queued = stage.task.mesh, len(stage.task.data.weights), []
+    if stage.in_turn and mesh is None:
+        calls = [(run, mesh, stage, folds.members(numbers, n_rows, width)) for numbers in chunks]
         if (outcomes := spread.side_by_side(calls)) is not None:
             yield from map(fetch, zip(map(np.ravel, chunks), outcomes, strict=True))
             return
-    rule = replicated(mesh, rule) if len(chunks) > 1 else rule
+    stage = replicated(mesh, stage) if len(chunks) > 1 else stage
     for done, numbers in enumerate(chunks):
-        arguments = fn, mesh, rule, job.members(numbers)
+        arguments = run, mesh, stage, folds.members(numbers, n_rows, width)
         if len(chunks) > 1:
             spread.expect(len(chunks) - done, *arguments)
         queued.append((numbers.ravel(), spread(*arguments)))
@@ -118,24 +88,36 @@ def _outcomes(
 
 
 @Program
-def _run_traced(job: _AllFolds) -> Outcome:
-    job = opaque(job)
-    rule = job.prepare()
-    screen = rule.screen()
-    chunks = jnp.asarray(schedule(screen or rule, job.folds))
-
-    def run(numbers: Array) -> Outcome:
-        return spread(run_whole, job.task.mesh, (screen, rule), job.members(numbers))
-
-    def step(stored: Outcome, numbers: Array) -> tuple[Outcome, None]:
-        return store(stored, run(numbers), numbers.ravel(), job.folds), None
-
-    stored = empty(jax.eval_shape(run, chunks[0]), job.folds, jnp)
-    if len(chunks) == 1:
-        stored, _ = step(stored, chunks[0])
-    else:
-        # Without the checkpoint, reverse mode would keep rows x folds.
-        stored, _ = jax.lax.scan(jax.checkpoint(step), stored, chunks)
+def _run_traced(task: Task, folds: Folds) -> Outcome:
+    task, folds = opaque((task, folds))
+    plan, stored = _plan(task, folds), None
+    for bucket in folds.buckets():
+        stored = _run_bucket(task, _stages_for(plan.stages, bucket.width), folds, bucket, stored)
     # JAX 0.10 cannot transpose a scan whose output has a cotangent known to be zero, as when the
     # loss leaves `params` out. The barrier's transpose writes those zeros out.
-    return jax.lax.optimization_barrier(replace(stored, route=rule.route))
+    return _finished(plan, folds, jax.lax.optimization_barrier(stored))
+
+
+def _run_bucket(
+    task: Task, stages: tuple[Stage, ...], folds: Folds, bucket: Bucket, stored: Outcome | None
+) -> Outcome:
+    chunks = jnp.asarray(schedule(stages[0], folds, bucket))
+
+    def run(numbers: Int[Array, "blocks folds"]) -> Outcome:
+        members = folds.members(numbers, len(task.data.weights), bucket.width)
+        return spread(run_all_stages, task.mesh, (task, stages), members)
+
+    def step(stored: Outcome, numbers: Array) -> tuple[Outcome, None]:
+        return store(stored, run(numbers), numbers.ravel(), folds), None
+
+    stored = stored or empty(jax.eval_shape(run, chunks[0]), folds, jnp)
+    if len(chunks) == 1:
+        return step(stored, chunks[0])[0]
+    # Without the checkpoint, reverse mode would keep rows x folds.
+    return jax.lax.scan(jax.checkpoint(step), stored, chunks)[0]
+
+
+def _finished(plan: Plan, folds: Folds, stored: Outcome) -> Outcome:
+    """Without the room for padding, and with the route of the bucket that has most folds."""
+    route: Route = _stages_for(plan.stages, max(folds.shapes)[1])[0].route
+    return plan.convert(replace(jax.tree.map(lambda array: array[:-1], stored), route=route))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.entry import follows_rows
@@ -15,7 +15,7 @@ from jaxlin._data.names import Names, leaves_in_order
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._data.settings import Settings
 from jaxlin._data.status import converged
-from jaxlin._engine.convex import ChordSteps
+from jaxlin._engine.convex import plan_for_convex
 from jaxlin._engine.estimate import Estimate, fit_by_optimizer, nan_unless
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
@@ -23,9 +23,10 @@ from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.posterior import Posterior
 from jaxlin._engine.refits import Refits
-from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.traits import Prediction, Traits, customises
+from jaxlin._engine.stage import Plan
+from jaxlin._engine.task import Outcome, Task
+from jaxlin._engine.traits import Prediction, Traits, customises, defines_predict
 from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver, read_solver
 
@@ -93,17 +94,13 @@ class Model(Settings):
     def _traits(self) -> Traits:
         if type(self).log_proba is not Model.log_proba:
             return Traits(prediction=Prediction.PROBABILITIES)
-        predicts = self._defines_predict
+        predicts = defines_predict(self)
         return Traits(
             prediction=Prediction.FORECAST if predicts else Prediction.DENSITY,
             has_mean=predicts,
             takes_arrays=predicts,
             scored_by_user=customises(self, "log_likelihood"),
         )
-
-    @property
-    def _defines_predict(self) -> bool:
-        return callable(getattr(type(self), "predict", None))
 
     def _checked(self, table: Table) -> Self:
         """Refuse settings that are out of range or do not suit the data, as far as is concrete.
@@ -146,33 +143,15 @@ class Model(Settings):
         """The fit under `data.weights`, differentiable in the model and the data."""
         return fit_by_optimizer(self, data, solver)
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        """The quickest way to what the plain refits give."""
-        if self.convex and not customises(self, "fit"):
-            return ChordSteps.prepare(task)
-        return Refits(task)
+    def _plan(self, task: Task, folds: Folds) -> Plan:
+        """The quickest stages that give what the plain refits give."""
+        if self.convex and task.design is None and not customises(self, "fit"):
+            return plan_for_convex(task)
+        return Plan((Refits(task),))
 
-    def _fast_rule_with_means(
-        self, task: Task, n_folds: int, cells: Bool[Array, "rows features"], n_incomplete: int
-    ) -> Rule | None:
-        """A rule whose blocks fill these cells with each fold's own means, if the model has one.
-
-        The task has them filled with the means of all rows. They lie in at most `n_incomplete`
-        rows. The caller must finish the pending folds.
-        """
-        return None
-
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
-        """A wrapper hands the task on to the model within."""
-        return hold_out(task, folds, plain=plain, progress=progress)
-
-    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
-        """One fold, whose columns are its own, so that it can share nothing with the others."""
-        return Refits(task).single(members)
-
-    def _fold_with_own_values(self, task: Task, found: Outcome, members: Array) -> Outcome:
-        """What a wrapper has from this model's rule for one fold, as `_hold_out` would give it."""
-        return found
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+        """Run the plan. A wrapper hands the task on to the model within."""
+        return hold_out(task, folds, progress)
 
     def _simplified(self, rows: Shared) -> tuple["Model", Shared]:
         """A model and rows with the same held-out predictions at lower cost, but other params.

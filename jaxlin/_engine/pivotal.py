@@ -1,6 +1,6 @@
 """The rows without which a column may be constant but for rounding.
 
-A fast rule takes a fold's variances from those of all rows, which do not show its range. So the few
+A shortcut takes a fold's variances from those of all rows, which do not show its range. So the few
 folds that hold such a *pivotal* row are left to a fit of their own.
 """
 

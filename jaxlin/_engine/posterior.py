@@ -40,6 +40,10 @@ class Posterior:
         """The model and the data that an optimizer works on."""
         return self.model, data
 
+    def innermost(self, data: Data, columns: tuple[Any, ...]) -> tuple[Any, Data, Any]:
+        """The model within all wrappers, with the concrete rows and names that a fit gives it."""
+        return self.model, data, columns
+
     def check_optimizer(self) -> None:
         """Refuse if the model's estimate is not the maximum that an optimizer would find."""
 

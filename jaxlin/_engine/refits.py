@@ -11,13 +11,15 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.log_probabilities import log_softmax
 from jaxlin._data.memory import scaled
+from jaxlin._data.record import static
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import Estimate, Fittable, estimate, missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.posterior import shaped
 from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule
+from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.vanishing import scores_vanish
 
 BLOCK_NUMBERS = 2**22  # a fit keeps a few arrays of this size for a block
@@ -25,36 +27,62 @@ MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
 
 
 @dataclass(frozen=True)
-class Refits(Rule):
-    route = Route.REFITS
+class Refits(Stage):
+    """A whole fit for each fold.
 
-    def sizes(self) -> tuple[int, int]:
-        block = most_in_block(self.task.model, self.task.data)
-        return block, block
+    Attributes:
+        few: Whether it only gets the folds that an earlier stage has left pending.
+    """
 
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        return jax.vmap(self.single)(members)
+    few: bool = static(False)
+    route: Route = static(Route.REFITS)  # type: ignore[misc]
 
-    def single(self, members: Int[Array, " width"]) -> Outcome:
-        task = self.task
-        found = estimate(task.model, without(task.data, members), task.solver_for(members))
-        return self.given_fit(found, members)
+    @property
+    def in_turn(self) -> bool:
+        """Folds that have their own columns would share nothing under `vmap`."""
+        return self.few or self.task.design is not None
 
-    def given_fit(self, found: Estimate, members: Int[Array, " width"]) -> Outcome:
-        model, data = self.task.model, without(self.task.data, members)
-        take = partial(jnp.take, indices=members, axis=0, mode="fill", fill_value=0)
-        values = jax.tree.map(take, predictions(model, found.params, data))
-        status = found.status | missing_class(data)
-        params = found.params if self.task.keep_params else None
-        if model._traits.closed_form and self.task.solver.optimizer is None:
-            return exact_outcome(values, status, params)
-        parts = (values.excess, values.mean) if isinstance(values, Forecast) else values
-        failed = jnp.any(jnp.stack([jnp.isnan(part).any() for part in jax.tree.leaves(parts)]))
-        status |= flag(failed & converged(status), Status.DIVERGED)
-        outcome = Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
-        if not model._traits.scored_by_user:
-            return outcome
-        return outcome.unless_invalid(~scores_vanish(model, found.params, data, self.task.data))
+    def sizes(self, width: int) -> Sizes:
+        most = most_in_block(self.task.model, self.task.data)
+        return Sizes(1 if self.in_turn else most, most)
+
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        if not self.in_turn:
+            return jax.vmap(partial(refit, self.task))(members)
+        return block_of_one(jax.checkpoint(partial(self.task.on_own_columns, self._refit)), members)
+
+    def derivatives(self, width: int) -> Derivatives:
+        return Derivatives.BY_AUTODIFF
+
+    def _refit(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        found = refit(task, members)
+        if self.task.design is None:
+            return found
+        return found.unless_invalid(task.model._accepts(without(task.data, members)))
+
+
+def refit(task: Task, members: Int[Array, " width"]) -> Outcome:
+    """One fold, by the model's own fit."""
+    found = estimate(task.model, without(task.data, members), task.solver_for(members))
+    return outcome_of_fit(task, found, members)
+
+
+def outcome_of_fit(task: Task, found: Estimate, members: Int[Array, " width"]) -> Outcome:
+    """What a fit to one fold's training rows says of its `members`."""
+    model, data = task.model, without(task.data, members)
+    take = partial(jnp.take, indices=members, axis=0, mode="fill", fill_value=0)
+    values = jax.tree.map(take, predictions(model, found.params, data))
+    status = found.status | missing_class(data)
+    params = found.params if task.keep_params else None
+    if model._traits.closed_form and task.solver.optimizer is None:
+        return exact_outcome(values, status, params)
+    parts = (values.excess, values.mean) if isinstance(values, Forecast) else values
+    failed = jnp.any(jnp.stack([jnp.isnan(part).any() for part in jax.tree.leaves(parts)]))
+    status |= flag(failed & converged(status), Status.DIVERGED)
+    outcome = Outcome(values, jnp.full(members.shape, jnp.inf), status, params)
+    if not model._traits.scored_by_user:
+        return outcome
+    return outcome.unless_invalid(~scores_vanish(model, found.params, data, task.data))
 
 
 def most_in_block(model: Fittable, data: Data) -> int:

@@ -40,6 +40,9 @@ class Traits:
         likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
         selects: Whether it has an `l1`. Its runs then size their work from the values, and each
             can start from the last one's fit.
+        nests: Whether its fit holds out rows or groups itself.
+        ignores_rotation: Whether its predictions stay the same if columns of equal spread are
+            rotated into each other.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
         ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
     """
@@ -55,6 +58,8 @@ class Traits:
     closed_form: bool = False
     likes_pairs: bool = False
     selects: bool = False
+    nests: bool = False
+    ignores_rotation: bool = False
     singular_advice: str | None = None
     ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
 
@@ -84,3 +89,7 @@ def customises(model: Any, *methods: str) -> bool:
         return False
     built_in = next(base for base in type(model).__mro__ if base in OWN_CLASSES)
     return any(getattr(type(model), name) is not getattr(built_in, name) for name in methods)
+
+
+def defines_predict(model: Any) -> bool:
+    return callable(getattr(type(model), "predict", None))

@@ -27,7 +27,7 @@ class Wrapper(Model):
 
     @property
     def _traits(self) -> Traits:
-        return replace(self.model._traits, takes=Takes(), likes_pairs=False)
+        return replace(self.model._traits, takes=Takes(), likes_pairs=False, ignores_rotation=False)
 
     def _checked(self, table: Table) -> Self:
         if customises(self, "init", "log_likelihood", "log_prior", "log_proba", "fit"):
@@ -36,12 +36,6 @@ class Wrapper(Model):
                 "model within. Subclass that model instead."
             )
         return self
-
-    def _handed_on(
-        self, data: Data, columns: tuple[Any, ...]
-    ) -> tuple[Model, Data, tuple[Any, ...]]:
-        """The model within, with the concrete rows and the names that a fit gives it."""
-        return self.model, data, columns
 
     def _workspace(self, data: Data) -> int:
         return self.model._workspace(data)
@@ -57,6 +51,9 @@ class WrapperPosterior(Posterior):
             f"{type(self.model).__name__} makes several fits, so it has no one objective to "
             "minimise. Pass the model within."
         )
+
+    def innermost(self, data: Data, columns: tuple[Any, ...]) -> tuple[Model, Data, Any]:
+        return self.inner.innermost(data, columns)
 
     def check_optimizer(self) -> None:
         self.inner.check_optimizer()

@@ -5,8 +5,36 @@ $e^{-m - Rt} P$, the objective's slope turns positive within a distance that fol
 gradient alone. A row's outputs then move by at most its reach times that distance.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array
+
+from jaxlin._glm.loss import Loss
+
+
+def prove(
+    loss: Loss,
+    decrement: Array,
+    noise: Array,
+    *,
+    farthest: Array,
+    shares: Sequence[Array],
+    moved: Any = 0.0,
+    log_ratio: Any = 0.0,
+) -> tuple[Array, Array]:
+    """The drift, and the distance that it proves. All is in the norm of $P$.
+
+    Args:
+        farthest: The largest reach of a training row.
+        shares: For each way in which $P$ may misstate the Hessian, the share of it at stake.
+        moved: The largest spread of a training row's `eta`, from where $P$ was formed.
+        log_ratio: The largest log ratio of a weight or a penalty to the one in $P$.
+    """
+    rate = loss.curvature_rate
+    drift = rate * moved + log_ratio + sum(map(drift_from_share, shares)) + loss.assumed_drift
+    return drift, distance_after_step(decrement, noise, drift, rate * farthest)
 
 
 def distance_after_step(decrement: Array, noise: Array, drift: Array, reach: Array) -> Array:

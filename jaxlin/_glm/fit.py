@@ -13,9 +13,10 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless, unless_invalid
 from jaxlin._glm.matrix_free import MatrixFree
-from jaxlin._glm.newton import error_bounds, explain, solve
-from jaxlin._glm.plan import Shapes
+from jaxlin._glm.newton import WarmStart, explain, solve
+from jaxlin._glm.point import error_bounds
 from jaxlin._glm.problem import Problem, offset_of, pose
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space, column_space
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.working_set import Search, Selection, column_lengths, select
@@ -44,14 +45,32 @@ class Optimum(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Start(Record):
+    """A fit to other weights, as a warm start.
+
+    Attributes:
+        coef: Its coefficients and intercepts, in the loss's units.
+        eta: Its linear predictors, which give a start in any columns.
+        found: Whether it is an optimum.
+    """
+
+    coef: tuple[Array, Array] | None
+    eta: Float[Array, "rows scores"] | None
+    found: Bool[Array, ""]
+
+    def for_folds(self, *, by_eta: bool) -> "Start":
+        """With only that one of the two which the folds are to start from."""
+        return replace(self, coef=None) if by_eta else replace(self, eta=None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Newton(Record):
     """A fit that is yet to be made. None of its fields may carry derivatives.
 
     Attributes:
         margin: The steps go on until the bounds are this share of `tol`, if rounding allows.
-        for_scored: Whether the bounds of the solver's `scored` rows decide the status, if there are
+        is_fold: Whether the bounds of the solver's `scored` rows decide the status, if there are
             any. Otherwise those of the training rows do.
-        start: Coefficients and intercepts, and whether they are the optimum for other weights.
         space: One that suits these rows, and saves choosing again.
     """
 
@@ -59,22 +78,31 @@ class Newton(Record):
     data: Data
     solver: Solver
     margin: float = static(1.0)
-    for_scored: bool = static(False)
-    start: tuple[Array, Array, Array] | None = None
+    is_fold: bool = static(False)
+    start: Start | None = None
     space: Space | None = None
 
-    def run(self, columns: Space | None = None) -> Optimum:
-        """`columns` saves choosing the space of a matrix-free fit, which has no span."""
+    def run(self) -> Optimum:
         if self.spec.penalty.l1 is not None:
             search, start = pose_search(self)
             return _from_selection(self, search.problem, select(search, start))
         if not Shapes.of(self.spec, self.data).matrix_free:
             return _with_hessian(self)
-        found = _without_hessian(self, columns)
+        found = _without_hessian(self)
         return only_if(found.unproven, _with_hessian, self, otherwise=found)
 
+    def warm_start(self) -> Start:
+        """Run it, for folds to start from."""
+        return _as_start(self.spec, self.data, self.run())
+
+    @property
+    def warm(self) -> WarmStart | None:
+        if self.start is None or not self.is_fold:
+            return None
+        return WarmStart(self.start.found, self.start.eta)
+
     def solved_as(self, problem: Problem) -> Optimum:
-        point = solve(problem, self._first_point(problem), self.solver, self.margin)
+        point = solve(problem, self._first_point(problem), self.solver, self.margin, self.warm)
         bounds = error_bounds(problem, point)
         worst = jnp.max(jnp.where(self.decisive, bounds, 0))
         status = explain(problem, point, worst, self.solver.tol)
@@ -83,7 +111,7 @@ class Newton(Record):
     @property
     def decisive(self) -> Bool[Array, " rows"]:
         training, scored = self.data.weights > 0, self.solver.scored
-        return jnp.where(scored.any(), scored, training) if self.for_scored else training
+        return jnp.where(scored.any(), scored, training) if self.is_fold else training
 
     def _optimum(self, problem: Problem, w: Array, bounds: Array, status: Array) -> Optimum:
         unknown = has_unknown_effect(self.spec, self.data, problem, self.solver.scored)
@@ -101,14 +129,16 @@ class Newton(Record):
         loss, space = problem.loss, problem.space
         if self.solver.init is not None:
             return problem.centred(space.restrict(*loss.from_linear(self.solver.init)))
-        if self.start is None:
+        if self.start is None or self.start.coef is None:
             return problem.cold_start()
-        coef, intercept, found = self.start
-        # A warm start cannot leak the held-out rows if the optimum is sure to be unique, or if,
-        # as under an `l1`, the bound covers every optimum.
-        safe = found & (jnp.all(space.penalty[1:] > 0) | (problem.l1 is not None))
-        start = jnp.where(safe, space.restrict(coef, intercept), problem.cold_start())
+        start = jnp.where(self.start.found, space.restrict(*self.start.coef), problem.cold_start())
         return problem.centred(start)
+
+
+@Program
+def _as_start(spec: Specification, data: Data, found: Optimum) -> Start:
+    coef = spec.likelihood.loss(data).from_linear(found.params)
+    return Start(coef=coef, eta=found.eta, found=~found.unproven)
 
 
 @Program
@@ -117,8 +147,9 @@ def _with_hessian(fit: Newton) -> Optimum:
 
 
 @Program
-def _without_hessian(fit: Newton, columns: Space | None) -> Optimum:
-    problem = pose(fit.spec, fit.data, columns or column_space(fit.spec, fit.data))
+def _without_hessian(fit: Newton) -> Optimum:
+    sparse = Shapes.of(fit.spec, fit.data).sparse  # whose span would be dense
+    problem = pose(fit.spec, fit.data, column_space(fit.spec, fit.data) if sparse else fit.space)
     return fit.solved_as(MatrixFree(**vars(problem)))
 
 
@@ -132,10 +163,14 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
         solver=replace(fit.solver, init=None, scored=None),
         margin=jnp.array(fit.margin),
         decisive=fit.decisive,
-        unique_for=none if scored is None or fit.for_scored else scored,
+        unique_for=none if scored is None or fit.is_fold else scored,
         lengths=column_lengths(problem),
+        warm=fit.warm,
     )
-    return search, Selection.at(problem, fit._first_point(problem))
+    first = Selection.at(problem, fit._first_point(problem))
+    if fit.warm is not None and fit.warm.eta is not None:
+        first = replace(first, eta=jnp.where(fit.warm.used, fit.warm.eta, first.eta))
+    return search, first
 
 
 @Program
@@ -177,7 +212,7 @@ def _undetermined(spec: Specification, problem: Problem) -> Bool[Array, " featur
 def has_unknown_effect(
     spec: Specification, data: Data, problem: Problem, scored: Any
 ) -> Bool[Array, ""]:
-    """Whether an unpenalised column is constant in training, but differs in a `scored` row.
+    """True if an unpenalised column is constant in training, but differs in a `scored` row.
 
     The prediction of that row is then arbitrary.
     """

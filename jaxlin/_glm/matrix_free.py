@@ -1,11 +1,12 @@
-r"""Newton steps for sparse rows and one score, which never form the Hessian $H$.
+r"""Newton steps that never form the Hessian $H$, for sparse rows or for many unknowns.
 
 Conjugate gradients find each step from products with the rows. The proof needs an upper limit on
-$H^{-1}$, and the penalty gives one. Let $c$ be the intercept's curvature, and $\mu$ the mean row
-under the rows' curvatures. Once the columns are centred at $\mu$, the intercept is apart from them,
-and their own Hessian is at least the penalty $\Lambda$. So for any $g = (g_0, g_1)$,
+$H^{-1}$, and the penalty gives one. Let $C$ be the intercepts' block of $H$, and $M C$ the block
+that links the columns with them, so that $M$ is the mean row under the rows' curvatures. Once the
+columns are centred at $M$, the intercepts are apart from them, and their own Hessian is at least
+the penalty $\Lambda$. So for any $g = (g_0, g_1)$,
 
-$$g^\top H^{-1} g \le g_0^2 / c + (g_1 - g_0 \mu)^\top \Lambda^{-1} (g_1 - g_0 \mu).$$
+$$g^\top H^{-1} g \le g_0^\top C^{-1} g_0 + (g_1 - M g_0)^\top \Lambda^{-1} (g_1 - M g_0).$$
 
 That limits each row's reach, and what is left of a step that is not fully solved.
 """
@@ -13,9 +14,10 @@ That limits each row's reach, and what is left of a step that is not fully solve
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxlin._data.matrix import map_entries
+from jaxlin._data.matrix import dot, map_entries
 from jaxlin._data.record import Record
 from jaxlin._glm.conjugate_gradients import Vectors, conjugate_gradients
 from jaxlin._glm.problem import Problem
@@ -29,51 +31,65 @@ class Unfactored(Record):
     """A Hessian, in place of its `Inverse`, whose `condition` and `jitter_share` it has too.
 
     Attributes:
-        curvature: Each row's, weighted.
-        mean: $\\mu$, after a 0 for the intercept.
-        floor: $c$, and then $\\Lambda$.
+        eta: Where it is taken.
+        diagonal: Its diagonal, as a mean over the scores.
+        mean: $M$, after zeros for the intercepts.
+        intercepts: $C^{-1}$, on the changes that move the outputs.
     """
 
-    curvature: Float[Array, " rows"]
+    eta: Float[Array, "rows scores"]
     diagonal: Float[Array, " size"]
-    mean: Float[Array, " size"]
-    floor: Float[Array, " size"]
+    mean: Float[Array, "size scores scores"]
+    intercepts: Float[Array, "scores scores"]
     condition: Float[Array, ""]
     jitter_share: Float[Array, ""]
 
     def centred_solve(self, diagonal: Float[Array, " size"], g: Vectors) -> Vectors:
-        """With the Hessian that has this `diagonal` in the centred columns."""
-        mean = self.mean[:, None, None]
-        step = (g - mean * g[:1]) / diagonal[:, None, None]
-        return step.at[0].add(-jnp.sum(mean * step, axis=0))
+        """Solve with the Hessian whose centred columns have this `diagonal`."""
+        step = (g - jnp.tensordot(self.mean, g[0], axes=1)) / diagonal[:, None, None]
+        step = step.at[0].set(self.intercepts @ g[0])
+        return step.at[0].add(-jnp.tensordot(self.mean, step, axes=((0, 1), (0, 1))))
 
 
 @dataclass(frozen=True)
 class MatrixFree(Problem):
-    """Its space has no span. Where a column has no penalty, it proves nothing and stops at once."""
+    """Where a column has no penalty, it proves nothing and stops at once."""
 
-    def inverse_hessian(self, eta: Float[Array, "rows 1"], jitter: ArrayLike) -> Unfactored:  # type: ignore[override]
-        design, penalty = self.space.design, self.space.penalty
-        curvature = self.weights * self.loss.curvature(eta)(0, 0)
-        diagonal = map_entries(design, jnp.square).T @ curvature + penalty
-        mean = (design.T @ (curvature * self._constant) / diagonal[0]).at[0].set(0)
-        floor = penalty.at[0].set(diagonal[0])
-        condition = 1 + jnp.max(diagonal / floor) + diagonal[0] * jnp.sum(mean**2 / floor)
-        return Unfactored(curvature, diagonal, mean, floor, condition, jitter_share=jnp.zeros(()))
+    has_inverse = False
+
+    def inverse_hessian(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Unfactored:  # type: ignore[override]
+        (design, penalty), scores = (self.space.design, self.space.penalty), self.shape[1]
+        pairs = np.indices((scores, scores))
+        curvature = self.weights[:, None, None] * self.loss.curvature(eta)(*pairs)
+        traces = jnp.trace(curvature, axis1=1, axis2=2) / scores
+        diagonal = map_entries(design, jnp.square).T @ traces + penalty
+        linked = self.pull_back(self._constant * curvature)
+
+        # A common shift of the scores moves no output, and gets a curvature only to be inverted.
+        centring, eye = self.loss.centring(), jnp.eye(scores)
+        own = linked[0] + penalty[0] * eye + diagonal[0] * (eye - centring)
+        intercepts = 1 / own if scores == 1 else centring @ jnp.linalg.inv(own) @ centring
+        mean = (linked @ intercepts[None]).at[0].set(0)
+        condition = jnp.max(diagonal[1:] / penalty[1:], initial=0) + 1
+        condition += diagonal[0] * jnp.trace(self._of_intercepts(intercepts, mean))
+        return Unfactored(eta, diagonal, mean, intercepts, condition, jitter_share=jnp.zeros(()))
 
     def newton_step(self, inverse: Unfactored, gradient: Array) -> tuple[Array, Array]:  # type: ignore[override]
+        curvature = self.loss.hessian_times(inverse.eta[..., None], self.weights[:, None])
+        floor = self.space.penalty.at[0].set(1)
+
         def hessian_times(v: Vectors) -> Vectors:
-            image = self.pull_back(inverse.curvature[:, None, None] * self.change(v))
+            image = self.pull_back(curvature(self.change(v)))
             return image + self.space.penalty[:, None, None] * v
 
         def norm(g: Vectors) -> Array:
-            return jnp.sqrt(jnp.vdot(g, inverse.centred_solve(inverse.floor, g)))
+            return jnp.sqrt(jnp.abs(jnp.vdot(g, inverse.centred_solve(floor, g))))
 
-        g = jnp.where(self.loss.movable(inverse.floor[:1])[None], gradient, 0)[..., None]
-        blend = inverse.floor + DIAGONAL_SHARE * (inverse.diagonal - inverse.floor)
+        g = self.centred(gradient)[..., None]
+        blend = floor + DIAGONAL_SHARE * (inverse.diagonal - floor)
         step, solved = conjugate_gradients(
             hessian_times,
-            lambda residual: inverse.centred_solve(blend, residual),
+            lambda residual: self.centred(inverse.centred_solve(blend, residual)),
             g,
             # Far from the optimum a rough step does as well. Near it, each doubles the digits.
             rtol=jnp.clip(norm(g), 1e-4, 0.1),
@@ -84,9 +100,19 @@ class MatrixFree(Problem):
         return step[..., 0], jnp.where(solved[0], 2 * norm(g - hessian_times(step)), jnp.inf)
 
     def reach(self, inverse: Unfactored) -> Float[Array, " rows"]:  # type: ignore[override]
-        squares = map_entries(self.space.design, jnp.square) @ (1 / inverse.floor).at[0].set(0)
-        centred = jnp.sqrt(squares) + jnp.sqrt(jnp.sum(inverse.mean**2 / inverse.floor))
-        return jnp.sqrt(self._constant / inverse.floor[0] + centred**2)
+        """By the triangle inequality, over a row's columns and its 1 for the intercepts."""
+        squares = dot(map_entries(self.space.design, jnp.square), self._per_penalty[:, None])[:, 0]
+        of_intercepts = jnp.diag(self._of_intercepts(inverse.intercepts, inverse.mean))
+        each = jnp.sqrt(squares) + self._constant * jnp.sqrt(jnp.max(of_intercepts))
+        return each if self.shape[1] == 1 else 2 * each  # as in `Problem.reach`
+
+    def _of_intercepts(self, intercepts: Array, mean: Array) -> Float[Array, "scores scores"]:
+        """The limit above, for a $g$ that is 0 but in the intercepts."""
+        return intercepts + jnp.einsum("jka,jkb,j->ab", mean, mean, self._per_penalty)
+
+    @property
+    def _per_penalty(self) -> Float[Array, " size"]:
+        return (1 / self.space.penalty).at[0].set(0)
 
     @property
     def _constant(self) -> Float[Array, ""]:

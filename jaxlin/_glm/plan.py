@@ -1,161 +1,95 @@
-"""Which route suits which shapes. No array's values enter, so a traced call takes the same."""
+"""Which stages solve the folds of a penalised loss. No array's values enter that choice.
 
-from dataclasses import dataclass
-from typing import Any
+Every plan ends with `OwnNewton`, which solves any fold. A stage comes before it only where it is
+at least twice as quick: `python -m benchmarks.stages` measures that.
+"""
 
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._data.data import Data
-from jaxlin._data.matrix import Matrix, dense
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.route import Route
+from jaxlin._engine.folds import Folds
+from jaxlin._engine.stage import Stage
+from jaxlin._engine.task import Task
+from jaxlin._glm.dual.stage import DualSteps
+from jaxlin._glm.fit import Newton
+from jaxlin._glm.folds.full_fit import fit_all_rows
+from jaxlin._glm.folds.missing import describe_missing
+from jaxlin._glm.folds.own_newton import OwnNewton
+from jaxlin._glm.folds.stage import SharedSteps
+from jaxlin._glm.lasso.frozen import Frozen
+from jaxlin._glm.lasso.own_support import OwnSupports
+from jaxlin._glm.lasso.working_sets import WorkingSets, select_on_all_rows
+from jaxlin._glm.shapes import MANY_FOLDS, MAX_RANK, Shapes, working_rows
+from jaxlin._glm.space import choose_space
 from jaxlin._glm.specification import Specification
+from jaxlin._glm.spectral import Spectral, Spectrum
+from jaxlin._glm.tall.stage import Expanded
+from jaxlin._run.program import Program
 
-MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
-MAX_RANK = 128  # of a fold's downdate, above which its own Hessian is cheaper
-TALL = 100  # rows for each unknown, from which most folds are proven from an expansion
-MANY_FOLDS = 4096  # from which the expansion pays
-LONG = 2**17  # products in a fold's pass over the rows, from which saving some pays for more code
-SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
-NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
-LEAST_WORKING_SET = 48  # columns. Each further size is twice the last, and compiles anew
-WORKING_UNKNOWNS = 1400, 4096  # the range of the largest, in which it has two columns for each row
+NEAR = 0.1  # the `tol` of a fit that folds only start from
+
+_working_rows, _choose_space = Program(working_rows), Program(choose_space)
+_either = Program(jnp.logical_or)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shapes:
-    """All that the route depends on.
+def plan(
+    spec: Specification, task: Task, folds: Folds, spectrum: Spectrum | None = None
+) -> tuple[Stage, ...]:
+    """Fit all rows, and give the stages for their folds, cheapest first."""
+    shapes, (n_narrow, narrowest) = Shapes.of(spec, task.data), folds.shapes[-1]
+    if isinstance(task.data.X, Sparse):
+        task = replace(task, data=replace(task.data, X=_working_rows(task.data.X)))
+    # Derivatives are attached to the solvers' answers afterwards.
+    inputs = spec, task.data, task.solver
+    fixed, data, solver = jax.lax.stop_gradient(inputs) if task.traced else inputs
+    fit = Newton(spec=fixed, data=data, solver=solver)
+    own_columns, downdates = task.design is not None, shapes.suits_downdates(narrowest)
+    # Derivatives need all of a span's digits. And under `vmap` every branch is run, so a second
+    # way to the span, or to a gradient, would only add to the time.
+    span_tol = None if task.traced else solver.tol
+    rough = shapes.suits_rough_gradients and not task.traced
+    shares_span = shapes.in_span and not (own_columns or shapes.standardize)
+    stages: list[Stage] = []
 
-    Attributes:
-        sparse: Whether the rows stay sparse.
-        n_apart: The columns that keep coordinates of their own beside the rows' span.
-        standardize: Whether each fold has penalties of its own.
-        balanced: Whether each fold has class weights of its own.
-        has_bound: Whether the loss's curvature rate is known, as an expansion needs.
-        selects: Whether there may be an `l1`. No Hessian then has more than a working set.
-    """
+    if spectrum is not None and narrowest <= MAX_RANK:
+        return Spectral.prepare(task, spec, spectrum), OwnNewton(task, spec)
 
-    n_rows: int
-    n_features: int
-    n_scores: int
-    sparse: bool
-    n_apart: int
-    standardize: bool
-    balanced: bool
-    has_bound: bool = True
-    selects: bool = False
-
-    @classmethod
-    def of(cls, spec: Specification, data: Data) -> "Shapes":
-        (n, d), by_feature = data.X.shape, np.ndim(spec.penalty.l2) > 0
-        return cls(
-            n_rows=n,
-            n_features=d,
-            n_scores=spec.likelihood.n_scores(data),
-            sparse=_stays_sparse(data.X),
-            # More unpenalised columns than rows leave no unique optimum, so these always suffice.
-            n_apart=n * by_feature,
-            standardize=spec.penalty.standardize,
-            balanced=spec.balanced,
-            has_bound=spec.likelihood.has_bound,
-            selects=spec.penalty.l1 is not None,
-        )
-
-    @property
-    def size(self) -> int:
-        """The coordinates of each score: the intercept, then the columns or their span."""
-        if self.selects:
-            return working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=True)[-1]
-        return 1 + min(self.n_features, self.n_rows + self.n_apart)
-
-    @property
-    def in_span(self) -> bool:
-        return self.size <= self.n_features and not self.selects
-
-    @property
-    def n_unknowns(self) -> int:
-        return self.size * self.n_scores
-
-    @property
-    def has_hessian(self) -> bool:
-        return self.n_unknowns <= MAX_UNKNOWNS
-
-    @property
-    def matrix_free(self) -> bool:
-        """Whether a fit first tries Newton steps that form no Hessian."""
-        return self.sparse and self.n_scores == 1
-
-    @property
-    def tall(self) -> bool:
-        many = self.n_rows >= max(MANY_FOLDS, TALL * self.n_unknowns)
-        return many and self.has_bound and not self.sparse
-
-    @property
-    def n_slots(self) -> int:
-        """The folds in a shared step. Few finish together; many make better matrix products."""
-        wide = max(self.size, self.n_features * self.standardize) >= 32
-        return scaled(128 if wide and max(self.n_rows, self.n_features) >= 2000 else 32)
-
-    @property
-    def has_long_passes(self) -> bool:
-        """Whether passes over the rows are most of the work. Of tall rows, few folds make any."""
-        long = self.n_rows * self.n_unknowns >= LONG and self.n_rows >= 2 * self.n_unknowns
-        return long and not self.tall
-
-    @property
-    def suits_rough_gradients(self) -> bool:
-        plain = not (self.sparse or self.balanced)
-        return plain and self.has_long_passes and float_dtype() == np.float64
-
-    def suits_frozen_support(self, width: int) -> bool:
-        """Whether many folds are likely to select the columns that all rows select."""
-        narrow = self.size == 1 + self.n_features and self.n_rows >= 2 * self.size
-        return narrow and width * self.n_scores <= MAX_RANK
-
-    def working_size(self, in_use: int | None) -> int:
-        """For the folds of a fit that has this many columns in use, if that is known."""
-        sizes = working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=False)
-        guess = LEAST_WORKING_SET if in_use is None else in_use
-        return next((size for size in sizes if has_room(size, guess)), sizes[-1])
-
-
-def working_sizes(n_rows: int, n_columns: int, n_scores: int, *, few: bool) -> list[int]:
-    """The sizes that a working set may have, rising. One program traces all, and takes `few`."""
-    least, most = WORKING_UNKNOWNS
-    largest = min(n_columns, max(min(max(least, 2 * n_rows * n_scores), most) // n_scores, 2))
-    sizes = LEAST_WORKING_SET * (6 if few else 2) ** np.arange(8)
-    return [*sizes[1.5 * sizes <= largest].tolist(), largest]
-
-
-def has_room(size: int, in_use: Any) -> Any:
-    return in_use <= 0.8 * size
-
-
-def plan(shapes: Shapes, *, width: int, n_folds: int) -> Route:
-    """For folds of up to `width` rows. The route's `words` give the reason."""
     if shapes.selects:
-        return Route.WORKING_SETS
-    if not shapes.has_hessian:
-        return Route.NO_HESSIAN
-    # The rows' inner products serve every fold only if no fold scales or weighs them anew.
-    folds_alike = not (shapes.standardize or shapes.balanced or shapes.n_apart)
-    if shapes.matrix_free and shapes.n_features > shapes.n_rows and folds_alike and width == 1:
-        return Route.DUAL
-    if width > 1 and width * shapes.n_scores > MAX_RANK:
-        return Route.OWN_NEWTON
-    return Route.EXPANSION if shapes.tall and n_folds >= MANY_FOLDS else Route.SHARED_STEPS
+        lasso = select_on_all_rows(fit, task)
+        if downdates and shapes.suits_frozen_support and not own_columns:
+            if shapes.n_scores > 1 or not task.traced:  # each stage makes one program larger
+                stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))
+            if shapes.n_scores == 1:
+                stages.append(OwnSupports.prepare(task, spec, fit, lasso))
+        if shapes.has_columns_to_spare and not own_columns:
+            stages.append(WorkingSets.prepare(task, spec, lasso))
+        return *stages, OwnNewton(task, spec, lasso.start.for_folds(by_eta=own_columns))
 
-
-def working_rows(X: Matrix) -> Matrix:
-    """`X`, made dense if that takes little more memory."""
-    return X if _stays_sparse(X) else dense(X)
-
-
-def _stays_sparse(X: Matrix) -> bool:
-    if not isinstance(X, Sparse):
-        return False
-    n, d = X.shape
-    narrow = d < MAX_NARROW and n >= TALL * d and n * d <= NARROW
-    return not narrow and n * d > max(SMALL, 4 * X.values.size)
+    dual = shapes.suits_inner_products and narrowest == 1 and not own_columns
+    gaps = None if task.design is None or shapes.in_span else task.design.gaps
+    if downdates and not dual and (gaps is not None or not own_columns):
+        full, start, penalty = fit_all_rows(rough, fit, span_tol)
+        doubts = full.doubts.with_pivotal(data, folds.width)
+        # Where a column is nearly constant, only a fold's own fill shows whether it is.
+        if gaps is not None:
+            doubts = replace(doubts, unknown=_either(doubts.unknown, doubts.faint))
+        full = replace(full, doubts=doubts)
+        missing = None if gaps is None else describe_missing(gaps, data, full)
+        if shapes.tall and n_narrow >= MANY_FOLDS:
+            stages.append(Expanded.prepare(task, spec, full, missing))
+        stages.append(SharedSteps(task, spec, full, missing))
+        span = replace(full.problem.space, penalty=penalty) if shares_span else None
+    else:
+        span = _choose_space(fixed, data, span_tol) if shares_span and not shapes.sparse else None
+        # The folds prove themselves. So this fit aims far below `NEAR`, but need prove no more.
+        loose = replace(solver, tol=np.asarray(NEAR, float_dtype()))
+        start = replace(fit, solver=loose, margin=1e-6 if dual else 1.0, space=span).warm_start()
+        if dual:
+            stages.append(DualSteps.prepare(task, fit, start))
+    by_eta = (own_columns or span is not None) and not shapes.matrix_free
+    return *stages, OwnNewton(task, spec, start.for_folds(by_eta=by_eta), span)

@@ -9,14 +9,14 @@ For a column with an `l1`, $C$ is the identity: its coefficients are not centred
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxlin._data.data import Data, plus_offset
+from jaxlin._data.data import Data, mean_weight, plus_offset
 from jaxlin._data.matrix import dense, dot, gram, quadratic_forms, take_rows
 from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
@@ -69,10 +69,17 @@ class Problem(Record):
     given_l1: Float[Array, " size"] | None = None
     band: Float[Array, " size"] | None = None
 
+    has_inverse: ClassVar[bool] = True  # so that a further solve with a Hessian is cheap
+
     @property
     def shape(self) -> tuple[int, int]:
         """That of the coordinates `w`."""
         return len(self.space.penalty), self.loss.n_scores
+
+    @property
+    def typical_weight(self) -> Float[Array, ""]:
+        """Mean weight times typical curvature."""
+        return mean_weight(self.weights) * self.loss.typical_curvature
 
     def with_transposed(self, kept: bool = True) -> "Problem":
         """A working set has no use for that copy of all columns, and it is dear to make."""
@@ -85,6 +92,10 @@ class Problem(Record):
     def change(self, step: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
         """What a step does to `eta`."""
         return dot(self.space.design, step)
+
+    def largest_spread(self, change: Float[Array, "rows scores"]) -> Float[Array, ""]:
+        """The most that a change of `eta` moves a training row."""
+        return jnp.max(jnp.where(self.weights > 0, self.loss.spread(change), 0))
 
     def cold_start(self) -> Float[Array, "size scores"]:
         """An intercept alone, which puts the mean `eta` at the loss's centre."""

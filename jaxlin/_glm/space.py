@@ -15,8 +15,8 @@ from jaxlin._data.matrix import Matrix, dense, dot, gram, take_rows, with_first_
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, least_jitter
-from jaxlin._glm.plan import Shapes, working_rows
 from jaxlin._glm.scaling import Scaling, choose_scaling, rescale
+from jaxlin._glm.shapes import Shapes, working_rows
 from jaxlin._glm.specification import Specification
 
 SPARE = 1e-4  # the share of `tol` that a span's relative error may have

@@ -15,7 +15,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
@@ -24,9 +24,10 @@ from jaxlin._data.precision import epsilon, float_dtype
 from jaxlin._data.record import Record, static
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.stage import Sizes, Stage
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.family_loss import Responses
-from jaxlin._glm.folds.own_newton import OwnNewton
+from jaxlin._glm.shapes import MAX_RANK
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
 from jaxlin._run.threads import blas_threads_for
@@ -80,8 +81,8 @@ class Spectrum(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpectralRule(OwnNewton):
-    """It keeps no params, and has no derivatives. Amounts are in the loss's units.
+class Spectral(Stage):
+    """The closed form. It keeps no params, and has no derivatives. Amounts are in the loss's units.
 
     Attributes:
         shrunk: The eigenvalues of G along U.
@@ -90,6 +91,7 @@ class SpectralRule(OwnNewton):
         relative_noise: One for rounding in an entry of G.
     """
 
+    spec: Specification
     spectrum: Spectrum
     shrunk: Float[Array, " rank"]
     residuals: Float[Array, " rows"]
@@ -99,15 +101,17 @@ class SpectralRule(OwnNewton):
     route = Route.SPECTRAL
 
     @classmethod
-    def prepare(cls, spec: Specification, task: Task, spectrum: Spectrum) -> Self:
-        return cls(task, spec, spectrum=spectrum, **_fit_all_rows(spec, task.data, spectrum))
+    def prepare(cls, task: Task, spec: Specification, spectrum: Spectrum) -> Self:
+        return cls(task, spec=spec, spectrum=spectrum, **_fit_all_rows(spec, task.data, spectrum))
 
-    def sizes(self) -> tuple[int, int]:
-        width = self.task.width
+    def takes(self, width: int) -> bool:
+        return width <= MAX_RANK
+
+    def sizes(self, width: int) -> Sizes:
         block = max(1, scaled(BLOCK_NUMBERS) // (16 * width * max(width, len(self.shrunk))))
-        return block, 16 * block
+        return Sizes(block, 16 * block)
 
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
         data, unit = self.task.data, _responses(self.spec).unit
         inverse, roots = self._inverse(members), jnp.sqrt(take_rows(data.weights, members))
         held_out = jnp.sum(inverse * take_rows(self.residuals, members)[:, None], axis=2)
@@ -136,10 +140,6 @@ class SpectralRule(OwnNewton):
         if members.shape[1] == 1:  # XLA would loop over a batch of products this small
             return 1 / (rest + (U**2 @ along)[..., None])
         return jnp.linalg.inv(rest + (U * along[None, None]) @ U.mT)
-
-    def _full_fit(self) -> tuple[Array, Array, Bool[Array, ""]]:
-        """None was made, so a fold's own fit starts cold."""
-        return jnp.zeros((self.task.data.X.shape[1], 1)), jnp.zeros(1), jnp.array(False)
 
 
 def ridge_of(l2: Any, family: Any) -> Any:

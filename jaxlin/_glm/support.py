@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxlin._glm.cholesky import identity, least_jitter
 from jaxlin._glm.equal_columns import sharing
-from jaxlin._glm.plan import working_sizes
 from jaxlin._glm.problem import Problem
+from jaxlin._glm.shapes import working_sizes
 from jaxlin._glm.tableau import Tableau, unit_diagonal
 from jaxlin._glm.working_set import in_use, most_urgent, restricted
 from jaxlin._run.control import seldom

@@ -24,10 +24,11 @@ from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin._glm.equal_columns import sharing
-from jaxlin._glm.newton import Point, error_bounds, explain, solve
-from jaxlin._glm.plan import has_room, working_sizes
+from jaxlin._glm.newton import WarmStart, explain, solve
+from jaxlin._glm.point import Point, error_bounds
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.proximal import Face, tie_errors
+from jaxlin._glm.shapes import has_room, working_sizes
 from jaxlin._run.control import seldom
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced, on_host
@@ -41,7 +42,7 @@ class Search(Record):
     """What is asked of the fit.
 
     Attributes:
-        margin: See `newton.solve`.
+        margin: See `newton.solve`, and so for `warm`.
         decisive: The rows whose bounds decide the status.
         unique_for: Further rows, whose predictions need only be the same in every optimum.
         lengths: At least each column's norm over the training rows.
@@ -53,6 +54,7 @@ class Search(Record):
     decisive: Bool[Array, " rows"]
     unique_for: Bool[Array | np.ndarray, " rows"]
     lengths: Float[Array, " size"]
+    warm: WarmStart | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +132,10 @@ def _round(size: int, search: Search, before: _Round) -> _Round:
     assert problem.l1 is not None
     columns = most_urgent(before.urgency, size)
     small = restricted(problem, columns)
-    point = solve(small, before.found.w[columns], solver, search.margin)
+    warm = search.warm
+    if warm is not None and warm.eta is not None:  # which only the start's coefficients may lack
+        warm = replace(warm, used=warm.used & (before.count == 0), eta=before.found.eta)
+    point = solve(small, before.found.w[columns], solver, search.margin, warm)
     face, stepped = point.inverse, (point.distance < jnp.inf) | (point.moving < 1)
     assert isinstance(face, Face)
     z = point.w - jnp.where(stepped, point.step, 0)
@@ -235,7 +240,8 @@ def _leeway(problem: Problem, point: Point, residual: Array) -> Float[Array, ""]
     """How far the gradient of a column of length 1 can be from its value at the optimum."""
     each = np.arange(problem.shape[1])
     curvature = problem.weights[:, None] * problem.loss.curvature(point.eta)(each, each)
-    # The curvature at the optimum is within this factor of that at `point`, or nothing is proven.
-    growth = 2 * np.exp(problem.loss.assumed_drift)
+    # The curvature near the optimum is within this factor of that at `point`, or nothing is proven.
+    drift = problem.loss.curvature_rate * problem.largest_spread(point.change)
+    growth = 2 * jnp.exp(drift + problem.loss.assumed_drift)
     moved = growth * jnp.sqrt(jnp.max(curvature)) * point.distance
     return moved + epsilon() * jnp.linalg.norm(residual)

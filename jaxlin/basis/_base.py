@@ -62,6 +62,11 @@ class _Basis(Settings):
         return (any(marks),) * len(self._feature_names(marks))
 
     @property
+    def _is_additive(self) -> bool:
+        """True if each feature is a function of one column, and is NaN where that is."""
+        return False
+
+    @property
     def _function_name(self) -> str:
         return type(self).__name__.lower()
 
@@ -117,6 +122,10 @@ class _Joined(_Basis):
 
     def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
         return tuple(mark for basis in self.bases for mark in basis._spline_marks(marks))
+
+    @property
+    def _is_additive(self) -> bool:
+        return all(basis._is_additive for basis in self.bases)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.bases))

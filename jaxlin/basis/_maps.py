@@ -32,6 +32,8 @@ class Identity(_Basis):
         [[2.0, 3.0, 6.0]]
     """
 
+    _is_additive = True
+
     def _of_row(self, x: Array) -> Array:
         return x
 
@@ -120,6 +122,7 @@ class Fourier(_Basis):
     frequencies: Any
 
     _ranges: ClassVar[dict[str, Range]] = {"frequencies": REAL}
+    _is_additive = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "frequencies", read_setting(self.frequencies, "frequencies"))
@@ -208,6 +211,10 @@ class Columns(_Basis):
 
     def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
         return self.basis._spline_marks(tuple(marks[j] for j in self.columns))
+
+    @property
+    def _is_additive(self) -> bool:
+        return self.basis._is_additive
 
     def _checked(self, names: Names, n_features: int) -> Self:
         wanted = [each for column in self.columns for each in _indicators_of(column, names or ())]

@@ -39,6 +39,7 @@ class Spline(Named, _Basis):
     knots: Any
 
     _ranges: ClassVar[dict[str, Range]] = {"knots": REAL}
+    _is_additive = True
 
     def __post_init__(self) -> None:
         knots = self.knots

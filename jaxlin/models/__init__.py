@@ -1,1 +1,1 @@
-"""The model families, each with its formulas and its fast rule."""
+"""The model families, each with its formulas and its shortcut."""

@@ -14,12 +14,14 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, loss, nan_unless, run_optimizer
 from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.rule import Rule, Task
+from jaxlin._engine.stage import Plan
+from jaxlin._engine.task import Task
 from jaxlin._engine.traits import Traits, customises
 from jaxlin._run.tracing import surely
-from jaxlin.models._shortcut import Downdate, Shortcut
+from jaxlin.models._shortcut import Downdate, plan_downdates
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
 
@@ -113,14 +115,11 @@ class ClosedForm(Model):
             nan_unless(valid, params), jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
         )
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if (
-            self._traits.closed_form
-            and not customises(self, "log_proba")
-            and self._can_downdate(task)
-        ):
-            return Shortcut.prepare(task)
-        return super()._fast_rule(task, n_folds)
+    def _plan(self, task: Task, folds: Folds) -> Plan:
+        own = self._traits.closed_form and not customises(self, "log_proba")
+        if own and task.design is None and self._can_downdate(task):
+            return plan_downdates(task)
+        return super()._plan(task, folds)
 
 
 class _CompletedPosterior(Posterior):

@@ -14,7 +14,7 @@ from jaxlin._data.features import refuse_entries
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.names import Names
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.tracing import namespace
 from jaxlin.models._means import weights_by_class
 

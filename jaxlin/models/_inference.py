@@ -18,8 +18,8 @@ from jaxlin._data.text import show
 from jaxlin._engine.summary import Request, Summary, by_student, with_intercept
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.deletions import Deletions
-from jaxlin._glm.plan import Shapes
 from jaxlin._glm.problem import Problem
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear

@@ -8,8 +8,8 @@ from jaxtyping import Array
 from jaxlin._data.data import Data
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._glm.cholesky import least_jitter
-from jaxlin._glm.plan import Shapes
 from jaxlin._glm.problem import Problem, pose
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 

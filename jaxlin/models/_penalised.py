@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.absent import ABSENT, Absent
 from jaxlin._data.columns import describe_columns
@@ -18,24 +18,26 @@ from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import describe, warn_of
 from jaxlin._engine.estimate import Estimate, run_optimizer
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.refits import Refits
+from jaxlin._engine.route import Route
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.stage import Plan
+from jaxlin._engine.task import Task
 from jaxlin._engine.traits import customises
-from jaxlin._glm.choose import choose_filling_rule, choose_own_columns, choose_rule
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
-from jaxlin._glm.folds.own_columns import OwnColumns
-from jaxlin._glm.folds.own_newton import OwnNewton
 from jaxlin._glm.lasso.threshold import empty_from
 from jaxlin._glm.penalty import Penalty
-from jaxlin._glm.plan import Shapes
+from jaxlin._glm.plan import plan
 from jaxlin._glm.rotation import in_own_span
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import if_concrete, is_traced, on_host, surely
+from jaxlin._run.tracing import if_concrete, on_host, surely
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._information import information_of
@@ -111,7 +113,7 @@ class Penalised(Model):
         matched = {"l2": _for_each_feature("l2", self.l2, table)}
         if self._lasso_strength is not None:
             l1 = _for_each_feature("l1", self.l1, table)
-            selects = table.data.X.shape[1] > 0 and (is_traced(l1) or np.asarray(l1).any())
+            selects = table.data.X.shape[1] > 0 and not surely(lambda l1: not np.any(l1), l1)
             matched["l1"] = l1 if selects else ABSENT
         if np.any(self.standardize) and not self.intercept:
             _warn_of_lost_intercept(table, self.standardize)
@@ -180,26 +182,16 @@ class Penalised(Model):
             coef, intercept = loss.centred(coef), loss.centred(intercept[None])[0]
         return loss.to_linear(coef, intercept)
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if self._keeps_fit:
-            return choose_rule(self._spec_for(task.data), task, n_folds)
-        return super()._fast_rule(task, n_folds)
-
-    def _fast_rule_with_means(
-        self, task: Task, n_folds: int, cells: Bool[Array, "rows features"], n_incomplete: int
-    ) -> Rule | None:
+    def _plan(self, task: Task, folds: Folds) -> Plan:
         if not self._keeps_fit:
-            return None
-        return choose_filling_rule(self._spec_for(task.data), task, n_folds, cells, n_incomplete)
-
-    def _rule_for_own_columns(self, task: Task) -> OwnColumns | None:
-        return choose_own_columns(self._spec_for(task.data), task) if self._keeps_fit else None
-
-    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+            return super()._plan(task, folds)
         spec = self._spec_for(task.data)
-        if self._keeps_fit and Shapes.of(spec, task.data).has_hessian:
-            return OwnNewton(task, spec).afresh(members)
-        return super()._hold_out_alone(task, members)
+        if not Shapes.of(spec, task.data).has_hessian:
+            return Plan((Refits(task, route=Route.NO_HESSIAN),))
+        return self._solver_plan(spec, task, folds)
+
+    def _solver_plan(self, spec: Specification, task: Task, folds: Folds) -> Plan:
+        return Plan(plan(spec, task, folds))
 
     def _information_of_fit(
         self, params: Linear, data: Data, expected: Any = None
@@ -209,11 +201,14 @@ class Penalised(Model):
             return NoInformation(f"{type(self).__name__} has an objective or a fit of its own")
         return information_of(self._spec_for(data), params, data, expected)
 
+    @property
+    def _ignores_rotation(self) -> bool:
+        """See `Traits`. Scaling columns of equal spread changes nothing."""
+        alike = np.ndim(self.l2) == 0 and not self._solver_penalty.exempt
+        return alike and self._lasso_strength is None and self._keeps_fit
+
     def _fits_any_rotation_alike(self, X: Any) -> bool:
-        alike = not np.any(self.standardize) and np.ndim(self.l2) == 0
-        return (
-            alike and self._lasso_strength is None and self._keeps_fit and not isinstance(X, Sparse)
-        )
+        return self._ignores_rotation and not (np.any(self.standardize) or isinstance(X, Sparse))
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fits_any_rotation_alike(rows.X):

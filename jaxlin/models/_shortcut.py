@@ -1,4 +1,4 @@
-"""The fast rule of the closed forms: take a fold's rows out of the sufficient statistics.
+"""The shortcut of the closed forms: take a fold's rows out of the sufficient statistics.
 
 A subtraction cancels when the fold carries nearly all of a weight or a variance. Only a few folds
 can, and those are left pending, to be computed from their training rows.
@@ -6,7 +6,8 @@ can, and those are left pending, to be computed from their training rows.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias, cast
+from functools import partial
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +19,13 @@ from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED, Sparse
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.folds import without
+from jaxlin._engine.folds import holds_any, without
 from jaxlin._engine.pivotal import find_pivotal
-from jaxlin._engine.refits import Refits, exact_outcome
+from jaxlin._engine.refits import Refits, exact_outcome, refit
 from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
+from jaxlin._engine.stage import Derivatives, Plan, Sizes, Stage, block_of_one, even_batch
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._run.program import Program
-from jaxlin.optim._implicit import with_derivatives_of
 
 CHUNK_NUMBERS = 2**26  # in a chunk's largest arrays, so that it takes about a second
 
@@ -88,66 +89,11 @@ class Lookup(Downdate):
         return self.values[rows.numbers], jnp.array(False)
 
 
-@dataclass(frozen=True)
-class Shortcut(Rule):
-    """The rule of a `ClosedForm`. `faint` is the downdate's `any_faint`."""
-
-    totals: Float[Array, " classes"]
-    downdate: Downdate
-    faint: Bool[Array, ""] | None
-
-    route = Route.DOWNDATES
-
-    @classmethod
-    def prepare(cls, task: Task) -> "Shortcut":
-        return cls(task, *_summarise(task))
-
-    def sizes(self) -> tuple[int, int]:
-        numbers = self.downdate.numbers(self.task.width, quickly=True)
-        return max(1, scaled(CACHED) // numbers), max(1, scaled(CHUNK_NUMBERS) // numbers)
-
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        fixed = jax.lax.stop_gradient(self)
-        return jax.vmap(lambda fold: fixed._subtracted(fold, fixed.downdate.quickly))(members)
-
-    def overlooked(self) -> Bool[Array, " rows"] | None:
-        return find_pivotal(self.task.data, self.task.width, self.faint, by_class=True)
-
-    def single(self, members: Int[Array, " width"]) -> Outcome:
-        return jax.lax.stop_gradient(self)._recomputed(members)
-
-    def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
-        assert outcome.pending is not None
-        singular = (outcome.status & int(Status.SINGULAR)) != 0
-        arguments = self, members, outcome.pending | singular, outcome.pending & ~singular
-        return replace(outcome, values=with_derivatives_of(_values, outcome.values, arguments))
-
-    def _subtracted(self, members: Array, densities: Callable[[HeldRows], Densities]) -> Outcome:
-        rows = self._rows(members)
-        log_densities, lost = densities(rows)
-        emptied = jnp.any(rows.totals < least_share() * self.totals)
-        return replace(self._outcome(log_densities, rows.totals), pending=lost | emptied)
-
-    def _recomputed(self, members: Int[Array, " width"]) -> Outcome:
-        training = labelled(without(self.task.data, members))
-        rows = replace(self._rows(members), totals=class_totals(training))
-        repaired = self.downdate.repaired(rows, training)
-        if repaired is None:
-            return Refits(self.task).single(members)
-        return self._outcome(repaired, rows.totals)
-
-    def _rows(self, members: Int[Array, " width"]) -> HeldRows:
-        data = labelled(self.task.data)
-        real = members < len(data.weights)
-        numbers = jnp.where(real, members, jnp.where(real[0], members[0], 0))
-        y, weights = data.y[numbers], jnp.where(real, data.weights[numbers], 0)
-        totals = self.totals - jax.nn.one_hot(y, len(self.totals), axis=0) @ weights
-        X = None if isinstance(data.X, Sparse) else data.X[numbers]
-        return HeldRows(numbers, cast(Array, X), y, weights, totals)
-
-    def _outcome(self, log_densities: Array, totals: Array) -> Outcome:
-        values = self.task.model._held_out(log_densities, totals)
-        return exact_outcome(values, flag(jnp.any(totals == 0), Status.MISSING_CLASS))
+def plan_downdates(task: Task) -> Plan:
+    """The stages of a `ClosedForm`."""
+    totals, downdate, faint = _summarise(task)
+    pivotal = find_pivotal(task.data, task.width, faint, by_class=True)
+    return Plan((Downdates(task, totals, downdate, pivotal), Recomputed(task, downdate)))
 
 
 @Program
@@ -156,28 +102,100 @@ def _summarise(task: Task) -> tuple[Array, Downdate, Array | None]:
     return class_totals(labelled(task.data)), downdate, downdate.any_faint()
 
 
-def _values(arguments: tuple[Shortcut, Array, Array, Array]) -> Array:
-    """The values of a chunk's folds, by routes that can be differentiated."""
-    rule, members, spared, pending = arguments
+@dataclass(frozen=True)
+class Downdates(Stage):
+    """Each fold's statistics by subtraction. `pivotal` is from `find_pivotal`."""
 
-    def densities(rows: HeldRows) -> Densities:
-        values, lost = rule.downdate.log_densities(rows)
-        return jnp.where(jnp.isnan(values), 0, values), lost
+    totals: Float[Array, " classes"]
+    downdate: Downdate
+    pivotal: Bool[Array, " rows"] | None
 
-    @jax.checkpoint
-    def subtracted(fold: Array) -> Array:
-        return rule._subtracted(fold, densities).values
+    route = Route.DOWNDATES
 
-    # One fold's NaN would spread to all derivatives. So pending and singular ones take nothing out.
-    harmless = jnp.where(spared[:, None], len(rule.task.data.weights), members)
-    most = scaled(CACHED) // rule.downdate.numbers(rule.task.width, quickly=False)
-    values = jax.lax.map(subtracted, harmless, batch_size=even_batch(len(members), most))
+    def sizes(self, width: int) -> Sizes:
+        numbers = self.downdate.numbers(width, quickly=True)
+        return Sizes(max(1, scaled(CACHED) // numbers), max(1, scaled(CHUNK_NUMBERS) // numbers))
 
-    @jax.checkpoint
-    def refit(fold: tuple[Array, Array, Array]) -> Array:
-        rows, needed, value = fold
-        return jax.lax.cond(needed, lambda: Refits(rule.task).single(rows).values, lambda: value)
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        return jax.vmap(partial(self._subtracted, self.downdate.quickly))(members)
 
-    return jax.lax.cond(
-        pending.any(), lambda: jax.lax.map(refit, (members, pending, values)), lambda: values
-    )
+    def derivatives(self, width: int) -> Derivatives:
+        return Derivatives.ALL
+
+    def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
+        assert done.pending is not None
+        singular = (done.status & int(Status.SINGULAR)) != 0
+
+        def densities(rows: HeldRows) -> Densities:
+            values, lost = self.downdate.log_densities(rows)
+            return jnp.where(jnp.isnan(values), 0, values), lost
+
+        @jax.checkpoint
+        def subtracted(fold: Array) -> Array:
+            return self._subtracted(densities, fold).values
+
+        # One fold's NaN would spread to all derivatives, so doubtful ones take nothing out.
+        spared, refitted = done.pending | singular, done.pending & ~singular
+        harmless = jnp.where(spared[:, None], len(self.task.data.weights), members)
+        most = scaled(CACHED) // self.downdate.numbers(members.shape[1], quickly=False)
+        values = jax.lax.map(subtracted, harmless, batch_size=even_batch(len(members), most))
+
+        @jax.checkpoint
+        def mend(fold: tuple[Array, Array, Array]) -> Array:
+            rows, needed, value = fold
+            return jax.lax.cond(needed, lambda: refit(self.task, rows).values, lambda: value)
+
+        folds = members, refitted, values
+        return jax.lax.cond(refitted.any(), lambda: jax.lax.map(mend, folds), lambda: values), None
+
+    def _subtracted(self, densities: Callable[[HeldRows], Densities], members: Array) -> Outcome:
+        rows = _held_rows(self.task.data, self.totals, members)
+        log_densities, lost = densities(rows)
+        lost |= jnp.any(rows.totals < least_share() * self.totals)
+        if self.pivotal is not None:
+            lost |= holds_any(self.pivotal, members)
+        return replace(_outcome(self.task, log_densities, rows.totals), pending=lost)
+
+
+@dataclass(frozen=True)
+class Recomputed(Stage):
+    """The few folds whose subtraction would cancel, from their training rows."""
+
+    downdate: Downdate
+
+    route = Route.REFITS
+
+    @property
+    def in_turn(self) -> bool:
+        return True
+
+    def sizes(self, width: int) -> Sizes:
+        return Refits(self.task, few=True).sizes(width)
+
+    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
+        return block_of_one(self._fold, members)
+
+    def _fold(self, members: Int[Array, " width"]) -> Outcome:
+        training = labelled(without(self.task.data, members))
+        totals = class_totals(training)
+        rows = replace(_held_rows(self.task.data, totals, members), totals=totals)
+        repaired = self.downdate.repaired(rows, training)
+        if repaired is None:
+            return refit(self.task, members)
+        return _outcome(self.task, repaired, totals)
+
+
+def _held_rows(data: Data, totals: Array, members: Int[Array, " width"]) -> HeldRows:
+    """`totals` are the classes' weights in all rows."""
+    data = labelled(data)
+    real = members < len(data.weights)
+    numbers = jnp.where(real, members, jnp.where(real[0], members[0], 0))
+    y, weights = data.y[numbers], jnp.where(real, data.weights[numbers], 0)
+    X = None if isinstance(data.X, Sparse) else data.X[numbers]
+    left = totals - jax.nn.one_hot(y, len(totals), axis=0) @ weights
+    return HeldRows(numbers, cast(Array, X), y, weights, left)
+
+
+def _outcome(task: Task, log_densities: Array, totals: Array) -> Outcome:
+    values = task.model._held_out(log_densities, totals)
+    return exact_outcome(values, flag(jnp.any(totals == 0), Status.MISSING_CLASS))

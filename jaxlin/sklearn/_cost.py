@@ -17,7 +17,7 @@ from jaxlin.sklearn._translation.plan import Plan, innermost
 CELLS = 50_000  # of X, which add one unit to the cost of a fit
 ROUND = 5  # fits that one call of `jl.loo` costs, once it is prepared
 FOLD = 1 / 100  # fits that each of its folds adds
-# Tracing and compiling, for a smooth fast rule, and for a lasso or a model without a fast rule.
+# Tracing and compiling, for a smooth shortcut, and for a lasso or a model without a shortcut.
 FIRST_CALL, DEAR_FIRST_CALL = 60, 500
 FAST_RULES = (
     *(jl.Logistic, jl.GLM, jl.LDA, jl.QDA),

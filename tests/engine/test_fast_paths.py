@@ -10,8 +10,7 @@ import scipy.sparse
 
 import jaxlin as jl
 from jaxlin._engine import hold_out
-from jaxlin._engine.refits import Refits
-from jaxlin._glm import fit, plan
+from jaxlin._glm import fit, shapes
 from jaxlin.models._wrappers._selection._anova import Centred
 from jaxlin.models.gaussian._downdates import Pooled, Separate
 from jaxlin.models.naive_bayes import _gaussian
@@ -25,7 +24,7 @@ THREE, TRIPLES = np.arange(60) % 3, np.arange(60) // 3
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(plan, "SMALL", 0)
+    monkeypatch.setattr(shapes, "SMALL", 0)
 
 
 @pytest.fixture
@@ -33,9 +32,9 @@ def tasks(monkeypatch):
     """What the rules are asked to do."""
     asked, run = [], hold_out._run_on_host
 
-    def note(job, progress):
-        asked.append(job.task)
-        return run(job, progress)
+    def note(task, folds, progress):
+        asked.append(task)
+        return run(task, folds, progress)
 
     monkeypatch.setattr(hold_out, "_run_on_host", note)
     return asked
@@ -64,7 +63,7 @@ def test_the_shared_steps_finish_ordinary_folds(model, rows, y, groups):
 
 
 def test_so_do_those_for_wide_sparse_rows():
-    assert share_of("DualRule", jl.Logistic(), WORDS, Y) == 1
+    assert share_of("DualSteps", jl.Logistic(), WORDS, Y) == 1
 
 
 def test_the_secant_correction_saves_steps():
@@ -74,12 +73,12 @@ def test_the_secant_correction_saves_steps():
 
 @pytest.mark.parametrize("model", [jl.MultinomialNB(), jl.BernoulliNB(), jl.PoissonNB()])
 def test_sparse_counts_are_subtracted(model):
-    assert share_of("Shortcut", model, WORDS, Y) == 1
+    assert share_of("Downdates", model, WORDS, Y) == 1
 
 
 @pytest.mark.parametrize("model", [jl.LDA(shrinkage=0.5), jl.Fisher(shrinkage=0.5)])
 def test_so_are_wide_rows_from_a_pooled_covariance(model):
-    assert share_of("Shortcut", model, WIDE, Y) == 1
+    assert share_of("Downdates", model, WIDE, Y) == 1
 
 
 @pytest.mark.parametrize(
@@ -88,13 +87,13 @@ def test_so_are_wide_rows_from_a_pooled_covariance(model):
 )
 def test_a_single_row_takes_the_quick_formula_and_not_that_for_groups(model, downdate, monkeypatch):
     monkeypatch.setattr(downdate, "log_densities", None)
-    assert share_of("Shortcut", model, X[1:], Y[1:]) == 1
+    assert share_of("Downdates", model, X[1:], Y[1:]) == 1
 
 
 def test_naive_bayes_repairs_a_column_that_cancels_without_a_refit(monkeypatch):
-    monkeypatch.setattr(Refits, "single", None)
+    monkeypatch.setattr("jaxlin.models._shortcut.refit", None)
     outlier = X + 1e9 * (np.arange(X.size) == 0).reshape(X.shape)
-    assert share_of("alone", jl.GaussianNB(), outlier, Y) == 1 / 60
+    assert share_of("Recomputed", jl.GaussianNB(), outlier, Y) == 1 / 60
 
 
 def test_sparse_fits_and_the_folds_that_are_left_over_form_no_hessian(monkeypatch):
@@ -103,11 +102,11 @@ def test_sparse_fits_and_the_folds_that_are_left_over_form_no_hessian(monkeypatc
         return replace(found, status=found.status | int(jl.Status.DIVERGED))
 
     monkeypatch.setattr(fit, "_with_hessian", spoilt)
-    monkeypatch.setattr(plan, "MAX_RANK", 10)
+    monkeypatch.setattr(shapes, "MAX_RANK", 10)
     weights = np.append(1e6, np.ones(58))
     assert not jl.fit(jl.Logistic(), WORDS[1:], Y[1:]).status
-    assert share_of("alone", jl.Logistic(), WORDS[1:], Y[1:], weights=weights) > 0
-    assert share_of("alone", jl.Logistic(), WORDS[1:], Y[1:], groups=THREE[1:]) == 1
+    assert share_of("OwnNewton", jl.Logistic(), WORDS[1:], Y[1:], weights=weights) > 0
+    assert share_of("OwnNewton", jl.Logistic(), WORDS[1:], Y[1:], groups=THREE[1:]) == 1
 
 
 def test_a_selection_ranks_every_folds_columns_from_shared_sums():

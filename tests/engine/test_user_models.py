@@ -118,7 +118,7 @@ class RandomIntercepts(jl.Model):
         return -(twice / 2 / jnp.maximum(size, 1))[data.groups]
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, jl.Encoded], ids=["alone", "wrapped"])
+@pytest.mark.parametrize("wrap", [lambda model: model, jl.Encoded], ids=["OwnNewton", "wrapped"])
 def test_a_score_that_vanishes_with_the_rows_weight_is_flagged_and_the_remedy_works(wrap):
     rng, groups = np.random.default_rng(0), np.arange(200) // 10
     y = rng.normal(size=20)[groups] + rng.normal(size=200)

@@ -57,7 +57,7 @@ def test_a_warm_start_does_not_leak_what_only_the_held_out_row_determines():
         first, second = (
             jl.loo(Ridge(l2=0.0), rows, Y + shift * np.eye(24)[7]) for shift in (0, 50)
         )
-    assert finished["alone"] == [7, 7] and first.status[7] != 0
+    assert finished["Refits"] == [7, 7] and first.status[7] != 0
     assert_allclose(first.predictions[7], second.predictions[7])
 
 

@@ -27,7 +27,7 @@ def test_selection_ranks_by_the_regression_f_in_each_fold_without_the_offset():
     rows = np.column_stack([X, np.ones(N), np.eye(N)[3]])
     with stages.watching() as finished:
         held = jl.loo(jl.SelectFeatures(POISSON, k=2), rows, Y, offset=OFFSET, keep_params=True)
-    assert stages.share(finished, "_Selecting") == 1
+    assert stages.share(finished, "OwnNewton") == 1
     for row in range(N):
         kept = np.arange(N) != row
         varies = np.flatnonzero(np.ptp(rows[kept], axis=0))

@@ -11,13 +11,15 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._engine import hold_out
-from jaxlin._engine.rule import Task
-from jaxlin._glm import plan
+from jaxlin._engine.task import Task
+from jaxlin._glm import shapes
 from jaxlin._glm.class_losses import Classes
+from jaxlin._glm.fit import Newton
 from jaxlin._glm.folds import rows as tiling
+from jaxlin._glm.folds.full_fit import fit_all_rows
 from jaxlin._glm.folds.primal_block import PrimalBlock
-from jaxlin._glm.folds.rule import SharedSteps
 from jaxlin._glm.folds.shared_steps import Gradient
+from jaxlin._glm.folds.stage import primal_block
 from jaxlin._glm.problem import pose
 from jaxlin.optim._solver import read_solver
 from tests import reference, reference_lasso, stages, transforms
@@ -27,7 +29,7 @@ N = 200
 
 @pytest.fixture(autouse=True)
 def every_pass_is_long_and_has_several_tiles(monkeypatch):
-    monkeypatch.setattr(plan, "LONG", 0)
+    monkeypatch.setattr(shapes, "LONG", 0)
     monkeypatch.setattr(tiling, "TILE", 0)
 
 
@@ -75,9 +77,9 @@ def test_most_gradients_are_rough_and_settled_folds_give_up_their_slots(monkeypa
         return ways.count(Gradient.ROUGH), ways.count(Gradient.EXACT)
 
     monkeypatch.setattr(PrimalBlock, "inspect", watch)
-    monkeypatch.setattr(plan.Shapes, "n_slots", 8)
+    monkeypatch.setattr(shapes.Shapes, "n_slots", 8)
     rough, exact = passes()
-    monkeypatch.setattr(plan, "LONG", np.inf)
+    monkeypatch.setattr(shapes, "LONG", np.inf)
     assert rough > 4 * exact and rough + exact < sum(passes())
     jax.clear_caches()
 
@@ -115,24 +117,25 @@ def heavy_tails(rng):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_allowance_for_float32_covers_its_error(design, n_classes, monkeypatch):
     monkeypatch.setattr(tiling, "TILE", 2**19)
-    monkeypatch.setattr(plan, "MANY_FOLDS", np.inf)
+    monkeypatch.setattr(shapes, "MANY_FOLDS", np.inf)
     rng = np.random.default_rng(0)
     y = rng.integers(0, n_classes, 8000) * (rng.random(8000) < 0.2)
     data, model = jl.Data(X=design(rng), y=y, n_classes=n_classes), jl.Logistic()
-    rule = SharedSteps.prepare(model._spec, Task(model, data, read_solver(), 1, *[False] * 3, None))
-    exact, rough, inverse = transforms.jit(both_gradients)(rule)
+    task = Task(model=model, data=data, solver=read_solver(), width=1)
+    full, *_ = fit_all_rows(True, Newton(spec=model._spec, data=data, solver=task.solver), None)
+    exact, rough, inverse = transforms.jit(both_gradients)(task, full)
     gaps = np.reshape(rough.gradient - exact.gradient, (len(inverse), -1))
     errors = np.sqrt(np.sum(gaps * (np.asarray(inverse) @ gaps), axis=0))
-    allowances = np.asarray(rough.error) + np.asarray(rule.full.noise)
+    allowances = np.asarray(rough.error) + np.asarray(full.point.noise)
     assert np.all(errors <= allowances) and np.max(errors / allowances) > 1e-4
     assert np.all(2 * np.asarray(rough.moved) >= exact.moved)
 
 
-def both_gradients(rule):
-    block = rule._block(jax.numpy.arange(0, 8000, 500)[:, None])
+def both_gradients(task, full):
+    block = primal_block(task, task.model._spec, full, jax.numpy.arange(0, 8000, 500)[:, None])
     start = block.start()[0]
     w = start - block.inspect(start, np.int32(Gradient.AT_START)).step
-    return block.full_pass(w), block._rough_pass(w), rule.full.inverse.matrix
+    return block.full_pass(w), block._rough_pass(w), full.point.inverse.matrix
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -181,7 +184,7 @@ def test_blas_has_one_thread_while_folds_run_and_its_own_number_afterwards(monke
         pools = threadpoolctl.threadpool_info()
         return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
-    def fail(job, progress):
+    def fail(*job):
         raise KeyboardInterrupt(counts())
 
     monkeypatch.setattr(hold_out, "_run_on_host", fail)

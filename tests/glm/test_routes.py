@@ -1,16 +1,20 @@
 """Every route proves the folds of a user's family, with an offset, and the shapes choose it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
 
 import jaxlin as jl
+from jaxlin._data.sparse import Sparse
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.route import Route
-from jaxlin._glm import plan
-from jaxlin._glm.plan import Shapes
+from jaxlin._engine.task import Task
+from jaxlin._glm import shapes
+from jaxlin.optim._solver import read_solver
 from tests import reference_glm, stages
 
 M = 3.0
@@ -45,9 +49,9 @@ def errors(held, model, X, y, offset, rows, groups=None):
 
 ROUTES = {
     "SharedSteps": Route.SHARED_STEPS,
-    "DualRule": Route.DUAL,
-    "alone": Route.OWN_NEWTON,
-    "Screen": Route.EXPANSION,
+    "DualSteps": Route.DUAL,
+    "OwnNewton": Route.OWN_NEWTON,
+    "Expanded": Route.EXPANSION,
 }
 
 
@@ -57,18 +61,18 @@ ROUTES = {
         ({"l2": 5.0}, (60, 3), 1, "SharedSteps"),
         ({"l2": 5.0, "standardize": True}, (60, 3), 3, "SharedSteps"),
         ({"l2": 200.0}, (40, 90), 1, "SharedSteps"),
-        ({"l2": 200.0}, (40, 90), 1, "DualRule"),
-        ({"l2": 5.0}, (300, 3), 150, "alone"),
-        ({"l2": 5.0}, (6000, 3), 1, "Screen"),
+        ({"l2": 200.0}, (40, 90), 1, "DualSteps"),
+        ({"l2": 5.0}, (300, 3), 150, "OwnNewton"),
+        ({"l2": 5.0}, (6000, 3), 1, "Expanded"),
     ],
     ids=["primal", "scaled groups", "span", "dual", "own Newton", "expansion"],
 )
 def test_each_route_is_within_its_bound_of_the_refits(settings, shape, size, stage, monkeypatch):
-    monkeypatch.setattr(plan, "SMALL", 0)
+    monkeypatch.setattr(shapes, "SMALL", 0)
     (X, y, offset), groups = counts(*shape), np.arange(shape[0]) // size
     model, given = (
         jl.GLM(Steep(), **settings),
-        scipy.sparse.csr_array(X) if stage == "DualRule" else X,
+        scipy.sparse.csr_array(X) if stage == "DualSteps" else X,
     )
     with stages.watching() as finished:
         held = jl.loo(model, given, y, offset=offset, groups=groups if size > 1 else None)
@@ -87,33 +91,39 @@ def test_a_loose_bound_allows_for_how_fast_the_curvature_changes():
     assert 0.1 < shares.max() <= 1
 
 
-TABLE = Shapes(
-    n_rows=500,
-    n_features=20,
-    n_scores=1,
-    sparse=False,
-    n_apart=0,
-    standardize=False,
-    balanced=False,
-)
-WORDS = replace(TABLE, n_features=9000, sparse=True)
+def stages_for(model, n, d, *, n_classes=2, width=1, sparse=False):
+    """The names of the stages that folds of this width go through. Nothing is computed."""
+    names = []
+
+    def note(X):
+        data = jl.Data(X=X, y=np.arange(n) % n_classes, n_classes=n_classes)
+        folds = Folds.of_members(np.arange(n - n % width).reshape(-1, width))
+        task = Task(model=model, data=data, solver=read_solver(), width=width, traced=True)
+        planned = model._plan(task, folds).stages
+        names.extend(type(stage).__name__ for stage in planned if stage.takes(width))
+
+    X = Sparse(np.ones(n), np.arange(n), np.arange(n), (n, d)) if sparse else np.empty((n, d))
+    jax.eval_shape(note, X)
+    return names
 
 
 @pytest.mark.parametrize(
-    ("shapes", "width", "route"),
+    ("settings", "shape", "options", "before"),
     [
-        (TABLE, 1, Route.SHARED_STEPS),
-        (TABLE, 129, Route.OWN_NEWTON),
-        (replace(TABLE, n_scores=200), 1, Route.SHARED_STEPS),
-        (replace(TABLE, n_rows=5000), 1, Route.EXPANSION),
-        (replace(TABLE, n_rows=5000, n_scores=3), 1, Route.SHARED_STEPS),
-        (replace(TABLE, n_rows=5000), 2, Route.SHARED_STEPS),
-        (replace(TABLE, n_rows=5000, has_bound=False), 1, Route.SHARED_STEPS),
-        (WORDS, 1, Route.DUAL),
-        (WORDS, 2, Route.SHARED_STEPS),
-        (replace(WORDS, standardize=True), 1, Route.SHARED_STEPS),
-        (replace(WORDS, n_rows=8500), 1, Route.NO_HESSIAN),
+        ({}, (500, 20), {}, ["SharedSteps"]),
+        ({}, (500, 20), {"width": 50}, []),
+        ({}, (5000, 20), {}, ["Expanded", "SharedSteps"]),
+        ({}, (5000, 20), {"n_classes": 3}, ["SharedSteps"]),
+        ({}, (5000, 20), {"width": 2}, ["SharedSteps"]),
+        ({}, (500, 9000), {"sparse": True}, ["DualSteps"]),
+        ({}, (500, 9000), {"sparse": True, "width": 2}, ["SharedSteps"]),
+        ({"standardize": True}, (500, 9000), {"sparse": True}, ["SharedSteps"]),
+        ({"l1": 1.0}, (50, 900), {}, ["WorkingSets"]),
     ],
 )
-def test_the_route_follows_from_the_shapes(shapes, width, route):
-    assert plan.plan(shapes, width=width, n_folds=shapes.n_rows // width) is route
+def test_the_stages_follow_from_the_shapes(settings, shape, options, before):
+    assert stages_for(jl.Logistic(**settings), *shape, **options) == [*before, "OwnNewton"]
+
+
+def test_too_many_unknowns_for_a_hessian_are_refitted():
+    assert stages_for(jl.Logistic(), 8500, 9000, sparse=True) == ["Refits"]

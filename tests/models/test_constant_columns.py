@@ -65,15 +65,15 @@ def test_so_it_does_in_the_one_fold_that_makes_a_column_constant(model, outlier)
     assert_same(held_out(model, noisy), held_out(model, clean), [5])
 
 
-def test_only_the_folds_at_the_end_of_a_faint_range_leave_the_fast_rule():
+def test_only_the_folds_at_the_end_of_a_faint_range_leave_the_shortcut():
     X = with_column(0.3 + ULP * np.where(np.arange(24) == 5, 20, NOISE))
-    for model, stage in (
-        (jl.GaussianNB(), "Shortcut"),
-        (jl.Logistic(standardize=True), "SharedSteps"),
+    for model, stage, last in (
+        (jl.GaussianNB(), "Downdates", "Recomputed"),
+        (jl.Logistic(standardize=True), "SharedSteps", "OwnNewton"),
     ):
         with stages.watching() as finished:
             found = held_out(model, X)
-        assert 5 in finished["alone"] and stages.share(finished, stage) > 0.7
+        assert 5 in finished[last] and stages.share(finished, stage) > 0.7
         traced = transforms.jit(lambda X, model=model: jl.loo(model, X, Y).log_score)(X)
         assert_allclose(traced, found[0], rtol=0, atol=2e-6)
 
@@ -96,7 +96,7 @@ def test_a_small_real_spread_on_a_large_offset_counts(model, predict):
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_a_total_of_shares_gets_coefficient_zero(form, monkeypatch):
-    monkeypatch.setattr("jaxlin._glm.plan.SMALL", 0)
+    monkeypatch.setattr("jaxlin._glm.shapes.SMALL", 0)
     total = np.random.default_rng(0).dirichlet(np.ones(3), 24).sum(axis=1)
     assert np.ptp(total) > 0
     model, X = jl.Logistic(standardize=True), form(with_column(total))

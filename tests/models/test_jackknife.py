@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import jaxlin as jl
 from jaxlin import basis, families
-from jaxlin._glm import plan
+from jaxlin._glm import shapes
 from jaxlin.models import _jackknife
 
 N, RNG = 120, np.random.default_rng(0)
@@ -214,7 +214,7 @@ def test_wrappers_traced_fits_and_sparse_rows_are_jackknifed_too():
 
 
 def test_errors_are_withheld_for_sparse_rows_that_are_too_many_to_make_dense(monkeypatch):
-    monkeypatch.setattr(plan, "SMALL", 0)
+    monkeypatch.setattr(shapes, "SMALL", 0)
     monkeypatch.setattr(_jackknife, "MOST_CELLS", 0)
     rows = scipy.sparse.csr_array(ROWS[:, None] % 8 == np.arange(7), dtype=float)
     summary = jl.fit(GAUSSIAN, rows, AMOUNTS, groups=GROUPS).summary()

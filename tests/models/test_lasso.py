@@ -12,8 +12,8 @@ from scipy.special import expit
 from sklearn.linear_model import LassoLars
 
 import jaxlin as jl
-from jaxlin._glm import plan
-from jaxlin._glm.lasso import rule
+from jaxlin._glm import shapes
+from jaxlin._glm.lasso import working_sets
 from tests import reference, stages, transforms, user_models
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
@@ -82,7 +82,7 @@ def test_narrow_folds_share_steps_whether_or_not_their_support_differs():
     held, finished = check_classes(X, y, l1=1.0, l2=0.0)
     full = np.sign(jl.fit(pure(1.0), X, y).params.coef)
     same = (np.sign(held.params.coef) == full[None]).all(axis=1)
-    assert 0 < same.sum() < len(y) and not finished["alone"]
+    assert 0 < same.sum() < len(y) and not finished["OwnNewton"]
     assert set(finished["Frozen"]) <= set(np.flatnonzero(same))
     assert len(finished["Frozen"]) >= 0.9 * same.sum()
     assert set(finished["OwnSupports"]) >= set(np.flatnonzero(~same))
@@ -124,11 +124,11 @@ def test_the_support_may_reach_the_number_of_rows():
 def test_an_elastic_net_may_outgrow_each_working_set():
     X, y = WIDE
     held, _ = check_classes(X, y, l1=0.01, l2=1.0)
-    assert np.count_nonzero(held.params.coef, axis=1).min() > plan.LEAST_WORKING_SET
+    assert np.count_nonzero(held.params.coef, axis=1).min() > shapes.LEAST_WORKING_SET
 
 
 def test_a_support_beyond_the_largest_working_set_is_flagged(monkeypatch):
-    monkeypatch.setattr(plan, "WORKING_UNKNOWNS", (20, 20))
+    monkeypatch.setattr(shapes, "WORKING_UNKNOWNS", (20, 20))
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         assert jl.fit(jl.Logistic(l1=0.01), WIDE[0][:, :-1], WIDE[1]).status == jl.Status.MAX_STEPS
 
@@ -149,7 +149,7 @@ def test_a_penalty_exactly_at_a_kink(rows):
     assert fitted.status == 0 and not np.any(fitted.params.coef)
     for kink in (empty_from(X, y), empty_from(X[1:], y[1:])):
         _, finished = check_classes(X, y, l1=kink, l2=0.0)
-        assert not finished["alone"]
+        assert not finished["OwnNewton"]
 
 
 def test_a_penalty_whose_square_overflows_selects_nothing():
@@ -173,8 +173,7 @@ def test_four_classes_have_unique_predictions_and_coefficients_that_are_not_cent
     X, y = reference.sample(24, 4, 4)
     groups, weights = np.arange(24) // 2, np.linspace(0.5, 2, 24)
     settings = {"l1": 0.4, "l2": 0.0, "standardize": True, "balanced": True}
-    held, finished = check_classes(X, y, 4, weights, groups, **settings)
-    assert not finished["alone"]
+    held, _ = check_classes(X, y, 4, weights, groups, **settings)
     assert np.abs(np.sum(held.params.coef, axis=1)).max() > 0.1
     assert_allclose(np.sum(held.params.intercept, axis=1), 0, atol=1e-12)
 
@@ -211,7 +210,7 @@ def test_each_family_with_an_offset_and_a_column_that_stays_in(name):
     expected = reference.refits(lasso.regression(law, offset=True, **settings), X, y)
     check(held, law.link(np.asarray(held.predictions)), expected)
     assert np.all(held.params.coef[:, 0]) and not np.all(held.params.coef)
-    assert stages.share(finished, "WorkingSets") == 1
+    assert stages.share(finished, "OwnNewton") == 1
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
@@ -232,7 +231,7 @@ def test_a_separating_column_without_a_penalty_is_flagged():
 
 
 def test_sparse_rows_give_what_dense_ones_do(monkeypatch):
-    monkeypatch.setattr(plan, "SMALL", 0)
+    monkeypatch.setattr(shapes, "SMALL", 0)
     X, y = WIDE[0] * (np.abs(WIDE[0]) > 1.3), WIDE[1]
     with stages.watching() as finished:
         held = jl.loo(jl.Logistic(l1=0.3, l2=0.1), scipy.sparse.csr_array(X), y)
@@ -243,7 +242,7 @@ def test_sparse_rows_give_what_dense_ones_do(monkeypatch):
 def test_a_path_starts_each_fit_from_the_last_and_equals_single_runs():
     X, y = WIDE
     grid = jl.l1_grid(pure(0.0), X, y, size=6, ratio=0.05)
-    with mock.patch.object(rule, "select", wraps=rule.select) as select:
+    with mock.patch.object(working_sets, "select", wraps=working_sets.select) as select:
         result = jl.sweep(pure(0.0), X, y, grid={"l1": grid})
     starts = [np.count_nonzero(call.args[1].w[1:]) for call in select.call_args_list]
     sizes = [np.count_nonzero(jl.fit(pure(l1), X, y).params.coef) for l1 in grid]

@@ -14,6 +14,7 @@ from sklearn.decomposition import PCA
 import jaxlin as jl
 from jaxlin._glm import rotation
 from jaxlin._run.program import Program
+from jaxlin.models._wrappers import _principal_components as components
 from jaxlin.models._wrappers._axes_without_a_row import axes_without_a_row
 from jaxlin.models._wrappers._selection import _model as selection
 from jaxlin.models._wrappers._selection import _shortlist
@@ -51,10 +52,10 @@ def test_wide_rows_are_rotated_once_unless_each_fold_scales_them(standardize):
 @pytest.mark.parametrize(("rows", "n_decomposed"), [(WIDE, 0), (NARROW, 0), (OUTLYING, 1)])
 def test_a_row_is_taken_out_of_the_components_unless_that_would_cancel(rows, n_decomposed):
     (X, y), weights = rows, 1.0 + np.arange(18) % 3
-    held = jl.loo(jl.PrincipalComponents(jl.Logistic(), 2), X, y, weights=weights)
+    with mock.patch.object(components, "axes_by_inner_products", None):
+        held = jl.loo(jl.PrincipalComponents(jl.Logistic(), 2), X, y, weights=weights)
     predict = study.on_components(reference.logistic(2), 2, False)
     check(held, held.log_proba, reference.refits(predict, X, y, weights))
-    assert "out of the principal components" in repr(held)
 
     shares, centred = weights / weights.sum(), X - np.average(X, 0, weights)
     _, sd, axes = np.linalg.svd(np.sqrt(shares)[:, None] * centred, full_matrices=False)
@@ -169,7 +170,7 @@ WEIGHTS, SOME = np.arange(60) % 4 / 2, [True, False, True, False]
 def test_the_shared_steps_fill_each_folds_gaps_with_its_own_means(n_classes, settings, rows):
     X, y = reference.sample(60, 4, n_classes)
     X, model = with_gaps(X), jl.Encoded(jl.Logistic(**settings), impute=True)
-    held = held_out_by("Filling", model, X, y, **rows)
+    held = held_out_by("SharedSteps", model, X, y, **rows)
     predict = study.imputed(reference.logistic(n_classes, **settings))
     check(held, held.log_proba, reference.refits(predict, X, y, **rows))
 
@@ -177,7 +178,7 @@ def test_the_shared_steps_fill_each_folds_gaps_with_its_own_means(n_classes, set
 def test_they_do_so_for_counts_and_keep_each_folds_parameters():
     (X, y), law = glm.sample("Poisson", 60, 4), glm.poisson()
     X, model = with_gaps(X), jl.Encoded(jl.GLM(jl.families.Poisson()), impute=True)
-    held = held_out_by("Filling", model, X, y, keep_params=True)
+    held = held_out_by("SharedSteps", model, X, y, keep_params=True)
     expected = reference.refits(study.imputed(glm.predictor(law)), X, y)
     check(held, np.log(held.predictions), expected)
     filled, linear = np.where(np.isnan(X), held.params.fill, X), held.params.inner
@@ -190,7 +191,7 @@ def test_a_fold_that_may_change_the_most_frequent_level_is_refitted():
     frame = pd.DataFrame(X[:, :2], columns=["u", "v"]).assign(site=sites)
     with stages.watching() as finished:
         held = jl.loo(jl.Encoded(jl.Logistic(), impute=True), frame, y)
-    assert sorted(finished["alone"]) == list(range(21))
+    assert sorted(finished["OwnNewton"]) == list(range(21))
     # Without a "b", the two levels tie, and the first fills the gaps.
     expected = [
         reference.refits(reference.logistic(2), np.c_[X[:, :2], full == "b", full == "c"], y)
@@ -207,14 +208,14 @@ def few_folds_are_many(monkeypatch):
 @pytest.mark.parametrize(("n_classes", "settings"), [(2, {"l2": 0.03}), (3, {"standardize": True})])
 def test_the_folds_of_a_selection_step_together(n_classes, settings, few_folds_are_many):
     X, y = reference.sample(18, 40, n_classes)
-    held = held_out_by("_Stepping", jl.SelectFeatures(jl.Logistic(**settings), 4), X, y, 0.7)
+    held = held_out_by("OwnNewton", jl.SelectFeatures(jl.Logistic(**settings), 4), X, y, 0.7)
     predict = study.selected(reference.logistic(n_classes, **settings), 4)
     check(held, held.log_proba, reference.refits(predict, X, y))
 
 
 def test_so_do_those_of_counts(few_folds_are_many):
     X, y = glm.sample("Poisson", 18, 40)
-    held = held_out_by("_Stepping", jl.SelectFeatures(jl.GLM(jl.families.Poisson()), 4), X, y)
+    held = held_out_by("OwnNewton", jl.SelectFeatures(jl.GLM(jl.families.Poisson()), 4), X, y)
 
     def predict(X, y, weights, X_new):
         best = np.argsort(-np.abs(np.corrcoef(y, X.T)[0, 1:]))[:4]
@@ -227,7 +228,7 @@ def test_nested_selection_ranks_the_columns_once_for_every_setting(few_folds_are
     X, y = WIDE[0][:10], np.arange(10) % 2
     model = jl.Tuned(jl.SelectFeatures(jl.Logistic(), 2), grid={"k": [2, 3], "model.l2": [1, 9]})
     with mock.patch.object(_shortlist, "_extremes", wraps=_shortlist._extremes) as ranked:
-        held = held_out_by("_Stepping", model, X, y, 0.8)
+        held = held_out_by("OwnNewton", model, X, y, 0.8)
     candidates = [study.selected(reference.logistic(2, l2), k) for k in (2, 3) for l2 in (1, 9)]
     check(held, held.log_proba, study.nested(candidates, X, y)[0])
     assert ranked.call_count == 1

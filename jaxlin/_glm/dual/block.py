@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import dot
 from jaxlin._data.precision import epsilon
-from jaxlin._glm.bound import distance_after_step, drift_from_share
+from jaxlin._glm.bound import prove
 from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.dual.hat import Dual
 from jaxlin._glm.folds.shared_steps import Block, Gradient, Iterate
@@ -69,14 +69,16 @@ class DualBlock(Block):
         step = [move, pushed - dual.curvature[..., None] * move, dot(dual.lever.T, pushed)]
         decrement = jnp.sqrt(jnp.abs(column_sums(g * move)))
 
-        # The m and the R of the bound, in the norm of the fold's own preconditioner.
-        rate = dual.loss.curvature_rate
-        drift = rate * jnp.max(jnp.where(weights > 0, jnp.abs(change), 0), axis=(0, 1))
-        drift += drift_from_share(dual.jitter_share * self.reach_growth**2)
-        drift += dual.loss.assumed_drift
-        drift = jnp.where(dual.found, drift, jnp.inf)
         farthest = jnp.sqrt(jnp.max(jnp.where(self.weights > 0, jnp.diag(dual.hat), 0)))
-        reach, noise = rate * self.reach_growth * farthest, self._noise(change, alpha, weights)
+        noise = self._noise(change, alpha, weights)
+        drift, distance = prove(
+            dual.loss,
+            decrement,
+            noise,
+            farthest=self.reach_growth * farthest,
+            shares=[jnp.where(dual.found, dual.jitter_share * self.reach_growth**2, jnp.inf)],
+            moved=jnp.max(jnp.where(weights > 0, jnp.abs(change), 0), axis=(0, 1)),
+        )
         return Iterate(
             v=v,
             gradient=g,
@@ -85,7 +87,7 @@ class DualBlock(Block):
             decrement=decrement,
             noise=noise,
             drift=drift,
-            distance=distance_after_step(decrement, noise, drift, reach),
+            distance=distance,
         )
 
     def reach(self) -> tuple[Array, Array]:

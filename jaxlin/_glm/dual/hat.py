@@ -14,7 +14,6 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
@@ -22,12 +21,10 @@ from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.matrix import Matrix, dot, gram
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
-from jaxlin._data.status import Status
 from jaxlin._data.summation import careful_sums
-from jaxlin._glm.fit import Optimum
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.problem import offset_of
-from jaxlin._glm.scaling import Scaling, rescale
+from jaxlin._glm.scaling import choose_scaling, rescale
 from jaxlin._glm.specification import Specification, totals_of
 from jaxlin._run.program import Program
 
@@ -63,7 +60,7 @@ class Dual(Record):
     jitter_share: Float[Array, ""]
     influence: Float[Array, " rows"]
     found: Bool[Array, ""]
-    refuted: Bool[Array, ""]
+    refuted: Bool[Array, ""] | None
 
     def expand(self, alpha: Float[Array, "rows k"], intercept: Array) -> tuple[Array, Array]:
         """The coefficients and intercepts in the units of `X`."""
@@ -72,7 +69,9 @@ class Dual(Record):
 
 
 @Program
-def find_dual(spec: Specification, data: Data, scaling: Scaling, optimum: Optimum) -> Dual:
+def find_dual(spec: Specification, data: Data, near: Float[Array, "rows 1"]) -> Dual:
+    """From linear predictors that are `near` the optimum's."""
+    scaling = choose_scaling(spec, data.X, data.weights)
     loss, scale = spec.likelihood.loss(data), scaling.scale / jnp.sqrt(scaling.penalty)
     rows = rescale(data.X, scaling.shift, scale)
     kernel, weights = gram(rows, rows.T), data.weights[:, None]
@@ -81,16 +80,16 @@ def find_dual(spec: Specification, data: Data, scaling: Scaling, optimum: Optimu
         return weights * loss.curvature(eta)(0, 0)[:, None]
 
     # At the optimum g is 0, which gives alpha. Its sum is then 0 but for what `tol` leaves.
-    alpha, shares = -weights * loss.residual(optimum.eta), curvature_at(optimum.eta)
+    alpha, shares = -weights * loss.residual(near), curvature_at(near)
     shares /= jnp.sum(shares)
     alpha -= spec.intercept * shares * jnp.sum(alpha)
     eta = plus_offset(careful_sums(kernel * alpha.T), offset_of(loss, data))
-    intercept = spec.intercept * jnp.vdot(shares, optimum.eta - eta)
+    intercept = spec.intercept * jnp.vdot(shares, near - eta)
     eta += intercept
 
     curvature = curvature_at(eta)
     hat, lever = _hat(kernel, jnp.sqrt(curvature), spec.intercept)
-    moved = jnp.max(jnp.where(weights > 0, jnp.abs(eta - optimum.eta), 0))
+    moved = jnp.max(jnp.where(weights > 0, jnp.abs(eta - near), 0))
     return Dual(
         rows=rows,
         shift=scaling.shift,
@@ -107,7 +106,7 @@ def find_dual(spec: Specification, data: Data, scaling: Scaling, optimum: Optimu
         jitter_share=8 * epsilon() * (1 + jnp.max(curvature[:, 0] * jnp.diag(kernel))),
         influence=jnp.abs(alpha[:, 0]) * jnp.diag(hat),
         found=(loss.curvature_rate * moved <= 1) & loss.seen.all() & (spec.penalty.l2 > 0),
-        refuted=optimum.status == np.int32(Status.INVALID_INPUT),
+        refuted=loss.is_refuted(near),
     )
 
 

@@ -1,6 +1,7 @@
 """How each fold's weights, scaling and filled cells differ from those of the fit to all rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxlin._data.data import Data, labelled
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
-from jaxlin._glm.folds.missing import MissingCells, Shifts
+from jaxlin._glm.folds.missing import Shifts
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.specification import Specification, class_weights
 
@@ -42,7 +43,7 @@ def find_changes(
     data: Data,
     problem: Problem,
     members: Int[Array, "folds width"],
-    missing: MissingCells | None = None,
+    shifts: Shifts | None = None,
 ) -> Changes:
     weights = jnp.take(data.weights, members, mode="fill", fill_value=0)
     codes = labelled(data).y.at[members].get(mode="clip")
@@ -51,11 +52,9 @@ def find_changes(
     totals = shared - jnp.sum(classes * weights[None], axis=2)
     drift = jnp.where(jnp.any(seen & ~(totals > LEAST_SHARE * shared), axis=0), jnp.inf, 0)
     factors = variance = constant = None
-    shifts = None if missing is None else missing.shifts(data, problem, members)
     if spec.penalty.standardize:
         left = totals.sum(axis=0, keepdims=True)
-        known = left if shifts is None else shifts.known
-        variance, constant = _variance(data, problem, members, left, known)
+        variance, constant = _variance(data, problem, members, left, shifts)
         by_column = spec.penalty.by_column
         variance, constant = by_column(variance, 1), by_column(constant, False)
         drift += _largest_log(variance)
@@ -66,13 +65,12 @@ def find_changes(
 
 
 def _variance(
-    data: Data, problem: Problem, members: Array, left: Array, known: Array
+    data: Data, problem: Problem, members: Array, left: Array, shifts: Shifts | None
 ) -> tuple[Array, Array]:
     """Ratios of variances, NaN where subtraction would cancel; and the constant columns.
 
     Args:
         left: Each fold's total weight.
-        known: That of each column's known cells. A filled one lies at the mean, and adds nothing.
     """
     scaling = problem.space.scaling
     columns, moments = scaling.columns, scaling.moments
@@ -84,13 +82,19 @@ def _variance(
     first = jnp.sum(weights * deviations, axis=2)
     second = jnp.sum(weights * deviations * deviations, axis=2)
     total, shared = jnp.sum(problem.totals), jnp.where(columns.constant, 1, moments.variance)
-    share = 1 - (second + first**2 / known) / (total * shared[:, None])
+    shifted: Any = False
+    if shifts is not None:  # the missing cells move from the deviation d to d + s
+        d = (shifts.filled - centre[..., 0]) / unit[..., 0] - moments.mean[:, None]
+        s = shifts.difference / unit[..., 0]
+        first, second = first - shifts.weight * s, second - shifts.weight * s * (2 * d + s)
+        shifted = s != 0
+    share = 1 - (second + first**2 / left) / (total * shared[:, None])
     ratio = jnp.where(share > min(LEAST_SHARE, least_share()), share * total / left, jnp.nan)
     # Where the design's column is zero in the training rows, any penalty gives coefficient 0.
     removed = jnp.sum((weights > 0) & (rows != centre), axis=2, dtype=float)
     emptied = moments.off_centre[:, None] - removed < 0.5
     constant = columns.constant[:, None] | emptied & (columns.centre == scaling.shift)[:, None]
-    return jnp.where(constant, 1, ratio), constant
+    return jnp.where(constant, jnp.where(shifted, jnp.nan, 1), ratio), constant
 
 
 def _largest_log(ratios: Float[Array, "items folds"]) -> Float[Array, " folds"]:

@@ -1,145 +1,108 @@
-"""What the solver's rules have in common: a block's outcome, a fold's own fit, and derivatives."""
+"""The last stage of every plan: a fold's own Newton steps, on its own columns.
+
+It serves every loss and penalty, and ends with a proof or with the status that says why there is
+none. It shares nothing with other folds but its warm start.
+"""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Int
 
-from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.memory import scaled
-from jaxlin._data.precision import epsilon
-from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
-from jaxlin._engine.rule import Outcome, Rule, Task, even_batch
-from jaxlin._glm.bound import row_bounds
+from jaxlin._engine.route import Route
+from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one, even_batch
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.derivatives import differentiable, output_tangent
-from jaxlin._glm.fit import LAST_DIGITS, Newton
-from jaxlin._glm.folds.shared_steps import Block, Iterate, take_shared_steps
-from jaxlin._glm.loss import Loss
-from jaxlin._glm.plan import Shapes
+from jaxlin._glm.fit import Newton, Start
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
-from jaxlin.optim._solver import Solver
 
-ROOM = 64  # epsilons, which is the rounding of a linear predictor of about 30
+CHUNK_WORK = 2**30  # products in the Hessians of a chunk, so that it takes under a second
+MOST_FOLDS = 1024  # in a chunk
 
 
 @dataclass(frozen=True)
-class OwnNewton(Rule):
-    """It reads `spec`, and never the task's model."""
+class OwnNewton(Stage):
+    """It reads `spec`, and never the task's model.
+
+    Attributes:
+        start: The fit to all rows, if one was made.
+        span: The span of wide rows, if it serves every fold.
+    """
 
     spec: Specification
+    start: Start | None = None
+    span: Space | None = None
 
-    def outcome_of(
-        self, block: Block, loss: Loss, *, doubtful: Bool[Array, "..."], refuted: Array | None
-    ) -> Outcome:
-        """After the shared steps. Unproven folds are pending, and so are the `doubtful`.
+    @property
+    def route(self) -> Route:  # type: ignore[override]
+        if self.task.design is not None:
+            return Route.OWN_COLUMNS
+        return Route.OWN_NEWTON if self.spec.penalty.l1 is None else Route.WORKING_SETS
 
-        Args:
-            refuted: What `Loss.is_refuted` says of the fit to all rows.
-        """
-        return self.step(block, loss, doubtful=doubtful, refuted=refuted)[0]
+    @property
+    def in_turn(self) -> bool:
+        return True
 
-    def step(
-        self, block: Block, loss: Loss, *, doubtful: Bool[Array, "..."], refuted: Array | None
-    ) -> tuple[Outcome, Iterate]:
-        """`outcome_of`, and where the steps have ended."""
-        solver = without_derivatives(self.spec, self.task)[2]
-        (reach, any_reach), rounding = block.reach(), block.rounding()
-        # Kept parameters may be used on any row.
-        farthest = any_reach if self.task.keep_params else reach.max(axis=1)
-        # The outputs' own rounding is known only at the end. This leaves room for an ordinary one.
-        ordinary = loss.output_rounding(jnp.zeros((1, loss.n_scores))) + ROOM * epsilon()
-        allowed = jnp.minimum(0.999 * (solver.tol - rounding - ordinary) / farthest, 1)
-        end = take_shared_steps(block, allowed, solver.max_steps, self._n_slots)
-        rounding = rounding[:, None] + loss.output_rounding(end.eta).T
-        bounds = row_bounds(reach, end.distance[:, None], rounding)
-        proven = (end.distance <= allowed) & jnp.all(bounds <= solver.tol, axis=1)
-        pending = ~proven | ~block.is_optimum(end) | doubtful
-        outcome = Outcome(
-            values=jax.vmap(loss.outputs, 2)(end.eta),
-            error_bound=loss.unit * bounds,
-            status=jnp.full(len(block.members), flag(~loss.seen.all(), Status.MISSING_CLASS)),
-            params=block.params(end) if self._needs_params else None,
-            pending=pending,
-        )
-        if refuted is None:
-            return outcome, end
-        return replace(outcome.unless_invalid(~refuted), pending=pending & ~refuted), end
+    def sizes(self, width: int) -> Sizes:
+        return sizes_in_turn(self.task, Shapes.of(self.spec, self.task.data), width)
 
-    def single(self, members: Int[Array, " width"]) -> Outcome:
-        return self._by_newton(members, start=self._full_fit(), space=self._shared_space)
+    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
+        return block_of_one(partial(self.task.on_own_columns, self._fit), members)
 
-    def afresh(self, members: Int[Array, " width"]) -> Outcome:
-        """A fold without any fit to start from, to the last digits as in `fit_by_newton`."""
-        outcome = self._by_newton(members, margin=LAST_DIGITS)
-        if not self.task.differentiable:
-            return outcome
-        params = differentiable(self.spec, without(self.task.data, members), outcome.params)
-        values = outcome.values + self._tangent(params, members)
-        return replace(outcome, values=values, params=params if self.task.keep_params else None)
-
-    def _by_newton(self, members: Int[Array, " width"], **options: Any) -> Outcome:
-        spec, data, solver = without_derivatives(self.spec, self.task)
-        data, scored = without(data, members), self.task.solver_for(members).scored
-        solver = replace(solver, scored=scored)
-        found = Newton(spec=spec, data=data, solver=solver, for_scored=True, **options).run()
+    def _fit(self, task: Task, members: Int[Array, " width"]) -> Outcome:
+        data = without(task.data, members)
+        found = Newton(
+            spec=self.spec,
+            data=data,
+            solver=task.solver_for(members),
+            is_fold=True,
+            start=self.start,
+            space=self.span,
+        ).run()
         return Outcome(
-            values=spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
-            error_bound=jnp.take(found.error_bound, members, mode="fill", fill_value=0),
+            values=self.spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
+            error_bound=take_rows(found.error_bound, members),
             status=found.status | missing_class(data),
-            params=found.params if self._needs_params else None,
+            params=found.params if task.needs_params else None,
         )
 
-    def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
-        params, zeros = self._attach(members, outcome)
-        return replace(outcome, values=outcome.values + zeros, params=params)
+    def derivatives(self, width: int) -> Derivatives:
+        return Derivatives.ALL
 
-    def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
-        """The params with derivatives, and zeros that have those of the values."""
-        spec, data = self.spec, self.task.data
+    def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
+        """By one solve with each fold's own Hessian."""
+        spec, task = self.spec, self.task
 
         @jax.checkpoint
-        def attach(fold: tuple[Array, Linear]) -> tuple[Linear, Array]:
-            rows, params = fold
-            params = differentiable(spec, without(data, rows), params, self._shared_space)
-            return params, self._tangent(params, rows)
+        def attach(fold: tuple[Array, Linear]) -> tuple[Array, Linear]:
+            (rows, params), data = fold, task.data
+            if task.design is not None:
+                data = replace(data, X=task.design.columns(rows).X)
+            data = without(data, rows)
+            params = differentiable(spec, data, params, self.span)
+            return output_tangent(spec.likelihood.loss(data), data, params, rows), params
 
-        (n, d), unknowns = data.X.shape, Shapes.of(spec, data).n_unknowns
+        (n, d), unknowns = task.data.X.shape, Shapes.of(spec, task.data).n_unknowns
         most = min(scaled(32), scaled(BLOCK_NUMBERS) // max(n * d, unknowns**2))
-        batch = even_batch(len(members), most)
-        return jax.lax.map(attach, (members, outcome.params), batch_size=batch)
-
-    def _tangent(self, params: Linear, members: Int[Array, " width"]) -> Array:
-        training = without(self.task.data, members)
-        return output_tangent(self.spec.likelihood.loss(training), training, params, members)
-
-    def _full_fit(self) -> tuple[Float[Array, "features scores"], Array, Bool[Array, ""]]:
-        """The coefficients and intercepts for all rows, and whether they are an optimum."""
-        raise NotImplementedError
-
-    @property
-    def _n_slots(self) -> int | None:
-        """How many folds of a block take a step at once, if not all."""
-        return None
-
-    @property
-    def _shared_space(self) -> Space | None:
-        """One that serves every fold."""
-        return None
-
-    @property
-    def _needs_params(self) -> bool:
-        return self.task.keep_params or self.task.differentiable
+        batch = even_batch(len(members), most) if task.design is None else None
+        zeros, params = jax.lax.map(attach, (members, done.params), batch_size=batch)
+        return done.values + zeros, params
 
 
-def without_derivatives(spec: Specification, task: Task) -> tuple[Specification, Data, Solver]:
-    """What the solvers read. Derivatives are attached to their answers afterwards."""
-    inputs = spec, task.data, task.solver
-    return jax.lax.stop_gradient(inputs) if task.traced else inputs
+def sizes_in_turn(task: Task, shapes: Shapes, width: int) -> Sizes:
+    """For a stage that forms a Hessian for one fold after another."""
+    cells = shapes.n_rows * (shapes.n_features if task.design is None else task.design.X.shape[1])
+    work = 32 * cells + shapes.n_rows * min(shapes.n_unknowns, shapes.n_rows) ** 2
+    outcome = shapes.n_scores * max(width, shapes.n_features * task.needs_params)
+    most = min(scaled(CHUNK_WORK) // max(work, 1), scaled(BLOCK_NUMBERS) // outcome, MOST_FOLDS)
+    return Sizes(1, max(most, 1))

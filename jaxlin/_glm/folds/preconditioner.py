@@ -14,8 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
-from jaxlin._glm.bound import drift_from_share
-from jaxlin._glm.newton import Point
+from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Inverse, Problem
 
 
@@ -29,7 +28,7 @@ class Preconditioner(Record):
         curvature: C.
         core: `inv(I - C @ L) @ C`.
         growth: At least the norm of `inv(P) @ H`.
-        drift: Allows for the jitter in H, which the subtraction magnifies.
+        jitter_share: As in `Inverse`, for P.
     """
 
     rows: Float[Array, "width size folds"]
@@ -37,7 +36,7 @@ class Preconditioner(Record):
     curvature: Float[Array, "rank rank folds"]
     core: Float[Array, "rank rank folds"]
     growth: Float[Array, " folds"]
-    drift: Float[Array, " folds"]
+    jitter_share: Float[Array, " folds"]
 
     def take(self, slots: Int[Array, " slots"]) -> "Preconditioner":
         last = {name: each[..., slots] for name, each in vars(self).items() if name != "solved"}
@@ -82,14 +81,13 @@ def find_preconditioner(
     gain = 1 / remainder if rank == 1 else jnp.linalg.inv(remainder)
     # The eigenvalues of `gain` are all at least 1, so their squares' sum bounds the largest.
     growth = jnp.sqrt(jnp.sum(gain * gain.mT, axis=(1, 2)) - (rank - 1))
-    drift = jnp.where(growth > 0.5, drift_from_share(full.inverse.jitter_share * growth), jnp.inf)
     return Preconditioner(
         rows=rows.transpose(1, 2, 0),
         solved=solved.reshape(folds, rank, -1),
         curvature=curvature.transpose(1, 2, 0),
         core=(gain @ curvature).transpose(1, 2, 0),
         growth=growth,
-        drift=drift,
+        jitter_share=jnp.where(growth > 0.5, full.inverse.jitter_share * growth, jnp.inf),
     )
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
-from jaxlin._glm.bound import distance_after_step, drift_from_share
+from jaxlin._glm.bound import prove
 from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.changes import Changes
 from jaxlin._glm.folds.missing import MissingCells
@@ -18,7 +18,7 @@ from jaxlin._glm.folds.remainder import Remainder
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
 from jaxlin._glm.folds.shared_steps import Block, Iterate
-from jaxlin._glm.newton import Point, span_error
+from jaxlin._glm.point import Point, span_error
 from jaxlin._glm.problem import Problem, take_offset
 from jaxlin.linear import Linear
 
@@ -78,8 +78,8 @@ class PrimalBlock(Block):
         return self.iterate(v, w, gradient, step, decrement, found)
 
     def gradient(self, v: Array, w: Array, way: Int[Array, ""]) -> tuple[Array, Pass]:
-        """That of the objective, and the pass over the rows that it is from."""
-        if self.changes.factors is not None or self._bends:
+        """The gradient of the objective, and the pass over the rows that it is from."""
+        if self.changes.factors is not None or self._rescales_span:
             found = self.full_pass(w)  # even at the start, such a fold differs in every row
         else:
             # `switch` takes a way past the end as the last.
@@ -94,22 +94,26 @@ class PrimalBlock(Block):
     def iterate(
         self, v: Array, w: Array, gradient: Array, step: Array, decrement: Array, found: Pass
     ) -> Iterate:
-        """With the distance that these prove."""
-        full, saturation = self.full, self.saturation
-        # The m and the R of the bound, in the norm of the fold's own preconditioner.
-        rate = self.problem.loss.curvature_rate
-        drift = rate * found.moved + self.changes.drift + self.preconditioner.drift
-        drift += drift_from_share(2 * saturation.share * self._reach_growth**2)
-        drift += self.problem.loss.assumed_drift
+        """The iterate, with the distance that its decrement proves."""
+        saturation, growth, shifts = self.saturation, self._reach_growth, self.changes.shifts
+        # Taking rows out of the Hessian magnifies what its jitter and saturated classes misstate.
+        shares = [self.preconditioner.jitter_share, 2 * saturation.share * growth**2]
         eta = self.held_out_eta(w - step)
-        if (shifts := self.changes.shifts) is not None:
-            drift += drift_from_share(2 * self._reach_growth * shifts.share)
+        if shifts is not None:
+            shares.append(2 * growth * shifts.share)
             eta += jnp.sum(shifts.held_out[:, :, None] * (w - step)[None], axis=1)
-        reach = rate * self._reach_growth * saturation.farthest
-        noise = self._reach_growth * (full.noise + found.error)
-        distance = distance_after_step(decrement, noise, drift, reach)
+        noise = growth * (self.full.noise + found.error)
+        drift, distance = prove(
+            self.problem.loss,
+            decrement,
+            noise,
+            farthest=growth * saturation.farthest,
+            shares=shares,
+            moved=found.moved,
+            log_ratio=self.changes.drift,
+        )
         # Farther away, a saturated class might gain curvature.
-        near = self._reach_growth * (decrement + distance) <= saturation.radius
+        near = growth * (decrement + distance) <= saturation.radius
         return Iterate(
             v=v,
             gradient=gradient,
@@ -132,8 +136,8 @@ class PrimalBlock(Block):
         space, loss = self.problem.space, self.problem.loss
         shared, intercept = jax.vmap(self.problem.expand, 2, -1)(end.v - end.step)
         coef = shared
-        if self._bends:
-            coef += space.scale[:, None, None] * self._bend(loss.centred(end.v))
+        if self._rescales_span:
+            coef += space.scale[:, None, None] * self._rescaling(loss.centred(end.v))
         if self.changes.constant is not None:
             coef = jnp.where(self.changes.constant[:, None], 0, coef)
             intercept -= jnp.tensordot(space.scaling.shift, coef - shared, axes=1)
@@ -147,7 +151,7 @@ class PrimalBlock(Block):
         return self.preconditioner.solve(self.full.inverse, gradient)
 
     def penalty(self) -> Float[Array, "size 1 folds"]:
-        """Each fold's own."""
+        """The diagonal of each fold's `l2` penalty."""
         space, variance = self.problem.space, self.changes.variance
         penalty = space.penalty[:, None]
         if variance is not None:
@@ -156,7 +160,7 @@ class PrimalBlock(Block):
         return penalty[:, None]
 
     def l1(self) -> Float[Array, "size 1 folds"]:
-        """Each fold's own."""
+        """Each fold's `l1` for each coordinate."""
         assert self.problem.l1 is not None
         l1, variance = self.problem.l1[:, None], self.changes.variance
         if variance is not None:
@@ -167,7 +171,7 @@ class PrimalBlock(Block):
         return self.penalty() * self.problem.centred(v)
 
     def weights(self, index: Any = slice(None)) -> Float[Array, "rows folds"]:
-        """Each fold's own, for the rows `[index]`."""
+        """Each fold's weights of the rows `[index]`."""
         numbers, factors = jnp.arange(len(self.problem.weights))[index], self.changes.factors
         held_out = jnp.any(numbers[:, None, None] == self.members[None], axis=2)
         weights = jnp.where(held_out, 0, self.problem.weights[index][:, None])
@@ -201,21 +205,21 @@ class PrimalBlock(Block):
         return stretch * jnp.sqrt(self.preconditioner.growth)
 
     @property
-    def _bends(self) -> bool:
+    def _rescales_span(self) -> bool:
         return self.problem.space.span is not None and self.changes.variance is not None
 
     def _point(self, v: Array) -> Array:
         """The coordinates `w` for `v`.
 
-        A fold's own scaling bends the span of the rows. In the shared span's coordinates its
+        A fold's own scaling turns the span of the rows. In the shared span's coordinates its
         penalty is `w @ inv(S) @ w`, where only S is cheap to apply. So `v` is `inv(S) @ w`.
         """
         span = self.problem.space.span
-        if span is None or not self._bends:
+        if span is None or not self._rescales_span:
             return v
-        return v.at[1 + len(span.apart) :].add(span.project(self._bend(v)))
+        return v.at[1 + len(span.apart) :].add(span.project(self._rescaling(v)))
 
-    def _bend(self, v: Array) -> Float[Array, "features scores folds"]:
+    def _rescaling(self, v: Array) -> Float[Array, "features scores folds"]:
         """What a fold's own scaling adds to the coefficients that `v` has in the shared span."""
         span, variance = self.problem.space.span, self.changes.variance
         assert span is not None and variance is not None

@@ -25,7 +25,7 @@ from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
 from jaxlin._glm.loss import UNDERFLOW, Tangent
-from jaxlin._glm.newton import Point
+from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem
 
 EPSILON = float(np.finfo(np.float32).eps)

@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
-from jaxlin._glm.newton import Point
+from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem
 
 SHARE = 1e-6  # lambda

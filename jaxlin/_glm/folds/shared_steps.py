@@ -24,7 +24,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.record import Record
-from jaxlin._glm.conjugate_gradients import column_sums
+from jaxlin._glm.secant import Visit, corrected_step
 from jaxlin.linear import Linear
 
 
@@ -58,6 +58,10 @@ class Iterate(Record):
     drift: Float[Array, " folds"]
     distance: Float[Array, " folds"]
     memory: Any = None
+
+    @property
+    def visit(self) -> Visit:
+        return Visit(self.v, self.gradient, self.step)
 
 
 @dataclass(frozen=True)
@@ -170,7 +174,7 @@ def _step(block: Block, state: _State) -> _State:
     hopeless = ~(jnp.exp(latest.drift) * lasting_noise <= state.allowed)
     settled = (latest.distance <= state.allowed) | hopeless | (state.steps_left <= 0)
     waiting = settled | (latest.noise == jnp.inf)
-    step = jnp.where(waiting[None, None], 0, _corrected_step(state.latest, latest))
+    step = jnp.where(waiting[None, None], 0, corrected_step(state.latest.visit, latest.visit))
     return _State(
         latest=latest,
         v=state.v - step,
@@ -216,18 +220,3 @@ def _next_way(block: Block, before: _State, latest: Iterate) -> Int[Array, " fol
     promised = jnp.expm1(latest.drift) * latest.decrement**2 / before.latest.decrement
     ready = (promised <= before.allowed) | (latest.decrement <= latest.noise / 8)
     return jnp.where((before.way == exact) | too_rough & ready, exact, np.int32(Gradient.ROUGH))
-
-
-def _corrected_step(previous: Iterate, latest: Iterate) -> Array:
-    """`H₊g = Hg + a·s + b·Hy`, after a step `s` that changed the gradient by `y`.
-
-    H is the inverse of P, and H₊ its BFGS update. One update is enough, since a fold's curvature
-    changes mostly along its path. Without a previous step, `s` is 0, and so are `a` and `b`.
-    """
-    g, Hg, size = latest.gradient, latest.step, len(latest.gradient)
-    s, y, Hy = latest.v - previous.v, g - previous.gradient, Hg - previous.step
-    products = jnp.stack([s[:size] * y, s[:size] * g, y * Hg[:size], y * Hy[:size]], axis=2)
-    sy, sg, yHg, yHy = column_sums(products)[:, None, None]
-    alpha = sg / sy
-    a, b = jnp.where(sy[None] > 0, jnp.stack([alpha - (yHg - alpha * yHy) / sy, -alpha]), 0)
-    return Hg + a * s + b * Hy

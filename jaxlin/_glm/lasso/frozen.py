@@ -4,28 +4,30 @@ With those *frozen*, the `l1` penalty is linear, and a fold is a smooth problem 
 optimum is the lasso's if no sign changes, and no other column's gradient reaches its `l1`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.data import Data
 from jaxlin._data.matrix import map_entries
-from jaxlin._engine.rule import Outcome
-from jaxlin._glm.folds.own_newton import OwnNewton
+from jaxlin._engine.route import Route
+from jaxlin._engine.stage import Sizes, Stage
+from jaxlin._engine.task import Outcome, Task
+from jaxlin._glm.fit import Newton
+from jaxlin._glm.folds.full_fit import FullFit
 from jaxlin._glm.folds.primal_block import PrimalBlock
-from jaxlin._glm.folds.rule import SharedSteps, describe_fit
 from jaxlin._glm.folds.saturation import SHARE
 from jaxlin._glm.folds.shared_steps import Iterate
+from jaxlin._glm.folds.stage import block_sizes, primal_block, step_block
+from jaxlin._glm.lasso.working_sets import LassoFit
 from jaxlin._glm.newton import solve
 from jaxlin._glm.problem import Problem
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
-from jaxlin.linear import Linear
-from jaxlin.optim._solver import Solver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,29 +57,47 @@ class FrozenBlock(PrimalBlock):
         return jnp.all(holds | ~self.problem.loss.live[None, :, None], axis=(0, 1))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Frozen(SharedSteps):
-    """A screen. Most folds of many rows end here."""
+@dataclass(frozen=True)
+class Frozen(Stage):
+    """Most folds of many rows end here."""
 
+    spec: Specification
+    full: FullFit
     sensitivity: Float[Array, "size scores"]
 
-    def _block(self, members: Int[Array, "folds width"]) -> FrozenBlock:
-        return FrozenBlock(**vars(super()._block(members)), sensitivity=self.sensitivity)
+    route = Route.WORKING_SETS
 
-    def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
-        return OwnNewton._attach(self, members, outcome)
+    @classmethod
+    def prepare(
+        cls, task: Task, spec: Specification, fit: Newton, lasso: LassoFit, *, rough: bool
+    ) -> Self:
+        full, sensitivity = _freeze(rough, fit, lasso.search.problem, lasso.selection.w)
+        return cls(task, spec, replace(full, doubts=lasso.doubts), sensitivity)
+
+    def takes(self, width: int) -> bool:
+        return Shapes.of(self.spec, self.task.data).suits_downdates(width)
+
+    def sizes(self, width: int) -> Sizes:
+        return block_sizes(self.task, self.spec, self.full, width)[0]
+
+    def effort(self) -> Float[Array, " rows"]:
+        return self.full.influence
+
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        task, spec, full = self.task, self.spec, self.full
+        block = FrozenBlock(
+            **vars(primal_block(task, spec, full, members)), sensitivity=self.sensitivity
+        )
+        n_slots = block_sizes(task, spec, full, members.shape[1])[1]
+        return step_block(task, block, full.problem.loss, full.doubts, n_slots=n_slots)
 
 
 @partial(Program, n_static=1)
-def freeze(
-    rough: bool, spec: Specification, data: Data, solver: Solver, problem: Problem, w: Array
-) -> dict[str, Any]:
-    """The fields of `Frozen`, from the optimum `w` for all rows."""
+def _freeze(rough: bool, fit: Newton, problem: Problem, w: Array) -> tuple[FullFit, Array]:
+    """The fit with the inverse Hessian on its support, and `FrozenBlock.sensitivity`."""
     problem = problem.with_transposed()
-    full, each = solve(problem, w, solver, margin=1), np.arange(problem.shape[1])
+    point, each = solve(problem, w, fit.solver, margin=1), np.arange(problem.shape[1])
     # A saturated row's curvature may rise, but stays below `SHARE`.
-    curvature = problem.weights[:, None] * (problem.loss.curvature(full.eta)(each, each) + SHARE)
+    curvature = problem.weights[:, None] * (problem.loss.curvature(point.eta)(each, each) + SHARE)
     sensitivity = jnp.sqrt(map_entries(problem.space.design, jnp.square).T @ curvature)
-    return describe_fit(rough, spec, data, problem, full, solver.scored) | {
-        "sensitivity": sensitivity
-    }
+    return FullFit.at(point, problem, fit, rough=rough), sensitivity

@@ -6,33 +6,35 @@ in the norm of $P$ on all columns, which must therefore be independent. There is
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.data import Data
-from jaxlin._engine.rule import Outcome
+from jaxlin._engine.route import Route
+from jaxlin._engine.stage import Sizes, Stage
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.active_set import least_subgradient, minimise
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.conjugate_gradients import column_sums
-from jaxlin._glm.folds.own_newton import OwnNewton
+from jaxlin._glm.fit import Newton
+from jaxlin._glm.folds.full_fit import FullFit
 from jaxlin._glm.folds.primal_block import PrimalBlock
-from jaxlin._glm.folds.rule import SharedSteps, describe_fit
 from jaxlin._glm.folds.shared_steps import Iterate
-from jaxlin._glm.lasso.frozen import Frozen
-from jaxlin._glm.newton import inspect_point
+from jaxlin._glm.folds.stage import block_sizes, primal_block, step_block
+from jaxlin._glm.lasso.working_sets import LassoFit
+from jaxlin._glm.point import inspect_point
 from jaxlin._glm.problem import Problem
+from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.tableau import Tableau, unit_diagonal
 from jaxlin._run.program import Program
-from jaxlin.linear import Linear
 
 
 @dataclass(frozen=True)
-class Shared(Tableau):
-    """That of the full fit's Hessian on its support. `scale` is as `unit_diagonal` gives it."""
+class SharedTableau(Tableau):
+    """The full fit's `hessian`, pivoted on its support. `scale` is as `unit_diagonal` gives it."""
 
     hessian: Float[Array, "size size"]
     scale: Float[Array, " size"]
@@ -42,7 +44,7 @@ class Shared(Tableau):
 class OwnSupportBlock(PrimalBlock):
     """Its `full` is a point of the smooth part of the objective, with all columns in play."""
 
-    shared: Shared
+    shared: SharedTableau
 
     def first_memory(self) -> Tableau:
         """Each fold's tableau, with the folds first."""
@@ -75,41 +77,47 @@ class OwnSupportBlock(PrimalBlock):
         return replace(self.iterate(v, v, gradient, step, decrement, found), memory=tableau)
 
 
-@dataclass(frozen=True, kw_only=True)
-class OwnSupports(SharedSteps):
-    """A screen. `frozen` is a quicker one still, if there is one."""
+@dataclass(frozen=True)
+class OwnSupports(Stage):
+    """Shared steps for the folds whose support is not that of the fit to all rows."""
 
-    shared: Shared
-    frozen: dict[str, Any] | None
+    spec: Specification
+    full: FullFit
+    shared: SharedTableau
 
-    def screen(self) -> Frozen | None:
-        return None if self.frozen is None else Frozen(self.task, self.spec, **self.frozen)
+    route = Route.WORKING_SETS
 
-    def _block(self, members: Int[Array, "folds width"]) -> OwnSupportBlock:
-        return OwnSupportBlock(**vars(super()._block(members)), shared=self.shared)
+    @classmethod
+    def prepare(cls, task: Task, spec: Specification, fit: Newton, lasso: LassoFit) -> Self:
+        full, shared = _share_tableau(fit, lasso.search.problem, lasso.selection.w)
+        return cls(task, spec, replace(full, doubts=lasso.doubts), shared)
 
-    @property
-    def _n_slots(self) -> None:
-        return None
+    def takes(self, width: int) -> bool:
+        return Shapes.of(self.spec, self.task.data).suits_downdates(width)
 
-    @property
-    def _numbers_kept(self) -> int:
-        return max(super()._numbers_kept, 8 * len(self.shared.scale) ** 2)
+    def sizes(self, width: int) -> Sizes:
+        tableau = 8 * len(self.shared.scale) ** 2
+        sizes, n_slots = block_sizes(self.task, self.spec, self.full, width, tableau)
+        return Sizes(n_slots or sizes.block, sizes.chunk)  # a tableau is too large to queue
 
-    def _attach(self, members: Array, outcome: Outcome) -> tuple[Linear, Array]:
-        return OwnNewton._attach(self, members, outcome)
+    def effort(self) -> Float[Array, " rows"]:
+        return self.full.influence
+
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        primal = primal_block(self.task, self.spec, self.full, members)
+        block = OwnSupportBlock(**vars(primal), shared=self.shared)
+        return step_block(self.task, block, self.full.problem.loss, self.full.doubts)
 
 
 @Program
-def share_tableau(
-    spec: Specification, data: Data, problem: Problem, w: Array, scored: Any
-) -> dict[str, Any]:
-    """The fields of `OwnSupports` but for `frozen`, from the optimum `w` for all rows."""
+def _share_tableau(fit: Newton, problem: Problem, w: Array) -> tuple[FullFit, SharedTableau]:
+    """The smooth part of the objective at the optimum `w`, with all columns in play."""
     assert problem.l1 is not None
     problem, jitter = problem.with_transposed(), least_jitter(len(w))
-    full = inspect_point(replace(problem, l1=None), w, jitter, always_reach=True)
-    hessian = problem.hessian(full.eta)
+    point = inspect_point(replace(problem, l1=None), w, jitter, longest=jnp.inf)
+    hessian = problem.hessian(point.eta)
     H, scale = unit_diagonal(hessian)
     tableau = Tableau.of(H, (w[:, 0] != 0) | (problem.l1 == 0), jitter)
-    shared = Shared(tableau.matrix, tableau.basic, hessian, scale)
-    return describe_fit(False, spec, data, problem, full, scored) | {"shared": shared}
+    return FullFit.at(point, problem, fit), SharedTableau(
+        tableau.matrix, tableau.basic, hessian, scale
+    )

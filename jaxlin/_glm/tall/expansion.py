@@ -19,7 +19,7 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
-from jaxlin._glm.newton import Point
+from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.tall.cubic import Cubic
 

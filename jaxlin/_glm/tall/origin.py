@@ -1,4 +1,4 @@
-"""The fit to all rows, as the point that the screen expands about."""
+"""The fit to all rows, as the point that the gradient is expanded about."""
 
 from dataclasses import dataclass, replace
 
@@ -9,9 +9,10 @@ from jaxtyping import Array, Float
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.matrix import with_first_column
 from jaxlin._data.record import Record
+from jaxlin._engine.task import Task
 from jaxlin._glm.derivatives import differentiable
-from jaxlin._glm.folds.rule import SharedSteps
-from jaxlin._glm.newton import Point
+from jaxlin._glm.folds.full_fit import FullFit
+from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem, pose
 from jaxlin._glm.scaling import rescale, scaled_by
 from jaxlin._glm.specification import Specification
@@ -24,7 +25,7 @@ class Origin(Record):
     """The fit to all rows and the expansion about it, with derivatives if any may be asked for.
 
     Attributes:
-        problem: `None` without derivatives. It is then the rule's, which a program would copy.
+        problem: `None` without derivatives. It is then the full fit's, which a program would copy.
         by_class: With `balanced`, each class's part of the loss's gradient.
     """
 
@@ -35,21 +36,21 @@ class Origin(Record):
 
 
 @Program
-def find_origin(rule: SharedSteps) -> Origin:
-    spec, data, problem, full = rule.spec, rule.task.data, rule.problem, rule.full
+def find_origin(task: Task, spec: Specification, fit: FullFit) -> Origin:
+    data, problem, full = task.data, fit.problem, fit.point
     # With enough rows, one Newton step is within about this of every fold's optimum.
-    squared_steps = rule.influence**2 / jnp.where(full.reach > 0, full.reach, 1)
+    squared_steps = fit.influence**2 / jnp.where(full.reach > 0, full.reach, 1)
     worst = problem.loss.curvature_rate * jnp.max(squared_steps) * full.farthest / 2
-    wanted = rule.task.differentiable or ~(worst < rule.task.solver.tol / 2)
-    if rule.task.differentiable:
+    wanted = task.differentiable or ~(worst < task.solver.tol / 2)
+    if task.differentiable:
         problem, full = _with_derivatives(spec, data, problem, full)
     by_class = None
     if spec.balanced:
         residual = problem.weights[:, None] * problem.loss.residual(full.eta)
         classes = jax.nn.one_hot(data.y, class_count(data))
         by_class = problem.pull_back(residual[:, :, None] * classes[:, None, :])
-    expansion = Expansion.of(problem, full, rule.saturation, wanted)
-    return Origin(problem if rule.task.differentiable else None, full.w, expansion, by_class)
+    expansion = Expansion.of(problem, full, fit.saturation, wanted)
+    return Origin(problem if task.differentiable else None, full.w, expansion, by_class)
 
 
 def _with_derivatives(

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Relay
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.task import Cache
 from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
 from jaxlin.evaluation._choice._paths import with_settings
@@ -94,7 +94,7 @@ class Candidates(Record):
         """At every point, stacked."""
         if validation.traced:
             return self._in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
-        parts, validation = [], replace(validation, relay=Relay())
+        parts, validation = [], replace(validation, cache=Cache())
         for _, alike in itertools.groupby(
             self._simplified(validation, same_weights=True), _sharing
         ):

@@ -3,6 +3,7 @@
 import functools
 import operator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +18,10 @@ from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Relay
+from jaxlin._engine.refits import most_in_block
+from jaxlin._engine.route import Route
+from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one
+from jaxlin._engine.task import Cache, Outcome, Task
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin.evaluation._choice._candidates import Candidates
@@ -76,16 +80,18 @@ def nest(
     candidates: Candidates, inner: Validation, folds: Folds, tick: Tick = lambda count: None
 ) -> tuple[Choice, Outcome]:
     """Each fold's choice, from a sweep in which its rows have weight 0, and its outcome there."""
-    n_rows = len(inner.data.weights)
-    members = folds.members(np.arange(folds.count), n_rows)
 
-    in_pairs, relay = _can_pair(inner, folds), Relay()
+    in_pairs, cache = _can_pair(inner, folds), Cache()
 
     def inner_scores(candidate: Model, validation: Validation) -> Score:
         fixed, training = validation.to_choose(candidate).frozen(candidate)
         if in_pairs and fixed._traits.likes_pairs:
-            return _scores_by_pairs(fixed, replace(training, relay=relay), members, tick)
-        return run_each(_score_without, training, fixed, members, tick)
+            return _scores_by_pairs(
+                fixed, replace(training, cache=cache), folds.rows[:, None], tick
+            )
+        return run_each(
+            _score_without, replace(training, outer=folds), fixed, np.arange(folds.count), tick
+        )
 
     def outer(candidate: Model, validation: Validation) -> Outcome:
         return replace(validation, folds=folds, metrics=()).outcome(candidate)
@@ -102,6 +108,33 @@ def nest(
     return choices, _gather(choices, outcomes, folds, look_up(inner.metrics[0]).smooth)
 
 
+@dataclass(frozen=True)
+class Nested(Stage):
+    """For a `Tuned` model whose folds have their own columns: a whole nest for each fold."""
+
+    route = Route.NESTED
+
+    @property
+    def in_turn(self) -> bool:
+        return True
+
+    def sizes(self, width: int) -> Sizes:
+        return Sizes(1, most_in_block(self.task.model, self.task.data))
+
+    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
+        return block_of_one(jax.checkpoint(partial(self.task.on_own_columns, _nest_one)), members)
+
+    def derivatives(self, width: int) -> Derivatives:
+        return Derivatives.BY_AUTODIFF
+
+
+def _nest_one(task: Task, members: Int[Array, " width"]) -> Outcome:
+    task = replace(task, width=len(members), traced=True, mesh=None)
+    found = task.model._hold_out(task, Folds.of_members(members[None]), False)
+    status, params = rows_of((found.status, found.params), 0)
+    return Outcome(found.values, found.error_bound, status, params)
+
+
 def fit_each_fold(
     grid: Grid, candidates: Candidates, choices: Choice, inner: Validation, folds: Folds
 ) -> TunedParams:
@@ -113,7 +146,9 @@ def fit_each_fold(
     return inner.each(refit, np.arange(folds.count))
 
 
-def _score_without(validation: Validation, model: Model, members: Int[Array, " width"]) -> Score:
+def _score_without(validation: Validation, model: Model, fold: Int[Array, ""]) -> Score:
+    assert validation.outer is not None
+    members = validation.outer.members(fold, len(validation.data.weights))
     return replace(validation, data=without(validation.data, members)).score(model)
 
 
@@ -129,7 +164,7 @@ def _scores_by_pairs(model: Model, inner: Validation, members: Any, tick: Tick) 
     """The fit without rows i and j serves i's inner loop and j's, which halves the work."""
     n_rows = len(inner.data.weights)
     pairs = np.column_stack(np.triu_indices(n_rows, 1))
-    outcome = replace(inner, folds=Folds.of_pairs(pairs)).outcome(model)
+    outcome = replace(inner, folds=Folds.of_members(pairs)).outcome(model)
     entries = np.zeros((n_rows, n_rows), np.int32)  # where the diagonal leads has weight 0
     entries[pairs[:, ::-1], pairs] = np.arange(pairs.size).reshape(-1, 2)
     tick(len(members))

@@ -25,15 +25,16 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.stage import Plan
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.evaluation._choice._candidates import Candidates, stacking_key
 from jaxlin.evaluation._choice._grid import read_grid
-from jaxlin.evaluation._choice._nesting import choose, fit_chosen, fit_each_fold, nest
+from jaxlin.evaluation._choice._nesting import Nested, choose, fit_chosen, fit_each_fold, nest
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._arguments import count_folds, settled
 from jaxlin.evaluation._common._families import incomparable
@@ -117,6 +118,8 @@ class Tuned(Wrapper):
             supports=tuple(dict.fromkeys(one for traits in each for one in traits.supports)),
             closed_form=all(traits.closed_form for traits in each),
             likes_pairs=False,
+            nests=True,
+            ignores_rotation=False,
         )
 
     def _checked(self, table: Table) -> Self:
@@ -133,11 +136,6 @@ class Tuned(Wrapper):
         """The metrics that must not rank the grid's models, and why."""
         may_differ = self.grid._options.values or any("family" in path for path in self.grid)
         return incomparable(self._candidates.members()) if may_differ else {}
-
-    def _handed_on(
-        self, data: Data, columns: tuple[Any, ...]
-    ) -> tuple[Model, Data, tuple[Any, ...]]:
-        return self._variants[0], data, columns
 
     def _check_rows(self, X: Any, columns: Names) -> None:
         for model in self._variants:
@@ -170,12 +168,17 @@ class Tuned(Wrapper):
         choice = choose(candidates.scores(validation))
         return fit_chosen(self.grid, self._candidates, choice, data, solver)
 
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+    def _plan(self, task: Task, folds: Folds) -> Plan:
+        return Plan((Nested(task),))
+
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
         _check_enough_folds(task.data, 3)
+        if task.design is not None:
+            return super()._hold_out(task, folds, progress)
         inner = Validation.of(self, task.data, task.solver, (self.metric,))
         inner = replace(
             inner,
-            plain=plain,
+            plain=task.plain,
             traced=task.traced,
             differentiable=task.differentiable,
             mesh=task.mesh,
@@ -214,6 +217,9 @@ class _ChosenPosterior(WrapperPosterior):
 
     def log_jacobian(self, params: TunedParams) -> Float[Array, ""]:
         return self.model._chosen(params, lambda m, inner: m._optimizer_view.log_jacobian(inner))
+
+    def innermost(self, data: Data, columns: tuple[Any, ...]) -> tuple[Model, Data, Any]:
+        return self.model._variants[0]._optimizer_view.innermost(data, columns)
 
     def check_optimizer(self) -> None:
         for model in self.model._candidates.members():

@@ -1,6 +1,7 @@
 """Checking a model together with its data."""
 
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.numbers import is_number
 from jaxlin._data.precision import in_working_precision
 from jaxlin._data.status import quietly
+from jaxlin._engine.folds import partition
 from jaxlin._engine.model import Model
 from jaxlin._run.memory import check_fits
 from jaxlin._run.tracing import is_traced, runs_traced
@@ -47,6 +49,8 @@ def read_arguments(
     )
     for support in traits.supports:
         support.check(table.data.y)
+    if traits.nests and table.data.groups is not None:  # which its fit will see only traced
+        table = replace(table, data=replace(table.data, _buckets=partition(table.data)[0].shapes))
     model = settled(model, table)
     with quietly():  # it could only warn that a row of weight 0 has a new level
         model._check_rows(table.data.X, table.columns)

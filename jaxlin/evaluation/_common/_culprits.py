@@ -16,7 +16,6 @@ from jaxlin._data.status import Status
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import column_names
 from jaxlin._engine.traits import Traits
-from jaxlin._engine.wrapper import Wrapper
 from jaxlin._run.tracing import is_traced, runs_traced
 
 SHOWN = 10
@@ -54,9 +53,8 @@ class _Design:
 
     @classmethod
     def of(cls, model: Model, table: Table) -> "_Design | None":
-        data, names = table.data, column_names(table.columns, table.data.X.shape[1])
-        while isinstance(model, Wrapper):
-            model, data, names = model._handed_on(data, names)
+        names = column_names(table.columns, table.data.X.shape[1])
+        model, data, names = model._optimizer_view.innermost(table.data, names)
         if not np.prod(data.X.shape) or (
             isinstance(data.X, Sparse) and np.prod(data.X.shape) > MOST_CELLS
         ):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxlin._engine.forecast import Forecast
-from jaxlin._engine.rule import tie_width
+from jaxlin._engine.task import tie_width
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace

@@ -13,7 +13,7 @@ from jaxlin._data.status import converged, quietly
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
-from jaxlin._engine.rule import Outcome, tie_width
+from jaxlin._engine.task import Outcome, tie_width
 from jaxlin._run.memory import check_fits
 from jaxlin.evaluation._common._validation import Validation
 
@@ -99,7 +99,7 @@ def hold_out_pairs(
     batches, parts = np.resize(pairs, (-(-len(pairs) // size), size, 2)), []
     with progress_bar(len(batches), "batch of pairs", progress if batch else False) as bar:
         for some in batches:
-            own = replace(validation, folds=Folds.of_pairs(some))
+            own = replace(validation, folds=Folds.of_members(some))
             parts.append(astuple(HeldOutPairs.of(own.outcome(model, False if batch else progress))))
             bar.update()
     found = HeldOutPairs(*(np.concatenate(each)[: len(pairs)] for each in zip(*parts, strict=True)))
@@ -107,7 +107,7 @@ def hold_out_pairs(
     unsure = found.tied & (gaps != 0) & (widths > 4 * negligible())
     if unsure.any() and not model._traits.closed_form:
         solver = replace(validation.solver, tol=np.full_like(validation.solver.tol, negligible()))
-        further = replace(validation, solver=solver, folds=Folds.of_pairs(pairs[unsure]))
+        further = replace(validation, solver=solver, folds=Folds.of_members(pairs[unsure]))
         with quietly():  # tol may be too small
             new = HeldOutPairs.of(further.outcome(model))
         better = (new.widths < widths[unsure]) & (np.abs(new.gaps - gaps[unsure]) <= widths[unsure])

@@ -15,8 +15,8 @@ from jaxlin._data.status import Status, any_flag, converged, flag
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Relay, Task
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.task import Cache, Outcome, Task
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, runs_traced
@@ -75,6 +75,7 @@ class Validation(Record):
 
     Attributes:
         counts_ties: Whether a fold of a lasso with several optima is scored by the one found.
+        outer: In a nested validation, the folds that each get a run of their own.
     """
 
     data: Data
@@ -86,8 +87,9 @@ class Validation(Record):
     differentiable: bool = static()
     mesh: Mesh = static()
     prediction: Prediction = static()
-    relay: Relay | None = static(None)
+    cache: Cache | None = static(None)
     counts_ties: bool = static(False)
+    outer: Folds | None = None
 
     @classmethod
     def of(
@@ -127,9 +129,18 @@ class Validation(Record):
         return jax.lax.stop_gradient(pair) if self.traced else pair
 
     def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
-        switches = False, self.traced, self.differentiable, self.mesh, self.relay
-        task = Task(model, self.data, self.solver, self.folds.width, *switches)
-        found = model._hold_out(task, self.folds, plain=self.plain, progress=progress)
+        task = Task(
+            model=model,
+            data=self.data,
+            solver=self.solver,
+            width=self.folds.width,
+            plain=self.plain,
+            traced=self.traced,
+            differentiable=self.differentiable,
+            mesh=self.mesh,
+            cache=self.cache,
+        )
+        found = model._hold_out(task, self.folds, progress)
         return replace(found, params=None, route=None)  # so that different models' can be stacked
 
     def score(self, model: Model) -> Score:

@@ -14,9 +14,8 @@ from jaxlin._engine.devices import Mesh, fetch
 from jaxlin._engine.estimate import Estimate
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.memory import check_fits
-from jaxlin.evaluation._choice._tuned import Tuned
 from jaxlin.evaluation._fitting._fit import fit_rows, params_bytes
 from jaxlin.optim._solver import Solver
 
@@ -44,10 +43,9 @@ def check_room(model: Model, data: Data, solver: Solver, folds: Folds) -> None:
 
 def solvers_to_try(model: Model, solver: Solver, *, tol_given: bool) -> list[Solver]:
     """The tightest first, and last the one that was asked for."""
-    parts = jax.tree.leaves(model, is_leaf=lambda part: isinstance(part, Tuned))
     # Tuned passes over a setting that stops short of `tol`, so a tighter one could change its
     # choice. It fits each fold's choice afresh, which gives more digits anyway.
-    if tol_given or solver.optimizer is not None or any(isinstance(p, Tuned) for p in parts):
+    if tol_given or solver.optimizer is not None or model._traits.nests:
         return [solver]
     shares = TIGHTER[float_dtype().name]
     return [*(replace(solver, tol=np.asarray(solver.tol * share)) for share in shares), solver]
@@ -70,9 +68,16 @@ def fit_deletions(
         solvers = solvers[1:]
 
     def fit_folds(solver: Solver) -> Estimate:
-        options: Any = {"keep_params": True, "traced": False, "differentiable": False}
-        task = Task(model, data, solver, folds.width, mesh=mesh, **options)
-        found = model._hold_out(task, folds, plain=solver.optimizer is not None, progress=progress)
+        task = Task(
+            model=model,
+            data=data,
+            solver=solver,
+            width=folds.width,
+            plain=solver.optimizer is not None,
+            keep_params=True,
+            mesh=mesh,
+        )
+        found = model._hold_out(task, folds, progress)
         return fetch(Estimate(found.params, found.status))
 
     without = fit_folds(solvers[0])

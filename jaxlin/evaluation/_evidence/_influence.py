@@ -20,7 +20,7 @@ from jaxlin._engine.folds import Folds, partition, without
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import most_in_block
-from jaxlin._engine.rule import even_batch
+from jaxlin._engine.stage import even_batch
 from jaxlin._engine.summary import column_names
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import (

@@ -14,7 +14,7 @@ from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Task
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.memory import check_fits
 from jaxlin._run.program import to_device
@@ -105,8 +105,18 @@ def hold_out_rows(
         _check_kept(model, data, solver)
     folds, fold_of_row = partition(data)
     traced = runs_traced(model, data, solver)
-    task = Task(model, data, solver, folds.width, keep_params, traced, traced, mesh)
-    outcome = model._hold_out(task, folds, plain=plain, progress=progress)
+    task = Task(
+        model=model,
+        data=data,
+        solver=solver,
+        width=folds.width,
+        plain=plain,
+        keep_params=keep_params,
+        traced=traced,
+        differentiable=traced,
+        mesh=mesh,
+    )
+    outcome = model._hold_out(task, folds, progress)
     shown = outcome if keep_params else replace(outcome, params=None)
     return _by_row(task, shown, folds, fold_of_row, table)
 

@@ -12,7 +12,7 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
-from jaxlin._engine.rule import tie_width
+from jaxlin._engine.task import tie_width
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._common._pairs import (
@@ -155,7 +155,7 @@ def _with_held_out_pairs(
     doubts = tuple(too_flat(found.gaps, found.widths, data.X))
     all_pairs = Pairs(pairs, np.where(found.tied, 0, found.gaps)[None], found.wins[None])
 
-    validation, gaps, wins = replace(validation, folds=Folds.of_pairs(sample)), [], []
+    validation, gaps, wins = replace(validation, folds=Folds.of_members(sample)), [], []
     with progress_bar(len(status) - 1, "run of pairs", progress) as bar:
         for run, own in enumerate(runs.weights[1:].astype(data.weights.dtype), start=1):
             found = HeldOutPairs.of(validation.on(weights=own).outcome(model))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_values
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin.linear import Linear
 from jaxlin.models._discriminant._shared import Discriminant, GaussianClasses, common_start
 from jaxlin.models._means import class_means, from_mean, gaps, tied_linear

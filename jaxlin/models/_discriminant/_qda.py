@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.entry import follows_values
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 from jaxlin.models._discriminant._shared import Discriminant, GaussianClasses, common_start

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxlin import families
 from jaxlin._data.absent import ABSENT
@@ -19,13 +19,14 @@ from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.traits import Prediction, Traits, customises
+from jaxlin._engine.stage import Plan
+from jaxlin._engine.task import Outcome, Task
+from jaxlin._engine.traits import Prediction, Traits, customises, defines_predict
 from jaxlin._glm.family_loss import Responses, built_in, log_likelihood
-from jaxlin._glm.plan import MAX_RANK
+from jaxlin._glm.plan import plan
 from jaxlin._glm.specification import Specification
-from jaxlin._glm.spectral import SpectralRule, Spectrum, ridge_of
+from jaxlin._glm.spectral import Spectrum, ridge_of
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import on_host
 from jaxlin.families import Family
@@ -95,7 +96,7 @@ class GLM(Penalised):
 
     @property
     def _keeps_fit(self) -> bool:
-        return super()._keeps_fit and not self._defines_predict
+        return super()._keeps_fit and not defines_predict(self)
 
     def _responses(self, data: Data) -> Responses:
         return _responses(self.family, data.y, data.weights, data.offset, self.intercept)
@@ -115,12 +116,13 @@ class GLM(Penalised):
             prediction=Prediction.FORECAST if numeric else Prediction.PROBABILITIES,
             takes=Takes(sparse=True, no_columns=True),
             takes_offset=self._keeps_fit,
-            has_mean=numeric and (self._defines_predict or family._defines("mean")),
+            has_mean=numeric and (defines_predict(self) or family._defines("mean")),
             has_deviance=numeric and family._defines("deviance"),
             scored_by_user=numeric and customises(self, "log_likelihood"),
             supports=(known._support,) if known else (),
             likes_pairs=True,
             selects=self._lasso_strength is not None,
+            ignores_rotation=self._ignores_rotation,
             singular_advice=self._advice_on_ties,
         )
 
@@ -140,40 +142,28 @@ class GLM(Penalised):
                 return self.log_proba(params, data.X)
             return self.family.log_proba(_eta(params, data))
         found: Forecast = forecast(self.family, _eta(params, data), data.y)
-        if self._defines_predict:
+        if defines_predict(self):
             found = replace(found, mean=means_for(self, params, data), slopes=None)
         if not customises(self, "log_likelihood"):
             return found
         return replace(found, floor=0 * found.floor, excess=-self.log_likelihood(params, data))
 
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
-        found = super()._hold_out(task, folds, plain=plain, progress=progress)
-        return self._with_own_values(task, found, folds.rows, folds.owners)
+    def _solver_plan(self, spec: Specification, task: Task, folds: Folds) -> Plan:
+        def convert(solved: Outcome) -> Outcome:
+            found = from_linear_predictors(
+                task.differentiable, self.family, task.data.y, folds, replace(solved, params=None)
+            )
+            return replace(on_host(found), params=solved.params)
 
-    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
-        return self._fold_with_own_values(task, super()._hold_out_alone(task, members), members)
+        return Plan(plan(spec, task, folds, self._spectrum_for(task)), convert)
 
-    def _fold_with_own_values(self, task: Task, found: Outcome, members: Array) -> Outcome:
-        one_fold, owners = replace(found, status=found.status[None]), jnp.zeros_like(members)
-        found = self._with_own_values(task, one_fold, members, owners)
-        return replace(found, status=found.status[0])
-
-    def _with_own_values(self, task: Task, found: Outcome, rows: Any, owners: Any) -> Outcome:
-        if isinstance(found.values, Forecast) or found.values.shape[1] == 2:
-            return found  # refits give the model's own values, where the solver gives `eta`
-        data, solved = task.data, replace(found, params=None)
-        valued = from_linear_predictors(
-            task.differentiable, self.family, data.y, rows, owners, solved
-        )
-        return replace(valued if task.traced else on_host(valued), params=found.params)
-
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
+    def _spectrum_for(self, task: Task) -> Spectrum | None:
+        """A single run decomposes only wide rows, where 1 - leverage may cancel."""
         X, values_only = task.data.X, not (task.traced or task.keep_params)
-        if values_only and X.shape[1] >= X.shape[0]:  # where 1 - leverage may cancel
-            ridge = self._as_ridge(Shared(X, task.data.weights))
-            if ridge is not None:
-                return ridge._fast_rule(task, n_folds)
-        return super()._fast_rule(task, n_folds)
+        if not (values_only and task.design is None and X.shape[1] >= X.shape[0]):
+            return None
+        ridge = self._as_ridge(Shared(X, task.data.weights))
+        return None if ridge is None else ridge.spectrum
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         ridge = self._as_ridge(rows)
@@ -200,10 +190,8 @@ class _Ridge(GLM):
 
     spectrum: Spectrum
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if task.width > MAX_RANK:
-            return Penalised._fast_rule(self, task, n_folds)
-        return SpectralRule.prepare(self._spec_for(task.data), task, self.spectrum)
+    def _spectrum_for(self, task: Task) -> Spectrum:
+        return self.spectrum
 
 
 def _eta(params: Linear, data: Data) -> Float[Array, " rows"]:

@@ -13,6 +13,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.traits import defines_predict
 from jaxlin._glm.family_loss import FamilyLoss, Link, built_in, link_of
 from jaxlin._glm.problem import Problem
 from jaxlin._run.program import Program
@@ -28,12 +29,12 @@ _link_of = Program(link_of)
 
 class GLMReader(FitReader):
     def means(self, data: Data) -> Float[Array, " rows"]:
-        if self.model._defines_predict:
+        if defines_predict(self.model):
             return super().means(data)
         return self.model.family.mean(plus_offset(self.params.scores(data.X), data.offset))
 
     def spreads(self, data: Data) -> Float[Array, " rows"]:
-        if self.model._defines_predict or not self.model.family._defines("variance"):
+        if defines_predict(self.model) or not self.model.family._defines("variance"):
             return super().spreads(data)
         return jnp.sqrt(
             self.model.family.variance(plus_offset(self.params.scores(data.X), data.offset))

@@ -17,21 +17,22 @@ from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
+from jaxlin._engine.design import Design, Gaps
 from jaxlin._engine.fit_reader import FitReader
-from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
-from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced, on_host, runs_traced
+from jaxlin._run.tracing import if_concrete, on_host, runs_traced
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
 from jaxlin.models._wrappers._filling import Filling
 from jaxlin.models._wrappers._indicators import Layout, read_layout
-from jaxlin.models._wrappers._preparation import MappedReader, Preparation
+from jaxlin.models._wrappers._preparation import Learning, MappedReader, Preparation, extended
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,8 +63,8 @@ class Encoded(Preparation):
     as missing and warns.
 
     Attributes:
-        model: Any model. It keeps its error bound. With filled values, only `Logistic` and `GLM`
-            keep their shortcut.
+        model: Any model. It keeps its error bound. With filled values, any but `Logistic` and
+            `GLM` is refitted for each fold.
         impute: Fill missing values from the training rows: with the mean of numbers, or else the
             most frequent value. Without it, only a model that skips missing values takes any.
 
@@ -154,23 +155,20 @@ class Encoded(Preparation):
     def _workspace(self, data: Data) -> int:
         return self.model._workspace(jax.eval_shape(_unfilled_data, self, data))
 
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
-        if self._fills:
-            return super()._hold_out(task, folds, plain=plain, progress=progress)
-        inner = replace(task, model=self.model, data=_unfilled_data(self, task.data))
-        outcome = self.model._hold_out(inner, folds, plain=plain, progress=progress)
-        if not task.keep_params:
-            return outcome
-        params = on_host(_learn_each(self, task.data, folds))
-        return replace(outcome, params=replace(params, inner=outcome.params))
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+        if self._fills or task.design is not None:
+            return super()._hold_out(task, folds, progress)
+        design = extended(task, Learning(self, task.data))
+        return self._hand_on(
+            task, folds, progress, self._unfilled(task.data.X), design, shared=True
+        )
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if task.differentiable:  # the shared steps have no derivatives in the fills
-            return super()._fast_rule(task, n_folds)
-        data, cells, at_stake = _fill_from_all_rows(self, task.data)
-        inner = replace(task, model=self.model, data=data)
-        rule = self.model._fast_rule_with_means(inner, n_folds, cells, self._gaps)
-        return super()._fast_rule(task, n_folds) if rule is None else Filling(task, rule, at_stake)
+    def _design(self, task: Task) -> tuple[Any, Design]:
+        if task.design is not None or task.differentiable:  # `Gaps` have no derivatives
+            return super()._design(task)
+        filling = _fill_from_all_rows(self, task.data)
+        gaps = Gaps(filling.cells, filling, self._gaps)
+        return filling.features, extended(task, Learning(self, task.data), gaps)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fills:
@@ -226,28 +224,18 @@ def _prepared(model: Encoded, data: Data) -> Array:
 
 
 @Program
-def _fill_from_all_rows(model: Encoded, data: Data) -> tuple[Data, Array, Array]:
-    """The filled data, the cells that hold means, and `Filling.at_stake`."""
+def _fill_from_all_rows(model: Encoded, data: Data) -> Filling:
     params = model._learn(data)
     assert params.fill is not None
-    lead = params._layout.lead(data.X, data.weights)[None]
-    of_mode = (params.fill[None] == data.X) & (data.weights > 0)[:, None]
-    at_stake = jnp.where(of_mode, data.weights[:, None] / jnp.maximum(lead, 0), 0).max(axis=1)
-    return model._mapped(params, data), params._layout.filled_with_means(data.X), at_stake
+    return Filling.of(params._layout, params.fill, data, model._features(params, data.X))
 
 
 def _count_incomplete(X: Any) -> int:
     """Rounded up to a power of 2, so that tables that are much alike share a program."""
-    if is_traced(X):
+    if (known := if_concrete(X)) is None:
         return len(X)
-    count = int(np.isnan(X).any(axis=1).sum())
+    count = int(np.isnan(known).any(axis=1).sum())
     return min(len(X), 1 << (count - 1).bit_length()) if count else 0
-
-
-@Program
-def _learn_each(model: Encoded, data: Data, folds: Folds) -> EncodedParams:
-    members = folds.members(jnp.arange(folds.count), len(data.weights))
-    return jax.lax.map(lambda rows: model._learn(without(data, rows)), members)
 
 
 def _unfilled_data(model: Encoded, data: Data) -> Data:

@@ -1,51 +1,62 @@
-"""The rule of `Encoded(impute=True)`, where the model within fills each fold's means itself."""
+"""The values with which a fold fills missing cells, from those with which all rows fill them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
-import jax
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
-from jaxlin._engine.folds import without
-from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule
-from jaxlin.models._wrappers._preparation import InTurn, with_own_values
+from jaxlin._data.record import Record
+from jaxlin.models._wrappers._indicators import Layout
+
+LEAST_SHARE = 1e-3  # of a column's known weight that a fold must keep, to subtract
 
 
-@dataclass(frozen=True)
-class Filling(Rule):
-    """Blocks go to the `inner` rule. A fold is refitted if its most frequent level may be another.
+@dataclass(frozen=True, kw_only=True)
+class Filling(Record):
+    """It takes a fold's members to its means, in the encoded features.
 
     Attributes:
+        features: All rows, filled from all rows.
+        cells: Those of them that hold a mean.
+        means: Those means, where a feature has any such cell.
+        known: The weight of each feature's other cells.
         at_stake: Each row's weight, as a share of the lead of a most frequent level that it has.
     """
 
-    inner: Rule
+    features: Float[Array, "rows features"]
+    cells: Bool[Array, "rows features"]
+    weights: Float[Array, " rows"]
+    means: Float[Array, " features"]
+    known: Float[Array, " features"]
     at_stake: Float[Array, " rows"]
 
-    @property
-    def route(self) -> Route:  # type: ignore[override]
-        return self.inner.route
+    @classmethod
+    def of(cls, layout: Layout, fill: Array, data: Data, features: Array) -> Self:
+        """`fill` and `features` are what all rows of `data` give."""
+        cells, lead = layout.filled_with_means(data.X), layout.lead(data.X, data.weights)
+        of_mode = (fill[None] == data.X) & (data.weights > 0)[:, None]
+        shares = jnp.where(of_mode, data.weights[:, None] / jnp.maximum(lead[None], 0), 0)
+        return cls(
+            features=features,
+            cells=cells,
+            weights=data.weights,
+            means=layout.indicators(fill[None])[0],
+            known=data.weights @ ~cells,
+            at_stake=shares.max(axis=1),
+        )
 
-    def sizes(self) -> tuple[int, int]:
-        return self.inner.sizes()
+    def __call__(self, members: Int[Array, " width"]) -> Float[Array, " features"]:
+        """A mean falls by the held-out deviations from it, over the weight that is left.
 
-    def effort(self) -> Float[Array, " rows"] | None:
-        return self.inner.effort()
-
-    def screen(self) -> Rule | None:
-        screen = self.inner.screen()
-        return None if screen is None else replace(self, inner=screen)
-
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        task = self.task
-        outcome = with_own_values(self.inner.task, self.inner.block(members), members)
-        if task.keep_params:
-            maps = jax.lax.map(lambda rows: task.model._learn(without(task.data, rows)), members)
-            outcome = replace(outcome, params=replace(maps, inner=outcome.params))
-        assert outcome.pending is not None
-        overturned = take_rows(self.at_stake, members).sum(axis=1) >= 1
-        return replace(outcome, pending=outcome.pending | overturned)
-
-    def single(self, members: Int[Array, " width"]) -> Outcome:
-        return InTurn(self.task).single(members)
+        It is NaN if that would cancel, or if another level may become the most frequent.
+        """
+        rows = take_rows(self.weights, members)
+        weights = jnp.where(take_rows(self.cells, members), 0, rows[:, None])
+        known = self.known - weights.sum(axis=0)
+        deviations = jnp.sum(weights * (take_rows(self.features, members) - self.means[None]), 0)
+        fall = jnp.where(known > LEAST_SHARE * self.known, deviations / known, jnp.nan)
+        means = self.means - jnp.where(self.known > 0, fall, 0)
+        return jnp.where(take_rows(self.at_stake, members).sum() < 1, means, jnp.nan)

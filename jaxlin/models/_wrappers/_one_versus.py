@@ -24,8 +24,8 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import progress_bar
-from jaxlin._engine.rule import Outcome, Task, tie_width
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.task import Outcome, Task, tie_width
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior
 from jaxlin._quadratic import Quadratic
@@ -91,7 +91,7 @@ class _OneVersus(Wrapper):
     @property
     def _traits(self) -> Traits:
         labels = replace(self.model._traits, prediction=Prediction.LABEL, ambiguous=self._ambiguous)
-        return replace(labels, takes_offset=False, likes_pairs=False)
+        return replace(labels, takes_offset=False, likes_pairs=False, ignores_rotation=False)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -136,13 +136,13 @@ class _OneVersus(Wrapper):
         support = jnp.where(seen, self._support(odds, seen.shape[1]), -jnp.inf)
         return jnp.where(jnp.isnan(odds).any(axis=1, keepdims=True), jnp.nan, support)
 
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
         if task.solver.scored is None:  # a pair's fit also votes on the rows of other classes
             task = replace(task, solver=replace(task.solver, scored=task.data.weights > 0))
 
         def run(data: Data) -> Outcome:
             inner = replace(task, model=self.model, data=data)
-            return self.model._hold_out(inner, folds, plain=plain, progress=False)
+            return self.model._hold_out(inner, folds, progress=False)
 
         if task.traced:
             return _gather(self, self._each(run, task.data), task.data, folds)

@@ -1,8 +1,7 @@
 """Wrappers that learn a map of the columns from the training rows."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,25 +11,29 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.status import Status, flag
+from jaxlin._engine.design import Columns, Design, Gaps, Step, learned_by_each
 from jaxlin._engine.estimate import Estimate, estimate, nan_unless
-from jaxlin._engine.folds import without
+from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.refits import Refits
-from jaxlin._engine.rule import Outcome, Rule, Task
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import on_host
 from jaxlin.optim._solver import Solver
 
 
 @dataclass(frozen=True)
 class Preparation(Wrapper):
-    """Its `params` hold the map, which `_features` applies, and the `inner` parameters."""
+    """A wrapper whose `params` hold a map of the columns, and the `inner` parameters.
+
+    To hold rows out, it only adds a step to the task's `Design`.
+    """
 
     @property
     def _traits(self) -> Traits:
-        return replace(super()._traits, takes=self._takes, likes_pairs=True)  # each fold is a refit
+        return replace(super()._traits, takes=self._takes, likes_pairs=True)
 
     @property
     def _takes(self) -> Takes:
@@ -63,13 +66,6 @@ class Preparation(Wrapper):
     def _mapped(self, params: Any, data: Data) -> Data:
         return replace(data, X=self._features(params, data.X))
 
-    def _handed_on(
-        self, data: Data, columns: tuple[Any, ...]
-    ) -> tuple[Model, Data, tuple[Any, ...]]:
-        params, X = _learn_and_map(self, data)
-        names = cast(WrapperReader, self._fit_reader(params)).passed_on(columns)
-        return self.model, replace(data, X=X), names
-
     @property
     def _optimizer_view(self) -> Posterior:
         return _MappedPosterior(self)
@@ -87,11 +83,52 @@ class Preparation(Wrapper):
         status = jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        return InTurn(task)
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+        if task.plain:
+            return super()._hold_out(task, folds, progress)
+        return self._hand_on(task, folds, progress, *self._design(task))
 
-    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
-        return InTurn(task).single(members)
+    def _design(self, task: Task) -> tuple[Any, Design]:
+        """The features that all rows give, and the design that makes each fold's own."""
+        return _learn_and_map(self, task.data)[1], extended(task, Learning(self, task.data))
+
+    def _hand_on(
+        self,
+        task: Task,
+        folds: Folds,
+        progress: bool | None,
+        features: Any,
+        design: Design,
+        *,
+        shared: bool = False,
+    ) -> Outcome:
+        """Hold out by the model within. With `shared`, every fold has those same `features`."""
+        data = replace(task.data, X=features)
+        inner = replace(task, model=self.model, data=data, design=None if shared else design)
+        found = self.model._hold_out(inner, folds, progress)
+        if task.keep_params:
+            maps = on_host(learned_by_each(design, folds))
+            found = replace(found, params=replace(maps, inner=found.params))
+        return found.unless_invalid(self._accepts(task.data)) if task.traced else found
+
+
+@dataclass(frozen=True)
+class Learning(Step):
+    """The wrapper learns its map from the fold's training rows. `data` gives their `y`."""
+
+    model: Preparation
+    data: Data
+
+    def __call__(self, X: Any, members: Int[Array, " width"]) -> Columns:
+        params = self.learn(without(replace(self.data, X=X), members), members)
+        return Columns(self.model._features(params, X), self.model._faults_of_map(params), params)
+
+    def learn(self, training: Data, members: Int[Array, " width"]) -> Any:
+        return self.model._learn(training)
+
+
+def extended(task: Task, step: Step, gaps: Gaps | None = None) -> Design:
+    return (task.design or Design(task.data.X)).then(step, gaps)
 
 
 @Program
@@ -113,6 +150,11 @@ class _MappedPosterior(WrapperPosterior):
     def unwrapped(self, data: Data) -> tuple[Model, Data]:
         return self.inner.unwrapped(self.model._mapped(self.model._learn(data), data))
 
+    def innermost(self, data: Data, columns: tuple[Any, ...]) -> tuple[Model, Data, Any]:
+        params, X = _learn_and_map(self.model, data)
+        names = self.model._fit_reader(params).passed_on(columns)
+        return self.inner.innermost(replace(data, X=X), names)
+
 
 class MappedReader(WrapperReader):
     def means(self, data: Data) -> Float[Array, "rows ..."]:
@@ -123,33 +165,3 @@ class MappedReader(WrapperReader):
 
     def evidence(self, data: Data, *, jackknife: bool) -> Any:
         return self.inner.evidence(self.model._mapped(self.params, data), jackknife=jackknife)
-
-
-@dataclass(frozen=True)
-class InTurn(Refits):
-    """Refits one fold after another: each has its own columns, so a `vmap` would share nothing."""
-
-    in_turn = True
-
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        return jax.lax.map(jax.checkpoint(self.single), members)
-
-    def single(self, members: Int[Array, " width"]) -> Outcome:
-        model = cast(Preparation, self.task.model)
-        return self.given(model._learn(without(self.task.data, members)), members)
-
-    def given(self, params: Any, members: Int[Array, " width"]) -> Outcome:
-        """A fold whose map is known."""
-        model = cast(Preparation, self.task.model)
-        task = replace(self.task, model=model.model, data=model._mapped(params, self.task.data))
-        outcome, faults = task.model._hold_out_alone(task, members), model._faults_of_map(params)
-        bound = jnp.where(faults == 0, outcome.error_bound, jnp.inf)
-        outcome = replace(outcome, status=outcome.status | faults, error_bound=bound)
-        outcome = outcome.unless_invalid(task.model._accepts(without(task.data, members)))
-        kept = replace(params, inner=outcome.params) if task.keep_params else None
-        return replace(outcome, params=kept)
-
-
-def with_own_values(task: Task, block: Outcome, members: Int[Array, "folds width"]) -> Outcome:
-    """A `block` from the rule of the task's model, in the form that `InTurn` gives."""
-    return jax.vmap(partial(task.model._fold_with_own_values, task))(block, members)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlin._data.precision import negligible
+from jaxlin._data.precision import epsilon, negligible
 from jaxlin._data.record import Record
 from jaxlin.optim._implicit import implicit_root
 
@@ -39,6 +39,27 @@ def principal_axes(
     lengths = jnp.where(sd[:k] > negligible() * unit, sd[:k] / unit, 1)
     u = implicit_root(_gradient, lengths[:, None] * leading, covariance, _solve)
     return u / jnp.linalg.norm(u, axis=1, keepdims=True), jnp.append(sd, 0)[: k + 1]
+
+
+def axes_by_inner_products(
+    rows: Float[Array, "rows features"], shares: Float[Array, " rows"], k: int
+) -> tuple[Float[Array, "k features"], Float[Array, " k+1"]]:
+    """`principal_axes` without derivatives, and several times as quick if the variances are apart.
+
+    Rounding turns an eigenvector by about epsilon times the largest variance over its gap.
+    """
+    weighted = jnp.sqrt(shares)[:, None] * rows
+    transposed, wide = jax.lax.optimization_barrier(weighted.T), rows.shape[1] > len(rows)
+    variances, vectors = jnp.linalg.eigh(weighted @ transposed if wide else transposed @ weighted)
+    variances, axes = jnp.append(variances[::-1], 0)[: k + 1], vectors.T[::-1][:k]
+    if wide:
+        axes = axes @ weighted * jax.lax.rsqrt(variances[:k, None])
+    apart = jnp.all(variances[:-1] - variances[1:] > epsilon() ** 0.4 * variances[0])
+    return jax.lax.cond(
+        apart,
+        lambda: (oriented(axes, rows, shares), jnp.sqrt(jnp.maximum(variances, 0))),
+        lambda: principal_axes(rows, shares, k),
+    )
 
 
 def oriented(

@@ -17,24 +17,23 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.status import ADVICE, Status, flag
+from jaxlin._engine.design import Design
 from jaxlin._engine.fit_reader import FitReader, Selected
-from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
 from jaxlin._engine.model import Model
-from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._glm.rotation import in_own_span
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._checks import check_switches
-from jaxlin.models._penalised import Penalised
 from jaxlin.models._wrappers._axes_without_a_row import axes_without_a_row
 from jaxlin.models._wrappers._narrowing import Narrowing
-from jaxlin.models._wrappers._preparation import InTurn, MappedReader
-from jaxlin.models._wrappers._principal_axes import oriented, principal_axes
+from jaxlin.models._wrappers._preparation import Learning, MappedReader, extended
+from jaxlin.models._wrappers._principal_axes import axes_by_inner_products, oriented, principal_axes
 
 TIED = (
     "two principal components tie, or the training rows have fewer than k directions. Choose "
@@ -101,7 +100,7 @@ class PrincipalComponents(Narrowing):
             )
         return replace(checked, standardize=bool(self.standardize))
 
-    def _learn(self, data: Data) -> ComponentParams:
+    def _learn(self, data: Data, find_axes: Any = principal_axes) -> ComponentParams:
         columns = describe_columns(data.X, data.weights)
         moments = find_moments(data.X, data.weights, columns)
         shift, scale = columns.unit * moments.mean, jnp.ones_like(columns.unit)
@@ -110,7 +109,7 @@ class PrincipalComponents(Narrowing):
             scale = jnp.where(columns.constant, 1, sd)
         rows = ((data.X - columns.centre[None]) - shift[None]) / scale[None]
         rows = jnp.where(columns.constant[None], 0, rows)
-        components, sd = principal_axes(rows, data.weights / jnp.sum(data.weights), self.k)
+        components, sd = find_axes(rows, data.weights / jnp.sum(data.weights), self.k)
         # Rounding must not give a constant column a part, which a new row might magnify.
         components = jnp.where(columns.constant[None], 0, components)
         mean = columns.centre + shift
@@ -122,25 +121,23 @@ class PrincipalComponents(Narrowing):
     def _faults_of_map(self, params: ComponentParams) -> Int[Array, ""]:
         # Rounding turns an axis by about epsilon times the largest spread over the gap.
         tied = params._sd[:-1] - params._sd[1:] <= epsilon() ** 0.5 * params._sd[0]
-        inner = self.model
-        # Tied components have the same spread, so scaling them changes nothing.
-        any_basis = isinstance(inner, Penalised) and replace(
-            inner, standardize=False
-        )._fits_any_rotation_alike(params.components)
+        any_basis = self.model._traits.ignores_rotation
         return flag(tied[-1] if any_basis else tied.any(), Status.SINGULAR)
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        one_term = task.width == 1 and not self.standardize  # which the covariance loses
-        if one_term and not task.differentiable and self.k + 2 <= min(task.data.X.shape):
-            return _Downdating(task, _all_components(self, task.data))
-        return super()._fast_rule(task, n_folds)
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+        if not (task.traced or task.keep_params or task.plain or task.design):
+            X = self._simplified(Shared(task.data.X))[1].X
+            task = replace(task, data=replace(task.data, X=X))
+        return super()._hold_out(task, folds, progress)
 
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
-        if not (task.traced or task.keep_params or plain):
-            task = replace(
-                task, data=replace(task.data, X=self._simplified(Shared(task.data.X))[1].X)
-            )
-        return super()._hold_out(task, folds, plain=plain, progress=progress)
+    def _design(self, task: Task) -> tuple[Any, Design]:
+        if task.differentiable:
+            return super()._design(task)
+        one_term = task.width == 1 and not self.standardize  # which the covariance loses
+        if one_term and task.design is None and self.k + 2 <= min(task.data.X.shape):
+            shared, scores = _all_components(self, task.data)
+            return scores, extended(task, _Downdating(self, task.data, shared))
+        return super()._design(task)[0], extended(task, _Decomposing(self, task.data))
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         """The scores follow from the rows' inner products, which a basis of their span keeps."""
@@ -151,41 +148,40 @@ class PrincipalComponents(Narrowing):
 
 
 @Program
-def _all_components(model: PrincipalComponents, data: Data) -> ComponentParams:
-    return replace(model, k=min(data.X.shape))._learn(data)
+def _all_components(model: PrincipalComponents, data: Data) -> tuple[ComponentParams, Array]:
+    """Also the rows' scores on the first `k`."""
+    every = replace(model, k=min(data.X.shape))._learn(data)
+    return every, _scores(replace(every, components=every.components[: model.k]), data.X)
 
 
 @dataclass(frozen=True)
-class _Downdating(InTurn):
-    """Takes each row out of the components of all rows, which are `shared`."""
+class _Decomposing(Learning):
+    """Finds a fold's components from its rows' inner products, where those keep enough digits."""
 
+    model: PrincipalComponents
+
+    def learn(self, training: Data, members: Int[Array, " width"]) -> ComponentParams:
+        return self.model._learn(training, axes_by_inner_products)
+
+
+@dataclass(frozen=True)
+class _Downdating(Learning):
+    """Takes a fold's one row out of the components of all rows, which are `shared`."""
+
+    model: PrincipalComponents
     shared: ComponentParams
 
-    route = Route.DOWNDATED_AXES
-
-    def block(self, members: Int[Array, "folds 1"]) -> Outcome:
-        model, data = self.task.model, self.task.data
-
-        def fold(given: tuple[ComponentParams, Array, Array]) -> Outcome:
-            params, sound, rows = given
-            training = without(data, rows)
-            signed = oriented(params.components, data.X - params.mean[None], training.weights)
-            params = replace(params, components=signed)
-            return self.given(
-                jax.lax.cond(sound, lambda: params, lambda: model._learn(training)), rows
-            )
-
-        return jax.lax.map(fold, (*jax.vmap(self._without)(members), members))
-
-    def _without(self, rows: Int[Array, " 1"]) -> tuple[ComponentParams, Array]:
-        data, shared = self.task.data, self.shared
-        deviation = take_rows(data.X, rows)[0] - shared.mean
-        share = take_rows(data.weights, rows)[0] / jnp.sum(data.weights)
+    def learn(self, training: Data, members: Int[Array, " 1"]) -> ComponentParams:
+        data, shared = self.data, self.shared
+        deviation = take_rows(data.X, members)[0] - shared.mean
+        share = take_rows(data.weights, members)[0] / jnp.sum(data.weights)
         axes, sd, sound = axes_without_a_row(
-            shared._sd[:-1], shared.components @ deviation, share, self.task.model.k
+            shared._sd[:-1], shared.components @ deviation, share, self.model.k
         )
         mean = shared.mean - share / (1 - share) * deviation
-        return replace(shared, mean=mean, components=axes @ shared.components, _sd=sd), sound
+        signed = oriented(axes @ shared.components, data.X - mean[None], training.weights)
+        params = replace(shared, mean=mean, components=signed, _sd=sd)
+        return jax.lax.cond(sound, lambda: params, lambda: self.model._learn(training))
 
 
 class _ComponentReader(MappedReader):

@@ -13,15 +13,17 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names, names_any
+from jaxlin._data.status import Status, flag
+from jaxlin._engine.design import Columns, Step
 from jaxlin._engine.estimate import Estimate, estimate
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.rule import Outcome, Task
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import INTERCEPT, Request, Summary
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
@@ -34,7 +36,7 @@ from jaxlin.optim._solver import Solver
 
 @dataclass(frozen=True)
 class WithBasis(Wrapper):
-    """`model` on `basis(X)`, with the same `params` and the same fast rule.
+    """`model` on `basis(X)`, with the same `params` and the same shortcut.
 
     Attributes:
         model: Any model.
@@ -74,11 +76,6 @@ class WithBasis(Wrapper):
     def _mapped(self, data: Data) -> Data:
         return replace(data, X=_training_features(self, data))
 
-    def _handed_on(
-        self, data: Data, columns: tuple[Any, ...]
-    ) -> tuple[Model, Data, tuple[Any, ...]]:
-        return self.model, self._mapped(data), _distinct_names(self.basis, columns)
-
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
@@ -109,16 +106,34 @@ class WithBasis(Wrapper):
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         return estimate(self.model, self._mapped(data), solver)
 
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
-        inner = replace(task, model=self.model, data=self._mapped(task.data))
-        return self.model._hold_out(inner, folds, plain=plain, progress=progress)
-
-    def _hold_out_alone(self, task: Task, members: Int[Array, " width"]) -> Outcome:
-        inner = replace(task, model=self.model, data=self._mapped(task.data))
-        return self.model._hold_out_alone(inner, members)
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+        inner, design = replace(task, model=self.model, data=self._mapped(task.data)), task.design
+        if design is not None:
+            gaps = design.gaps if self.basis._is_additive else None
+            if gaps is not None:
+                gaps = replace(gaps, cells=_made_from(self.basis, gaps.cells))
+            inner = replace(inner, design=design.then(_Expanding(self), gaps))
+        return self.model._hold_out(inner, folds, progress)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         return self.model._simplified(rows.derived(self.basis, self.basis._of_rows))
+
+
+@dataclass(frozen=True)
+class _Expanding(Step):
+    """The basis learns nothing, but the columns that it is given may be a fold's own."""
+
+    model: WithBasis
+
+    def __call__(self, X: Any, members: Int[Array, " width"]) -> Columns:
+        features = self.model._features(X)
+        return Columns(features, flag(~jnp.isfinite(features).all(), Status.INVALID_INPUT))
+
+
+@Program
+def _made_from(basis: Any, cells: Bool[Array, "rows columns"]) -> Bool[Array, "rows features"]:
+    """Marks the features that an additive basis makes from these cells."""
+    return jnp.isnan(basis._of_rows(jnp.where(cells, jnp.nan, 0.0)))
 
 
 class _BasisPosterior(WrapperPosterior):
@@ -130,6 +145,10 @@ class _BasisPosterior(WrapperPosterior):
 
     def unwrapped(self, data: Data) -> tuple[Model, Data]:
         return self.inner.unwrapped(self.model._mapped(data))
+
+    def innermost(self, data: Data, columns: tuple[Any, ...]) -> tuple[Model, Data, Any]:
+        names = _distinct_names(self.model.basis, columns)
+        return self.inner.innermost(self.model._mapped(data), names)
 
 
 class _BasisReader(WrapperReader):

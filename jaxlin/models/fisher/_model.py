@@ -11,7 +11,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin._data.precision import epsilon, negligible
 from jaxlin._data.record import static
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.tracing import surely
 from jaxlin.models._discriminant import LDA
 

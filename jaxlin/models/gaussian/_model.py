@@ -23,7 +23,7 @@ from jaxlin._data.numbers import read_setting
 from jaxlin._data.precision import least_share
 from jaxlin._data.ranges import FRACTION, Range
 from jaxlin._data.record import Record
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.tracing import surely
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm

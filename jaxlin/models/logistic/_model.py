@@ -99,6 +99,7 @@ class Logistic(Penalised):
             takes_offset=self._keeps_fit,
             likes_pairs=True,
             selects=self._lasso_strength is not None,
+            ignores_rotation=self._ignores_rotation,
             singular_advice=self._advice_on_ties,
         )
 

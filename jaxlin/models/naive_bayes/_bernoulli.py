@@ -12,7 +12,7 @@ from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.matrix import Matrix, map_entries, row_sums
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums

@@ -22,7 +22,7 @@ from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced, refuse_traced
 from jaxlin.linear import Linear

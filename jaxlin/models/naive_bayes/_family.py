@@ -11,7 +11,7 @@ from jaxlin._data.data import Data, class_totals
 from jaxlin._data.matrix import Matrix, map_entries
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin.models._counts import holds_out_groups
 from jaxlin.models._generative import Generative
 

@@ -14,7 +14,7 @@ from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.record import static
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear

@@ -16,7 +16,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.misread import refuse_misread
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._engine.traits import customises
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.tracing import surely

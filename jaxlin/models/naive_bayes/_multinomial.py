@@ -13,7 +13,7 @@ from jaxlin._data.features import Takes, refuse_entries
 from jaxlin._data.masses import times_log
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.names import Names
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, rows_without

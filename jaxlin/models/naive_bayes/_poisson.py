@@ -15,7 +15,7 @@ from jaxlin._data.masses import times_log
 from jaxlin._data.matrix import Matrix, entries, row_sums
 from jaxlin._data.names import Names
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.models import _counts

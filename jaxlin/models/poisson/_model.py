@@ -11,7 +11,7 @@ from jaxlin._data.entry import follows_values
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record
-from jaxlin._engine.rule import Task
+from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
 from jaxlin.models._checks import refuse_labels
 from jaxlin.models._closed_form import ClosedForm

@@ -83,7 +83,7 @@ class RowByRow(jl.Family):
     """`family` with a factor on each row's log-likelihood. The GLM's `y` is the row's number.
 
     Unlike `weights`, the factors stay out of the columns' means and variances, and unlike
-    `Reweighted` this keeps the fast rule. It predicts minus the linear predictor: under a link
+    `Reweighted` this keeps the shortcut. It predicts minus the linear predictor: under a link
     that it knows, the GLM would take its start and the scale of `tol` from the row numbers.
     """
 

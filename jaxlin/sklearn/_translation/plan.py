@@ -201,7 +201,7 @@ def _after_steps(model: jl.Model, features: Features, last: Any) -> jl.Model:
 
 
 def _after_scaler(model: Any, scaling: Scaling, last: Any) -> jl.Model:
-    """A built-in model, with its fast rule, wherever one gives the same."""
+    """A built-in model, with its shortcut, wherever one gives the same."""
     if not scaling:
         return model
     scaled = np.asarray(scaling.scaled)

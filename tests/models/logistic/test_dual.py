@@ -8,9 +8,8 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.route import Route
-from jaxlin._glm import choose, fit, plan
-from jaxlin._glm.dual.rule import DualRule
+from jaxlin._glm import fit, shapes
+from jaxlin._glm.folds.own_newton import OwnNewton
 from tests import reference, transforms
 
 pytestmark = pytest.mark.slow
@@ -19,7 +18,7 @@ N, D = 24, 80
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(plan, "SMALL", 0)
+    monkeypatch.setattr(shapes, "SMALL", 0)
 
 
 def posts():
@@ -55,9 +54,9 @@ def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(
     A fit without a Hessian forms no such products.
     """
     if factored:
-        monkeypatch.setattr(fit, "_without_hessian", lambda newton, _: fit._with_hessian(newton))
+        monkeypatch.setattr(fit, "_without_hessian", fit._with_hessian)
     if route == "span":
-        monkeypatch.setattr(choose, "plan", lambda *_, **__: Route.SHARED_STEPS)
+        monkeypatch.setattr(shapes.Shapes, "suits_inner_products", False)
     X, y, method = posts()[0], np.arange(N) == 1, "refit" if route == "refit" else "auto"
     X = np.pad(
         X, ((0, 0), (0, int(factored)))
@@ -73,7 +72,7 @@ def test_rows_of_two_classes_that_nearly_coincide_are_right_or_flagged(
 
 
 def test_kept_params_are_the_refits_and_need_no_newton_steps(monkeypatch):
-    monkeypatch.setattr(DualRule, "single", None)
+    monkeypatch.setattr(OwnNewton, "solve", None)
     X, y, weights = posts()
     X[:2] /= 10
     held = jl.loo(jl.Logistic(), scipy.sparse.csr_array(X), y, weights=weights, keep_params=True)

@@ -10,14 +10,14 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin._glm import fit, matrix_free, plan
+from jaxlin._glm import fit, matrix_free, shapes
 from jaxlin.optim._solver import read_solver
 from tests import reference, transforms
 
 
 @pytest.fixture(autouse=True)
 def keep_small_matrices_sparse(monkeypatch):
-    monkeypatch.setattr(plan, "SMALL", 0)
+    monkeypatch.setattr(shapes, "SMALL", 0)
 
 
 def counts(n, d, n_classes=2):
@@ -99,7 +99,7 @@ def test_a_fit_without_a_hessian_is_within_its_bound_after_any_number_of_steps(i
     logits = expected(X, y, weights, X) @ [-1, 1]
     for steps in range(2, 14):
         newton = fit.Newton(spec=model._spec, data=data, solver=read_solver(max_steps=steps))
-        found = fit._without_hessian(newton, None)
+        found = fit._without_hessian(newton)
         bound = np.asarray(found.error_bound)
         assert np.all(np.abs(np.asarray(found.eta)[:, 0] - logits) <= bound + 1e-11)
         proven.append(bound.max())

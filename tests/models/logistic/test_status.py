@@ -105,7 +105,7 @@ def test_a_fold_with_one_class_is_certain_of_it(method):
 def test_too_few_steps_are_reported_with_a_bound_that_still_holds(max_steps):
     X, y = reference.sample(30, 5, seed=2)
     expected = reference.refits(reference.logistic(2, 0), X, y)
-    held = flagged(jl.loo, FREE, X, y, max_steps=max_steps, match="MAX_STEPS")
+    held = flagged(jl.loo, FREE, X, y, max_steps=max_steps, tol=1e-12, match="MAX_STEPS")
     assert np.isfinite(held.error_bound).all() or max_steps == 1  # one step proves nothing
-    assert_array_equal(held.status, np.where(held.error_bound > 1e-6, Status.MAX_STEPS, 0))
+    assert_array_equal(held.status, np.where(held.error_bound > 1e-12, Status.MAX_STEPS, 0))
     assert np.all(np.abs(held.log_proba - expected) <= held.error_bound[:, None])

@@ -10,7 +10,8 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin._glm.folds.rule import fit_all_rows
+from jaxlin._glm.fit import Newton
+from jaxlin._glm.folds.full_fit import fit_all_rows
 from jaxlin._glm.tall.expansion import Expansion
 from jaxlin.optim._solver import read_solver
 from tests import reference, stages, transforms
@@ -48,7 +49,7 @@ def planted_outliers(rng, X):
 def screened():
     """Collects the rows that the expansion proved."""
     with stages.watching() as finished:
-        yield finished["Screen"]
+        yield finished["Expanded"]
 
 
 def check(model, X, y, weights, screened, tol=1e-6, groups=None):
@@ -133,8 +134,9 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
     monkeypatch.setattr("jaxlin._glm.tall.expansion.MAX_CUBIC", most)
     X, y, weights = rows(n_classes, heavy_tails)
     data = jl.Data(X=X, y=y, weights=weights, n_classes=n_classes)
-    fitted = fit_all_rows(False, jl.Logistic()._spec, data, read_solver(), span_tol=None)
-    problem, full, saturation = fitted["problem"], fitted["full"], fitted["saturation"]
+    fit = Newton(spec=jl.Logistic()._spec, data=data, solver=read_solver())
+    fitted, *_ = fit_all_rows(False, fit, None)
+    problem, full, saturation = fitted.problem, fitted.point, fitted.saturation
     steps = np.random.default_rng(0).normal(size=(*problem.shape, 40)) * np.logspace(-3, -0.5, 40)
 
     @transforms.jit
@@ -154,7 +156,7 @@ def test_the_remainder_bounds_the_expansions_error_for_long_steps_too(n_classes,
 
 
 def test_sparse_rows_with_few_columns_give_what_dense_ones_do(screened, monkeypatch):
-    monkeypatch.setattr("jaxlin._glm.plan.SMALL", 0)
+    monkeypatch.setattr("jaxlin._glm.shapes.SMALL", 0)
     X, y, weights = rows(2, rare_indicators)
     X[1000:] = 0
     sparse = jl.loo(jl.Logistic(standardize=True), scipy.sparse.csr_array(X), y, weights=weights)
@@ -174,7 +176,7 @@ def test_separated_rows_are_flagged_and_not_proven(screened):
 @pytest.mark.slow
 def test_jit_and_grad_give_the_concrete_values_and_their_slopes(screened, monkeypatch):
     n = 1500  # the differences need tight fits, whose time grows with its square
-    monkeypatch.setattr("jaxlin._glm.plan.MANY_FOLDS", n)
+    monkeypatch.setattr("jaxlin._glm.shapes.MANY_FOLDS", n)
     X, y, weights = (each[:n] for each in rows(3, heavy_tails))
     model, tilt = jl.Logistic(standardize=True, balanced=True), np.cos(np.arange(n))
 

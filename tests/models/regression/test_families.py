@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 import jaxlin as jl
 from jaxlin import families
-from jaxlin._glm import plan
+from jaxlin._glm import shapes
 from tests import reference, stages, transforms
 from tests import reference_glm as glm
 
@@ -186,7 +186,7 @@ def test_without_columns_it_is_the_poisson_mle():
 
 @pytest.mark.parametrize(("n_rows", "n_features"), [(N, 3), (12, 20), (600, 2)])
 def test_derivatives_in_y_and_offset_are_those_of_differences(n_rows, n_features, monkeypatch):
-    monkeypatch.setattr(plan, "MANY_FOLDS", 600)  # so that the last takes the expansion
+    monkeypatch.setattr(shapes, "MANY_FOLDS", 600)  # so that the last takes the expansion
     (X, y), offset = glm.sample("Gamma", n_rows, n_features), np.sin(np.arange(n_rows)) / 2
 
     def deviance(y, offset, tol=1e-11):

@@ -42,7 +42,7 @@ def test_wide_rows_do_not_cancel_under_a_tiny_penalty(size, intercept):
     model = jl.GLM(l2=1e-14, intercept=intercept)
     with stages.watching() as finished:
         held = jl.loo(model, X, y, weights=weights, offset=offset, groups=groups)
-    assert stages.share(finished, "SpectralRule") == 1 and not held.status.any()
+    assert stages.share(finished, "Spectral") == 1 and not held.status.any()
     for group in np.unique(groups):  # the limit is the interpolant of least norm
         out, z = groups == group, y - offset
         x0, z0 = (intercept * np.mean(each[~out], axis=0) for each in (X, z))
@@ -59,7 +59,7 @@ def test_a_sweep_takes_one_decomposition_and_equals_the_refits(monkeypatch):
         swept = jl.sweep(
             jl.GLM(), X, y, grid={"l2": penalties}, weights=weights, metric="squared_error"
         )
-    assert decompositions.call_count == 1 and len(finished["SpectralRule"]) == 6 * 60
+    assert decompositions.call_count == 1 and len(finished["Spectral"]) == 6 * 60
     for l2, found in zip(penalties, swept.squared_error, strict=True):
         exact = glm.held_out_eta(glm.gaussian(), X, y, weights, l2=l2)
         assert_allclose(found, np.average((y - exact) ** 2, weights=weights), rtol=1e-7)

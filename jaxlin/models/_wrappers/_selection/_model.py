@@ -14,37 +14,31 @@ from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
-from jaxlin._data.memory import scaled
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
+from jaxlin._engine.design import Design
 from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
-from jaxlin._engine.refits import MAX_BLOCK, most_in_block
-from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule, Task
 from jaxlin._engine.summary import Request, Summary
-from jaxlin._glm.folds.own_columns import OwnColumns
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
-from jaxlin.models._penalised import Penalised
 from jaxlin.models._wrappers._narrowing import Narrowing
-from jaxlin.models._wrappers._preparation import InTurn, MappedReader, with_own_values
+from jaxlin.models._wrappers._preparation import Learning, MappedReader, extended
 from jaxlin.models._wrappers._selection._anova import highest
 from jaxlin.models._wrappers._selection._shortlist import (
     ScoreRanges,
     Sums,
-    most_ranked,
     scores_by_fold,
     scores_of,
     shared_sums,
 )
 
 MANY_FOLDS = 200  # from which sharing their work pays for the programs that it takes
-TOGETHER = 16  # folds in a step, which lasts until the slowest is proven
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -116,31 +110,27 @@ class SelectFeatures(Narrowing):
         if self._takes.sparse:  # such a model treats all columns alike, however many there are
             self.model._check_rows(X, columns)
 
-    def _fast_rule(self, task: Task, n_folds: int) -> Rule:
-        if isinstance(task.data.X, Sparse):
-            return super()._fast_rule(task, n_folds)
-        together = None
-        if _shares_work(task, n_folds) and isinstance(self.model, Penalised):
-            inner = replace(task, model=self.model, data=_on_own_selection(self, task.data))
-            together = self.model._rule_for_own_columns(inner)
-        return _Selecting(task, shared_sums(task.data), together)
-
-    def _hold_out(self, task: Task, folds: Folds, *, plain: bool, progress: bool | None) -> Outcome:
-        if not plain and _shares_work(task, folds.count):
-            columns = ScoreRanges.of(task.data, folds, task.relay).shortlist(self.k)
-            task = replace(task, data=_on_columns(task.data, columns), relay=None)
+    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+        values_only = not (task.traced or task.keep_params or task.plain)
+        if values_only and folds.count >= MANY_FOLDS and _has_shared_sums(task):
+            columns = ScoreRanges.of(task.data, folds, task.cache).shortlist(self.k)
+            task = replace(task, data=_on_columns(task.data, columns), cache=None)
             if len(columns) == self.k:  # then every fold selects these
-                inner = replace(task, model=self.model)
-                return self.model._hold_out(inner, folds, plain=plain, progress=progress)
-        return super()._hold_out(task, folds, plain=plain, progress=progress)
+                return self.model._hold_out(replace(task, model=self.model), folds, progress)
+        return super()._hold_out(task, folds, progress)
+
+    def _design(self, task: Task) -> tuple[Any, Design]:
+        if not _has_shared_sums(task):
+            return super()._design(task)
+        sums, features = _select_on_all_rows(self, task.data)
+        return features, extended(task, _Ranking(self, task.data, sums))
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _SelectionReader(self, params)
 
 
-def _shares_work(task: Task, n_folds: int) -> bool:
-    values_only = not (task.traced or task.keep_params)
-    return values_only and n_folds >= MANY_FOLDS and not isinstance(task.data.X, Sparse)
+def _has_shared_sums(task: Task) -> bool:
+    return task.design is None and not isinstance(task.data.X, Sparse)
 
 
 class _SelectionReader(MappedReader):
@@ -203,58 +193,17 @@ def _on_columns(data: Data, columns: Int[np.ndarray, " some"]) -> Data:
 
 
 @Program
-def _on_own_selection(model: SelectFeatures, data: Data) -> Data:
-    return model._mapped(model._learn(data), data)
+def _select_on_all_rows(model: SelectFeatures, data: Data) -> tuple[Sums, Any]:
+    sums = shared_sums(data)
+    return sums, _Ranking(model, data, sums)(data.X, jnp.full(1, len(data.weights))).X
 
 
 @dataclass(frozen=True)
-class _Selecting(InTurn):
-    """Ranks the columns for a block of folds at once.
+class _Ranking(Learning):
+    """Ranks a fold's columns from `sums` that all folds share."""
 
-    Attributes:
-        together: What steps these folds together first, if anything. The rest are refitted.
-    """
-
+    model: SelectFeatures
     sums: Sums
-    together: OwnColumns | None
 
-    @property
-    def route(self) -> Route:  # type: ignore[override]
-        return Route.REFITS if self.together is None else Route.OWN_COLUMNS
-
-    def sizes(self) -> tuple[int, int]:
-        model, data = self._model, self.task.data
-        block = min(most_ranked(data), most_in_block(model.model, model._narrow(data)))
-        if self.together is not None:
-            return min(block, scaled(TOGETHER)), block * TOGETHER
-        return block, max(block, MAX_BLOCK * (block == most_ranked(data)))
-
-    def screen(self) -> Rule | None:
-        return None if self.together is None else _Stepping(self.task, self.sums, self.together)
-
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        folds = self._selections(members), members
-        return jax.lax.map(jax.checkpoint(lambda fold: self.given(*fold)), folds)
-
-    def _selections(self, members: Int[Array, "folds width"]) -> SelectionParams:
-        return self._model._selection(scores_by_fold(self.sums, self.task.data, members))
-
-    @property
-    def _model(self) -> SelectFeatures:
-        assert isinstance(self.task.model, SelectFeatures)
-        return self.task.model
-
-
-@dataclass(frozen=True)
-class _Stepping(_Selecting):
-    """The shared steps, each fold on its own selection."""
-
-    together: OwnColumns
-
-    def screen(self) -> None:
-        return None
-
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        positions = self._model._positions(self._selections(members))
-        block = self.together.block_on(members, partial(take_columns, self.task.data.X), positions)
-        return with_own_values(self.together.task, block, members)
+    def learn(self, training: Data, members: Int[Array, " width"]) -> SelectionParams:
+        return self.model._selection(scores_by_fold(self.sums, self.data, members[None])[0])

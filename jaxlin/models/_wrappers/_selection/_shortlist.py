@@ -13,8 +13,7 @@ from jaxlin._data.memory import scaled
 from jaxlin._data.precision import negligible
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.refits import BLOCK_NUMBERS
-from jaxlin._engine.rule import Relay
-from jaxlin._engine.schedule import in_chunks
+from jaxlin._engine.task import Cache
 from jaxlin._run.program import Program
 from jaxlin.models._wrappers._selection._anova import Centred, separation
 from jaxlin.models._wrappers._selection._correlation import Deviations, correlation
@@ -60,19 +59,20 @@ class ScoreRanges:
     high: Float[np.ndarray, " features"]
 
     @classmethod
-    def of(cls, data: Data, folds: Folds, relay: Relay | None) -> "ScoreRanges":
-        """Those in the `relay`, if an earlier run on the same rows and folds left any."""
-        relay = relay or Relay()
-        if relay.ranking is None or not relay.ranking._is_of(data, folds):
-            n_blocks = -(-folds.count // most_ranked(data))
-            every: Any = np.arange(folds.count)
-            blocks, sums = in_chunks(every, folds, -(-folds.count // n_blocks)), shared_sums(data)
+    def of(cls, data: Data, folds: Folds, cache: Cache | None) -> "ScoreRanges":
+        """Those in the `cache`, if an earlier run on the same rows and folds left any."""
+        cache = cache or Cache()
+        if cache.ranking is None or not cache.ranking._is_of(data, folds):
             low, high = np.full(data.X.shape[1], np.inf), np.full(data.X.shape[1], -np.inf)
-            for numbers in np.minimum(blocks, folds.count - 1):
-                least, most = _extremes(sums, data, folds.members(numbers, len(data.weights)))
-                low, high = np.minimum(low, least), np.maximum(high, most)
-            relay.ranking = cls(data, folds, low, high)
-        return relay.ranking
+            sums = shared_sums(data)
+            for numbers, width in folds.buckets():
+                n_blocks = -(-len(numbers) // most_ranked(data))
+                for block in np.resize(numbers, (n_blocks, -(-len(numbers) // n_blocks))):
+                    members = folds.members(block, len(data.weights), width)
+                    least, most = _extremes(sums, data, members)
+                    low, high = np.minimum(low, least), np.maximum(high, most)
+            cache.ranking = cls(data, folds, low, high)
+        return cache.ranking
 
     def shortlist(self, k: int) -> Int[np.ndarray, " some"]:
         """In every fold, `k` columns score at least the k-th highest `low`. These can reach that.

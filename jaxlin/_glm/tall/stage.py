@@ -1,7 +1,7 @@
 """For many rows: steps on an expansion, which prove most folds without touching the other rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,20 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.memory import scaled
 from jaxlin._engine.route import Route
-from jaxlin._engine.rule import Outcome, Rule, map_in_blocks
+from jaxlin._engine.stage import Derivatives, Sizes, Stage, map_in_blocks
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.conjugate_gradients import conjugate_gradients
 from jaxlin._glm.folds.changes import find_changes
+from jaxlin._glm.folds.full_fit import FullFit
+from jaxlin._glm.folds.missing import MissingCells
 from jaxlin._glm.folds.preconditioner import find_preconditioner
 from jaxlin._glm.folds.primal_block import Pass, PrimalBlock
-from jaxlin._glm.folds.rule import SharedSteps
+from jaxlin._glm.folds.stage import step_block
+from jaxlin._glm.shapes import Shapes
+from jaxlin._glm.specification import Specification
 from jaxlin._glm.tall.expansion import Steps
 from jaxlin._glm.tall.origin import Origin, find_origin
+from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit_root
 
 BLOCK_NUMBERS = 2**18  # in the largest array that a block needs
@@ -49,43 +55,61 @@ class ExpandedBlock(PrimalBlock):
 
 
 @dataclass(frozen=True)
-class Screen(Rule):
-    rule: SharedSteps
+class Expanded(Stage):
+    """Shared steps, whose gradients are those of the `origin`'s expansion."""
+
+    spec: Specification
+    full: FullFit
+    missing: MissingCells | None
     origin: Origin
 
-    def sizes(self) -> tuple[int, int]:
-        (size, scores), rank = self.origin.w.shape, self.task.width * self.origin.w.shape[1]
+    route = Route.EXPANSION
+
+    @classmethod
+    def prepare(
+        cls, task: Task, spec: Specification, full: FullFit, missing: MissingCells | None
+    ) -> Self:
+        return cls(task, spec, full, missing, find_origin(task, spec, full))
+
+    def takes(self, width: int) -> bool:
+        return Shapes.of(self.spec, self.task.data).suits_downdates(width)
+
+    def sizes(self, width: int) -> Sizes:
+        (size, scores), rank = self.origin.w.shape, width * self.origin.w.shape[1]
         numbers = max(self.origin.expansion.numbers, size * scores * rank, rank**2)
-        if self.rule.missing is not None:
-            numbers = max(numbers, self.rule.missing.rows.eta.size)
+        if self.missing is not None:
+            numbers = max(numbers, self.missing.rows.eta.size)
         block = max(scaled(128), scaled(BLOCK_NUMBERS) // numbers)
-        return block, max(block, scaled(CHUNK_NUMBERS) // numbers)
+        return Sizes(block, max(block, scaled(CHUNK_NUMBERS) // numbers))
 
     def effort(self) -> Float[Array, " rows"]:
-        return self.rule.effort()
+        return self.full.influence
 
-    def block(self, members: Int[Array, "folds width"]) -> Outcome:
-        block = jax.lax.stop_gradient(self)._block(members)
-        doubtful, shared = self.rule.unknown, block.problem.space.scaling.columns.constant
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        block, full = self._block(members), self.full
+        doubts, shared = full.doubts, block.problem.space.scaling.columns.constant
         if block.changes.constant is not None:
             # A column that is constant in one fold has a coefficient without derivatives there.
-            doubtful |= jnp.any(block.changes.constant & ~shared[:, None], axis=0)
-        loss, refuted = self.rule.problem.loss, self.rule.refuted
-        return self.rule.outcome_of(block, loss, doubtful=doubtful, refuted=refuted)
+            newly = jnp.any(block.changes.constant & ~shared[:, None], axis=0)
+            doubts = replace(doubts, unknown=doubts.unknown | newly)
+        return step_block(self.task, block, full.problem.loss, doubts, full.fault)
 
-    def with_derivatives(self, members: Int[Array, "folds width"], outcome: Outcome) -> Outcome:
+    def derivatives(self, width: int) -> Derivatives:
+        return Derivatives.OWN
+
+    def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
         """Those of the expansion's optima. Pending folds get harmless ones, to be replaced."""
-        space, loss = self.rule.problem.space, self.rule.problem.loss
+        space, loss, start = self.full.problem.space, self.full.problem.loss, self.full.point.w
         n_rows, tol = len(self.task.data.weights), jax.lax.stop_gradient(self.task.solver.tol)
 
         @jax.checkpoint
-        def attach(part: tuple[Array, Outcome]) -> Outcome:
-            members, outcome = part
-            assert outcome.pending is not None
-            block = self._block(jnp.where(outcome.pending[:, None], n_rows, members))
-            finite = jax.vmap(loss.from_linear)(outcome.params)
+        def attach(part: tuple[Array, Outcome]) -> tuple[Array, Linear]:
+            members, done = part
+            assert done.pending is not None
+            block = self._block(jnp.where(done.pending[:, None], n_rows, members))
+            finite = jax.vmap(loss.from_linear)(done.params)
             optima = jax.vmap(space.restrict, out_axes=2)(*finite)
-            optima = jnp.where(outcome.pending[None, None], self.rule.full.w[..., None], optima)
+            optima = jnp.where(done.pending[None, None], start[..., None], optima)
             w = implicit_root(_gradient, optima, (block, tol), _solve)
             outputs = jax.vmap(loss.outputs, 2)(block.held_out_eta(w))
             moves = (
@@ -94,35 +118,26 @@ class Screen(Rule):
             )
             values, (coef, intercept) = jax.tree.map(lambda x: x - jax.lax.stop_gradient(x), moves)
             params = jax.vmap(loss.to_linear)(finite[0] + coef, finite[1] + intercept)
-            return replace(outcome, values=outcome.values + values, params=params)
+            return done.values + values, params
 
-        return map_in_blocks(attach, (members, outcome), self.sizes()[0])
+        return map_in_blocks(attach, (members, done), self.sizes(members.shape[1]).block)
 
     def _block(self, members: Int[Array, "folds width"]) -> ExpandedBlock:
-        rule, problem, data = self.rule, self.origin.problem or self.rule.problem, self.task.data
-        preconditioner = find_preconditioner(rule.problem, rule.full, members)
+        task, full, problem = self.task, self.full, self.origin.problem or self.full.problem
+        preconditioner = find_preconditioner(full.problem, full.point, members)
         rows = take_rows(problem.space.design, members).transpose(1, 2, 0)
+        shifts = None if self.missing is None else self.missing.shifts(task, problem, members)
         return ExpandedBlock(
             members,
             problem=problem,
-            full=rule.full,
-            saturation=rule.saturation,
-            changes=find_changes(rule.spec, data, problem, members, rule.missing),
+            full=full.point,
+            saturation=full.saturation,
+            changes=find_changes(self.spec, task.data, problem, members, shifts),
             preconditioner=replace(preconditioner, rows=rows),
-            y=data.y,
-            missing=rule.missing,
+            y=task.data.y,
+            missing=self.missing,
             origin=self.origin,
         )
-
-
-@dataclass(frozen=True)
-class Screened(SharedSteps):
-    """Shared steps, for the folds that a `Screen` has not proven."""
-
-    route = Route.EXPANSION
-
-    def screen(self) -> Rule:
-        return Screen(self.task, self, find_origin(self))
 
 
 def _gradient(w: Steps, arguments: tuple[ExpandedBlock, Any]) -> Steps:

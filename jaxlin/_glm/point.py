@@ -1,0 +1,161 @@
+r"""One iterate of Newton's method, with all that its own Hessian says of it.
+
+The Newton decrement $\sqrt{g^\top H^{-1} g}$ gives the distance to the optimum, by `bound.py`.
+Under an `l1` penalty, `proximal.py` gives the step and the decrement.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlin._data.precision import epsilon
+from jaxlin._data.record import Record
+from jaxlin._glm.bound import prove, row_bounds
+from jaxlin._glm.problem import Inverse, Problem
+from jaxlin._glm.proximal import Face, proximal_step
+
+SHORT = 0.5  # in the log of a row's curvature: a longer Newton step proves nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point(Record):
+    """An iterate `w`, and what its own Hessian says of it.
+
+    Attributes:
+        residual: The gradient of the weighted loss in `eta`.
+        total_residual: The sum of the residuals' sizes.
+        step: The Newton step, to be subtracted.
+        change: What that step does to `eta`.
+        moving: The largest spread of that change in a training row.
+        noise: An allowance for rounding in `decrement`.
+        unsolved: See `Problem.newton_step`.
+        reach: See `Problem.reach`. It is `inf` while the step is too long for any proof.
+        farthest: The largest `reach` of a training row.
+        distance: A bound on how far `w - step` is from the optimum, in the Hessian's norm.
+    """
+
+    w: Float[Array, "size scores"]
+    eta: Float[Array, "rows scores"]
+    residual: Float[Array, "rows scores"]
+    total_residual: Float[Array, ""]
+    gradient: Float[Array, "size scores"]
+    inverse: Inverse
+    step: Float[Array, "size scores"]
+    change: Float[Array, "rows scores"]
+    moving: Float[Array, ""]
+    decrement: Float[Array, ""]
+    noise: Float[Array, ""]
+    unsolved: Float[Array, ""]
+    reach: Float[Array, " rows"]
+    farthest: Float[Array, ""]
+    distance: Float[Array, ""]
+
+    @property
+    def best(self) -> Float[Array, "size scores"]:
+        return self.w - jnp.where(self.distance < jnp.inf, self.step, 0)
+
+
+def inspect_point(
+    problem: Problem,
+    w: Float[Array, "size scores"],
+    jitter: Any,
+    *,
+    longest: Any = SHORT,
+    origin: tuple[Bool[Array, ""], Float[Array, "rows scores"]] | None = None,
+) -> Point:
+    """Form the Hessian at `w`, and take the Newton step.
+
+    Args:
+        longest: The reach is found only if the step changes no log curvature by more than this.
+        origin: A switch, and linear predictors that replace those of `w` if it is on. The step is
+            then one of reweighted least squares from there, which proves nothing.
+    """
+    loss, rate, eta = problem.loss, problem.loss.curvature_rate, problem.eta(w)
+    own, eta = eta, eta if origin is None else jnp.where(*origin, eta)
+    pulls = residual = problem.weights[:, None] * loss.residual(eta)
+    if origin is not None:  # the residuals at `w`, in the quadratic about the origin
+        pulls += loss.hessian_times(eta, problem.weights)(own - eta)
+    total_residual = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
+    gradient = problem.pull_back(pulls) + problem.space.penalty[:, None] * w
+    if problem.l1 is None:
+        inverse = problem.inverse_hessian(eta, jitter)
+        step, unsolved = problem.newton_step(inverse, gradient)
+        decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
+    else:
+        inverse, step, decrement, unsolved = proximal_step(problem, w, eta, gradient, jitter)
+    step = problem.centred(step)
+    change = problem.change(step) if origin is None else eta - problem.eta(w - step)
+    moving = problem.largest_spread(change)
+
+    # The reach costs as much as the Hessian.
+    reach = jax.lax.cond(
+        rate * moving < longest,
+        problem.reach,
+        lambda _: jnp.full(len(eta), jnp.inf, float),
+        inverse,
+    )
+    farthest = jnp.max(jnp.where(problem.weights > 0, reach, 0))
+    noise = _gradient_noise(problem, w, eta, total_residual, inverse, reach)
+    _, distance = prove(
+        loss, decrement, noise + unsolved, farthest=farthest, shares=[inverse.jitter_share]
+    )
+    return Point(
+        w=w,
+        eta=eta,
+        residual=residual,
+        total_residual=total_residual,
+        gradient=gradient,
+        inverse=inverse,
+        step=step,
+        change=change,
+        moving=moving,
+        decrement=decrement,
+        noise=noise,
+        unsolved=unsolved,
+        reach=reach,
+        farthest=farthest,
+        distance=distance if origin is None else jnp.where(origin[0], jnp.inf, distance),
+    )
+
+
+def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
+    """The most that each row's outputs at `point.best` differ from those at the optimum."""
+    rounding = span_error(problem, point) + problem.loss.output_rounding(point.eta)
+    return row_bounds(point.reach, point.distance, rounding)
+
+
+def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[Array, "..."]:
+    """How far a span's jitter, which gives each row a column of its own, can move an output.
+
+    The fit answers a shift in one row's `eta` by moving the others, and far more so if rows with
+    different responses nearly coincide. A fold magnifies that by its `growth`.
+    """
+    span, loss = problem.space.span, problem.loss
+    if span is None:
+        return jnp.zeros(jnp.shape(growth))
+    shift = span.noise[:, None] * point.residual
+    pulled = problem.pull_back(loss.hessian_times(point.eta, problem.weights)(shift))
+    answer, _ = problem.newton_step(point.inverse, pulled)
+    passed_on = 2 * growth * jnp.max(loss.spread(problem.change(answer)))
+    return jnp.max(jnp.abs(shift)) + passed_on
+
+
+def _gradient_noise(
+    problem: Problem, w: Array, eta: Array, total_residual: Array, inverse: Inverse, reach: Array
+) -> Float[Array, ""]:
+    """An allowance for rounding in the gradient's norm. The arguments are as in `Point`."""
+    # Each term of the gradient is rounded in proportion to its residual.
+    terms = epsilon() * jnp.sqrt(
+        inverse.condition * jnp.minimum(total_residual, problem.typical_weight)
+    )
+    noise = terms + (inverse.rounding if isinstance(inverse, Face) else 0)
+    if (rounding := problem.loss.rounding(eta, jnp.linalg.norm(w[1:]))) is None:
+        noise += terms  # as much again, for the rounding of `eta`
+    else:
+        pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
+        # Residuals that round to 0 all err the same way, and could pass for an optimum.
+        noise += jnp.linalg.norm(rounding * pulls) + problem.loss.least_residual * jnp.sum(pulls)
+    return noise

@@ -1,0 +1,168 @@
+"""The sizes of a problem, and the methods that suit them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin._data.data import Data
+from jaxlin._data.matrix import Matrix, dense
+from jaxlin._data.memory import scaled
+from jaxlin._data.precision import float_dtype
+from jaxlin._data.sparse import Sparse
+from jaxlin._glm.specification import Specification
+
+MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
+MAX_RANK = 128  # of a fold's downdate, above which its own Hessian is cheaper
+DEAR = 3200  # the work of a Hessian and its inverse, over that of a product with the rows
+TALL = 100  # rows for each unknown, from which most folds are proven from an expansion
+MANY_FOLDS = 4096  # from which the expansion pays
+LONG = 2**17  # products in a fold's pass over the rows, from which saving some pays for more code
+SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
+NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
+LEAST_WORKING_SET = 48  # columns. Each further size is twice the last, and compiles anew
+WORKING_UNKNOWNS = 1400, 4096  # the range of the largest, in which it has two columns for each row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shapes:
+    """All that the choice of a method depends on.
+
+    Attributes:
+        sparse: Whether the rows stay sparse.
+        n_apart: The columns that keep coordinates of their own beside the rows' span.
+        standardize: Whether each fold has penalties of its own.
+        balanced: Whether each fold has class weights of its own.
+        has_bound: Whether the loss's curvature rate is known, as an expansion needs.
+        selects: Whether there may be an `l1`. No Hessian then has more than a working set.
+    """
+
+    n_rows: int
+    n_features: int
+    n_scores: int
+    sparse: bool
+    n_apart: int
+    standardize: bool
+    balanced: bool
+    has_bound: bool = True
+    selects: bool = False
+
+    @classmethod
+    def of(cls, spec: Specification, data: Data) -> "Shapes":
+        (n, d), by_feature = data.X.shape, np.ndim(spec.penalty.l2) > 0
+        return cls(
+            n_rows=n,
+            n_features=d,
+            n_scores=spec.likelihood.n_scores(data),
+            sparse=_stays_sparse(data.X),
+            # More unpenalised columns than rows leave no unique optimum, so these always suffice.
+            n_apart=n * by_feature,
+            standardize=spec.penalty.standardize,
+            balanced=spec.balanced,
+            has_bound=spec.likelihood.has_bound,
+            selects=spec.penalty.l1 is not None,
+        )
+
+    @property
+    def size(self) -> int:
+        """The coordinates of each score: the intercept, then the columns or their span."""
+        if self.selects:
+            return working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=True)[-1]
+        return 1 + min(self.n_features, self.n_rows + self.n_apart)
+
+    @property
+    def in_span(self) -> bool:
+        return self.size <= self.n_features and not self.selects
+
+    @property
+    def n_unknowns(self) -> int:
+        return self.size * self.n_scores
+
+    @property
+    def has_hessian(self) -> bool:
+        return self.n_unknowns <= MAX_UNKNOWNS
+
+    @property
+    def has_dear_hessian(self) -> bool:
+        """True if forming and inverting one takes longer than a fit by conjugate gradients."""
+        return self.n_unknowns + 3 * self.n_unknowns**2 / self.n_rows > DEAR
+
+    @property
+    def matrix_free(self) -> bool:
+        """Whether a fit first tries Newton steps that form no Hessian."""
+        return (self.sparse and self.n_scores == 1) or self.has_dear_hessian
+
+    @property
+    def suits_inner_products(self) -> bool:
+        """Wide sparse rows' inner products serve all folds, unless a fold scales or weighs anew."""
+        folds_alike = not (self.standardize or self.balanced or self.n_apart)
+        return self.sparse and self.n_scores == 1 and self.n_features > self.n_rows and folds_alike
+
+    def suits_downdates(self, width: int) -> bool:
+        """True if taking so many rows out of a Hessian is much cheaper than forming another."""
+        return width == 1 or width * self.n_scores <= min(MAX_RANK, max(16, self.n_unknowns))
+
+    @property
+    def tall(self) -> bool:
+        many = self.n_rows >= max(MANY_FOLDS, TALL * self.n_unknowns)
+        return many and self.has_bound and not self.sparse
+
+    @property
+    def n_slots(self) -> int:
+        """The folds in a shared step. Few finish together; many make better matrix products."""
+        wide = max(self.size, self.n_features * self.standardize) >= 32
+        return scaled(128 if wide and max(self.n_rows, self.n_features) >= 2000 else 32)
+
+    @property
+    def has_long_passes(self) -> bool:
+        """Whether passes over the rows are most of the work. Of tall rows, few folds make any."""
+        long = self.n_rows * self.n_unknowns >= LONG and self.n_rows >= 2 * self.n_unknowns
+        return long and not self.tall
+
+    @property
+    def suits_rough_gradients(self) -> bool:
+        on_cpu = jax.default_backend() == "cpu"  # where the allowance for float32 was measured
+        plain = on_cpu and not (self.sparse or self.balanced)
+        return plain and self.has_long_passes and float_dtype() == np.float64
+
+    @property
+    def suits_frozen_support(self) -> bool:
+        """Whether many folds are likely to select the columns that all rows select."""
+        return self.size == 1 + self.n_features and self.n_rows >= 2 * self.size
+
+    @property
+    def has_columns_to_spare(self) -> bool:
+        """True if a working set may be smaller than all columns."""
+        return self.working_size(0) <= self.n_features
+
+    def working_size(self, in_use: int | None) -> int:
+        """For the folds of a fit that has this many columns in use, if that is known."""
+        sizes = working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=False)
+        guess = LEAST_WORKING_SET if in_use is None else in_use
+        return next((size for size in sizes if has_room(size, guess)), sizes[-1])
+
+
+def working_sizes(n_rows: int, n_columns: int, n_scores: int, *, few: bool) -> list[int]:
+    """The sizes that a working set may have, rising. One program traces all, and takes `few`."""
+    least, most = WORKING_UNKNOWNS
+    largest = min(n_columns, max(min(max(least, 2 * n_rows * n_scores), most) // n_scores, 2))
+    sizes = LEAST_WORKING_SET * (6 if few else 2) ** np.arange(8)
+    return [*sizes[1.5 * sizes <= largest].tolist(), largest]
+
+
+def has_room(size: int, in_use: Any) -> Any:
+    return in_use <= 0.8 * size
+
+
+def working_rows(X: Matrix) -> Matrix:
+    """`X`, made dense if that takes little more memory."""
+    return X if _stays_sparse(X) else dense(X)
+
+
+def _stays_sparse(X: Matrix) -> bool:
+    if not isinstance(X, Sparse):
+        return False
+    n, d = X.shape
+    narrow = d < MAX_NARROW and n >= TALL * d and n * d <= NARROW
+    return not narrow and n * d > max(SMALL, 4 * X.values.size)
