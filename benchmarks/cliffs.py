@@ -166,7 +166,11 @@ def error_of(study: Study, held: jl.HeldOut, out: np.ndarray) -> str:
     if study.penalty == "l1":
         return f"at most {np.max(held.error_bound):.0e}"
     counts = study.outcome == "Poisson"
-    tight = {"solver": "lbfgs" if counts else "newton-cg", "tol": 1e-12, "max_iter": 10_000}
+    tight = {
+        "solver": "newton-cholesky" if counts else "newton-cg",
+        "tol": 1e-12,
+        "max_iter": 10_000,
+    }
     ours = np.log(held.predictions) if counts else np.asarray(held.log_proba)
     return f"{np.abs(ours[out] - study.refit(out, svd_solver='full', **tight)[0]).max():.0e}"
 

@@ -87,3 +87,9 @@ def learned_by_each(design: Design, folds: Folds) -> Any:
         return design.columns(folds.members(number, design.X.shape[0])).params
 
     return jax.lax.map(learn, jnp.arange(folds.count))
+
+
+@Program
+def on_all_rows(step: Step, X: Matrix) -> Matrix:
+    """The columns of a fold that holds out nothing."""
+    return step(X, jnp.full(1, X.shape[0])).X

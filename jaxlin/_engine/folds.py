@@ -11,7 +11,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.record import Record, static
 from jaxlin._run.tracing import is_traced, namespace
 
-LEAST_PADDING = 2048  # entries that a further bucket must save, since it takes further programs
+LEAST_PADDING = 1024  # entries that a further bucket must save, since it takes further programs
 
 
 class Bucket(NamedTuple):
@@ -95,10 +95,10 @@ def partition(data: Data) -> tuple[Folds, Any]:
 
 
 def bucket_shapes(sizes: Int[np.ndarray, " folds"]) -> tuple[tuple[int, int], ...]:
-    """`Folds.shapes` for falling sizes. A bucket is cut in two wherever that halves its entries."""
+    """`Folds.shapes` for falling sizes. A bucket is cut if that nearly halves its entries."""
     sizes = np.maximum(sizes, 1)
     saved = (len(sizes) - np.arange(len(sizes))) * (sizes[0] - sizes)
-    if saved[cut := saved.argmax()] < max(len(sizes) * sizes[0] / 2, LEAST_PADDING):
+    if saved[cut := saved.argmax()] < max(0.45 * len(sizes) * sizes[0], LEAST_PADDING):
         return ((len(sizes), int(sizes[0])),)
     return bucket_shapes(sizes[:cut]) + bucket_shapes(sizes[cut:])
 

@@ -55,7 +55,7 @@ def take_chord_steps(
     if l1 is not None:
         assert isinstance(inverse, Face)
         free, on_face = (l1 == 0)[:, None], (jnp.diag(inverse.matrix) > 0).reshape(w.shape)
-        worthwhile &= jnp.all(free | (on_face == (w != 0))) & ~inverse.ties.any()
+        worthwhile &= jnp.all(free | ~on_face | (w != 0)) & ~inverse.ties.any()
         previous = previous._replace(v=w)  # a step that changes the support gives no secant
 
     def advance(at: _State) -> _State:
@@ -77,7 +77,8 @@ def take_chord_steps(
         better = (at.count == 0) | (decrement < SLOWEST * at.decrement)
         holds = jnp.isfinite(decrement)
         if l1 is not None:
-            stays_out = (jnp.abs(gradient) < l1[:, None]) | ~loss.live[None]
+            assert isinstance(inverse, Face)
+            stays_out = (jnp.abs(gradient) < l1[:, None]) | inverse.covered
             holds &= jnp.all(free | jnp.where(on_face, (at.w - visit.step) * signs > 0, stays_out))
         found = (visit, decrement, jnp.where(holds, distance, jnp.inf))
         best, decrement, distance = jax.tree.map(

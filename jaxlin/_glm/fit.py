@@ -19,7 +19,7 @@ from jaxlin._glm.problem import Problem, offset_of, pose
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space, column_space
 from jaxlin._glm.specification import Specification
-from jaxlin._glm.working_set import Search, Selection, column_lengths, select
+from jaxlin._glm.working_set import Search, Selection, column_lengths, on_working_sets, select
 from jaxlin._run.control import only_if
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
@@ -35,6 +35,7 @@ class Optimum(Record):
     Attributes:
         eta: From the solver's coordinates, where no offset cancels against the intercept.
         unproven: Whether the steps ended short of `tol`.
+        crowded: Under an `l1`, whether a larger working set might get further.
     """
 
     params: Linear
@@ -42,6 +43,7 @@ class Optimum(Record):
     error_bound: Float[Array, " rows"]
     status: Int[Array, ""]
     unproven: Bool[Array, ""]
+    crowded: Bool[Array, ""] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,7 @@ class Newton(Record):
         is_fold: Whether the bounds of the solver's `scored` rows decide the status, if there are
             any. Otherwise those of the training rows do.
         space: One that suits these rows, and saves choosing again.
+        working_size: Under an `l1`, the one size of working set to try. By default it grows.
     """
 
     spec: Specification
@@ -81,11 +84,14 @@ class Newton(Record):
     is_fold: bool = static(False)
     start: Start | None = None
     space: Space | None = None
+    working_size: int | None = static(None)
 
     def run(self) -> Optimum:
         if self.spec.penalty.l1 is not None:
             search, start = pose_search(self)
-            return _from_selection(self, search.problem, select(search, start))
+            size = self.working_size
+            found = select(search, start) if size is None else on_working_sets(size, search, start)
+            return _from_selection(self, search.problem, found)
         if not Shapes.of(self.spec, self.data).matrix_free:
             return _with_hessian(self)
         found = _without_hessian(self)
@@ -131,8 +137,10 @@ class Newton(Record):
             return problem.centred(space.restrict(*loss.from_linear(self.solver.init)))
         if self.start is None or self.start.coef is None:
             return problem.cold_start()
-        start = jnp.where(self.start.found, space.restrict(*self.start.coef), problem.cold_start())
-        return problem.centred(start)
+        w = space.restrict(*self.start.coef)
+        if self.start.eta is not None:  # then only the signs count, and the columns may be others
+            w = jnp.clip(w, -1, 1)
+        return problem.centred(jnp.where(self.start.found, w, problem.cold_start()))
 
 
 @Program
@@ -175,7 +183,8 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
 
 @Program
 def _from_selection(fit: Newton, problem: Problem, found: Selection) -> Optimum:
-    return fit._optimum(problem, found.w, found.error_bound, found.status)
+    optimum = fit._optimum(problem, found.w, found.error_bound, found.status)
+    return replace(optimum, crowded=found.crowded)
 
 
 def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:

@@ -66,9 +66,11 @@ def plan(
                 stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))
             if shapes.n_scores == 1:
                 stages.append(OwnSupports.prepare(task, spec, fit, lasso))
-        if shapes.has_columns_to_spare and not own_columns:
-            stages.append(WorkingSets.prepare(task, spec, lasso))
-        return *stages, OwnNewton(task, spec, lasso.start.for_folds(by_eta=own_columns))
+        sizes = shapes.working_sizes(None if task.traced else int(lasso.selection.in_use))
+        if sizes[0] <= shapes.n_features and not own_columns:
+            stages.append(WorkingSets(task, spec, lasso, sizes[0]))
+        start = lasso.start if own_columns else lasso.start.for_folds(by_eta=False)
+        return *stages, *(OwnNewton(task, spec, start, working_size=size) for size in sizes)
 
     dual = shapes.suits_inner_products and narrowest == 1 and not own_columns
     gaps = None if task.design is None or shapes.in_span else task.design.gaps

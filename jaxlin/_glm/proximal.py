@@ -17,7 +17,7 @@ class Face(Inverse):
     """The inverse Hessian on the support and the borderline coordinates, and 0 elsewhere.
 
     Attributes:
-        ties: Those of them that depend on the others, and are held where they are.
+        ties: Those that depend on the others and are held still, if that may change a prediction.
         covered: All that the bound accounts for. Any other must be shown to stay at 0.
         rounding: That of the gradient where it balances `l1`, in the norm of this inverse.
     """
@@ -47,13 +47,17 @@ def proximal_step(
     ties, inverse = near & ~tableau.basic, tableau.inverse
     # Along such a tie the penalty does not stay level, or there is none.
     flat = jnp.any(ties & ((l1 == 0) | (jnp.abs(left) > slack)))
+    covered, ties = (tableau.basic | ties | ~allowed).reshape(w.shape), ties.reshape(w.shape)
+    if w.shape[1] > 1:  # shifting one column's coefficients in all classes changes no prediction
+        n_basic = tableau.basic.reshape(w.shape).sum(axis=1, keepdims=True)
+        ties &= n_basic < problem.loss.live.sum() - 1
     condition = jnp.linalg.norm(inverse)
     face = Face(
         matrix=scale[:, None] * inverse * scale[None],
         condition=condition,
         jitter_share=jnp.where(flat, 1, condition * jitter),
-        ties=ties.reshape(w.shape),
-        covered=(tableau.basic | ties | ~allowed).reshape(w.shape),
+        ties=ties,
+        covered=covered,
         rounding=epsilon() * jnp.linalg.norm(jnp.sqrt(jnp.abs(jnp.diag(inverse))) * l1),
     )
     unsolved = jnp.sqrt(jnp.abs(left @ (inverse @ left)))

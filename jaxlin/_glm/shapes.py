@@ -131,16 +131,10 @@ class Shapes:
         """Whether many folds are likely to select the columns that all rows select."""
         return self.size == 1 + self.n_features and self.n_rows >= 2 * self.size
 
-    @property
-    def has_columns_to_spare(self) -> bool:
-        """True if a working set may be smaller than all columns."""
-        return self.working_size(0) <= self.n_features
-
-    def working_size(self, in_use: int | None) -> int:
-        """For the folds of a fit that has this many columns in use, if that is known."""
-        sizes = working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=False)
-        guess = LEAST_WORKING_SET if in_use is None else in_use
-        return next((size for size in sizes if has_room(size, guess)), sizes[-1])
+    def working_sizes(self, in_use: int | None) -> list[int]:
+        """The rising sizes for the folds of a fit with this many columns in use, if it is known."""
+        sizes = working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=in_use is None)
+        return [size for size in sizes[:-1] if has_room(size, in_use or 0)] + sizes[-1:]
 
 
 def working_sizes(n_rows: int, n_columns: int, n_scores: int, *, few: bool) -> list[int]:

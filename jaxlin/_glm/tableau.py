@@ -94,9 +94,14 @@ class Tableau(Record):
         own = (jnp.arange(len(self.basic)) == k) & wanted
         column, row = self.column(k), self.matrix[k]
         column, row = jnp.where(own, 1, column), jnp.where(own, -1, row) / row[k]
-        column, row = jnp.where(wanted, column, 0), jnp.where(wanted, row, 0)
-        rest = jnp.where(own[:, None] | own[None], 0, self.matrix)
-        return Tableau(rest - column[:, None] * row[None], self.basic ^ own)
+
+        def update(matrix: Array) -> Array:
+            return jnp.where(own[:, None] | own[None], 0, matrix) - column[:, None] * row[None]
+
+        # The branch also keeps XLA from working those two vectors out again for each entry.
+        return Tableau(
+            jax.lax.cond(wanted, update, lambda same: same, self.matrix), self.basic ^ own
+        )
 
 
 def _whiten(matrix: Array, right: Array) -> Array:

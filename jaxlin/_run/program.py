@@ -56,6 +56,7 @@ class Account:
         latest: That of the last one.
         compiled: Once true, it stays so.
         memory: The bytes that a compiled run takes, once it has been compiled.
+        executable: What several threads may call, once any have.
     """
 
     snapshots: Snapshots
@@ -63,6 +64,7 @@ class Account:
     latest: float | None = None
     compiled: bool = False
     memory: int | None = None
+    executable: Any = None
 
 
 class Program(Generic[P, T]):
@@ -123,13 +125,14 @@ class Program(Generic[P, T]):
             return None
         account, leaves = self._look_up(calls[0], {})
         try:
-            _evaluator_of(self._traced.trace(account, *calls[0]))
-            # JAX's settings hold for one thread, so this one does all the tracing.
-            executable = self._compile(account, calls[0], {})
+            if account.executable is None:
+                _evaluator_of(self._traced.trace(account, *calls[0]))
+                # JAX's settings hold for one thread, so this one does all the tracing.
+                account.executable = self._compile(account, calls[0], {})
             _check_memory(account, leaves, runs=count_threads())
         except (NotUnderstood, MemoryError):
             return None
-        return on_threads(executable, on_device([call[self._n_static :] for call in calls]))
+        return on_threads(account.executable, on_device([call[self._n_static :] for call in calls]))
 
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Account, list[Any]]:
         """The call's account, and its arrays. This is all that a warm call pays."""

@@ -13,6 +13,7 @@ from jaxtyping import Array, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.memory import scaled
+from jaxlin._data.record import static
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
@@ -37,11 +38,13 @@ class OwnNewton(Stage):
     Attributes:
         start: The fit to all rows, if one was made.
         span: The span of wide rows, if it serves every fold.
+        working_size: Under an `l1`. A fold that outgrows any but the largest stays pending.
     """
 
     spec: Specification
     start: Start | None = None
     span: Space | None = None
+    working_size: int | None = static(None)
 
     @property
     def route(self) -> Route:  # type: ignore[override]
@@ -68,12 +71,15 @@ class OwnNewton(Stage):
             is_fold=True,
             start=self.start,
             space=self.span,
+            working_size=self.working_size,
         ).run()
+        largest = self.working_size == Shapes.of(self.spec, data).size
         return Outcome(
             values=self.spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
             error_bound=take_rows(found.error_bound, members),
             status=found.status | missing_class(data),
             params=found.params if task.needs_params else None,
+            pending=None if largest else found.crowded,
         )
 
     def derivatives(self, width: int) -> Derivatives:

@@ -1,7 +1,7 @@
 """The lasso's fit to all rows, and the stage for folds that select from many columns."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +67,7 @@ class WorkingSets(Stage):
     """`OwnNewton` without its passes to scale all columns: each fold only changes the penalties.
 
     Attributes:
-        size: That of a fold's working set. A fold that outgrows it stays pending.
+        size: The columns in a fold's working set. A fold that outgrows it stays pending.
     """
 
     spec: Specification
@@ -75,11 +75,6 @@ class WorkingSets(Stage):
     size: int = static()
 
     route = Route.WORKING_SETS
-
-    @classmethod
-    def prepare(cls, task: Task, spec: Specification, full: LassoFit) -> Self:
-        in_use = None if task.traced else int(full.selection.in_use)
-        return cls(task, spec, full, Shapes.of(spec, task.data).working_size(in_use))
 
     @property
     def in_turn(self) -> bool:

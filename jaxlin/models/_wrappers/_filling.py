@@ -8,10 +8,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
+from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin.models._wrappers._indicators import Layout
-
-LEAST_SHARE = 1e-3  # of a column's known weight that a fold must keep, to subtract
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,32 +18,37 @@ class Filling(Record):
     """It takes a fold's members to its means, in the encoded features.
 
     Attributes:
-        features: All rows, filled from all rows.
-        cells: Those of them that hold a mean.
-        means: Those means, where a feature has any such cell.
+        unfilled: All rows, with NaN in the missing cells.
+        cells: The missing cells that get a mean.
+        means: What all rows put into each feature's missing cells.
         known: The weight of each feature's other cells.
+        squares: Their weighted sum of squares about the mean; 0 for a feature without gaps.
         at_stake: Each row's weight, as a share of the lead of a most frequent level that it has.
     """
 
-    features: Float[Array, "rows features"]
+    unfilled: Float[Array, "rows features"]
     cells: Bool[Array, "rows features"]
     weights: Float[Array, " rows"]
     means: Float[Array, " features"]
     known: Float[Array, " features"]
+    squares: Float[Array, " features"]
     at_stake: Float[Array, " rows"]
 
     @classmethod
-    def of(cls, layout: Layout, fill: Array, data: Data, features: Array) -> Self:
-        """`fill` and `features` are what all rows of `data` give."""
+    def of(cls, layout: Layout, fill: Array, data: Data) -> Self:
+        """`fill` has the value that all rows of `data` give each column."""
         cells, lead = layout.filled_with_means(data.X), layout.lead(data.X, data.weights)
         of_mode = (fill[None] == data.X) & (data.weights > 0)[:, None]
         shares = jnp.where(of_mode, data.weights[:, None] / jnp.maximum(lead[None], 0), 0)
+        means, unfilled = layout.indicators(fill[None])[0], layout.indicators(data.X)
+        squares = data.weights @ _deviations(unfilled, means) ** 2
         return cls(
-            features=features,
+            unfilled=unfilled,
             cells=cells,
             weights=data.weights,
-            means=layout.indicators(fill[None])[0],
+            means=means,
             known=data.weights @ ~cells,
+            squares=jnp.where(cells.any(axis=0), squares, 0),
             at_stake=shares.max(axis=1),
         )
 
@@ -56,7 +60,15 @@ class Filling(Record):
         rows = take_rows(self.weights, members)
         weights = jnp.where(take_rows(self.cells, members), 0, rows[:, None])
         known = self.known - weights.sum(axis=0)
-        deviations = jnp.sum(weights * (take_rows(self.features, members) - self.means[None]), 0)
-        fall = jnp.where(known > LEAST_SHARE * self.known, deviations / known, jnp.nan)
-        means = self.means - jnp.where(self.known > 0, fall, 0)
+        deviations = _deviations(take_rows(self.unfilled, members), self.means)
+        fall = jnp.sum(weights * deviations, axis=0) / known
+        squares = self.squares - jnp.sum(weights * deviations**2, axis=0) - known * fall**2
+        sound = (known > least_share() * self.known) & (squares > least_share() * self.squares)
+        # A column that is constant keeps its value, for as long as any training row has it.
+        idle = (self.squares == 0) & ((known > least_share() * self.known) | (self.known == 0))
+        means = jnp.where(idle, self.means, jnp.where(sound, self.means - fall, jnp.nan))
         return jnp.where(take_rows(self.at_stake, members).sum() < 1, means, jnp.nan)
+
+
+def _deviations(rows: Float[Array, "rows features"], means: Array) -> Array:
+    return jnp.where(jnp.isnan(rows), 0, rows - means[None])

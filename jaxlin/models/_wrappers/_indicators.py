@@ -58,6 +58,8 @@ class Layout(Stored):
 
     def indicators(self, X: Float[Array, "rows columns"]) -> Float[Array, "rows features"]:
         """A gap stays NaN, in each of its features."""
+        if not self.given.text:
+            return X
         columns, codes = np.array(self._sources).T
         alternative = "Merge or drop rare levels, or use CategoricalNB, which needs no indicators."
         check_array((len(X), len(columns)), "The indicators", alternative, copies=2)
@@ -69,10 +71,10 @@ class Layout(Stored):
         X, weights = jnp.asarray(X), jnp.asarray(weights)
         known = ~jnp.isnan(X)
         counted = jnp.where(known, weights[:, None], 0)
-        totals, X = counted.sum(axis=0), jnp.where(known, X, 0)
+        totals, X = weights @ known.astype(float), jnp.where(known, X, 0)
         # Measured from one of its values, a constant column's mean is exactly that constant.
         anchor = jax.lax.stop_gradient(jnp.take_along_axis(X, counted.argmax(0)[None], axis=0))
-        shift = jnp.sum(counted * (X - anchor), axis=0) / jnp.where(totals > 0, totals, 1)
+        shift = weights @ jnp.where(known, X - anchor, 0) / jnp.where(totals > 0, totals, 1)
         fill = jnp.where(totals > 0, anchor[0] + shift, 0)
         for alike, counts in self._level_counts(X, counted):
             most = counts >= (1 - negligible()) * counts.max(axis=1, keepdims=True)
@@ -82,7 +84,7 @@ class Layout(Stored):
     def filled_with_means(self, X: Array) -> Bool[Array, "rows features"]:
         """The missing cells of the features that are numbers."""
         columns = np.array(self._sources)[:, 0]
-        return jnp.isnan(X[:, columns]) & ~np.isin(columns, list(self._n_levels))[None]
+        return jnp.isnan(self.indicators(X)) & ~np.isin(columns, list(self._n_levels))[None]
 
     def lead(self, X: Array, weights: Float[Array, " rows"]) -> Float[Array, " columns"]:
         """The weight that each most frequent level can lose, and still fill the missing cells.

@@ -15,6 +15,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.matrix import take_columns
 from jaxlin._data.ranges import Range
 from jaxlin._engine.model import Model
+from jaxlin._run.program import Program
 from jaxlin.models._checks import stand_in_names
 from jaxlin.models._wrappers._preparation import Preparation
 
@@ -64,5 +65,6 @@ class Narrowing(Preparation):
         return max(np.prod(data.X.shape), self.model._workspace(self._narrow(data)))
 
 
+@Program
 def _first_columns(model: Narrowing, data: Data) -> Data:
     return replace(data, X=take_columns(data.X, jnp.arange(model.k)))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.design import Columns, Design, Gaps, Step, learned_by_each
+from jaxlin._engine.design import Columns, Design, Gaps, Step, learned_by_each, on_all_rows
 from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
@@ -90,7 +90,8 @@ class Preparation(Wrapper):
 
     def _design(self, task: Task) -> tuple[Any, Design]:
         """The features that all rows give, and the design that makes each fold's own."""
-        return _learn_and_map(self, task.data)[1], extended(task, Learning(self, task.data))
+        step = Learning(self, task.data)
+        return on_all_rows(step, task.data.X), extended(task, step)
 
     def _hand_on(
         self,

@@ -66,10 +66,13 @@ def oriented(
     axes: Float[Array, "k features"], rows: Float[Array, "rows features"], weights: Array
 ) -> Float[Array, "k features"]:
     """The row that lies farthest along an axis is on its positive side, in any basis of `X`."""
-    scores = jnp.where(weights[:, None] > 0, rows @ axes.T, 0)
+    scores = jnp.where(weights[None] > 0, axes @ rows.T, 0)
     sizes = jnp.abs(scores)
-    farthest = jnp.argmax(sizes >= (1 - negligible() ** 0.5) * sizes.max(0, keepdims=True), axis=0)
-    return jnp.where(jnp.take_along_axis(scores, farthest[None], axis=0).T < 0, -axes, axes)
+    far = sizes >= (1 - negligible() ** 0.5) * sizes.max(axis=1, keepdims=True)
+    # The first of those, by a maximum of floats: XLA's `argmax` takes several times as long.
+    earliness = jnp.where(far, jnp.arange(len(rows), 0, -1, dtype=float)[None], 0)
+    first = earliness == earliness.max(axis=1, keepdims=True)
+    return jnp.where(jnp.sum(jnp.where(first, scores, 0), axis=1, keepdims=True) < 0, -axes, axes)
 
 
 def _gradient(u: Float[Array, "k features"], C: _Covariance) -> Array:

@@ -17,7 +17,7 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.status import ADVICE, Status, flag
-from jaxlin._engine.design import Design
+from jaxlin._engine.design import Design, on_all_rows
 from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
@@ -137,7 +137,8 @@ class PrincipalComponents(Narrowing):
         if one_term and task.design is None and self.k + 2 <= min(task.data.X.shape):
             shared, scores = _all_components(self, task.data)
             return scores, extended(task, _Downdating(self, task.data, shared))
-        return super()._design(task)[0], extended(task, _Decomposing(self, task.data))
+        step = _Decomposing(self, task.data)
+        return on_all_rows(step, task.data.X), extended(task, step)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         """The scores follow from the rows' inner products, which a basis of their span keeps."""

@@ -53,9 +53,16 @@ class Centred(Record):
     def of(cls, data: Data) -> "Centred":
         data = jax.lax.stop_gradient(data)
         columns = jax.lax.map(lambda w: describe_columns(data.X, w), _by_class(data, data.weights))
+        return cls._about(columns, data, are_constant(data.X, data.weights))
+
+    def of_other(self, data: Data) -> "Centred":
+        """Other columns about the same centres. Any that are far from them are not trusted."""
+        return self._about(self.columns, jax.lax.stop_gradient(data), jnp.zeros_like(self.constant))
+
+    @classmethod
+    def _about(cls, columns: ColumnUnits, data: Data, constant: Array) -> "Centred":
         deviations = (data.X - columns.centre[data.y]) / columns.unit[data.y]
-        deviations = jnp.where(data.weights[:, None] > 0, deviations, 0)
-        return cls(columns, deviations, are_constant(data.X, data.weights))
+        return cls(columns, jnp.where(data.weights[:, None] > 0, deviations, 0), constant)
 
     def scores(
         self, data: Data, weights: Float[Array, "folds rows"]

@@ -1,6 +1,6 @@
 """Ranking columns by their regression F, which rises with their squared correlation with `y`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -37,10 +37,16 @@ class Deviations(Record):
 
     @classmethod
     def of(cls, data: Data) -> "Deviations":
-        data = jax.lax.stop_gradient(data)
-        both = jnp.column_stack([data.X, data.y.astype(float)])
-        columns = describe_columns(both, data.weights)
-        deviations = (both - columns.centre[None]) / columns.unit[None]
+        return cls._about(describe_columns(_with_y(data), data.weights), data)
+
+    def of_other(self, data: Data) -> "Deviations":
+        """Other columns about the same centres. Any that are far from them are not trusted."""
+        only_y = self.columns.constant.at[:-1].set(False)
+        return self._about(replace(self.columns, constant=only_y), data)
+
+    @classmethod
+    def _about(cls, columns: ColumnUnits, data: Data) -> "Deviations":
+        deviations = (_with_y(data) - columns.centre[None]) / columns.unit[None]
         return cls(columns, jnp.where(data.weights[:, None] > 0, deviations, 0))
 
     def scores(
@@ -61,3 +67,7 @@ class Deviations(Record):
         flat = constant | (square == 0)
         sizes = jnp.where(flat[:, -1:], 0, jnp.abs(covariance) / (sd * sd[:, -1:]))
         return jnp.where(flat, -1, sizes)[:, :-1], lost.any(axis=1)
+
+
+def _with_y(data: Data) -> Float[Array, "rows features+1"]:
+    return jax.lax.stop_gradient(jnp.column_stack([data.X, data.y.astype(float)]))

@@ -18,7 +18,7 @@ from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
-from jaxlin._engine.design import Design
+from jaxlin._engine.design import Design, on_all_rows
 from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
@@ -112,7 +112,8 @@ class SelectFeatures(Narrowing):
 
     def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
         values_only = not (task.traced or task.keep_params or task.plain)
-        if values_only and folds.count >= MANY_FOLDS and _has_shared_sums(task):
+        shared_and_dense = task.design is None and not isinstance(task.data.X, Sparse)
+        if values_only and shared_and_dense and folds.count >= MANY_FOLDS:
             columns = ScoreRanges.of(task.data, folds, task.cache).shortlist(self.k)
             task = replace(task, data=_on_columns(task.data, columns), cache=None)
             if len(columns) == self.k:  # then every fold selects these
@@ -120,17 +121,13 @@ class SelectFeatures(Narrowing):
         return super()._hold_out(task, folds, progress)
 
     def _design(self, task: Task) -> tuple[Any, Design]:
-        if not _has_shared_sums(task):
+        if isinstance(task.data.X, Sparse):
             return super()._design(task)
         sums, features = _select_on_all_rows(self, task.data)
-        return features, extended(task, _Ranking(self, task.data, sums))
+        return features, extended(task, _Ranking(self, task.data, sums, task.design is not None))
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _SelectionReader(self, params)
-
-
-def _has_shared_sums(task: Task) -> bool:
-    return task.design is None and not isinstance(task.data.X, Sparse)
 
 
 class _SelectionReader(MappedReader):
@@ -195,15 +192,21 @@ def _on_columns(data: Data, columns: Int[np.ndarray, " some"]) -> Data:
 @Program
 def _select_on_all_rows(model: SelectFeatures, data: Data) -> tuple[Sums, Any]:
     sums = shared_sums(data)
-    return sums, _Ranking(model, data, sums)(data.X, jnp.full(1, len(data.weights))).X
+    return sums, on_all_rows(_Ranking(model, data, sums, False), data.X)
 
 
 @dataclass(frozen=True)
 class _Ranking(Learning):
-    """Ranks a fold's columns from `sums` that all folds share."""
+    """Ranks a fold's columns by sums about the centres of all rows.
+
+    Attributes:
+        own_columns: Whether an earlier step gives each fold other columns than `sums` has.
+    """
 
     model: SelectFeatures
     sums: Sums
+    own_columns: bool = static()
 
     def learn(self, training: Data, members: Int[Array, " width"]) -> SelectionParams:
-        return self.model._selection(scores_by_fold(self.sums, self.data, members[None])[0])
+        sums = self.sums.of_other(training) if self.own_columns else self.sums
+        return self.model._selection(scores_by_fold(sums, training, members[None])[0])
