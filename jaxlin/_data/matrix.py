@@ -88,10 +88,11 @@ def gram(
     return B.gram(jnp.ones(B.shape[0]) if weights is None else weights)
 
 
-def quadratic_forms(X: Matrix, A: Float[Array, "d d"]) -> Float[Array, " rows"]:
-    """`x @ A @ x` for each row `x`."""
-    if not isinstance(X, Sparse):
-        return dot((X @ A) * X, jnp.ones(len(A)))
+def quadratic_forms(columns: Matrix, A: Float[Array, "d d"]) -> Float[Array, " rows"]:
+    """`x @ A @ x` for each row `x` of `columns.T`. Along the rows, XLA's loops are long."""
+    if not isinstance(columns, Sparse):
+        return jnp.ones(len(A)) @ ((A @ columns) * columns)
+    X = columns.T
 
     def add_column(k: Array, total: Array) -> Array:
         return total + (X @ A[k]) * (X @ _unit(k, X.shape[1]))

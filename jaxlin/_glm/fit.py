@@ -1,7 +1,7 @@
 """One fit by Newton's method, with each row's bound and the fit's status."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ class Optimum(Record):
     Attributes:
         eta: From the solver's coordinates, where no offset cancels against the intercept.
         unproven: Whether the steps ended short of `tol`.
-        crowded: Under an `l1`, whether a larger working set might get further.
+        stopped_short: Whether a dearer `Method` might get further.
     """
 
     params: Linear
@@ -43,7 +43,18 @@ class Optimum(Record):
     error_bound: Float[Array, " rows"]
     status: Int[Array, ""]
     unproven: Bool[Array, ""]
-    crowded: Bool[Array, ""] | None = None
+    stopped_short: Bool[Array, ""]
+
+
+class Method(NamedTuple):
+    """A way to take Newton steps.
+
+    Attributes:
+        working_size: Under an `l1`, the columns in a working set.
+    """
+
+    matrix_free: bool = False
+    working_size: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +85,7 @@ class Newton(Record):
         is_fold: Whether the bounds of the solver's `scored` rows decide the status, if there are
             any. Otherwise those of the training rows do.
         space: One that suits these rows, and saves choosing again.
-        working_size: Under an `l1`, the one size of working set to try. By default it grows.
+        method: The one way to try. By default, a fit goes on to dearer ones while they may help.
     """
 
     spec: Specification
@@ -84,14 +95,16 @@ class Newton(Record):
     is_fold: bool = static(False)
     start: Start | None = None
     space: Space | None = None
-    working_size: int | None = static(None)
+    method: Method | None = static(None)
 
     def run(self) -> Optimum:
         if self.spec.penalty.l1 is not None:
             search, start = pose_search(self)
-            size = self.working_size
-            found = select(search, start) if size is None else on_working_sets(size, search, start)
+            size = self.method and self.method.working_size
+            found = on_working_sets(size, search, start) if size else select(search, start)
             return _from_selection(self, search.problem, found)
+        if self.method is not None:
+            return (_without_hessian if self.method.matrix_free else _with_hessian)(self)
         if not Shapes.of(self.spec, self.data).matrix_free:
             return _with_hessian(self)
         found = _without_hessian(self)
@@ -108,7 +121,7 @@ class Newton(Record):
         return WarmStart(self.start.found, self.start.eta)
 
     def solved_as(self, problem: Problem) -> Optimum:
-        point = solve(problem, self._first_point(problem), self.solver, self.margin, self.warm)
+        point = solve(problem, self.first_point(problem), self.solver, self.margin, self.warm)
         bounds = error_bounds(problem, point)
         worst = jnp.max(jnp.where(self.decisive, bounds, 0))
         status = explain(problem, point, worst, self.solver.tol)
@@ -127,11 +140,12 @@ class Newton(Record):
             error_bound=jnp.where(unknown, jnp.inf, problem.loss.unit * bounds),
             status=status | flag(unknown, Status.SINGULAR),
             unproven=status != 0,
+            stopped_short=status != 0,
         )
         refuted = problem.loss.is_refuted(found.eta)
         return found if refuted is None else unless_invalid(~refuted, found)
 
-    def _first_point(self, problem: Problem) -> Float[Array, "size scores"]:
+    def first_point(self, problem: Problem) -> Float[Array, "size scores"]:
         loss, space = problem.loss, problem.space
         if self.solver.init is not None:
             return problem.centred(space.restrict(*loss.from_linear(self.solver.init)))
@@ -175,7 +189,7 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
         lengths=column_lengths(problem),
         warm=fit.warm,
     )
-    first = Selection.at(problem, fit._first_point(problem))
+    first = Selection.at(problem, fit.first_point(problem))
     if fit.warm is not None and fit.warm.eta is not None:
         first = replace(first, eta=jnp.where(fit.warm.used, fit.warm.eta, first.eta))
     return search, first
@@ -184,7 +198,7 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
 @Program
 def _from_selection(fit: Newton, problem: Problem, found: Selection) -> Optimum:
     optimum = fit._optimum(problem, found.w, found.error_bound, found.status)
-    return replace(optimum, crowded=found.crowded)
+    return replace(optimum, stopped_short=found.crowded)
 
 
 def fit_by_newton(spec: Specification, data: Data, solver: Solver) -> Estimate:

@@ -16,7 +16,7 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.stage import Stage
 from jaxlin._engine.task import Task
 from jaxlin._glm.dual.stage import DualSteps
-from jaxlin._glm.fit import Newton
+from jaxlin._glm.fit import Method, Newton
 from jaxlin._glm.folds.full_fit import fit_all_rows
 from jaxlin._glm.folds.missing import describe_missing
 from jaxlin._glm.folds.own_newton import OwnNewton
@@ -48,6 +48,7 @@ def plan(
     inputs = spec, task.data, task.solver
     fixed, data, solver = jax.lax.stop_gradient(inputs) if task.traced else inputs
     fit = Newton(spec=fixed, data=data, solver=solver)
+    loose = replace(fit, solver=replace(solver, tol=np.asarray(NEAR, float_dtype())))
     own_columns, downdates = task.design is not None, shapes.suits_downdates(narrowest)
     # Derivatives need all of a span's digits. And under `vmap` every branch is run, so a second
     # way to the span, or to a gradient, would only add to the time.
@@ -60,8 +61,9 @@ def plan(
         return Spectral.prepare(task, spec, spectrum), OwnNewton(task, spec)
 
     if shapes.selects:
-        lasso = select_on_all_rows(fit, task)
-        if downdates and shapes.suits_frozen_support and not own_columns:
+        shares_support = downdates and shapes.suits_frozen_support and not own_columns
+        lasso = select_on_all_rows(fit if shares_support else loose, task)
+        if shares_support:
             if shapes.n_scores > 1 or not task.traced:  # each stage makes one program larger
                 stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))
             if shapes.n_scores == 1:
@@ -70,11 +72,16 @@ def plan(
         if sizes[0] <= shapes.n_features and not own_columns:
             stages.append(WorkingSets(task, spec, lasso, sizes[0]))
         start = lasso.start if own_columns else lasso.start.for_folds(by_eta=False)
-        return *stages, *(OwnNewton(task, spec, start, working_size=size) for size in sizes)
+        return *stages, *_own_newton(
+            OwnNewton(task, spec, start), [Method(working_size=size) for size in sizes]
+        )
 
     dual = shapes.suits_inner_products and narrowest == 1 and not own_columns
     gaps = None if task.design is None or shapes.in_span else task.design.gaps
     if downdates and not dual and (gaps is not None or not own_columns):
+        if shapes.has_dear_hessian:  # then only the last step forms one
+            rough_fit = replace(fit, margin=1e-2, method=Method(matrix_free=True))
+            fit = replace(fit, start=rough_fit.warm_start().for_folds(by_eta=False))
         full, start, penalty = fit_all_rows(rough, fit, span_tol)
         doubts = full.doubts.with_pivotal(data, folds.width)
         # Where a column is nearly constant, only a fold's own fill shows whether it is.
@@ -88,10 +95,17 @@ def plan(
         span = replace(full.problem.space, penalty=penalty) if shares_span else None
     else:
         span = _choose_space(fixed, data, span_tol) if shares_span and not shapes.sparse else None
-        # The folds prove themselves. So this fit aims far below `NEAR`, but need prove no more.
-        loose = replace(solver, tol=np.asarray(NEAR, float_dtype()))
-        start = replace(fit, solver=loose, margin=1e-6 if dual else 1.0, space=span).warm_start()
+        # The dual's fit aims far below `NEAR`, but is spared a Hessian if it proves that much.
+        start = replace(loose, margin=1e-6 if dual else 1.0, space=span).warm_start()
         if dual:
             stages.append(DualSteps.prepare(task, fit, start))
     by_eta = (own_columns or span is not None) and not shapes.matrix_free
-    return *stages, OwnNewton(task, spec, start.for_folds(by_eta=by_eta), span)
+    floor = OwnNewton(task, spec, start.for_folds(by_eta=by_eta), span)
+    return *stages, *_own_newton(
+        floor, [*[Method(matrix_free=True)] * shapes.matrix_free, Method()]
+    )
+
+
+def _own_newton(floor: OwnNewton, methods: list[Method]) -> list[OwnNewton]:
+    """A stage for each method, so that a concrete run compiles only those that it needs."""
+    return [replace(floor, method=method, final=method is methods[-1]) for method in methods]

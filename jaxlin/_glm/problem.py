@@ -191,7 +191,7 @@ class Problem(Record):
         blocks = inverse.matrix.reshape(size, scores, size, scores)
 
         def lengths(k: Array | int) -> Array:
-            return jnp.sqrt(jnp.abs(quadratic_forms(self.space.design, blocks[:, k, :, k])))
+            return jnp.sqrt(jnp.abs(quadratic_forms(self.space.transposed, blocks[:, k, :, k])))
 
         if scores == 1:
             return lengths(0)

@@ -19,7 +19,6 @@ from jaxlin._engine.task import Outcome
 from jaxlin._glm.fit import Newton, Start, may_have_unknown_effect
 from jaxlin._glm.folds.remainder import Remainder
 from jaxlin._glm.folds.saturation import Saturation, find_saturation
-from jaxlin._glm.matrix_free import MatrixFree
 from jaxlin._glm.newton import explain, solve
 from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem, pose
@@ -153,10 +152,7 @@ def fit_all_rows(
     """
     spec, data, solver = fit.spec, fit.data, fit.solver
     posed = pose(spec, data, choose_space(spec, data, span_tol))
-    w = posed.cold_start()
-    if Shapes.of(spec, data).has_dear_hessian:  # then only the last step forms one
-        w = solve(MatrixFree(**vars(posed)), w, solver, margin=1e-2).best
-    penalty, point, fault = _solve_or_regularise(posed, w, solver)
+    penalty, point, fault = _solve_or_regularise(posed, fit.first_point(posed), solver)
     problem = replace(posed, space=replace(posed.space, penalty=penalty))
     full = replace(FullFit.at(point, problem, fit, rough=rough), fault=fault)
     found = (point.distance < jnp.inf) & (fault.status == 0)

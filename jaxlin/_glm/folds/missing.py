@@ -122,7 +122,7 @@ def describe_missing(gaps: Gaps, data: Data, fit: FullFit) -> MissingCells:
     (size, scores), numbers = problem.shape, jnp.argsort(~cells.any(axis=1))[: gaps.n_rows]
     rows = Rows.of(problem, full.eta, saturation).at(numbers)
     mask, curvature = _with_intercept(cells[numbers]), rows.loss.curvature(rows.eta)
-    unit_rows = replace(problem, space=replace(problem.space, design=identity(size)))
+    unit_rows = replace(problem, space=replace(problem.space, transposed=identity(size)))
     return MissingCells(
         cells=cells,
         filled=jnp.take_along_axis(data.X, cells.argmax(axis=0)[None], axis=0)[0],

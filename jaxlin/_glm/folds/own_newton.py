@@ -21,7 +21,7 @@ from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one, even_batch
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.derivatives import differentiable, output_tangent
-from jaxlin._glm.fit import Newton, Start
+from jaxlin._glm.fit import Method, Newton, Start
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
@@ -38,13 +38,14 @@ class OwnNewton(Stage):
     Attributes:
         start: The fit to all rows, if one was made.
         span: The span of wide rows, if it serves every fold.
-        working_size: Under an `l1`. A fold that outgrows any but the largest stays pending.
+        final: Whether no dearer `method` follows. If one does, it gets the folds that need it.
     """
 
     spec: Specification
     start: Start | None = None
     span: Space | None = None
-    working_size: int | None = static(None)
+    method: Method = static(Method())
+    final: bool = static(True)
 
     @property
     def route(self) -> Route:  # type: ignore[override]
@@ -71,15 +72,14 @@ class OwnNewton(Stage):
             is_fold=True,
             start=self.start,
             space=self.span,
-            working_size=self.working_size,
+            method=self.method,
         ).run()
-        largest = self.working_size == Shapes.of(self.spec, data).size
         return Outcome(
             values=self.spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
             error_bound=take_rows(found.error_bound, members),
             status=found.status | missing_class(data),
             params=found.params if task.needs_params else None,
-            pending=None if largest else found.crowded,
+            pending=None if self.final else found.stopped_short,
         )
 
     def derivatives(self, width: int) -> Derivatives:

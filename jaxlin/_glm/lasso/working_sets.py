@@ -88,7 +88,7 @@ class WorkingSets(Stage):
 
     def _fit(self, members: Int[Array, " width"]) -> Outcome:
         search, data, w = self.full.search, self.task.data, self.full.selection.w
-        problem, solver = search.problem, search.solver
+        problem, solver = search.problem, self.task.solver
         assert problem.l1 is not None
         changes = find_changes(self.spec, data, problem, members[None])
         changes = jax.tree.map(lambda each: each[..., 0], changes)
@@ -108,7 +108,7 @@ class WorkingSets(Stage):
         search = replace(
             search,
             problem=own,
-            solver=replace(solver, max_steps=steps),
+            solver=replace(solver, max_steps=steps, scored=None),
             decisive=held_out,
             warm=WarmStart(jnp.array(True)),
         )
