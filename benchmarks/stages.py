@@ -49,12 +49,13 @@ def cases() -> list[tuple[str, str, Callable[[], Any]]]:
 def seconds_with(call: Callable[[], Any], *names: str) -> float:
     """Warm, with only these stages of the plan."""
 
-    def chosen(stages: Any, width: int) -> Any:
-        return tuple(stage for stage in stages if type(stage).__name__ in names)
+    def plan(*arguments: Any, whole: Any = hold_out._plan) -> Any:
+        found = whole(*arguments)
+        return found._replace(stages=tuple(s for s in found.stages if type(s).__name__ in names))
 
     # Small runs would share one program, which would be found again whatever the stages.
     with (
-        mock.patch.object(hold_out, "_stages_for", chosen),
+        mock.patch.object(hold_out, "_plan", plan),
         mock.patch("jaxlin.evaluation._common._runs.SMALL", 0),
     ):
         return warm_time(call)

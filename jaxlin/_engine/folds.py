@@ -12,6 +12,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._run.tracing import is_traced, namespace
 
 LEAST_PADDING = 1024  # entries that a further bucket must save, since it takes further programs
+MOST_JOINED = 2**20  # entries
 
 
 class Bucket(NamedTuple):
@@ -50,6 +51,13 @@ class Folds(Record):
         xp, (counts, widths) = namespace(self), zip(*self.shapes, strict=True)
         largest_first = xp.argsort(-xp.diff(self.starts), stable=True)
         return list(map(Bucket, xp.split(largest_first, np.cumsum(counts[:-1])), widths))
+
+    def joined(self, buckets: list[Bucket]) -> list[Bucket]:
+        """As one bucket, if that takes little memory, for a stage whose work no padding adds to."""
+        if not 0 < sum(len(bucket.numbers) for bucket in buckets) * self.width <= MOST_JOINED:
+            return buckets
+        numbers = [bucket.numbers for bucket in buckets]
+        return [Bucket(namespace(numbers).concatenate(numbers), self.width)]
 
     @property
     def count(self) -> int:

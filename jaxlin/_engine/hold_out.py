@@ -43,21 +43,31 @@ def _run_on_host(task: Task, folds: Folds, progress: bool | None) -> Outcome:
 
     A later stage is only traced if a fold reaches it.
     """
-    plan, stored = _plan(task, folds), None
-    stages = on_device(plan.stages, LARGE)  # or each chunk would copy the rows
+    plan, pending = _plan(task, folds), folds.buckets()
+    stored: Outcome | None = None
+
+    def solve(stage: Stage, bucket: Bucket, *, first: bool) -> Bucket:
+        """Gives the folds that are still pending."""
+        nonlocal stored
+        run, chunks = (run_blocks, schedule) if first else (run_some_blocks, schedule_pending)
+        left = []
+        for numbers, found in _outcomes(
+            run, stage, folds, bucket.width, chunks(stage, folds, bucket)
+        ):
+            stored = store(stored or empty(found, folds, np), found, numbers, folds)
+            real = numbers < folds.count
+            left.append(numbers[real & (found.pending is not None and found.pending)])
+            bar.update(int(real.sum()) - len(left[-1]))
+        return Bucket(np.concatenate(left), bucket.width)
+
     with progress_bar(folds.count, "fold", progress) as bar:
-        for bucket in folds.buckets():
-            for place, stage in enumerate(_stages_for(stages, bucket.width)):
-                run = run_some_blocks if place else run_blocks
-                chunks = (schedule_pending if place else schedule)(stage, folds, bucket)
-                left = []
-                for numbers, found in _outcomes(run, stage, folds, bucket.width, chunks):
-                    stored = store(stored or empty(found, folds, np), found, numbers, folds)
-                    real = numbers < folds.count
-                    left.append(numbers[real & (found.pending is not None and found.pending)])
-                    bar.update(int(real.sum()) - len(left[-1]))
-                if not len((bucket := Bucket(np.concatenate(left), bucket.width)).numbers):
-                    break
+        # On the device, or each chunk would copy the rows.
+        for place, stage in enumerate(on_device(plan.stages, LARGE)):
+            pending = [
+                solve(stage, bucket, first=place == 0) if stage.takes(bucket.width) else bucket
+                for bucket in (folds.joined(pending) if stage.in_turn else pending)
+                if len(bucket.numbers)
+            ]
     assert stored is not None
     return _finished(plan, folds, stored)
 
@@ -91,7 +101,8 @@ def _outcomes(
 def _run_traced(task: Task, folds: Folds) -> Outcome:
     task, folds = opaque((task, folds))
     plan, stored = _plan(task, folds), None
-    for bucket in folds.buckets():
+    alone = [each for each in folds.buckets() if _stages_for(plan.stages, each.width)[0].in_turn]
+    for bucket in [*folds.joined(alone), *folds.buckets()[len(alone) :]]:
         stored = _run_bucket(task, _stages_for(plan.stages, bucket.width), folds, bucket, stored)
     # JAX 0.10 cannot transpose a scan whose output has a cotangent known to be zero, as when the
     # loss leaves `params` out. The barrier's transpose writes those zeros out.

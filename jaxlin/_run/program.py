@@ -12,6 +12,7 @@ switches at the same call in each run, and gives the same digits.
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -56,7 +57,7 @@ class Account:
         latest: That of the last one.
         compiled: Once true, it stays so.
         memory: The bytes that a compiled run takes, once it has been compiled.
-        executable: What several threads may call, once any have.
+        executable: A weak reference to what several threads may call, once any have.
     """
 
     snapshots: Snapshots
@@ -64,7 +65,7 @@ class Account:
     latest: float | None = None
     compiled: bool = False
     memory: int | None = None
-    executable: Any = None
+    executable: Callable[[], Any] = lambda: None
 
 
 class Program(Generic[P, T]):
@@ -125,14 +126,15 @@ class Program(Generic[P, T]):
             return None
         account, leaves = self._look_up(calls[0], {})
         try:
-            if account.executable is None:
-                _evaluator_of(self._traced.trace(account, *calls[0]))
+            if (executable := account.executable()) is None:
+                evaluator = _evaluator_of(self._traced.trace(account, *calls[0]))
                 # JAX's settings hold for one thread, so this one does all the tracing.
-                account.executable = self._compile(account, calls[0], {})
+                executable = _executables[evaluator] = self._compile(account, calls[0], {})
+                account.executable = weakref.ref(executable)
             _check_memory(account, leaves, runs=count_threads())
         except (NotUnderstood, MemoryError):
             return None
-        return on_threads(account.executable, on_device([call[self._n_static :] for call in calls]))
+        return on_threads(executable, on_device([call[self._n_static :] for call in calls]))
 
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Account, list[Any]]:
         """The call's account, and its arrays. This is all that a warm call pays."""
@@ -223,6 +225,7 @@ def _accounts(*key: Any) -> list[Account]:
 
 # An evaluator lives as long as JAX keeps its jaxpr, so `jax.clear_caches()` frees it too.
 _evaluators: WeakKeyDictionary[Any, Evaluator] = WeakKeyDictionary()
+_executables: WeakKeyDictionary[Evaluator, Any] = WeakKeyDictionary()  # and with it, these
 
 
 def _evaluator_of(traced: Any) -> Evaluator:

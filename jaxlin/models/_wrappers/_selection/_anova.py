@@ -61,7 +61,7 @@ class Centred(Record):
 
     @classmethod
     def _about(cls, columns: ColumnUnits, data: Data, constant: Array) -> "Centred":
-        deviations = (data.X - columns.centre[data.y]) / columns.unit[data.y]
+        deviations = (data.X - columns.centre[data.y]) * (1 / columns.unit)[data.y]
         return cls(columns, jnp.where(data.weights[:, None] > 0, deviations, 0), constant)
 
     def scores(
