@@ -25,6 +25,7 @@ from jaxlin.evaluation._fitting._kfold import kfold
 from jaxlin.evaluation._fitting._log_posterior import log_posterior
 from jaxlin.evaluation._fitting._loo import loo
 from jaxlin.evaluation._fitting._prediction_interval import PredictionInterval, prediction_interval
+from jaxlin.evaluation._model_traits import ModelTraits, traits
 from jaxlin.evaluation._optimizers._compare_optimizers import (
     OptimizerComparison,
     OptimizerTrace,
@@ -79,6 +80,7 @@ __all__ = [
     "Logistic",
     "MixedNB",
     "Model",
+    "ModelTraits",
     "MultinomialNB",
     "Normal",
     "OneVsOne",
@@ -124,5 +126,6 @@ __all__ = [
     "stability",
     "static",
     "sweep",
+    "traits",
     "tune",
 ]

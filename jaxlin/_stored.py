@@ -31,7 +31,7 @@ from jaxlin.linear import Linear
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
 from jaxlin.models._discriminant import _lda, _qda
 from jaxlin.models._firth import _model as firth
-from jaxlin.models._firth._objective import Design
+from jaxlin.models._firth._objective import FirthRows
 from jaxlin.models._inference import Evidence
 from jaxlin.models._jackknife import Jackknife
 from jaxlin.models._regression._model import GLM
@@ -145,7 +145,7 @@ CLASSES: dict[str, type] = {
     "Tuning": _tune.Tuning,
     # What they keep of the data
     "Data": data.Data,
-    "FirthDesign": Design,
+    "FirthDesign": FirthRows,
     "FirthEvidence": firth._Evidence,
     "Jackknife": Jackknife,
     "Kinds": categories.Kinds,

@@ -62,12 +62,14 @@ class Case:
             return self.law.link(np.asarray(held.predictions))
         return held._scores if self.n_classes else held.log_score
 
-    def check(self, held, expected):
+    def check(self, held, expected, *, refitted=False):
         assert not held.status.any()
         expected = expected.astype(float)
         assert_allclose(self.values(held), expected, rtol=1e-11, atol=self.atol)
         distance = np.abs(self.values(held) - expected) - 1e-11 * np.maximum(np.abs(expected), 1)
         assert np.all(distance.reshape(len(expected), -1).max(axis=1) <= held.error_bound)
+        if self.stage in ("SharedSteps", "OwnNewton") and not refitted:
+            assert held.error_bound.max() <= self.atol
         assert self.atol > 1e-9 or not self.model._traits.closed_form or not held.error_bound.any()
 
 
@@ -241,23 +243,54 @@ WEIGHTS = np.random.default_rng(1).uniform(0.2, 3, 18)
 GROUPS = np.array([0, 1, 2, 3, 0, 1, 2, 4, 0, 5, 5, 6, 7, 7, 8, 9, 3, 4])
 
 
-@pytest.fixture(params=CASES)
+# These differ from another case only in a formula, or are a part of another.
+VARIANTS = {"gaussian-nb-tied", "gaussian-map", "one-vs-one", "imputed", "with-basis"}
+VARIANTS |= {"glm-gaussian-scaled", "glm-poisson", "glm-gamma", "glm-binomial"}
+# The derivatives of these are the dearest to compile, and are built from those of other cases.
+COMPOSED = {"one-vs-rest", "mixed-poisson-bernoulli-nb", "user-family", "qda-wide", "firth"}
+optimised = pytest.mark.optimised
+
+
+def marked(variants=VARIANTS, unoptimised=()):
+    """The cases' names, with the marks by which CI selects them."""
+    return [
+        pytest.param(
+            name,
+            marks=[pytest.mark.variant] * (name in variants)
+            + [optimised] * (name not in unoptimised),
+        )
+        for name in CASES
+    ]
+
+
+@pytest.fixture(params=marked())
 def case(request):
     """All is evaluated, or else all is compiled. `.ci/run` asks for each in turn."""
     with jl.compilation("always" if current_mode() == "always" else "never"):
         yield CASES[request.param]
 
 
-@pytest.mark.parametrize("method", ["auto", "refit"])
-def test_loo_equals_refits_on_deleted_rows(case, method):
+@pytest.mark.parametrize("case", marked(unoptimised=CASES), indirect=True)
+def test_the_plain_refits_equal_those_on_deleted_rows(case):
+    test_loo_equals_refits_on_deleted_rows(case, method="refit")
+
+
+def test_loo_equals_refits_on_deleted_rows(case, method="auto"):
     X, y = case.rows()
     for weights in (None, WEIGHTS):
         with stages.watching() as finished:
             held = jl.loo(case.model, X, y, weights=weights, method=method)
-        case.check(held, reference.refits(case.predict, X, y, weights))
+        case.check(held, reference.refits(case.predict, X, y, weights), refitted=method == "refit")
         assert stages.share(finished, case.stage if method == "auto" else "Refits") > 0.9
 
 
+CLOSED_FORMS = {name for name, case in CASES.items() if case.stage == "Downdates"} - {
+    "poisson",
+    "one-vs-rest",
+}
+
+
+@pytest.mark.parametrize("case", marked(unoptimised=CLOSED_FORMS | {"fisher"}), indirect=True)
 def test_a_group_is_held_out_together(case):
     X, y = case.rows()
     with stages.watching() as finished:
@@ -311,6 +344,7 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
         assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)
 
 
+@pytest.mark.parametrize("case", marked(VARIANTS | COMPOSED), indirect=True)
 def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
     """One program serves for all three, since making it is most of the suite's time."""
     X, y = case.rows()
@@ -342,6 +376,7 @@ def test_jit_vmap_and_grad_give_the_concrete_values_and_their_slopes(case):
             assert_allclose(np.vdot(slopes[place], direction), expected, rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.parametrize("case", marked(unoptimised=CASES), indirect=True)
 def test_the_models_own_methods_multiply_at_full_precision(case):
     """A GPU's default keeps three digits. The verbs are checked with their derivatives, above."""
     X, y = case.rows()
@@ -353,12 +388,12 @@ def test_the_models_own_methods_multiply_at_full_precision(case):
         predict = fitted.predict if case.law else fitted.ambiguous
         return own, getattr(params, "cov", None), y is not None and predict(data.X)
 
-    for fn in (methods, lambda _, data: model.fit(data)):
-        equations = transforms.equations_of(jax.make_jaxpr(fn)(fitted.params, data).jaxpr)
-        precisions = {
-            eqn.params["precision"] for eqn in equations if eqn.primitive.name == "dot_general"
-        }
-        assert precisions <= {(jax.lax.Precision.HIGHEST,) * 2}
+    def fit_and_methods(params, data):
+        return model.fit(data), methods(params, data)
+
+    equations = transforms.equations_of(jax.make_jaxpr(fit_and_methods)(fitted.params, data).jaxpr)
+    products = [eqn for eqn in equations if eqn.primitive.name == "dot_general"]
+    assert {eqn.params["precision"] for eqn in products} == {(jax.lax.Precision.HIGHEST,) * 2}
 
 
 def test_float32_is_right_to_its_own_tolerance(case):

@@ -32,7 +32,7 @@ def is_constant(low: Any, high: Any) -> Any:
     return ~(high - low > rounding_at(namespace(low, high).maximum(abs(low), abs(high))))
 
 
-def is_faint(spread: Array, size: Array) -> Array:
+def is_nearly_constant(spread: Array, size: Array) -> Array:
     """Whether a column is so near to constant that a fold could make it so unnoticed.
 
     A fold that takes away a larger spread cancels a variance, and is refitted for that reason.

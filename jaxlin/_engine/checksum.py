@@ -15,7 +15,7 @@ DEEPEST = 24  # levels of nesting. A function's closure may hold that function i
 
 
 def checksum(tree: Any) -> np.uint32:
-    """Of the arrays, and of the classes, switches and functions that a pytree's leaves omit."""
+    """A checksum of a pytree's arrays, and of the classes, switches and functions in it."""
     total = 0
     for piece in _pieces(tree, DEEPEST):
         total = zlib.crc32(piece.encode() if isinstance(piece, str) else piece, total)

@@ -15,7 +15,7 @@ from jaxlin._run.program import Program
 
 
 @dataclass(frozen=True)
-class Columns(Record):
+class FoldColumns(Record):
     """All rows, in the columns of one fold.
 
     Attributes:
@@ -32,7 +32,7 @@ class Columns(Record):
 class Step(Record):
     """How one wrapper makes a fold's columns from those that it is given."""
 
-    def __call__(self, X: Matrix, members: Int[Array, " width"]) -> Columns:
+    def __call__(self, X: Matrix, members: Int[Array, " width"]) -> FoldColumns:
         raise NotImplementedError
 
 
@@ -62,8 +62,8 @@ class Design(Record):
     def then(self, step: Step, gaps: Gaps | None = None) -> "Design":
         return Design(self.X, (*self.steps, step), gaps)
 
-    def columns(self, members: Int[Array, " width"]) -> Columns:
-        made = Columns(self.X, jnp.zeros((), jnp.int32))
+    def columns(self, members: Int[Array, " width"]) -> FoldColumns:
+        made = FoldColumns(self.X, jnp.zeros((), jnp.int32))
         for step in self.steps:
             found = step(made.X, members)
             made = replace(found, faults=found.faults | made.faults)

@@ -103,20 +103,20 @@ def _diagnose(model: Fittable, data: Data, params: Any, scored: Any) -> Int[Arra
     def newton_step(gradient: Array) -> tuple[Array, Array, Array]:
         """The step, its true curvature, and whether a flat direction is most of it."""
         ascent, trusted = hessian.solve(gradient)
-        bend = second_derivative(fn, point, ascent)
-        return -ascent, bend, trusted & (bend < 0.5 * (gradient @ ascent))
+        along = second_derivative(fn, point, ascent)
+        return -ascent, along, trusted & (along < 0.5 * (gradient @ ascent))
 
     # Near a finite optimum the second Newton step is tiny. On the way to infinity it is as long
     # as the first, and the curvature fades along it.
     first, _, _ = newton_step(jax.grad(fn)(point))
-    second, bend, flat = newton_step(jax.grad(fn)(point + first))
+    second, along, flat = newton_step(jax.grad(fn)(point + first))
     ahead = second_derivative(fn, point + first + second, second)
-    fading = ~flat & (bend > 0) & (ahead < bend / 2)
+    fading = ~flat & (along > 0) & (ahead < along / 2)
 
     # Further on, rounding hides that. But a direction that mattered at the start has gone flat.
     start, _ = ravel_pytree(as_params(model.init(data)))
-    path, bend, flat = newton_step(jax.grad(fn)(start))
-    faded = flat | (bend < epsilon() ** 1.3 * second_derivative(fn, start, path))
+    path, along, flat = newton_step(jax.grad(fn)(start))
+    faded = flat | (along < epsilon() ** 1.3 * second_derivative(fn, start, path))
 
     # A direction that was always flat, as in a softmax, is harmless unless a held-out row needs it.
     singular = flag(False, Status.OK)

@@ -81,7 +81,7 @@ class FitReader:
         return columns
 
     def information(self, data: Data) -> Information | NoInformation:
-        """That of the `coefficients`, from the training rows."""
+        """The Hessian in the `coefficients`, from the training rows."""
         return NoInformation(f"{self._name} gives no Hessian")
 
     def pearson_statistic(self, data: Data) -> Float[Array, ""]:
@@ -97,7 +97,7 @@ class FitReader:
         return self.model._traits.selects
 
     def selection(self, columns: tuple[Any, ...]) -> Selected:
-        """Of one concrete fit. With K classes, a feature is selected if any class uses it."""
+        """The features that one concrete fit uses, for any of its classes."""
         if not self.selects():
             return Selected(columns, np.ones(len(columns), bool))
         coef = np.atleast_2d(np.asarray(self.linear().coef))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record, static
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace
 
 LEAST_PADDING = 1024  # entries that a further bucket must save, since it takes further programs
 MOST_JOINED = 2**20  # entries
@@ -96,9 +96,8 @@ def partition(data: Data) -> tuple[Folds, Any]:
     xp = namespace(data.groups)
     rows = xp.argsort(data.groups, stable=True)
     starts = xp.searchsorted(data.groups[rows], xp.arange(data.n_groups + 1))
-    shapes = data._buckets or ((data.n_groups, n_rows),)
-    if not is_traced(starts):
-        shapes = bucket_shapes(np.sort(np.diff(starts))[::-1])
+    unknown = data._buckets or ((data.n_groups, n_rows),)
+    shapes = bucket_shapes(np.sort(np.diff(starts))[::-1]) if xp is np else unknown
     return Folds(rows, starts, shapes), data.groups
 
 
@@ -126,7 +125,7 @@ def holds_any(marks: Bool[Array, " rows"], members: Int[Array, "... width"]) -> 
 
 def without(data: Data, members: Int[Array, " width"]) -> Data:
     """A fold's training data."""
-    if is_traced(data.weights, members):
+    if namespace(data.weights, members) is jnp:
         return replace(data, weights=jnp.asarray(data.weights).at[members].set(0, mode="drop"))
     weights = np.append(data.weights, data.weights[:1])
     weights[members] = 0

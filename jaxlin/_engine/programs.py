@@ -111,7 +111,7 @@ def _differentiate(job: tuple[tuple[Stage, ...], list[Any], Array, Outcome]) -> 
 
 
 def _where_flagged(fn: Callable[..., Any], parts: tuple[Bool[Array, "... folds"], Any, Any]) -> Any:
-    """Of flags, arguments and defaults: `fn(*arguments)` in each block that has a flag.
+    """`parts` are flags, arguments and defaults. Gives `fn(*arguments)` in each flagged block.
 
     In reverse mode a skipped branch still writes zeros of the data's size, so most blocks must be
     skipped many at a time.

@@ -63,7 +63,7 @@ class Summary(Record):
 
     @property
     def coef_per_sd(self) -> Any:
-        """The same for one standard deviation (divisor n). NaN for the intercept."""
+        """The change for one standard deviation (divisor n). NaN for the intercept."""
         return self._by_name(self._per_sd)
 
     @property
@@ -78,12 +78,12 @@ class Summary(Record):
 
     @property
     def standard_error(self) -> Any:
-        """Of `coef`."""
+        """The standard errors of `coef`."""
         return self._by_name(self._errors)
 
     @property
     def degrees_of_freedom(self) -> Any:
-        """Those of each coefficient's Student's t, with a jackknife's errors. Otherwise `None`."""
+        """Each coefficient's degrees of freedom under a jackknife. Otherwise `None`."""
         return self._by_name(self._freedom)
 
     @property

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxtyping import Array, Bool, Float
@@ -43,6 +43,8 @@ class Traits:
         nests: Whether its fit holds out rows or groups itself.
         ignores_rotation: Whether its predictions stay the same if columns of equal spread are
             rotated into each other.
+        innermost: For a wrapper, the model within all others.
+        changes_values: Whether a wrapper gives that model new features in place of the columns.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
         ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
     """
@@ -60,8 +62,15 @@ class Traits:
     selects: bool = False
     nests: bool = False
     ignores_rotation: bool = False
+    innermost: Any = None
+    changes_values: bool = False
     singular_advice: str | None = None
     ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
+
+    def around(self, model: Any) -> "Traits":
+        """These traits of `model`, as far as they hold for any wrapper around it."""
+        innermost = self.innermost or model
+        return replace(self, innermost=innermost, likes_pairs=False, ignores_rotation=False)
 
     @property
     def is_classifier(self) -> bool:

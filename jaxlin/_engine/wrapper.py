@@ -14,7 +14,7 @@ from jaxlin._engine.traits import Traits, customises
 
 @dataclass(frozen=True)
 class Wrapper(Model):
-    """It changes the data, and hands the work on to `model`."""
+    """A model that changes the data, and hands the work on to `model`."""
 
     model: Model
 
@@ -27,7 +27,7 @@ class Wrapper(Model):
 
     @property
     def _traits(self) -> Traits:
-        return replace(self.model._traits, takes=Takes(), likes_pairs=False, ignores_rotation=False)
+        return replace(self.model._traits.around(self.model), takes=Takes())
 
     def _checked(self, table: Table) -> Self:
         if customises(self, "init", "log_likelihood", "log_prior", "log_proba", "fit"):
@@ -60,7 +60,7 @@ class WrapperPosterior(Posterior):
 
 
 class WrapperReader(FitReader):
-    """Of a wrapper around a single fit, which answers for it."""
+    """The reader of a wrapper around a single fit, which asks that fit's own reader."""
 
     @property
     def inner(self) -> FitReader:

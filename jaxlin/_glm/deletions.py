@@ -29,8 +29,8 @@ from jaxlin._data.matrix import dense, dot
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._glm.cholesky import least_jitter
-from jaxlin._glm.conjugate_gradients import conjugate_gradients
 from jaxlin._glm.problem import Inverse, Problem
+from jaxlin.optim._linear_solve import conjugate_gradients
 
 MAX_STEPS = 300  # of the conjugate gradients
 # Their tolerance. With `LARGE` cells and no leading unit, one loose step gives the errors to three
@@ -196,13 +196,13 @@ class Deletions(Record):
             whole = (self.hessian @ v.reshape(len(self.hessian), -1)).reshape(v.shape)
             return (1 + _ridge()) * whole - by_unit(self._times_curvature(change))
 
-        steps, solved = conjugate_gradients(
+        steps, left = conjugate_gradients(
             remaining_hessian_times, self.inverse, by_unit(residual), rtol=rtol, max_steps=MAX_STEPS
         )
-        return jnp.where(solved[None, None], steps, jnp.nan)
+        return jnp.where(left[None, None] == 0, steps, jnp.nan)
 
     def _covariances(self) -> Float[Array, "contrasts size scores size"]:
-        """Of all coordinates with each contrast's."""
+        """The covariance of all coordinates with those of each contrast."""
         covariance = self.inverse.matrix.reshape(*self.problem.shape, *self.problem.shape)
         return jnp.moveaxis(covariance @ self.contrasts.T, -1, 0)
 

@@ -42,10 +42,14 @@ class Link(enum.IntEnum):
 
 
 def link_of(family: Family) -> Int[Array, ""]:
-    """The `Link` whose inverse the family's mean equals at a few points."""
-    eta = jnp.array([-1.5, 0.5, 2.0])
-    inverses = jnp.stack([eta, jnp.exp(eta), jax.nn.sigmoid(eta)])
-    matches = jnp.all(jnp.abs(inverses - _mean(family, eta)[None]) < 1e-5, axis=1)
+    """The `Link` whose inverse is the family's mean, over the range that predictors have.
+
+    A user's family declares no link. No optimum depends on it, only the start and the units.
+    """
+    eta = np.linspace(-9.7, 9.7, 65, dtype=float_dtype())
+    inverses = np.stack([eta, np.exp(eta), 1 / (1 + np.exp(-eta))])
+    errors = jnp.abs(inverses - _mean(family, jnp.asarray(eta))[None])
+    matches = jnp.all(errors <= epsilon() ** 0.5 * (1 + np.abs(inverses)), axis=1)
     return matches.astype(np.int32) @ np.array([Link.IDENTITY, Link.LOG, Link.LOGIT], np.int32)
 
 
@@ -57,13 +61,13 @@ def built_in(family: Family) -> _BuiltIn | None:
 
 
 def log_likelihood(family: Family, eta: Array, y: Array) -> Array:
-    """Of arrays of any shape. A family is handed vectors, and a classifier's `y` as integers."""
+    """Elementwise, though a family is handed vectors, and a classifier's `y` as integers."""
     y = jnp.broadcast_to(y, eta.shape).astype(int if family._defines("log_proba") else float)
     return family.log_likelihood(eta.ravel(), y.ravel()).reshape(eta.shape)
 
 
 def derivative(family: Family, order: int, eta: Array, y: Array) -> Array:
-    """Of minus each row's log-likelihood."""
+    """The derivative in `eta` of minus each row's log-likelihood."""
     if (known := built_in(family)) is not None and order <= 3:
         return known._derivative(order, eta, y)
     if order == 0:

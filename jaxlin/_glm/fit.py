@@ -101,8 +101,8 @@ class Newton(Record):
         if self.spec.penalty.l1 is not None:
             search, start = pose_search(self)
             size = self.method and self.method.working_size
-            found = on_working_sets(size, search, start) if size else select(search, start)
-            return _from_selection(self, search.problem, found)
+            selection = on_working_sets(size, search, start) if size else select(search, start)
+            return _from_selection(self, search.problem, selection)
         if self.method is not None:
             return (_without_hessian if self.method.matrix_free else _with_hessian)(self)
         if not Shapes.of(self.spec, self.data).matrix_free:

@@ -164,7 +164,7 @@ class Loss(Record):
         return jnp.all(self.seen, keepdims=True)
 
     def centred(self, w: Array) -> Array:
-        """Of the coefficients that give the same outputs, those that the penalty prefers."""
+        """The least penalised coefficients that give the same outputs as `w`."""
         return w
 
     @property

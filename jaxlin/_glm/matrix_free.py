@@ -19,8 +19,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxlin._data.matrix import dot, map_entries
 from jaxlin._data.record import Record
-from jaxlin._glm.conjugate_gradients import Vectors, conjugate_gradients
 from jaxlin._glm.problem import Problem
+from jaxlin.optim._linear_solve import Vectors, conjugate_gradients
 
 MAX_PRODUCTS = 1000  # for one step. A Hessian that needs more is quicker to factor
 DIAGONAL_SHARE = 0.01  # the whole diagonal would undo the clustering of eigenvalues at the penalty
@@ -87,7 +87,7 @@ class MatrixFree(Problem):
 
         g = self.centred(gradient)[..., None]
         blend = floor + DIAGONAL_SHARE * (inverse.diagonal - floor)
-        step, solved = conjugate_gradients(
+        step, left = conjugate_gradients(
             hessian_times,
             lambda residual: self.centred(inverse.centred_solve(blend, residual)),
             g,
@@ -97,7 +97,7 @@ class MatrixFree(Problem):
             skipped=~jnp.isfinite(inverse.condition),
         )
         # It enters twice: in the gradient, and between the decrement and the step's own length.
-        return step[..., 0], jnp.where(solved[0], 2 * norm(g - hessian_times(step)), jnp.inf)
+        return step[..., 0], jnp.where(left[0] == 0, 2 * norm(g - hessian_times(step)), jnp.inf)
 
     def reach(self, inverse: Unfactored) -> Float[Array, " rows"]:  # type: ignore[override]
         """By the triangle inequality, over a row's columns and its 1 for the intercepts."""

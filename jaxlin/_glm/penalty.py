@@ -43,7 +43,7 @@ class Penalty(Record):
         return jnp.where(np.broadcast_to(exempt, shape), plain, standardised)
 
     def diagonal(self, scale: Float[Array, " features"], unit: Any, variance: Any) -> Array:
-        """Its Hessian in the coefficients of the columns `X * scale`."""
+        """The Hessian of the `l2` part, in the coefficients of the columns `X * scale`."""
         plain = self.l2 * scale * scale
         if not self.standardize:
             return plain

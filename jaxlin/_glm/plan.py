@@ -86,7 +86,7 @@ def plan(
         doubts = full.doubts.with_pivotal(data, folds.width)
         # Where a column is nearly constant, only a fold's own fill shows whether it is.
         if gaps is not None:
-            doubts = replace(doubts, unknown=_either(doubts.unknown, doubts.faint))
+            doubts = replace(doubts, unknown=_either(doubts.unknown, doubts.nearly_constant))
         full = replace(full, doubts=doubts)
         missing = None if gaps is None else describe_missing(gaps, data, full)
         if shapes.tall and n_narrow >= MANY_FOLDS:

@@ -73,7 +73,7 @@ class Problem(Record):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of the coordinates `w`."""
+        """The shape of the coordinates `w`."""
         return len(self.space.penalty), self.loss.n_scores
 
     @property
@@ -110,7 +110,7 @@ class Problem(Record):
         return dot(self.space.transposed, residual)
 
     def hessian(self, eta: Float[Array, "rows scores"]) -> Float[Array, "size*scores size*scores"]:
-        """It has a block for each pair of scores, without regard to their order."""
+        """The Hessian at `eta`, from one block for each unordered pair of scores."""
         size, scores = self.shape
         pairs, place = unordered(scores, 2)
         few_columns = scores >= MANY_SCORES and size <= FEW_COLUMNS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlin._glm.conjugate_gradients import column_sums
+from jaxlin.optim._linear_solve import column_sums
 
 
 class Visit(NamedTuple):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.columns import ColumnUnits, describe_columns, find_moments
-from jaxlin._data.constant import is_faint
+from jaxlin._data.constant import is_nearly_constant
 from jaxlin._data.data import Data, class_totals, labelled
 from jaxlin._data.record import Record, static
 from jaxlin._glm.loss import Likelihood
@@ -53,10 +53,12 @@ class Specification(Record):
         idle = columns.constant & unpenalised & (self.intercept | (columns.centre == 0))
         return self.penalty.by_column(columns.constant, idle)
 
-    def any_faint(self, columns: ColumnUnits) -> Bool[Array, ""]:
+    def any_nearly_constant(self, columns: ColumnUnits) -> Bool[Array, ""]:
         """Whether a column is nearly constant, and would be left out of a fold in which it is."""
         if_constant = self.left_out(replace(columns, constant=jnp.ones_like(columns.constant)))
-        return jnp.any(if_constant & ~columns.constant & is_faint(columns.unit, columns.centre))
+        return jnp.any(
+            if_constant & ~columns.constant & is_nearly_constant(columns.unit, columns.centre)
+        )
 
 
 def class_weights(totals: Float[Array, "classes ..."]) -> Float[Array, "classes ..."]:

@@ -52,7 +52,7 @@ class Spectrum(Record):
 
     @classmethod
     def of(cls, X: Any, weights: Any, *, intercept: bool) -> Self:
-        """Of concrete dense rows of positive weight, computed in float64."""
+        """Decompose concrete dense rows of positive weight, in float64."""
         X, roots = np.asarray(X, np.float64), np.sqrt(np.asarray(weights, np.float64))
         constant = intercept * roots / np.linalg.norm(roots)
         # This reflection turns the intercept's direction into the first row's, which is dropped.
@@ -130,7 +130,7 @@ class Spectral(Stage):
         )
 
     def _inverse(self, members: Int[Array, "folds width"]) -> Float[Array, "folds width width"]:
-        """That of each fold's part of G. Padding gets a row of the identity."""
+        """The inverse of each fold's part of G. Padding gets a row of the identity."""
         spectrum, eye = self.spectrum, jnp.eye(members.shape[1])[None]
         U, constant = take_rows(spectrum.vectors, members), take_rows(spectrum.constant, members)
         if spectrum.complete:

@@ -31,7 +31,7 @@ def unit_diagonal(hessian: Float[Array, "size size"]) -> tuple[Array, Float[Arra
 
 @dataclass(frozen=True)
 class Tableau(Record):
-    """Of a Hessian that has a `unit_diagonal`."""
+    """The sweep tableau of a Hessian that has a `unit_diagonal`."""
 
     matrix: Float[Array, "size size"]
     basic: Bool[Array, " size"]
@@ -61,7 +61,7 @@ class Tableau(Record):
 
     @property
     def inverse(self) -> Float[Array, "size size"]:
-        """Of the basic block, with zeros around it."""
+        """The inverse of the basic block, with zeros around it."""
         return jnp.where(self.basic[:, None] & self.basic[None], self.matrix, 0)
 
     def column(self, k: Int[Array, ""]) -> Float[Array, " size"]:
@@ -69,7 +69,7 @@ class Tableau(Record):
         return jnp.where(self.basic == self.basic[k], self.matrix[k], -self.matrix[k])
 
     def less(self, U: Float[Array, "rank size"], C: Float[Array, "rank rank"]) -> "Tableau":
-        """That of the Hessian less `U.T @ C @ U`, by Woodbury's identity."""
+        """The tableau of the Hessian less `U.T @ C @ U`, by Woodbury's identity."""
         inside = jnp.where(self.basic[None], U, 0)
         solved = inside @ self.matrix.T - (U - inside)
         remainder = jnp.eye(len(U)) - C @ (solved @ inside.T)

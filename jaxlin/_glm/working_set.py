@@ -31,7 +31,7 @@ from jaxlin._glm.proximal import Face, tie_errors
 from jaxlin._glm.shapes import has_room, working_sizes
 from jaxlin._run.control import seldom
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced, on_host
+from jaxlin._run.tracing import on_host, runs_traced
 from jaxlin.optim._solver import Solver
 
 RETRIES = 2  # on a working set that lacks no column, to prove what the last solve could not
@@ -101,7 +101,7 @@ class _Round(Record):
 def select(search: Search, start: Selection) -> Selection:
     """On ever larger working sets, each of a fixed size, until one has room."""
     (n_columns, scores), n_rows = search.problem.shape, len(search.decisive)
-    sizes, found = working_sizes(n_rows, n_columns, scores, few=is_traced(search, start)), start
+    sizes, found = working_sizes(n_rows, n_columns, scores, few=runs_traced(search, start)), start
     for size in sizes:
         crowded, count = on_host((found.crowded, found.in_use))
         wanted = crowded & (has_room(size, count) | (size == sizes[-1]))
@@ -223,7 +223,7 @@ def column_lengths(problem: Problem) -> Float[Array, " size"]:
 
 
 def loss_gradient(problem: Problem, eta: Array) -> tuple[Float[Array, "size scores"], Array]:
-    """That of the loss alone, which is all that a coefficient of 0 feels; and the residuals."""
+    """The gradient of the loss, which is all that a coefficient of 0 feels; and the residuals."""
     residual = problem.weights[:, None] * problem.loss.residual(eta)
     design = problem.space.design
     return design.T @ residual if isinstance(design, Sparse) else (residual.T @ design).T, residual

@@ -14,7 +14,7 @@ from jaxlin._data.features import Takes, read_features
 from jaxlin._data.names import Named, Names, names_of, order_of
 from jaxlin._data.numbers import read_setting
 from jaxlin._data.ranges import REAL, Range
-from jaxlin._run.tracing import is_traced, surely
+from jaxlin._run.tracing import refuse_traced, surely
 from jaxlin.basis._base import _Basis, numbered
 
 DEGREE = 3
@@ -64,10 +64,8 @@ class Spline(Named, _Basis):
         if not isinstance(n, int | np.integer) or n < 2:
             raise ValueError(f"n must be a whole number of knots, 2 or more, not {n!r}.")
         rows, names, _ = read_features(X, Takes(missing=True))
-        if is_traced(rows):
-            raise TypeError(
-                "at_quantiles needs concrete rows. Make the Spline outside the transform."
-            )
+        fault = "at_quantiles needs concrete rows. Make the Spline outside the transform."
+        refuse_traced(rows, TypeError(fault))
         knots = []
         for position, column in enumerate(np.asarray(rows, float).T):
             known = column[~np.isnan(column)]

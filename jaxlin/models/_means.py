@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.constant import is_constant, is_faint
+from jaxlin._data.constant import is_constant, is_nearly_constant
 from jaxlin._data.data import Data, class_count
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
@@ -64,7 +64,7 @@ def span_of(low: Array, high: Array) -> Array:
 
 def faint_columns(span: Array, mean: Float[Array, "classes features"]) -> Bool[Array, " features"]:
     """Those that are nearly constant in some class, but not quite."""
-    return jnp.any((span > 0) & is_faint(span, jax.lax.stop_gradient(mean)), axis=0)
+    return jnp.any((span > 0) & is_nearly_constant(span, jax.lax.stop_gradient(mean)), axis=0)
 
 
 def weights_by_class(y: Int[Array, " rows"], weights: Array, n_classes: int) -> Array:

@@ -52,7 +52,7 @@ TIES = (
 
 @dataclass(frozen=True)
 class Penalised(Model):
-    """Its `params` are a `Linear` in the units of `X`. Each subclass declares the fields."""
+    """A model whose `params` are a `Linear` in the units of `X`. Subclasses declare the fields."""
 
     if TYPE_CHECKING:
         l2: Any = 1.0
@@ -113,7 +113,9 @@ class Penalised(Model):
         matched = {"l2": _for_each_feature("l2", self.l2, table)}
         if self._lasso_strength is not None:
             l1 = _for_each_feature("l1", self.l1, table)
-            selects = table.data.X.shape[1] > 0 and not surely(lambda l1: not np.any(l1), l1)
+            selects = table.data.X.shape[1] > 0 and not surely(
+                lambda l1: not np.asarray(l1).any(), l1
+            )
             matched["l1"] = l1 if selects else ABSENT
         if np.any(self.standardize) and not self.intercept:
             _warn_of_lost_intercept(table, self.standardize)

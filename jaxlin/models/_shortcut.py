@@ -64,10 +64,10 @@ class Downdate(Record):
         raise NotImplementedError
 
     def quickly(self, rows: HeldRows) -> Densities:
-        """The same, by a route that need not be differentiable."""
+        """`log_densities`, by a route that need not be differentiable."""
         return self.log_densities(rows)
 
-    def any_faint(self) -> Bool[Array, ""] | None:
+    def any_nearly_constant(self) -> Bool[Array, ""] | None:
         """Whether a column is nearly constant in a class. `None` where that does not matter."""
         return None
 
@@ -91,15 +91,15 @@ class Lookup(Downdate):
 
 def plan_downdates(task: Task) -> Plan:
     """The stages of a `ClosedForm`."""
-    totals, downdate, faint = _summarise(task)
-    pivotal = find_pivotal(task.data, task.width, faint, by_class=True)
+    totals, downdate, nearly_constant = _summarise(task)
+    pivotal = find_pivotal(task.data, task.width, nearly_constant, by_class=True)
     return Plan((Downdates(task, totals, downdate, pivotal), Recomputed(task, downdate)))
 
 
 @Program
 def _summarise(task: Task) -> tuple[Array, Downdate, Array | None]:
     downdate = task.model._downdate(task)
-    return class_totals(labelled(task.data)), downdate, downdate.any_faint()
+    return class_totals(labelled(task.data)), downdate, downdate.any_nearly_constant()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.precision import epsilon
+from jaxlin.optim._linear_solve import conjugate_gradients
 
 MAX_EXPLICIT = 512  # parameters, above which the Hessian is never formed
 MAX_PRODUCTS = 5000  # Hessian-vector products in one solve
@@ -68,38 +69,17 @@ def _from_matrix(hessian: Array) -> Curvature:
     return Curvature(solve, values[0] > -jnp.sqrt(floor))
 
 
-class _Iterate(NamedTuple):
-    x: Array
-    residual: Array
-    direction: Array
-    convex: Array
-    products: Array
-
-
 def _iterate(product: Callable[[Array], Array], b: Array, rtol: float) -> tuple[Array, Array]:
-    """Linear conjugate gradients, which stop at a direction that does not curve upwards."""
+    """Solve by conjugate gradients. If their first direction does not curve upwards, `x` is `b`."""
     size = jnp.linalg.norm(b)
     unit = b / jnp.where(size > 0, size, 1)
     # Rounding leaves a little of `b` along flat directions; a ridge keeps that from blowing up.
     ridge = 8 * epsilon() * jnp.abs(unit @ product(unit))
 
-    def unfinished(state: _Iterate) -> Array:
-        return (
-            (jnp.linalg.norm(state.residual) > rtol)
-            & state.convex
-            & (state.products < MAX_PRODUCTS)
-        )
+    def hessian_times(v: Array) -> Array:
+        return product(v.ravel()).reshape(v.shape) + ridge * v
 
-    def step(state: _Iterate) -> _Iterate:
-        x, residual, direction, _, count = state
-        image = product(direction) + ridge * direction
-        convex = direction @ image > 0
-        length = jnp.where(convex, residual @ residual / (direction @ image), 0)
-        left = residual - length * image
-        direction_next = left + (left @ left) / (residual @ residual) * direction
-        return _Iterate(x + length * direction, left, direction_next, convex, count + 1)
-
-    start = _Iterate(jnp.zeros_like(b), unit, unit, jnp.array(True), jnp.array(0))
-    end = jax.lax.while_loop(unfinished, step, start)
-    x = jnp.where(jnp.any(end.x != 0), end.x, unit)
-    return size * x, jnp.linalg.norm(end.residual) <= rtol**0.5
+    x, left = conjugate_gradients(
+        hessian_times, lambda v: v, b[:, None, None], rtol=rtol, max_steps=MAX_PRODUCTS
+    )
+    return jnp.where(x.any(), x.ravel(), b), left[0] <= rtol**0.5

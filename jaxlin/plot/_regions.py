@@ -126,8 +126,9 @@ def _category_columns(model: Any) -> set[int]:
         return {j for part in parts if _category_columns(part.model) for j in part.columns}
     if isinstance(model, jl.CategoricalNB):
         return {0, 1}
-    within = hasattr(model, "model") and not isinstance(model, jl.WithBasis)
-    return _category_columns(model.model) if within else set()
+    traits = jl.traits(model)
+    within = traits.innermost is not model and not traits.changes_values
+    return _category_columns(traits.innermost) if within else set()
 
 
 def _predict(fitted: jl.Fit, sides: list[_Axis]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,11 +10,14 @@ from sklearn.utils.multiclass import check_classification_targets
 
 import jaxlin as jl
 from jaxlin.sklearn._adapter import Adapter
-from jaxlin.sklearn._tags import describe, gives_probabilities, is_classifier
+from jaxlin.sklearn._tags import describe
 
 
 def _has_probabilities(classifier: "Classifier") -> bool:
-    return gives_probabilities(classifier.model)
+    return (
+        not isinstance(classifier.model, jl.Model)
+        or jl.traits(classifier.model).gives_probabilities
+    )
 
 
 class Classifier(ClassifierMixin, Adapter):
@@ -42,7 +45,7 @@ class Classifier(ClassifierMixin, Adapter):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. Rows are matched by position, whatever their index."""
-        if isinstance(self.model, jl.Model) and not is_classifier(self.model):
+        if isinstance(self.model, jl.Model) and not jl.traits(self.model).is_classifier:
             raise TypeError(
                 f"{self.model} is no classifier: it defines no log_proba. Use Regressor."
             )

@@ -11,7 +11,7 @@ from sklearn.exceptions import EfficiencyWarning
 from sklearn.model_selection import BaseShuffleSplit, check_cv
 from sklearn.utils import indexable
 
-from jaxlin.sklearn._problem import Problem, read_problem
+from jaxlin.sklearn._problem import CrossValidation, read_problem
 from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._rehearsal import warning_once
 from jaxlin.sklearn._splits import list_splits
@@ -38,13 +38,13 @@ class Call:
         self.cv = check_cv(self.cv, self.y, classifier=is_classifier(self.estimator))
         return self.cv
 
-    def read(self) -> Problem:
+    def read(self) -> CrossValidation:
         """The folds are kept, so that scikit-learn gets the same ones if the call goes there."""
         splitter = self.read_splitter()
         self.cv = list_splits(splitter, self.X, self.y, self.groups)
         return self.problem_of(splitter, self.cv, self.y)
 
-    def problem_of(self, splitter: Any, listed: Any, y: Any) -> Problem:
+    def problem_of(self, splitter: Any, listed: Any, y: Any) -> CrossValidation:
         problem = read_problem(self.estimator, self.X, y, listed, self.params)
         if not (problem.splits.complementary or isinstance(splitter, BaseShuffleSplit)):
             raise NotCovered("a fold does not train on just the rows outside its test set")

@@ -17,7 +17,7 @@ from jaxlin._data.spelling import verbatim
 from jaxlin.sklearn import _cost
 from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._classifier import Classifier
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refits import check_convergence, own_proba, refit
 from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._rehearsal import rehearse
@@ -77,7 +77,7 @@ class Predictions:
     remarks: list[str] = field(default_factory=list)
 
     @classmethod
-    def blank(cls, problem: Problem) -> "Predictions":
+    def blank(cls, problem: CrossValidation) -> "Predictions":
         n_entries = len(problem.splits.rows)
         shape = (n_entries,) if problem.classes is None else (n_entries, len(problem.classes))
         return cls(np.zeros(shape), np.zeros(n_entries, int), np.full(len(problem.splits), None))
@@ -85,7 +85,7 @@ class Predictions:
 
 def hold_out(
     estimator: Any,
-    problem: Problem,
+    problem: CrossValidation,
     wanted: Bool[np.ndarray, " folds"],
     found: Predictions,
     resources: Resources,
@@ -112,7 +112,7 @@ def hold_out(
 def _together(
     estimator: Any,
     plan: Plan,
-    problem: Problem,
+    problem: CrossValidation,
     folds: Int[np.ndarray, " some"],
     found: Predictions,
     resources: Resources,
@@ -139,7 +139,9 @@ def _together(
     return np.flatnonzero(trusted)
 
 
-def _loo(plan: Plan, problem: Problem, groups: Any, resources: Resources) -> tuple[Any, Any, Any]:
+def _loo(
+    plan: Plan, problem: CrossValidation, groups: Any, resources: Resources
+) -> tuple[Any, Any, Any]:
     """Each row's held-out values, predicted class and status."""
     arguments = plan.arguments
     of_classes = problem.classes is not None and arguments.from_eta is None
@@ -162,7 +164,7 @@ def _loo(plan: Plan, problem: Problem, groups: Any, resources: Resources) -> tup
 
 
 def _flagged(
-    plan: Plan, problem: Problem, status: np.ndarray, n_folds: int, remarks: list[str]
+    plan: Plan, problem: CrossValidation, status: np.ndarray, n_folds: int, remarks: list[str]
 ) -> Bool[np.ndarray, " folds"]:
     flagged = problem.splits.folds_with(status != 0)
     if flagged.any():
@@ -176,7 +178,7 @@ def _flagged(
 
 
 def _left_to_rounding(
-    plan: Plan, problem: Problem, found: Predictions
+    plan: Plan, problem: CrossValidation, found: Predictions
 ) -> Bool[np.ndarray, " folds"]:
     """The folds whose result rests on scikit-learn's own rounding."""
     folds = np.zeros(len(problem.splits), bool)
@@ -211,7 +213,7 @@ def _count_checks(plan: Plan) -> int:
 
 
 def _check_against_refits(
-    plan: Plan, problem: Problem, values: np.ndarray, trusted: Bool[np.ndarray, " folds"]
+    plan: Plan, problem: CrossValidation, values: np.ndarray, trusted: Bool[np.ndarray, " folds"]
 ) -> None:
     """`jl.loo` must agree with scikit-learn in the folds of the least and the most certain row."""
     splits, n_checks = problem.splits, _count_checks(plan)

@@ -17,7 +17,7 @@ from jaxlin.sklearn._splits import Splits, read_splits
 
 
 @dataclass(frozen=True)
-class Problem:
+class CrossValidation:
     """What is to be held out.
 
     Attributes:
@@ -62,7 +62,9 @@ class Problem:
         return y[rows] if isinstance(y, np.ndarray) else _safe_indexing(y, rows)
 
 
-def read_problem(estimator: Any, X: Any, y: Any, listed: Any, params: Any = None) -> Problem:
+def read_problem(
+    estimator: Any, X: Any, y: Any, listed: Any, params: Any = None
+) -> CrossValidation:
     """`listed` is what `list_splits` gives."""
     numeric = is_regressor(estimator) and y is not None
     if numeric and np.ndim(y) != 1:
@@ -78,7 +80,9 @@ def read_problem(estimator: Any, X: Any, y: Any, listed: Any, params: Any = None
     else:
         classes, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
     weights = {name: _weights(name, value, len(codes)) for name, value in (params or {}).items()}
-    return Problem(X, y, _widened(X), codes, classes, read_splits(listed, len(codes)), weights)
+    return CrossValidation(
+        X, y, _widened(X), codes, classes, read_splits(listed, len(codes)), weights
+    )
 
 
 def _weights(name: str, value: Any, n_rows: int) -> Float[np.ndarray, " rows"]:

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxlin as jl
 from jaxlin.sklearn._capture import captured_warnings
 from jaxlin.sklearn._classifier import Classifier
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refusals import NotCovered, defaults, is_of_the_input
 from jaxlin.sklearn._regressor import Regressor
 from jaxlin.sklearn._translation.plan import Plan, innermost, on_total
@@ -27,14 +27,14 @@ SHORT = 0.01
 
 
 def refit(
-    plan: Plan, problem: Problem, fold: int
+    plan: Plan, problem: CrossValidation, fold: int
 ) -> tuple[np.ndarray, Int[np.ndarray, " held_out"]]:
     """The log probabilities or means of the fold's test rows, and their predicted classes."""
     with _handing_over_faults(fold):
         return _predict(*_fit(plan, problem, fold), problem)
 
 
-def check_convergence(plan: Plan, problem: Problem, fold: int) -> None:
+def check_convergence(plan: Plan, problem: CrossValidation, fold: int) -> None:
     """Hand the call over unless the estimator, as it was given, gets to the optimum of this fold.
 
     Otherwise jaxlin would score a model that the user's own `fit` never gives.
@@ -77,7 +77,7 @@ def _handing_over_faults(fold: int) -> Iterator[None]:
         warnings.warn(each, stacklevel=2)
 
 
-def _predict(fitted: Any, rows: Any, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def _predict(fitted: Any, rows: Any, problem: CrossValidation) -> tuple[np.ndarray, np.ndarray]:
     if problem.classes is None:
         means = fitted.predict(rows)
         return means, np.zeros(len(means), int)
@@ -87,18 +87,20 @@ def _predict(fitted: Any, rows: Any, problem: Problem) -> tuple[np.ndarray, np.n
     return log_proba, np.searchsorted(problem.classes, fitted.predict(rows))
 
 
-def own_proba(plan: Plan, problem: Problem, fold: int) -> Float[np.ndarray, "held_out seen"]:
+def own_proba(
+    plan: Plan, problem: CrossValidation, fold: int
+) -> Float[np.ndarray, "held_out seen"]:
     """With scikit-learn's rounding."""
     fitted, rows = _fit(plan, problem, fold)
     return fitted.predict_proba(rows)
 
 
-def _fit(plan: Plan, problem: Problem, fold: int) -> tuple[Any, Any]:
+def _fit(plan: Plan, problem: CrossValidation, fold: int) -> tuple[Any, Any]:
     """The fitted last step, and the test rows as it takes them."""
     return _solve(plan, problem, fold, *_after_steps(plan, problem, fold))
 
 
-def _after_steps(plan: Plan, problem: Problem, fold: int) -> tuple[Any, np.ndarray, Any]:
+def _after_steps(plan: Plan, problem: CrossValidation, fold: int) -> tuple[Any, np.ndarray, Any]:
     """The training rows, their `y` and the test rows, as the last step gets them."""
     train = problem.splits.train(fold)
     y = problem.y[train] if problem.classes is None else problem.classes[problem.y[train]]
@@ -109,7 +111,9 @@ def _after_steps(plan: Plan, problem: Problem, fold: int) -> tuple[Any, np.ndarr
     return X, y, test
 
 
-def _solve(plan: Plan, problem: Problem, fold: int, X: Any, y: Any, test: Any) -> tuple[Any, Any]:
+def _solve(
+    plan: Plan, problem: CrossValidation, fold: int, X: Any, y: Any, test: Any
+) -> tuple[Any, Any]:
     translation, options = plan.translation, _options(plan.weights, problem, fold)
     if not translation.iterative:
         return clone(plan.last).fit(X, y, **options), test
@@ -124,7 +128,7 @@ def _solve(plan: Plan, problem: Problem, fold: int, X: Any, y: Any, test: Any) -
     return _fit_by_jaxlin(plan, problem, X, y, problem.splits.train(fold)), test
 
 
-def _options(weights: Any, problem: Problem, fold: int) -> dict[str, Any]:
+def _options(weights: Any, problem: CrossValidation, fold: int) -> dict[str, Any]:
     return {} if weights is None else {"sample_weight": weights[problem.splits.train(fold)]}
 
 
@@ -151,7 +155,7 @@ def _may_be_short(plan: Plan, fitted: Any, X: Any) -> bool:
     return not isinstance(model.family, jl.families.Gaussian) and means.min() < 1e-6 * means.mean()
 
 
-def _fit_by_jaxlin(plan: Plan, problem: Problem, X: Any, y: Any, train: np.ndarray) -> Any:
+def _fit_by_jaxlin(plan: Plan, problem: CrossValidation, X: Any, y: Any, train: np.ndarray) -> Any:
     translation = plan.translation
     weights = np.ones(len(train)) if plan.weights is None else plan.weights[train]
     model = on_total(translation.model, weights.sum()) if translation.on_mean else translation.model

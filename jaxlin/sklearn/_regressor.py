@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 import jaxlin as jl
 from jaxlin.sklearn._adapter import Adapter
-from jaxlin.sklearn._tags import describe, predicts_numbers
+from jaxlin.sklearn._tags import describe
 
 
 class Regressor(RegressorMixin, Adapter):
@@ -35,7 +35,7 @@ class Regressor(RegressorMixin, Adapter):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. Rows are matched by position, whatever their index."""
-        if isinstance(self.model, jl.Model) and not predicts_numbers(self.model):
+        if isinstance(self.model, jl.Model) and not jl.traits(self.model).predicts_numbers:
             raise TypeError(
                 f"{self.model} predicts no numbers. For a classifier, use Classifier. Otherwise, "
                 "give its family a mean, or the model a predict."

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
 from jaxlin.sklearn._capture import captured_warnings
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def _warnings_of_fit(recipe: bytes, n_features: int) -> list[Any]:
     return [each for each in caught if not isinstance(each, of_the_rows)]
 
 
-def warn_of_lacking_classes(problem: Problem, method: str) -> None:
+def warn_of_lacking_classes(problem: CrossValidation, method: str) -> None:
     """As scikit-learn does where it must add a column for a class that a fold has not seen."""
     codes = np.arange(len(problem.classes))
     for seen in np.unique(problem.seen[~problem.seen.all(axis=1)], axis=0):

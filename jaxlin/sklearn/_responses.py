@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.metaestimators import available_if
 
 from jaxlin.sklearn._hold_out import Predictions
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refits import CERTAIN
 from jaxlin.sklearn._refusals import NotCovered
 from jaxlin.sklearn._rehearsal import warn_of_lacking_classes
@@ -91,7 +91,7 @@ class MeansResponder(RegressorMixin, BaseEstimator):
         return self.means[entries]
 
 
-def responder_for(found: Predictions, problem: Problem, fold: int) -> Any:
+def responder_for(found: Predictions, problem: CrossValidation, fold: int) -> Any:
     """What a scorer takes for the estimator that was fitted in `fold`."""
     if problem.classes is None:
         return MeansResponder(found.values)
@@ -107,7 +107,7 @@ def check_method(estimator: Any, method: Any) -> None:
         raise NotCovered(f"the estimator has no method {method!r}")
 
 
-def respond(found: Predictions, problem: Problem, method: str) -> np.ndarray:
+def respond(found: Predictions, problem: CrossValidation, method: str) -> np.ndarray:
     """For all rows and classes, where each row is in one test set."""
     entries = np.argsort(problem.splits.rows)
     if problem.classes is None:

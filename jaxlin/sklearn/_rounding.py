@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refusals import NotCovered
 from jaxlin.sklearn._splits import Splits
 
@@ -19,7 +19,7 @@ def tied_classes(log_proba: Float[np.ndarray, "entries classes"]) -> Bool[np.nda
     return (log_proba >= log_proba.max(axis=1, keepdims=True) - TIE).sum(axis=1) > 1
 
 
-def tied_rows(log_proba: np.ndarray, problem: Problem) -> Bool[np.ndarray, " entries"]:
+def tied_rows(log_proba: np.ndarray, problem: CrossValidation) -> Bool[np.ndarray, " entries"]:
     """Those that tie with a row of another class in their fold. Their order moves an AUC."""
     finite = np.maximum(log_proba, -1e300)
     odds = finite[:, -1] - finite[:, 0]
@@ -40,7 +40,7 @@ def check_scaling(X: Any, splits: Splits) -> None:
         raise NotCovered(f"column {columns[np.argmax(blurred)]} is constant but for rounding")
 
 
-def blurred_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
+def blurred_selections(problem: CrossValidation) -> Bool[np.ndarray, " folds"]:
     """The folds in which a column hardly varies within the classes.
 
     `f_classif` subtracts sums of squares. So it may rank such a column first though it is constant,
@@ -55,13 +55,13 @@ def blurred_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
     return problem.splits.folds_holding_all(far[:, ~exact])
 
 
-def flat_selections(problem: Problem) -> Bool[np.ndarray, " folds"]:
+def flat_selections(problem: CrossValidation) -> Bool[np.ndarray, " folds"]:
     """The folds in which a column has one value in all training rows: 0, if it is sparse."""
     usual = 0 if scipy.sparse.issparse(problem.X) else _middle(problem.X)
     return problem.splits.folds_holding_all(usual != problem.X)
 
 
-def tied_selections(problem: Problem, k: int) -> Bool[np.ndarray, " folds"]:
+def tied_selections(problem: CrossValidation, k: int) -> Bool[np.ndarray, " folds"]:
     """The folds in which rounding may decide whether a column is among the `k` best."""
     folds = np.arange(len(problem.splits))
     if scipy.sparse.issparse(problem.X):

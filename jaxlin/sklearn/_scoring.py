@@ -10,7 +10,7 @@ from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import get_scorer, make_scorer, mean_poisson_deviance
 
 from jaxlin.sklearn._hold_out import Predictions
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refusals import NotCovered, is_of_the_input
 from jaxlin.sklearn._responses import Responder, responder_for
 
@@ -39,7 +39,9 @@ def name_scorings(scoring: Any) -> dict[str, Any]:
     return named
 
 
-def score_folds(found: Predictions, problem: Problem, scoring: Any) -> Float[np.ndarray, " folds"]:
+def score_folds(
+    found: Predictions, problem: CrossValidation, scoring: Any
+) -> Float[np.ndarray, " folds"]:
     """`None` is the last step's own score."""
     numeric = problem.classes is None
     if scoring is None and isinstance(found.lasts[0], PoissonRegressor):
@@ -64,7 +66,7 @@ def score_folds(found: Predictions, problem: Problem, scoring: Any) -> Float[np.
     return np.array(scores)
 
 
-def _score_fold(scorer: Any, responder: Any, problem: Problem, fold: int) -> Any:
+def _score_fold(scorer: Any, responder: Any, problem: CrossValidation, fold: int) -> Any:
     entries, labels = problem.splits.entries(fold), problem.labels(problem.splits.test(fold))
     try:
         score = np.squeeze(scorer(responder, entries, labels))[()]

@@ -9,7 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 
 from jaxlin.sklearn._hold_out import Predictions, Resources, hold_out
-from jaxlin.sklearn._problem import Problem, read_problem
+from jaxlin.sklearn._problem import CrossValidation, read_problem
 from jaxlin.sklearn._refusals import NotCovered, refusal, refuse_other_settings
 from jaxlin.sklearn._scoring import check_scoring, score_folds
 from jaxlin.sklearn._splits import list_splits
@@ -21,7 +21,7 @@ UNDERSTOOD = (
 )
 
 
-def predict_folds(estimator: Any, problem: Problem, resources: Resources) -> Predictions:
+def predict_folds(estimator: Any, problem: CrossValidation, resources: Resources) -> Predictions:
     """A search is nested: each fold predicts with the candidate that its training rows choose."""
     candidates, chosen = [estimator], np.zeros(len(problem.splits), int)
     if type(estimator) is GridSearchCV:
@@ -47,7 +47,7 @@ def own_scoring(estimator: Any) -> Any:
     return scoring
 
 
-def _candidates(search: Any, problem: Problem) -> list[Any]:
+def _candidates(search: Any, problem: CrossValidation) -> list[Any]:
     refuse_other_settings(search, UNDERSTOOD)
     if not search.refit or callable(search.refit):
         raise refusal(search, "refit")
@@ -62,7 +62,7 @@ def _candidates(search: Any, problem: Problem) -> list[Any]:
     return candidates
 
 
-def _choose(search: Any, candidates: list[Any], problem: Problem, fold: int) -> int:
+def _choose(search: Any, candidates: list[Any], problem: CrossValidation, fold: int) -> int:
     """The first candidate with the best mean score within the fold's training rows."""
     train = problem.splits.train(fold)
     X, y = problem.rows(train), problem.labels(train)

@@ -42,12 +42,14 @@ def correlated(rng):
 
 @pytest.mark.parametrize("metric", ["error", "log_loss"])
 @pytest.mark.slow
+@pytest.mark.once
 def test_p_values_are_valid_under_the_null(metric):
     p = p_values(lambda rng: rng.normal(size=(48, 3)), BY_BLOCK, metric=metric)
     assert is_valid(p) and np.mean(p <= 0.25) > 0.15
 
 
 @pytest.mark.slow
+@pytest.mark.once
 def test_correlated_rows_need_blocks_for_a_valid_p_value():
     assert np.mean(p_values(correlated, BY_BLOCK, groups=RUNS, within=RUNS) <= 0.05) > 0.12
     assert is_valid(p_values(correlated, BY_BLOCK, groups=RUNS, within=RUNS, blocks=BLOCKS))

@@ -11,6 +11,8 @@ import jaxlin as jl
 from tests import reference, transforms
 from tests import reference_generative as exact
 
+pytestmark = pytest.mark.optimised
+
 GROUPS = np.arange(20) // 2
 MODELS = {
     "naive": (jl.GaussianNB(), exact.gaussian_nb(), 2),

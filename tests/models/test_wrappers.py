@@ -98,3 +98,14 @@ def test_what_cannot_be_wrapped_is_refused():
     for inner in (jl.Gaussian(), jl.OneVsOne(jl.LDA())):
         with pytest.raises(TypeError, match="gives probabilities"):
             jl.fit(jl.OneVsRest(inner), X, Y)
+
+
+def test_a_models_traits_are_read_through_its_wrappers():
+    core = jl.GLM(jl.families.Poisson())
+    found = jl.traits(jl.Encoded(jl.Tuned(jl.PrincipalComponents(core, 2), {"k": [1, 2]})))
+    assert found.innermost == core and found.changes_values and found.predicts_numbers
+    assert found.takes_text and not (found.takes_missing or found.is_classifier)
+    found = jl.traits(jl.Encoded(jl.SelectFeatures(jl.LDA(), 2), impute=True))
+    assert found.takes_missing and found.gives_probabilities and not found.changes_values
+    with pytest.raises(TypeError, match="must be an instance"):
+        jl.traits(jl.LDA)

@@ -12,6 +12,8 @@ from jaxlin._run.primitives.calls import CALLS
 from jaxlin._run.primitives.table import RULES
 from tests.run.agreement import FLOATS, INTEGERS, assert_agree, edges, every, normal
 
+pytestmark = pytest.mark.optimised
+
 NUMBERS = *FLOATS, *INTEGERS
 SIGNED = *FLOATS, np.int32, np.int8
 BITS = *INTEGERS, bool

@@ -57,14 +57,33 @@ def tight(**settings):
     return LogisticRegression(solver="newton-cholesky", tol=1e-12, **settings)
 
 
+def with_checks(models):
+    return parametrize_with_checks(
+        [Classifier(model) for model in models],
+        expected_failed_checks=lambda classifier: EXCUSED.get(type(classifier.model), {}),
+        xfail_strict=True,
+    )
+
+
+MAIN = [
+    model
+    for model in MODELS
+    if type(jl.traits(model).innermost) in (jl.Logistic, jl.GLM, jl.MixedNB)
+]
+
+
 # The checks fit to degenerate rows, and to repeated ones, on purpose.
 @pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
 @pytest.mark.slow
-@parametrize_with_checks(
-    [Classifier(model) for model in MODELS],
-    expected_failed_checks=lambda classifier: EXCUSED.get(type(classifier.model), {}),
-    xfail_strict=True,
-)
+@pytest.mark.once
+@with_checks([model for model in MODELS if model not in MAIN])
+def test_scikit_learns_checks_pass_for_the_other_models(estimator, check):
+    test_scikit_learns_checks_pass(estimator, check)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.slow
+@with_checks(MAIN)
 def test_scikit_learns_checks_pass(estimator, check):
     with jax.enable_x64(False):
         check(estimator)

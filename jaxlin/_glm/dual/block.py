@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.matrix import dot
 from jaxlin._data.precision import epsilon
 from jaxlin._glm.bound import prove
-from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.dual.hat import Dual
 from jaxlin._glm.folds.shared_steps import Block, Gradient, Iterate
 from jaxlin.linear import Linear
+from jaxlin.optim._linear_solve import column_sums
 
 
 @dataclass(frozen=True)

@@ -49,5 +49,5 @@ class DualSteps(Stage):
         padding = members[:, 0] == len(data.weights)
         rows = jnp.where(padding, jnp.argmin(dual.influence), members[:, 0])
         emptied = data.weights[rows] > (1 - LEAST_SHARE) * dual.totals[labelled(data).y[rows]]
-        doubts = Doubts(unknown=emptied, faint=jnp.array(False), refuted=dual.refuted)
+        doubts = Doubts(unknown=emptied, nearly_constant=jnp.array(False), refuted=dual.refuted)
         return step_block(self.task, DualBlock.of(dual, data.weights, rows), dual.loss, doubts)

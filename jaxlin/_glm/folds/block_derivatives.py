@@ -11,12 +11,12 @@ from jaxlin._data.columns import ColumnUnits, median_of_three
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._engine.folds import without
-from jaxlin._glm.conjugate_gradients import conjugate_gradients
 from jaxlin._glm.derivatives import data_term, solve_with_own_hessian
 from jaxlin._glm.folds.primal_block import PrimalBlock
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit
+from jaxlin.optim._linear_solve import conjugate_gradients
 
 Stacked: TypeAlias = tuple[Float[Array, "folds features scores"], Float[Array, "folds scores"]]
 
@@ -84,9 +84,10 @@ def _solve(params: Stacked, fits: BlockFits, b: Stacked) -> Stacked:
         image = block.problem.pull_back(curvature(block.problem.change(v)))
         return image + block.penalty() * loss.centred(v)
 
-    w, solved = conjugate_gradients(
+    w, left = conjugate_gradients(
         hessian_times, block.precondition, pulled, rtol=fits.tol / 10, skipped=fits.apart
     )
+    solved = left == 0
     if (constant := block.changes.constant) is not None:
         solved &= ~jnp.any(constant & ~space.scaling.columns.constant[:, None], axis=0)
 

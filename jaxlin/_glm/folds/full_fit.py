@@ -37,25 +37,27 @@ class Doubts(Record):
 
     Attributes:
         unknown: See `may_have_unknown_effect`. It holds for every fold.
-        faint: See `Specification.any_faint`.
+        nearly_constant: See `Specification.any_nearly_constant`.
         refuted: See `Loss.is_refuted`.
         pivotal: See `find_pivotal`.
     """
 
     unknown: Bool[Array, ""]
-    faint: Bool[Array, ""]
+    nearly_constant: Bool[Array, ""]
     refuted: Bool[Array, ""] | None
     pivotal: Bool[Array, " rows"] | None = None
 
     @classmethod
     def of(cls, spec: Specification, problem: Problem, eta: Array, scored: Any) -> Self:
         unknown = may_have_unknown_effect(spec, problem, scored)
-        faint = spec.any_faint(problem.space.scaling.columns)
-        return cls(unknown, faint, problem.loss.is_refuted(eta))
+        nearly_constant = spec.any_nearly_constant(problem.space.scaling.columns)
+        return cls(unknown, nearly_constant, problem.loss.is_refuted(eta))
 
     def with_pivotal(self, data: Data, width: int) -> Self:
         """Apart from `of`, so that a concrete call traces that search only if it is needed."""
-        return replace(self, pivotal=find_pivotal(data, width, self.faint, by_class=False))
+        return replace(
+            self, pivotal=find_pivotal(data, width, self.nearly_constant, by_class=False)
+        )
 
     def about(self, members: Int[Array, "folds width"]) -> Bool[Array, "..."]:
         """Marks the folds that need a fit of their own."""

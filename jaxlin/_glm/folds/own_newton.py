@@ -33,7 +33,7 @@ MOST_FOLDS = 1024  # in a chunk
 
 @dataclass(frozen=True)
 class OwnNewton(Stage):
-    """It reads `spec`, and never the task's model.
+    """One fold after another takes Newton steps on the objective that `spec` describes.
 
     Attributes:
         start: The fit to all rows, if one was made.
@@ -86,7 +86,7 @@ class OwnNewton(Stage):
         return Derivatives.ALL
 
     def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
-        """By one solve with each fold's own Hessian."""
+        """Differentiate by one solve with each fold's own Hessian."""
         spec, task = self.spec, self.task
 
         @jax.checkpoint

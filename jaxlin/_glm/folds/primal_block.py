@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
 from jaxlin._glm.bound import prove
-from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.changes import Changes
 from jaxlin._glm.folds.missing import MissingCells
 from jaxlin._glm.folds.preconditioner import Preconditioner
@@ -21,6 +20,7 @@ from jaxlin._glm.folds.shared_steps import Block, Iterate
 from jaxlin._glm.point import Point, span_error
 from jaxlin._glm.problem import Problem, take_offset
 from jaxlin.linear import Linear
+from jaxlin.optim._linear_solve import column_sums
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Pass(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class PrimalBlock(Block):
-    """Its `v` is the space's `w`, except where `_point` says otherwise.
+    """A block whose `v` is the space's `w`, except where `_point` says otherwise.
 
     Attributes:
         y: The rows' classes, which are read only if they are balanced.

@@ -21,12 +21,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import dense, in_tiles
 from jaxlin._data.record import Record
-from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.folds.saturation import Saturation
 from jaxlin._glm.loss import UNDERFLOW, Tangent
 from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem
+from jaxlin.optim._linear_solve import column_sums
 
 EPSILON = float(np.finfo(np.float32).eps)
 SCATTERED = 16 * EPSILON  # for errors that partly cancel, as those of rows that differ do

@@ -34,7 +34,7 @@ class Rows(Record):
         return cls(space.design, space.transposed, problem.loss, eta, saturation.depth)
 
     def at(self, index: Any) -> "Rows":
-        """Of dense rows, by their numbers or by `jax.ds`."""
+        """Some dense rows, by their numbers or by `jax.ds`."""
         design, loss = jnp.asarray(self.design)[index], self.loss
         transposed = jax.lax.optimization_barrier(design.T)
         loss = replace(loss, targets=loss.targets[index])
@@ -50,7 +50,7 @@ class Rows(Record):
         return dot(self.transposed, weights[:, None] * residual), jnp.max(moved, axis=0)
 
     def gradient_by_tiles(self, step: Array, weigh: Any) -> tuple[Array, Array]:
-        """The same, where `weigh(index)` gives the weights of the rows `[index]`."""
+        """`gradient` in parts. `weigh(index)` gives the weights of the rows `[index]`."""
         n, size = len(self.eta), self.tile(step[0].size)
         if size == n:
             return self.gradient(step, weigh(slice(None)))

@@ -17,7 +17,6 @@ from jaxlin._engine.stage import Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.active_set import least_subgradient, minimise
 from jaxlin._glm.cholesky import least_jitter
-from jaxlin._glm.conjugate_gradients import column_sums
 from jaxlin._glm.fit import Newton
 from jaxlin._glm.folds.full_fit import FullFit
 from jaxlin._glm.folds.primal_block import PrimalBlock
@@ -30,6 +29,7 @@ from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.tableau import Tableau, unit_diagonal
 from jaxlin._run.program import Program
+from jaxlin.optim._linear_solve import column_sums
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class SharedTableau(Tableau):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnSupportBlock(PrimalBlock):
-    """Its `full` is a point of the smooth part of the objective, with all columns in play."""
+    """A block whose `full` is a point of the smooth part of the objective, on all columns."""
 
     shared: SharedTableau
 

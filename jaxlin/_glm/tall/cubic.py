@@ -17,7 +17,7 @@ TILE = 2**17  # products of two columns that are formed at once
 
 @dataclass(frozen=True)
 class Cubic(Record):
-    """It has a column for each pair of unknowns, without regard to their order."""
+    """The third derivative, with a column for each unordered pair of unknowns."""
 
     packed: Float[Array, "unknowns pairs"]
 

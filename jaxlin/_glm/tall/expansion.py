@@ -100,7 +100,7 @@ class Expansion(Record):
         return max(self.far.eta.size, 0 if self.cubic is None else self.cubic.packed.shape[1])
 
     def gradient(self, step: Steps) -> tuple[Steps, Float[Array, " folds"]]:
-        """Of all rows' loss, and the most that any row's `eta` can have moved."""
+        """The gradient of all rows' loss, and the most that any row's `eta` can have moved."""
         exact, moved = self.far.gradient(step, self.far_weights[:, None])
         flat = step.reshape(len(self.hessian), -1)
         change = self.hessian @ flat + (0 if self.cubic is None else self.cubic.gradient(flat))

@@ -56,7 +56,7 @@ def find_origin(task: Task, spec: Specification, fit: FullFit) -> Origin:
 def _with_derivatives(
     spec: Specification, data: Data, problem: Problem, full: Point
 ) -> tuple[Problem, Point]:
-    """The same problem and fit, as functions of the settings and the data in fixed coordinates."""
+    """The problem and its fit as functions of the settings and the data, in fixed coordinates."""
     space, shift, scale = problem.space, problem.space.scaling.shift, problem.space.scaling.scale
     design = with_first_column(rescale(data.X, shift, scale), float(spec.intercept))
     scaling = scaled_by(spec, data.X, data.weights, space.scaling.columns, shift, scale)

@@ -12,7 +12,6 @@ from jaxlin._data.memory import scaled
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, Sizes, Stage, map_in_blocks
 from jaxlin._engine.task import Outcome, Task
-from jaxlin._glm.conjugate_gradients import conjugate_gradients
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.full_fit import FullFit
 from jaxlin._glm.folds.missing import MissingCells
@@ -25,6 +24,7 @@ from jaxlin._glm.tall.expansion import Steps
 from jaxlin._glm.tall.origin import Origin, find_origin
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit_root
+from jaxlin.optim._linear_solve import conjugate_gradients
 
 BLOCK_NUMBERS = 2**18  # in the largest array that a block needs
 CHUNK_NUMBERS = 2**24  # in those of a chunk's blocks together
@@ -98,7 +98,7 @@ class Expanded(Stage):
         return Derivatives.OWN
 
     def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
-        """Those of the expansion's optima. Pending folds get harmless ones, to be replaced."""
+        """Differentiate the expansion's optima. Pending folds get harmless stand-ins."""
         space, loss, start = self.full.problem.space, self.full.problem.loss, self.full.point.w
         n_rows, tol = len(self.task.data.weights), jax.lax.stop_gradient(self.task.solver.tol)
 
@@ -148,5 +148,5 @@ def _gradient(w: Steps, arguments: tuple[ExpandedBlock, Any]) -> Steps:
 def _solve(w: Steps, arguments: tuple[ExpandedBlock, Array], b: Steps) -> Steps:
     _, hessian_times = jax.linearize(lambda at: _gradient(at, arguments), w)
     block, tol = arguments
-    x, solved = conjugate_gradients(hessian_times, block.precondition, b, rtol=tol / 10)
-    return jnp.where(solved[None, None], x, jnp.nan)
+    x, left = conjugate_gradients(hessian_times, block.precondition, b, rtol=tol / 10)
+    return jnp.where(left[None, None] == 0, x, jnp.nan)

@@ -109,7 +109,7 @@ class Tuned(Wrapper):
 
     @property
     def _traits(self) -> Traits:
-        each = [model._traits for model in self._variants]
+        each = [model._traits.around(model) for model in self._variants]
         return replace(
             each[0],
             takes=functools.reduce(operator.and_, (traits.takes for traits in each)),
@@ -117,9 +117,7 @@ class Tuned(Wrapper):
             has_mean=all(traits.has_mean for traits in each),
             supports=tuple(dict.fromkeys(one for traits in each for one in traits.supports)),
             closed_form=all(traits.closed_form for traits in each),
-            likes_pairs=False,
             nests=True,
-            ignores_rotation=False,
         )
 
     def _checked(self, table: Table) -> Self:

@@ -16,7 +16,7 @@ from jaxlin._data.status import Status
 from jaxlin._engine.model import Model
 from jaxlin._engine.summary import column_names
 from jaxlin._engine.traits import Traits
-from jaxlin._run.tracing import is_traced, runs_traced
+from jaxlin._run.tracing import runs_traced, surely
 
 SHOWN = 10
 MOST_CELLS = 2**24  # of rows that are searched, in all
@@ -30,10 +30,9 @@ def name_culprits(model: Model, table: Table, status: Any, *, by_row: bool = Fal
         status: Any array of flags.
         by_row: Whether it has an entry for each row, which shows the fold to look at.
     """
-    if is_traced(status) or not (status := np.asarray(status)).any():
+    if not surely(np.asarray, status) or runs_traced(model, table.data):
         return []
-    if runs_traced(model, table.data):
-        return []
+    status = np.asarray(status)
     lines = []
     for kind in (Status.SINGULAR, Status.SEPARATED):
         if (flagged := (status & int(kind)) != 0).any() and (design := _Design.of(model, table)):

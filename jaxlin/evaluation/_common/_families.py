@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._engine.model import Model
-from jaxlin._run.tracing import is_traced, surely
+from jaxlin._run.tracing import surely
 from jaxlin.families import _BuiltIn
 
 REMEDY = (
@@ -20,9 +20,8 @@ def incomparable(models: list[Model]) -> dict[str, str]:
     known = [family for family in families if family is not None]
     # A negative binomial's deviance has its dispersion in it.
     fixed = [f for f in known if isinstance(f, _BuiltIn) and not f._has_free_scale]
-    unlike = len(set(map(type, known))) > 1 or (
-        not is_traced(fixed) and any(family != fixed[0] for family in fixed)
-    )
+    differ = surely(lambda fixed: any(family != fixed[0] for family in fixed), fixed)
+    unlike = differ or len(set(map(type, known))) > 1
     found = {"deviance": "each family's deviance has a scale of its own"} if unlike else {}
     if len(set(map(type, families))) == 1:
         return found

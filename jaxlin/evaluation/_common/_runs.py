@@ -15,7 +15,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
 from jaxlin._engine.model import Model
 from jaxlin._run.program import to_device
-from jaxlin._run.tracing import is_traced, namespace
+from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._common._validation import Score, Validation
 
 SMALL = 2**26  # numbers in all folds' fits, up to which a run is over too soon to need watching
@@ -89,10 +89,9 @@ def join(parts: list[Any]) -> Any:
 
 def pick(values: Any, index: Any) -> Any:
     """`values[index]`. A concrete number becomes a float, for which programs are compiled."""
-    if is_traced(values, index):
-        return jnp.asarray(values)[index]
-    value = np.asarray(values)[np.asarray(index)]
-    return value.item() if value.ndim == 0 and value.dtype.kind == "f" else value
+    xp = namespace(values, index)
+    value = xp.asarray(values)[xp.asarray(index)]
+    return value.item() if isinstance(value, np.floating) else value
 
 
 def _picked(tree: Any, index: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, log_expit
 
-from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear
+from jaxlin.evaluation._report._intervals import Jackknife, Jackknifed, linear
 from jaxlin.evaluation._report._runs import Pairs, Runs, mean_by_run, rounding_of
 
 MOST_STEPS, FEW_STEPS = 200, 6
@@ -66,7 +66,7 @@ class _Regression:
         return coef[-1] + self.newton_steps(coef, slice(None))[:, -1]
 
 
-def intercept(runs: Runs) -> Estimate | str:
+def intercept(runs: Runs) -> Jackknifed | str:
     """With the slope held at 1."""
     signs, kept = 2.0 * runs.y - 1, runs.weights[0] > 0
     log_odds = runs.values["log_odds"][0, kept]
@@ -79,10 +79,10 @@ def intercept(runs: Runs) -> Estimate | str:
     found = np.tile(regression.fit(means[:1]), (len(means), 1))
     for _ in range(FEW_STEPS):  # the runs may differ by less than the error of one step
         found += np.clip(regression.newton_steps(found, slice(None)), -1, 1)
-    return Estimate(found[:, 0] - means, linear)
+    return Jackknifed(found[:, 0] - means, linear)
 
 
-def slope_of_one_fit(runs: Runs) -> Estimate | str:
+def slope_of_one_fit(runs: Runs) -> Jackknifed | str:
     """The usual one, beside a free intercept."""
     signs, kept = 2.0 * runs.y - 1, runs.weights[0] > 0
     rounding = rounding_of(runs.values["log_odds"][0, kept]).max()
@@ -91,7 +91,7 @@ def slope_of_one_fit(runs: Runs) -> Estimate | str:
     centred, _ = _centred(runs)
     unit = centred[0, kept].std()
     regression = _Regression.of([signs, signs * centred / unit], 0 * signs, runs.weights)
-    return Estimate(regression.last_term(regression.fit(np.zeros(2))) / unit, linear)
+    return Jackknifed(regression.last_term(regression.fit(np.zeros(2))) / unit, linear)
 
 
 def _centred(runs: Runs) -> tuple[Float[np.ndarray, "runs rows"], Float[np.ndarray, " runs"]]:
@@ -108,7 +108,7 @@ def _extreme_gaps(runs: Runs) -> Float[np.ndarray, " 2"]:
     return np.array([second.min() - first.max(), second.max() - first.min()])
 
 
-def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Estimate | str:
+def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Jackknifed | str:
     def regression(pairs: Pairs, weights: np.ndarray) -> _Regression:
         return _Regression.of([pairs.gaps], np.zeros(1), pairs.weights(weights))
 
@@ -128,7 +128,7 @@ def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Estimate | str:
 
     # A lucky data set understates the error at its own slope, but not that of the score at 0.
     at_zero, _ = jackknife.spread(in_all_runs(np.zeros(1)))
-    return Estimate(in_all_runs(whole.fit(np.zeros(1))), linear, least_error=at_zero)
+    return Jackknifed(in_all_runs(whole.fit(np.zeros(1))), linear, least_error=at_zero)
 
 
 def _without_slope(gaps: np.ndarray, rounding: float) -> str | None:

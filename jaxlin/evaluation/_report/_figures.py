@@ -10,10 +10,10 @@ from scipy.special import expit, log_expit
 
 from jaxlin._data.constant import is_constant
 from jaxlin.evaluation._report import _calibration
-from jaxlin.evaluation._report._intervals import Estimate, Jackknife, linear, logarithmic, wilson
+from jaxlin.evaluation._report._intervals import Jackknife, Jackknifed, linear, logarithmic, wilson
 from jaxlin.evaluation._report._runs import Runs, mean_by_run, rounding_of
 
-Figures: TypeAlias = dict[str, Estimate | str]
+Figures: TypeAlias = dict[str, Jackknifed | str]
 
 ONE_CLASS = "the rows have one class"
 NO_PAIRS = "no group has both classes, so no fit ranks a row of each"
@@ -57,7 +57,7 @@ def estimate_all(
     return figures
 
 
-def _of_both_classes(runs: Runs, jackknife: Jackknife) -> tuple[Estimate | str, ...]:
+def _of_both_classes(runs: Runs, jackknife: Jackknife) -> tuple[Jackknifed | str, ...]:
     """The AUC, and the calibration slope and intercept."""
     if not np.ptp(runs.y[runs.weights[0] > 0]):
         return (ONE_CLASS,) * 3
@@ -79,7 +79,7 @@ def _common_shifts(runs: Runs) -> Float[np.ndarray, " runs"]:
     return np.nan_to_num(mean_by_run(log_odds - log_odds[0], runs.weights * doubt))
 
 
-def _holding(estimate: Estimate | str, values: np.ndarray) -> Estimate | str:
+def _holding(estimate: Jackknifed | str, values: np.ndarray) -> Jackknifed | str:
     return estimate if isinstance(estimate, str) else replace(estimate, plausible=tuple(values))
 
 
@@ -89,15 +89,17 @@ def _count(weights: Float[np.ndarray, " rows"]) -> float:
     return 1 / (shares @ shares)
 
 
-def _share(hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = "") -> Estimate | str:
+def _share(
+    hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = ""
+) -> Jackknifed | str:
     """A run without any such rows says nothing, and takes the value of the first."""
     if not weights[0].any():
         return if_none
     values = mean_by_run(hits, weights)
-    return Estimate(np.where(weights.any(axis=1), values, values[0]), wilson(_count(weights[0])))
+    return Jackknifed(np.where(weights.any(axis=1), values, values[0]), wilson(_count(weights[0])))
 
 
-def _metric(name: str, runs: Runs) -> Estimate | str:
+def _metric(name: str, runs: Runs) -> Jackknifed | str:
     losses, weights = runs.values[name], runs.weights
     if name == "balanced_error":
         totals = np.stack([np.bincount(runs.y, own)[runs.y] for own in weights])
@@ -108,19 +110,19 @@ def _metric(name: str, runs: Runs) -> Estimate | str:
     if name == "log_loss" and "error" not in runs.values:  # only a family has a least value
         floors = mean_by_run(runs.values.get("floor", 0), weights)
         scale = logarithmic(floors[0]) if "deviance" in runs.values and means[0] > 0 else linear
-        return Estimate(means + floors, scale)
+        return Jackknifed(means + floors, scale)
     # Fitting even an intercept moves a loss by about one part in n. That is of second order, so
     # the jackknife misses it where nothing else varies, as on two equal classes of noise.
     one_row = 1 / _count(weights[0])
     if "error" not in runs.values:
-        return Estimate(means, logarithmic(0), means[0] * one_row)
+        return Jackknifed(means, logarithmic(0), means[0] * one_row)
     # However sure of these rows a classifier is, the next data set may have one that it gets wrong.
     unit = 0.5 if name == "brier" and "log_odds" in runs.values else 1.0  # a mean, and not a sum
     least_error, most = one_row * max(means[0], unit / 2), 2 * unit if name == "brier" else np.inf
-    return Estimate(means, logarithmic(-one_row * unit), least_error, within=(0, most))
+    return Jackknifed(means, logarithmic(-one_row * unit), least_error, within=(0, most))
 
 
-def _r2(runs: Runs) -> Estimate | str:
+def _r2(runs: Runs) -> Jackknifed | str:
     y, weights = runs.y.reshape(len(runs.y), -1).astype(float), runs.weights
     counted = y[weights[0] > 0]
     if is_constant(counted.min(axis=0), counted.max(axis=0)).all():
@@ -133,10 +135,10 @@ def _r2(runs: Runs) -> Estimate | str:
         for column in y.T
     ]
     unexplained = mean_by_run(runs.values["squared_error"], weights) / np.mean(variances, axis=0)
-    return Estimate(1 - unexplained, logarithmic(1))
+    return Jackknifed(1 - unexplained, logarithmic(1))
 
 
-def _auc(runs: Runs) -> Estimate:
+def _auc(runs: Runs) -> Jackknifed:
     if runs.all_pairs is None or runs.some_pairs is None:
         values = _auc_within_groups(runs)
     else:
@@ -147,7 +149,7 @@ def _auc(runs: Runs) -> Estimate:
     # Hanley and McNeil's variance is auc * (1 - auc) / trials, here with the classes' mean size.
     shared = (1 - auc) / (2 - auc) + auc / (1 + auc)
     trials = n0 * n1 / (1 + ((n0 + n1) / 2 - 1) * shared)
-    return Estimate(np.where(np.isnan(values), auc, values), wilson(trials))
+    return Jackknifed(np.where(np.isnan(values), auc, values), wilson(trials))
 
 
 def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
@@ -183,7 +185,7 @@ def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures
         "ppv": _share(event, weights * positive, "no row reaches the threshold"),
         "npv": _share(~event, weights * ~positive, "every row reaches the threshold"),
         # If no run has a positive row, the next data set may still have one.
-        "net_benefit": Estimate(
+        "net_benefit": Jackknifed(
             benefit, linear, max(1, odds) / _count(weights[0]), within=(-odds, 1)
         ),
     }

@@ -36,7 +36,7 @@ class Jackknife:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Jackknifed:
     """A figure in the run of all rows, and then in each of the others.
 
     Attributes:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.precision import negligible
-from jaxlin.models._firth._objective import Design, loss, smoothed_loss
+from jaxlin.models._firth._objective import FirthRows, loss, smoothed_loss
 from jaxlin.optim._descend import descend
 from jaxlin.optim._solver import Solver
 
@@ -20,7 +20,7 @@ SMOOTHINGS = (0.02, 0.001)  # whose concave fits are further starts
 
 
 def best_of_starts(
-    design: Design, solver: Solver, place: Callable[[Array], tuple[Array, Array]]
+    design: FirthRows, solver: Solver, place: Callable[[Array], tuple[Array, Array]]
 ) -> tuple[Float[Array, " size"], Int[Array, ""]]:
     """The `w` of least loss, and its status.
 

@@ -27,7 +27,7 @@ from jaxlin._glm.problem import Problem, pose
 from jaxlin._run.program import Program, to_device
 from jaxlin.linear import Linear
 from jaxlin.models._firth._maxima import best_of_starts
-from jaxlin.models._firth._objective import Design, loss
+from jaxlin.models._firth._objective import FirthRows, loss
 from jaxlin.models._firth._profile import Profile
 from jaxlin.models._inference import checked_request, column_sd, taken_as_independent
 from jaxlin.models._information import information_of
@@ -50,7 +50,7 @@ class _Evidence(Record):
         jackknife: `None` in a fit that was stored before format 3.
     """
 
-    design: Design
+    design: FirthRows
     w: Float[Array, " size"]
     directions: Float[Array, "size size"]
     sd: Float[Array, " features"]
@@ -93,7 +93,7 @@ class Firth(Model):
     def log_prior(self, params: Linear, data: Data) -> Float[Array, ""]:
         problem = pose(_UNPENALISED, data)
         units = jnp.sum(jnp.log(jnp.where(problem.space.scale > 0, problem.space.scale, 1)))
-        return Design.of(problem).log_prior(params.scores(data.X)) - units
+        return FirthRows.of(problem).log_prior(params.scores(data.X)) - units
 
     def log_proba(self, params: Linear, X: Any) -> Float[Array, "rows classes"]:
         return _PLAIN.log_proba(params, X)
@@ -127,7 +127,7 @@ class Firth(Model):
                 nan_unless(jnp.array(False), self.init(data)), flag(True, Status.SINGULAR)
             )
         problem = pose(_UNPENALISED, data)
-        design = Design.of(problem)
+        design = FirthRows.of(problem)
         fixed, frozen, solver = jax.lax.stop_gradient((design, problem, solver))
         w, status = best_of_starts(fixed, solver, lambda w: (w, jnp.zeros(())))
         start = frozen.inverse_hessian(
@@ -164,7 +164,7 @@ class _FirthReader(FitReader):
         )
         deletions = partial(_deletions, problem, w, data)
         found = Jackknife.of(doubt, problem, deletions if jackknife else None)
-        return _Evidence(Design.of(problem), w, directions, column_sd(data), found)
+        return _Evidence(FirthRows.of(problem), w, directions, column_sd(data), found)
 
     def information(self, data: Data) -> Information | NoInformation:
         """Fisher's, at Firth's estimate, as for the summary's standard errors."""
@@ -225,5 +225,5 @@ def _wider_of(jackknife: dict[str, Any], profile: dict[str, Any]) -> dict[str, A
 
 
 @Program
-def _information(design: Design, w: Array) -> Array:
+def _information(design: FirthRows, w: Array) -> Array:
     return design.information(design.matrix @ w)

@@ -12,7 +12,7 @@ from jaxlin._glm.problem import Problem
 
 
 @dataclass(frozen=True)
-class Design(Record):
+class FirthRows(Record):
     """Logits are `matrix @ w`.
 
     Attributes:
@@ -26,7 +26,7 @@ class Design(Record):
     unused: Bool[Array, " size"]
 
     @classmethod
-    def of(cls, problem: Problem) -> "Design":
+    def of(cls, problem: Problem) -> "FirthRows":
         space = problem.space
         assert isinstance(space.design, jax.Array)
         return cls(space.design, problem.loss.targets[:, 0], problem.weights, space.penalty > 0)
@@ -42,11 +42,11 @@ class Design(Record):
         return jnp.sum(jnp.log(jnp.diag(jnp.linalg.cholesky(self.information(logits)))))
 
 
-def loss(w: Float[Array, " size"], design: Design) -> Float[Array, ""]:
+def loss(w: Float[Array, " size"], design: FirthRows) -> Float[Array, ""]:
     return smoothed_loss(w, design, None) - design.log_prior(design.matrix @ w)
 
 
-def smoothed_loss(w: Float[Array, " size"], design: Design, share: Array | None) -> Array:
+def smoothed_loss(w: Float[Array, " size"], design: FirthRows, share: Array | None) -> Array:
     """Without the prior; and as if each row had the other label too, at a `share` of its weight."""
     margins = design.signs * (design.matrix @ w)
     terms = log_sigmoid(margins) + (0 if share is None else share * log_sigmoid(-margins))

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxlin._data.precision import negligible
 from jaxlin._run.program import Program
 from jaxlin.models._firth._maxima import best_of_starts
-from jaxlin.models._firth._objective import Design, loss
+from jaxlin.models._firth._objective import FirthRows, loss
 from jaxlin.optim._solver import Solver, read_solver
 
 MAX_STEPS = 400  # along a profile, to one limit
@@ -29,7 +29,7 @@ class Profile:
         error: The coefficient's standard error.
     """
 
-    design: Design
+    design: FirthRows
     optimum: np.ndarray
     direction: np.ndarray
     slope: np.ndarray
@@ -77,7 +77,7 @@ class Profile:
 
 @Program
 def _constrained(
-    design: Design, optimum: Any, direction: Any, start: Any, solver: Solver
+    design: FirthRows, optimum: Any, direction: Any, start: Any, solver: Solver
 ) -> tuple[Array, Array]:
     """The best `w` that has `start`'s value of `direction @ w`, and the rise of the loss there."""
     pivot = jnp.argmax(jnp.abs(direction))

@@ -18,7 +18,7 @@ from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.design import Columns, Design, Gaps, Step
+from jaxlin._engine.design import Design, FoldColumns, Gaps, Step
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.information import Information, NoInformation
@@ -191,7 +191,7 @@ class _Refilling(Step):
     data: Data
     filling: Filling
 
-    def __call__(self, X: Any, members: Int[Array, " width"]) -> Columns:
+    def __call__(self, X: Any, members: Int[Array, " width"]) -> FoldColumns:
         def from_training_rows() -> Array:
             params = self.model._learn(without(self.data, members))
             return _encode(params, jnp.full_like(X[:1], jnp.nan))[0]
@@ -199,7 +199,9 @@ class _Refilling(Step):
         quick = self.filling(members)
         fill = jax.lax.cond(jnp.isnan(quick).any(), from_training_rows, lambda: quick)
         unfilled = self.filling.unfilled
-        return Columns(jnp.where(jnp.isnan(unfilled), fill[None], unfilled), flag(False, Status.OK))
+        return FoldColumns(
+            jnp.where(jnp.isnan(unfilled), fill[None], unfilled), flag(False, Status.OK)
+        )
 
 
 class _EncodedReader(MappedReader):

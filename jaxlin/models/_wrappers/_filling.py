@@ -15,7 +15,7 @@ from jaxlin.models._wrappers._indicators import Layout
 
 @dataclass(frozen=True, kw_only=True)
 class Filling(Record):
-    """It takes a fold's members to its means, in the encoded features.
+    """A function from a fold's members to its filled values, in the encoded features.
 
     Attributes:
         unfilled: All rows, with NaN in the missing cells.

@@ -40,7 +40,7 @@ class Layout(Stored):
 
     @property
     def kinds(self) -> Kinds:
-        """Of the features."""
+        """The kinds of the features."""
         binary = [code >= 0 or j in self.given.booleans for j, code in self._sources]
         return Kinds(booleans=tuple(np.flatnonzero(binary).tolist()))
 

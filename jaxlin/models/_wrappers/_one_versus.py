@@ -90,8 +90,10 @@ class _OneVersus(Wrapper):
 
     @property
     def _traits(self) -> Traits:
-        labels = replace(self.model._traits, prediction=Prediction.LABEL, ambiguous=self._ambiguous)
-        return replace(labels, takes_offset=False, likes_pairs=False, ignores_rotation=False)
+        inner = self.model._traits.around(self.model)
+        return replace(
+            inner, prediction=Prediction.LABEL, ambiguous=self._ambiguous, takes_offset=False
+        )
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)

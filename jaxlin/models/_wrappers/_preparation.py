@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.design import Columns, Design, Gaps, Step, learned_by_each, on_all_rows
+from jaxlin._engine.design import Design, FoldColumns, Gaps, Step, learned_by_each, on_all_rows
 from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
@@ -120,9 +120,11 @@ class Learning(Step):
     model: Preparation
     data: Data
 
-    def __call__(self, X: Any, members: Int[Array, " width"]) -> Columns:
+    def __call__(self, X: Any, members: Int[Array, " width"]) -> FoldColumns:
         params = self.learn(without(replace(self.data, X=X), members), members)
-        return Columns(self.model._features(params, X), self.model._faults_of_map(params), params)
+        return FoldColumns(
+            self.model._features(params, X), self.model._faults_of_map(params), params
+        )
 
     def learn(self, training: Data, members: Int[Array, " width"]) -> Any:
         return self.model._learn(training)

@@ -30,7 +30,7 @@ class _Covariance(Record):
 def principal_axes(
     rows: Float[Array, "rows features"], shares: Float[Array, " rows"], k: int
 ) -> tuple[Float[Array, "k features"], Float[Array, " k+1"]]:
-    """Of centred rows, whose `shares` sum to 1; and the standard deviations along one axis more."""
+    """The axes of centred rows whose `shares` sum to 1, and the spread along one axis more."""
     fixed, weights = jax.lax.stop_gradient((rows, shares))
     _, sd, axes = jnp.linalg.svd(jnp.sqrt(weights)[:, None] * fixed, full_matrices=False)
     unit = jnp.where(sd[0] > 0, sd[0], 1)

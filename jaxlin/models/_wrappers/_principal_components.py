@@ -89,7 +89,7 @@ class PrincipalComponents(Narrowing):
     def _traits(self) -> Traits:
         traits = super()._traits
         within = traits.singular_advice or ADVICE[Status.SINGULAR]
-        return replace(traits, singular_advice=TIED + within)
+        return replace(traits, singular_advice=TIED + within, changes_values=True)
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "standardize")

@@ -14,7 +14,7 @@ from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
 from jaxlin._data.names import Names, names_any
 from jaxlin._data.status import Status, flag
-from jaxlin._engine.design import Columns, Step
+from jaxlin._engine.design import FoldColumns, Step
 from jaxlin._engine.estimate import Estimate, estimate
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
@@ -24,6 +24,7 @@ from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import INTERCEPT, Request, Summary
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
@@ -76,6 +77,10 @@ class WithBasis(Wrapper):
     def _mapped(self, data: Data) -> Data:
         return replace(data, X=_training_features(self, data))
 
+    @property
+    def _traits(self) -> Traits:
+        return replace(super()._traits, changes_values=True)
+
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
@@ -125,9 +130,9 @@ class _Expanding(Step):
 
     model: WithBasis
 
-    def __call__(self, X: Any, members: Int[Array, " width"]) -> Columns:
+    def __call__(self, X: Any, members: Int[Array, " width"]) -> FoldColumns:
         features = self.model._features(X)
-        return Columns(features, flag(~jnp.isfinite(features).all(), Status.INVALID_INPUT))
+        return FoldColumns(features, flag(~jnp.isfinite(features).all(), Status.INVALID_INPUT))
 
 
 @Program

@@ -22,7 +22,7 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag, report
 from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced
+from jaxlin._run.tracing import if_concrete
 from jaxlin.models._means import Means, class_means, gaps, nonzero
 from jaxlin.models.gaussian._covariance import SINGULAR_ADVICE, pooled_covariance
 
@@ -86,7 +86,7 @@ def direction(
         >>> [round(each, 6) for each in w.tolist()]
         [0.6, 0.8]
     """
-    data = _read(X, y, weights, 2 if is_traced(y) else None).data
+    data = _read(X, y, weights, 2 if if_concrete(y) is None else None).data
     if data.n_classes != 2:
         raise ValueError(f"y has {data.n_classes} classes. For more than two, use `projection`.")
     return _directions(data, shrinkage, np.array(0))

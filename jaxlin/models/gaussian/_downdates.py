@@ -51,7 +51,7 @@ class _Gaussians(Downdate):
     def _scatters(scatter: Any, data: Data, means: Means) -> Scatter:
         raise NotImplementedError
 
-    def any_faint(self) -> Bool[Array, ""] | None:
+    def any_nearly_constant(self) -> Bool[Array, ""] | None:
         """Wide rows need shrinkage, beside which no one column matters."""
         tall = self.residuals is None
         return faint_columns(self.means.span, self.means.mean).any() if tall else None

@@ -24,7 +24,7 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
 from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import is_traced, refuse_traced
+from jaxlin._run.tracing import namespace, refuse_traced
 from jaxlin.linear import Linear
 from jaxlin.models._counts import Tally, by_class, class_sums, is_no_count
 from jaxlin.models._generative import Classes, sum_of_finite
@@ -179,7 +179,7 @@ class CategoricalNB(Named, Smoothed):
                 )
         _check_codes(X, table.columns, given)
         warn_of_odd_levels(table.kinds, table.columns or tuple(range(X.shape[1])))
-        sizes = self._sizes(X if is_traced(X) else np.asarray(X)[table.kept])
+        sizes = self._sizes(namespace(X).asarray(X)[table.kept])
         return replace(super()._checked(table), n_categories=sizes, _kinds=table.kinds)
 
     def _check_rows(self, X: Any, columns: Names) -> None:

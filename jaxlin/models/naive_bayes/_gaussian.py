@@ -183,11 +183,11 @@ class _Columns(Downdate):
     def numbers(self, width: int, *, quickly: bool) -> int:
         return width * self.stats.by_class.mean.size
 
-    def any_faint(self) -> Bool[Array, ""]:
-        return self._faint.any()
+    def any_nearly_constant(self) -> Bool[Array, ""]:
+        return self._nearly_constant.any()
 
     @property
-    def _faint(self) -> Bool[Array, " features"]:
+    def _nearly_constant(self) -> Bool[Array, " features"]:
         stats, mean = self.stats, self.stats.by_class.mean
         return faint_columns(stats.class_spans, mean) | faint_columns(stats.span[None], mean)
 
@@ -210,7 +210,7 @@ class _Columns(Downdate):
 
     def repaired(self, rows: HeldRows, training: Data) -> Array:
         stats, lost = self.stats.without(rows)
-        stale = lost | self._faint  # the fold may have made a faint feature constant
+        stale = lost | self._nearly_constant  # the fold may have made such a feature constant
         return self._contrasts(stats.repaired(stale, training), rows)
 
     def _contrasts(self, stats: Statistics, rows: HeldRows) -> Array:

@@ -201,8 +201,12 @@ class _Parts(Downdate):
     def numbers(self, width: int, *, quickly: bool) -> int:
         return max(downdate.numbers(width, quickly=quickly) for downdate in self.downdates)
 
-    def any_faint(self) -> Bool[Array, ""] | None:
-        known = [faint for part in self.downdates if (faint := part.any_faint()) is not None]
+    def any_nearly_constant(self) -> Bool[Array, ""] | None:
+        known = [
+            nearly_constant
+            for part in self.downdates
+            if (nearly_constant := part.any_nearly_constant()) is not None
+        ]
         return jnp.stack(known).any() if known else None
 
     def log_densities(self, rows: HeldRows) -> Densities:

@@ -14,7 +14,7 @@ from sklearn.preprocessing import binarize
 
 import jaxlin as jl
 from jaxlin.sklearn._classifier import Classifier
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refusals import NotCovered, refusal, refuse_other_settings
 from jaxlin.sklearn._translation import linear_models
 from jaxlin.sklearn._translation.definitions import (
@@ -33,7 +33,7 @@ SAME_AS_REFITS = (
 
 # It takes the estimator; the problem, whose X is now numbers; and whether the estimator sees that
 # X itself, and not what steps within the model leave of it.
-Translator = Callable[[Any, Problem, bool], Translation]
+Translator = Callable[[Any, CrossValidation, bool], Translation]
 
 
 def look_up(estimator: Any) -> Translator:
@@ -46,17 +46,17 @@ def look_up(estimator: Any) -> Translator:
     return translate
 
 
-def _gaussian(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _gaussian(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     prior, smoothing = _normalised(estimator.priors), estimator.var_smoothing
     model = jl.GaussianNB(var_smoothing=smoothing, smooth_by_largest=True, class_prior=prior)
     return Translation(model, problem.X)
 
 
-def _multinomial(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _multinomial(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     return Translation(jl.MultinomialNB(**_smoothing(estimator, problem)), problem.X)
 
 
-def _bernoulli(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _bernoulli(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     model, X = jl.BernoulliNB(**_smoothing(estimator, problem)), problem.X
     threshold = estimator.binarize
     if threshold is None and not (alone and abs(binarize(X) - X).max() == 0):
@@ -71,7 +71,7 @@ def _bernoulli(estimator: Any, problem: Problem, alone: bool) -> Translation:
     return Translation(Thresholded(model, threshold), X)
 
 
-def _categorical(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _categorical(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     """scikit-learn counts categories in the training rows, and fails on a code beyond them."""
     X, settings = problem.X, _smoothing(estimator, problem)
     least = np.asarray(1 if estimator.min_categories is None else estimator.min_categories)
@@ -87,7 +87,7 @@ def _categorical(estimator: Any, problem: Problem, alone: bool) -> Translation:
     return Translation(CountedCategories(least=least, most=most, **settings), X, unsure)
 
 
-def _smoothing(estimator: Any, problem: Problem) -> dict[str, Any]:
+def _smoothing(estimator: Any, problem: CrossValidation) -> dict[str, Any]:
     if np.ndim(estimator.alpha) or (estimator.alpha <= 0 and estimator.force_alpha):
         raise refusal(estimator, "alpha")
     prior = estimator.class_prior
@@ -97,7 +97,7 @@ def _smoothing(estimator: Any, problem: Problem) -> dict[str, Any]:
     return {"alpha": alpha, "class_prior": _normalised(prior)}
 
 
-def _lda(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _lda(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     model = jl.LDA(shrinkage=_shrinkage(estimator), class_prior=_normalised(estimator.priors))
     X = problem.X
     if not model.shrinkage:
@@ -109,7 +109,7 @@ def _lda(estimator: Any, problem: Problem, alone: bool) -> Translation:
     return Translation(PooledByPriors(model, model.class_prior), X)
 
 
-def _qda(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _qda(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     shrinkage, prior = _shrinkage(estimator), _normalised(estimator.priors)
     if estimator.reg_param and getattr(estimator, "solver", "svd") == "svd":
         return Translation(RegularisedQDA(estimator.reg_param, prior), problem.X)
@@ -127,7 +127,7 @@ def _normalised(prior: Any) -> np.ndarray | None:
     return None if prior is None else np.asarray(prior, float) / np.sum(prior)
 
 
-def _wrapped(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def _wrapped(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     if type(estimator.model) not in SAME_AS_REFITS:
         name = type(estimator.model).__name__
         raise NotCovered(f"a Classifier of {name} is not covered. jl.loo takes that model")

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.preprocessing import FunctionTransformer, add_dummy_feature
 
 import jaxlin as jl
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refusals import NotCovered, defaults, refusal
 from jaxlin.sklearn._rehearsal import rehearse
 from jaxlin.sklearn._translation.definitions import PoissonRates
@@ -29,7 +29,7 @@ NEWTON_CG = {"solver": "newton-cg", "tol": 1e-12, "max_iter": 200}
 SOME_NUMBERS = np.ones(1)
 
 
-def logistic(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def logistic(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     (l1, l2), linear = logistic_penalties(estimator), estimator.solver == "liblinear"
     by_class = estimator.class_weight or {}
     for name, allowed in (
@@ -78,7 +78,7 @@ def _one(row: Array) -> Array:
     return jnp.ones(())
 
 
-def _tight_lasso(estimator: Any, problem: Problem) -> tuple[tuple[Any, ...], float]:
+def _tight_lasso(estimator: Any, problem: CrossValidation) -> tuple[tuple[Any, ...], float]:
     """Of a logistic regression with an L1 penalty: `Translation.tight`, and its cost."""
     tight = clone(estimator).set_params(random_state=0)
     if estimator.solver == "liblinear":
@@ -88,7 +88,7 @@ def _tight_lasso(estimator: Any, problem: Problem) -> tuple[tuple[Any, ...], flo
     return (tight.set_params(solver="saga", tol=1e-11, max_iter=5000),), 30
 
 
-def _tight_ridge(estimator: Any, problem: Problem) -> tuple[Any, ...]:
+def _tight_ridge(estimator: Any, problem: CrossValidation) -> tuple[Any, ...]:
     """Of a logistic regression with an L2 penalty or none: `Translation.tight`."""
     linear, tight = estimator.solver == "liblinear", clone(estimator)
     n_scores = len(problem.classes) if len(problem.classes) > 2 else 1
@@ -102,7 +102,7 @@ def _tight_ridge(estimator: Any, problem: Problem) -> tuple[Any, ...]:
     return (*ones, tight.set_params(fit_intercept=False))
 
 
-def ridge(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def ridge(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     model = _glm(estimator, jl.families.Gaussian())
     sparse = scipy.sparse.issparse(problem.X)
     solver = "auto" if sparse or estimator.solver != "svd" else "svd"
@@ -110,7 +110,7 @@ def ridge(estimator: Any, problem: Problem, alone: bool) -> Translation:
     return Translation(model, problem.X, iterative=True, tight=(tight,))
 
 
-def elastic_net(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def elastic_net(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     if not isinstance(estimator.precompute, bool):
         raise refusal(estimator, "precompute")
     model = _glm(estimator, jl.families.Gaussian(), estimator.l1_ratio)
@@ -120,7 +120,7 @@ def elastic_net(estimator: Any, problem: Problem, alone: bool) -> Translation:
     return Translation(model, problem.X, on_mean=True, iterative=True, tight=(tight,))
 
 
-def poisson(estimator: Any, problem: Problem, alone: bool) -> Translation:
+def poisson(estimator: Any, problem: CrossValidation, alone: bool) -> Translation:
     if problem.y.min() < 0:
         raise NotCovered("PoissonRegressor gets a negative y")
     whole = (problem.y == np.round(problem.y)).all()

@@ -13,7 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import StandardScaler
 
 import jaxlin as jl
-from jaxlin.sklearn._problem import Problem
+from jaxlin.sklearn._problem import CrossValidation
 from jaxlin.sklearn._refusals import NotCovered
 from jaxlin.sklearn._translation import estimators, steps
 from jaxlin.sklearn._translation.definitions import (
@@ -69,7 +69,7 @@ class Plan:
     weights: Float[np.ndarray, " rows"] | None
 
 
-def make_plan(estimator: Any, problem: Problem, reference: int | None = None) -> Plan:
+def make_plan(estimator: Any, problem: CrossValidation, reference: int | None = None) -> Plan:
     """Without a `reference` fold, the fixed steps are fitted to all rows."""
     named = steps.named_steps(estimator)
     *before, (last, weights) = [
@@ -118,7 +118,7 @@ def _variants(features: Features) -> Int[np.ndarray, " folds"]:
     return variants
 
 
-def _check_narrowings(features: Features, last: Any, problem: Problem) -> None:
+def _check_narrowings(features: Features, last: Any, problem: CrossValidation) -> None:
     name = type(last).__name__
     for narrowing in features.narrowings:
         if narrowing.name == "SelectKBest" and problem.classes is None:
@@ -144,7 +144,7 @@ def _weighted(
     translation: Translation,
     weights: Any,
     features: Features,
-    problem: Problem,
+    problem: CrossValidation,
     *,
     shared: bool,
 ) -> Arguments:

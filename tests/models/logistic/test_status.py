@@ -101,11 +101,10 @@ def test_a_fold_with_one_class_is_certain_of_it(method):
         assert_array_equal(held.proba[3], np.eye(2)[y[0]])
 
 
-@pytest.mark.parametrize("max_steps", [1, 2, 3])
-def test_too_few_steps_are_reported_with_a_bound_that_still_holds(max_steps):
+@pytest.mark.parametrize(("l2", "groups"), [(0.1, None), (0.0, np.arange(30) // 3)])
+def test_too_few_steps_are_reported_with_a_bound_that_still_holds(l2, groups):
     X, y = reference.sample(30, 5, seed=2)
-    expected = reference.refits(reference.logistic(2, 0), X, y)
-    held = flagged(jl.loo, FREE, X, y, max_steps=max_steps, tol=1e-12, match="MAX_STEPS")
-    assert np.isfinite(held.error_bound).all() or max_steps == 1  # one step proves nothing
-    assert_array_equal(held.status, np.where(held.error_bound > 1e-12, Status.MAX_STEPS, 0))
+    expected = reference.refits(reference.logistic(2, l2), X, y, None, groups)
+    held = flagged(jl.loo, jl.Logistic(l2=l2), X, y, groups=groups, max_steps=1, match="MAX_STEPS")
+    assert np.isfinite(held.error_bound).any() and np.all(held.status == Status.MAX_STEPS)
     assert np.all(np.abs(held.log_proba - expected) <= held.error_bound[:, None])

@@ -110,7 +110,7 @@ def _separation(
 
     Also marks the columns that vary, but so little that they may be constant but for rounding.
     """
-    seen, shares, anchor = totals[:, None] > 0, (totals / totals.sum())[:, None], jnp.argmax(totals)
+    seen, shares, anchor = totals[:, None] > 0, totals / totals.sum(), jnp.argmax(totals)
     offset = jnp.where(seen, (centre - centre[anchor][None]) + (mean - mean[anchor][None]), 0)
     sd = jnp.where(seen, sd, 0)
     size = jnp.max(jnp.abs(offset) + sd, axis=0, keepdims=True)
@@ -118,7 +118,7 @@ def _separation(
     # Classes that are far apart, and each constant but for rounding, separate as exact ones do.
     sd = jnp.where((sd <= rounding) & (sd <= least_share() * size), 0, sd)
     offset, sd = offset / size, sd / size
-    offset -= jnp.sum(shares * offset, axis=0, keepdims=True)
-    ratio = jnp.sqrt(jnp.sum(shares * offset**2, axis=0) / jnp.sum(shares * sd**2, axis=0))
+    offset -= (shares @ offset)[None]
+    ratio = jnp.sqrt((shares @ offset**2) / (shares @ sd**2))
     narrow = (size[0] > 0) & (size[0] <= 4 * rounding[anchor])
     return jnp.where(size[0] > 0, jnp.minimum(ratio, LARGEST), -1), narrow

@@ -60,7 +60,7 @@ class ScoreRanges:
 
     @classmethod
     def of(cls, data: Data, folds: Folds, cache: Cache | None) -> "ScoreRanges":
-        """Those in the `cache`, if an earlier run on the same rows and folds left any."""
+        """Find the ranges, unless a run on the same rows and folds left them in the `cache`."""
         cache = cache or Cache()
         if cache.ranking is None or not cache.ranking._is_of(data, folds):
             low, high = np.full(data.X.shape[1], np.inf), np.full(data.X.shape[1], -np.inf)

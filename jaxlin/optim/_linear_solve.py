@@ -1,7 +1,8 @@
 r"""Solving $H x = b$ from products with $H$, for several Hessians at once.
 
 These are the usual preconditioned conjugate gradients. Each *system*, such as a fold, has its own
-step lengths, and stops moving once its residual is small in the preconditioner's norm.
+step lengths. It stops once its residual is small in the preconditioner's norm, or at a direction
+that does not curve upwards.
 """
 
 from collections.abc import Callable
@@ -27,6 +28,7 @@ class _State(Record):
     direction: Vectors
     size: Float[Array, " systems"]
     steps: Array
+    going: Bool[Array, " systems"]
 
 
 def conjugate_gradients(
@@ -37,8 +39,8 @@ def conjugate_gradients(
     rtol: ArrayLike,
     max_steps: int = 30,
     skipped: ArrayLike = False,
-) -> tuple[Vectors, Bool[Array, " systems"]]:
-    """Each system's solution, and whether its residual fell to `rtol` times that of 0."""
+) -> tuple[Vectors, Float[Array, " systems"]]:
+    """Each system's solution, and its residual relative to that of 0, or 0 once within `rtol`."""
     # With a largest entry of 1, no square underflows, however small `b` is.
     unit = jnp.max(jnp.abs(b), axis=(0, 1), keepdims=True)
     b = b / jnp.where(unit > 0, unit, 1)
@@ -47,23 +49,27 @@ def conjugate_gradients(
         step = precondition(residual)
         size = column_sums(residual * step)
         carried = jnp.where(state.size > 0, size / state.size, 0)[None, None]
-        return _State(state.x, residual, step + carried * state.direction, size, state.steps + 1)
+        direction = step + carried * state.direction
+        return _State(state.x, residual, direction, size, state.steps + 1, state.going)
 
-    zero = jnp.zeros_like(b)
-    start = turn(_State(zero, b, zero, jnp.zeros(b.shape[2]), jnp.zeros((), jnp.int32)), b)
-    goal, wanted = jnp.maximum(rtol, negligible()) ** 2 * start.size, jnp.logical_not(skipped)
+    zero, wanted = jnp.zeros_like(b), jnp.broadcast_to(jnp.logical_not(skipped), b.shape[2])
+    start = turn(_State(zero, b, zero, jnp.zeros(b.shape[2]), jnp.zeros((), jnp.int32), wanted), b)
+    goal = jnp.maximum(rtol, negligible()) ** 2 * start.size
 
     def moving(state: _State) -> Array:
-        return (state.size > goal) & wanted
+        return (state.size > goal) & state.going
 
     def advance(state: _State) -> _State:
         v = state.direction
         image = hessian_times(v)
-        length = jnp.where(moving(state), state.size / column_sums(v * image), 0)[None, None]
-        return turn(replace(state, x=state.x + length * v), state.residual - length * image)
+        going = moving(state) & ((curvature := column_sums(v * image)) > 0)
+        length = jnp.where(going, state.size / curvature, 0)[None, None]
+        moved = replace(state, x=state.x + length * v, going=going)
+        return turn(moved, state.residual - length * image)
 
     end = jax.lax.while_loop(lambda at: moving(at).any() & (at.steps <= max_steps), advance, start)
-    return unit * end.x, (end.size <= goal) & wanted
+    left = jnp.where(end.size <= goal, 0, jnp.sqrt(end.size / start.size))
+    return unit * end.x, jnp.where(wanted, left, jnp.inf)
 
 
 def column_sums(terms: Float[Array, "size scores ..."]) -> Array:
