@@ -4,7 +4,7 @@ import enum
 
 
 class Route(enum.IntEnum):
-    """Stored results hold these numbers, so they never change."""
+    """Stored results hold these numbers, so they never change. Only they have `DOWNDATED_AXES`."""
 
     REFITS = 1
     DOWNDATES = 2

@@ -19,7 +19,7 @@ ROUND = 5  # fits that one call of `jl.loo` costs, once it is prepared
 FOLD = 1 / 100  # fits that each of its folds adds
 # Tracing and compiling, for a smooth shortcut, and for a lasso or a model without a shortcut.
 FIRST_CALL, DEAR_FIRST_CALL = 60, 500
-FAST_RULES = (
+SHORTCUTS = (
     *(jl.Logistic, jl.GLM, jl.LDA, jl.QDA),
     *(jl.GaussianNB, jl.MultinomialNB, jl.BernoulliNB, jl.CategoricalNB),
 )
@@ -45,7 +45,7 @@ def pays(plan: Plan, n_folds: int, n_rounds: int, n_checks: int, n_workers: int)
         return False
     job = jax.tree.structure(model), X.shape, int(splits.sizes.max())
     _forgone[job] += saving
-    cheap = isinstance(model, FAST_RULES) and not np.any(getattr(innermost(model), "l1", 0))
+    cheap = isinstance(model, SHORTCUTS) and not np.any(getattr(innermost(model), "l1", 0))
     return _forgone[job] > (FIRST_CALL if cheap else DEAR_FIRST_CALL)
 
 

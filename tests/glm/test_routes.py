@@ -104,7 +104,7 @@ def stages_for(model, n, d, *, n_classes=2, width=1, sparse=False):
 
     X = Sparse(np.ones(n), np.arange(n), np.arange(n), (n, d)) if sparse else np.empty((n, d))
     jax.eval_shape(note, X)
-    return names
+    return list(dict.fromkeys(names))  # `OwnNewton` comes once for each of its methods
 
 
 @pytest.mark.parametrize(

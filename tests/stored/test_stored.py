@@ -71,7 +71,7 @@ def test_every_public_record_is_a_stored_class():
         getattr(module, name) for module in (jl, jl.basis, jl.families) for name in module.__all__
     ]
     records = {each for each in public if hasattr(each, "__dataclass_fields__")}
-    assert records - set(_stored.CLASSES.values()) == {jl.Model, jl.Family}
+    assert records - set(_stored.CLASSES.values()) == {jl.Model, jl.Family, jl.ModelTraits}
 
 
 def test_a_classifier_names_only_public_classes_and_the_users_own():

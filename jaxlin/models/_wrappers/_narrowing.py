@@ -2,6 +2,7 @@
 
 import numbers
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -33,7 +34,7 @@ class Narrowing(Preparation):
 
     def _narrow(self, data: Data) -> Data:
         """Data of the shape that the model within gets."""
-        return jax.eval_shape(_first_columns, self, data)
+        return jax.eval_shape(partial(_first_columns, self.k), data)
 
     def _checked(self, table: Table) -> Self:
         super()._checked(table)
@@ -47,7 +48,7 @@ class Narrowing(Preparation):
 
         # On traced rows, since no setting may be taken from columns that differ by fold.
         def check(X: Any) -> None:
-            narrow = _first_columns(self, replace(data, X=X))
+            narrow = _first_columns(int(k), replace(data, X=X))
             checked.append(self.model._checked(Table(narrow, table.labels, names, Kinds())))
 
         try:
@@ -65,6 +66,6 @@ class Narrowing(Preparation):
         return max(np.prod(data.X.shape), self.model._workspace(self._narrow(data)))
 
 
-@Program
-def _first_columns(model: Narrowing, data: Data) -> Data:
-    return replace(data, X=take_columns(data.X, jnp.arange(model.k)))
+@partial(Program, n_static=1)
+def _first_columns(k: int, data: Data) -> Data:
+    return replace(data, X=take_columns(data.X, jnp.arange(k)))

@@ -110,7 +110,7 @@ class Preparation(Wrapper):
         if task.keep_params:
             maps = on_host(learned_by_each(design, folds))
             found = replace(found, params=replace(maps, inner=found.params))
-        return found.unless_invalid(self._accepts(task.data)) if task.traced else found
+        return _unless_refused(self, task.data, found) if task.traced else found
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,12 @@ class Learning(Step):
 
 def extended(task: Task, step: Step, gaps: Gaps | None = None) -> Design:
     return (task.design or Design(task.data.X)).then(step, gaps)
+
+
+@Program
+def _unless_refused(model: Preparation, data: Data, found: Outcome) -> Outcome:
+    """The model within cannot tell whether the traced rows before this step were valid."""
+    return found.unless_invalid(model._accepts(data))
 
 
 @Program
