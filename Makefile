@@ -59,6 +59,9 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.report $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.pipelines $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.awkward $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.cliffs
+	$(BIN)/python -m benchmarks.stages
 	$(BIN)/python -m benchmarks.drop_in $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.scripts
 

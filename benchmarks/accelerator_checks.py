@@ -43,7 +43,7 @@ class Check:
     Attributes:
         predict: The reference, from training rows to the log probabilities of new ones.
         shape: Rows, columns and classes.
-        stage: The rule that must finish most folds.
+        stage: The stage that must finish most folds.
         convert: Makes counts, say, of the Gaussian columns.
         group: Rows that are held out together.
     """
@@ -143,7 +143,7 @@ def rare_words(X: np.ndarray) -> Any:
 
 
 def closed_form(model: jl.Model, densities: Any, n_features: int = 8, **options: Any) -> Check:
-    return Check(model, exact.classifier(3, densities), (90, n_features, 3), "Shortcut", **options)
+    return Check(model, exact.classifier(3, densities), (90, n_features, 3), "Downdates", **options)
 
 
 def logistic(*shape: int, stage: str = "SharedSteps", **options: Any) -> Check:
@@ -164,14 +164,14 @@ CHECKS = {
     "shared steps, groups": logistic(300, 10, 2, group=3),
     "wide rows, in their span": Check(jl.Logistic(), by_inner_products, (60, 500, 2)),
     "wide sparse rows": Check(
-        jl.Logistic(), by_inner_products, (100, 12_000, 2), "DualRule", rare_words
+        jl.Logistic(), by_inner_products, (100, 12_000, 2), "DualSteps", rare_words
     ),
-    "many rows, by expansion": logistic(20_000, 5, 2, stage="Screen"),
+    "many rows, by expansion": logistic(20_000, 5, 2, stage="Expanded"),
     "Poisson regression": RegressionCheck(
         jl.GLM(jl.families.Poisson()), glm.predictor(glm.poisson()), (300, 10, 0), convert=np.log
     ),
     "wide ridge regression": RegressionCheck(
-        jl.GLM(), glm.predictor(glm.gaussian()), (40, 200, 0), "SpectralRule"
+        jl.GLM(), glm.predictor(glm.gaussian()), (40, 200, 0), "Spectral"
     ),
     "a user's convex model": RegressionCheck(
         user_models.ConvexCounts(), glm.predictor(glm.poisson()), (200, 5, 0), "ChordSteps", np.log
@@ -184,7 +184,7 @@ CHECKS = {
         jl.SelectFeatures(jl.LDA(), k=3),
         study.selected(exact.classifier(2, exact.lda()), 3),
         (60, 40, 2),
-        "_Selecting",
+        "Refits",
     ),
     "nested, by pairs": NestedCheck(jl.Logistic(), reference.logistic, (14, 30, 2)),
     "a user's probit model": Check(user_models.Probit(), reference.probit(1), (80, 5, 2), "Refits"),

@@ -191,7 +191,7 @@ def measure(study: Study) -> tuple[float, list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--only", type=int, nargs="+")
     options = parser.parse_args()

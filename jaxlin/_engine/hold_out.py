@@ -66,8 +66,9 @@ def _run_on_host(task: Task, folds: Folds, progress: bool | None) -> Outcome:
             pending = [
                 solve(stage, bucket, first=place == 0) if stage.takes(bucket.width) else bucket
                 for bucket in (folds.joined(pending) if stage.in_turn else pending)
-                if len(bucket.numbers)
             ]
+            if not (pending := [bucket for bucket in pending if len(bucket.numbers)]):
+                break
     assert stored is not None
     return _finished(plan, folds, stored)
 

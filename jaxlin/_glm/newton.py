@@ -75,7 +75,9 @@ def solve(
         point = inspect_point(problem, at.w, at.jitter, longest=longest, origin=origin)
         hopeless = _is_hopeless(problem, point, at.jitter, unpenalised)
         whole = np.False_ if origin is None else origin[0]
-        length = _step_length(problem, point, whole)
+        length = (
+            line_search(problem, point) if warm is None else _warm_length(problem, point, whole)
+        )
         # A Hessian that could not be factored is tried again at the same point, with more jitter.
         factored = jnp.isfinite(point.decrement)
         w, steps = jnp.where(factored, at.w - length * point.step, at.w), at.steps + 1
@@ -92,12 +94,10 @@ def solve(
             warm=at.warm,
             finished=proven | hopeless & ~whole | (steps > solver.max_steps),
         )
-        if warm is None or problem.l1 is not None:
+        if not chords or problem.l1 is not None:
             return after, point
         # Only a unique optimum forgets its start. Any other end could leak the held-out rows.
-        may_leak = unpenalised | jnp.any(problem.space.penalty[1:] == 0)
-        may_leak |= ~jnp.isfinite(point.total_residual)
-        again = after.finished & at.warm & may_leak & (point.distance == jnp.inf)
+        again = after.finished & at.warm & (point.distance == jnp.inf)
         cold = replace(first, w=problem.cold_start(), warm=jnp.array(False))
         return jax.tree.map(lambda a, b: jnp.where(again, a, b), cold, after), point
 
@@ -124,7 +124,8 @@ def _is_hopeless(problem: Problem, point: Point, jitter: Array, unpenalised: Arr
     return stalled | unpenalised & (all_rows_right | running_off) | failed
 
 
-def _step_length(problem: Problem, point: Point, whole: Any) -> Float[Array, ""]:
+def _warm_length(problem: Problem, point: Point, whole: Any) -> Float[Array, ""]:
+    """`line_search`, unless the `whole` step is asked for or is short, as most folds' are."""
     if not problem.loss.assumed_drift:
         whole |= problem.loss.curvature_rate * point.moving < WHOLE
     return jax.lax.cond(whole, lambda: jnp.ones(()), lambda: line_search(problem, point))

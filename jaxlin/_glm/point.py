@@ -87,7 +87,7 @@ def inspect_point(
     else:
         inverse, step, decrement, unsolved = proximal_step(problem, w, eta, gradient, jitter)
     step = problem.centred(step)
-    change = problem.change(step) if origin is None else eta - problem.eta(w - step)
+    change = problem.change(step) if origin is None else problem.change(step) + (eta - own)
     moving = problem.largest_spread(change)
 
     # The reach costs as much as the Hessian.

@@ -94,10 +94,18 @@ class Shapes:
         return (self.sparse and self.n_scores == 1) or self.has_dear_hessian
 
     @property
+    def starts_from_eta(self) -> bool:
+        """True if a fold's start is cheaper from linear predictors than from coefficients."""
+        return self.in_span and not self.matrix_free
+
+    @property
     def suits_inner_products(self) -> bool:
         """Wide sparse rows' inner products serve all folds, unless a fold scales or weighs anew."""
         folds_alike = not (self.standardize or self.balanced or self.n_apart)
         return self.sparse and self.n_scores == 1 and self.n_features > self.n_rows and folds_alike
+
+    def suits_expansion(self, n_folds: int) -> bool:
+        return self.tall and n_folds >= MANY_FOLDS
 
     def suits_downdates(self, width: int) -> bool:
         """True if taking so many rows out of a Hessian is much cheaper than forming another."""

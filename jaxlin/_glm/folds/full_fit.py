@@ -15,15 +15,15 @@ from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import holds_any
 from jaxlin._engine.pivotal import find_pivotal
-from jaxlin._engine.task import Outcome
-from jaxlin._glm.fit import Newton, Start, may_have_unknown_effect
+from jaxlin._engine.task import Outcome, Task
+from jaxlin._glm.fit import Method, Newton, Start, may_have_unknown_effect
 from jaxlin._glm.folds.remainder import Remainder
 from jaxlin._glm.folds.saturation import Saturation, find_saturation
 from jaxlin._glm.newton import explain, solve
 from jaxlin._glm.point import Point
 from jaxlin._glm.problem import Problem, pose
 from jaxlin._glm.shapes import Shapes
-from jaxlin._glm.space import choose_space
+from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
 from jaxlin.optim._solver import Solver
@@ -59,11 +59,11 @@ class Doubts(Record):
             self, pivotal=find_pivotal(data, width, self.nearly_constant, by_class=False)
         )
 
-    def about(self, members: Int[Array, "folds width"]) -> Bool[Array, "..."]:
+    def about(self, task: Task, members: Int[Array, "folds width"]) -> Bool[Array, "..."]:
         """Marks the folds that need a fit of their own."""
-        if self.pivotal is None:
-            return self.unknown
-        return self.unknown | holds_any(self.pivotal, members)
+        # Where a column is nearly constant, only a fold's own fill shows whether it is.
+        doubtful = self.unknown if task.design is None else self.unknown | self.nearly_constant
+        return doubtful if self.pivotal is None else doubtful | holds_any(self.pivotal, members)
 
     def unless_refuted(self, block: Outcome) -> Outcome:
         """A loss that the fit to all rows has refuted is invalid in every fold."""
@@ -143,22 +143,32 @@ class FullFit(Record):
         )
 
 
-@partial(Program, n_static=1)
-def fit_all_rows(
-    rough: bool, fit: Newton, span_tol: Array | None
-) -> tuple[FullFit, Start, Float[Array, " size"]]:
-    """The fit under a smooth penalty. `span_tol` is as for `choose_space`.
+def share_hessian(
+    fit: Newton, task: Task, *, rough: bool, span_tol: Array | None
+) -> tuple[FullFit, Start, Space]:
+    """Fit all rows under a smooth penalty. `span_tol` is as for `choose_space`.
 
     Returns:
-        The fit, the same as a warm start, and the penalty without the ridge of any `Fault`.
+        The fit, the same as a warm start, and its space without the ridge of any `Fault`.
     """
+    if Shapes.of(fit.spec, fit.data).has_dear_hessian:  # then only the last step forms one
+        first = replace(fit, margin=1e-2, method=Method(matrix_free=True)).warm_start()
+        fit = replace(fit, start=first.for_folds(by_eta=False))
+    full, start, penalty = fit_all_rows(rough, fit, span_tol)
+    full = replace(full, doubts=full.doubts.with_pivotal(fit.data, task.width))
+    return full, start, replace(full.problem.space, penalty=penalty)
+
+
+@partial(Program, n_static=1)
+def fit_all_rows(rough: bool, fit: Newton, span_tol: Array | None) -> tuple[FullFit, Start, Array]:
     spec, data, solver = fit.spec, fit.data, fit.solver
     posed = pose(spec, data, choose_space(spec, data, span_tol))
     penalty, point, fault = _solve_or_regularise(posed, fit.first_point(posed), solver)
     problem = replace(posed, space=replace(posed.space, penalty=penalty))
     full = replace(FullFit.at(point, problem, fit, rough=rough), fault=fault)
     found = (point.distance < jnp.inf) & (fault.status == 0)
-    start = Start(coef=problem.space.expand(point.w), eta=point.eta, found=found)
+    coef = None if Shapes.of(spec, data).starts_from_eta else problem.space.expand(point.w)
+    start = Start(coef=coef, eta=point.eta, found=found)
     return full, start, posed.space.penalty
 
 

@@ -15,10 +15,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlin._data.data import Data
 from jaxlin._data.matrix import dot, take_rows
 from jaxlin._data.record import Record
-from jaxlin._engine.design import Gaps
 from jaxlin._engine.task import Task
 from jaxlin._glm.cholesky import identity
 from jaxlin._glm.folds.full_fit import FullFit
@@ -116,8 +114,10 @@ class MissingCells(Record):
 
 
 @Program
-def describe_missing(gaps: Gaps, data: Data, fit: FullFit) -> MissingCells:
-    """`data` has the `gaps` filled from all rows."""
+def describe_missing(task: Task, fit: FullFit) -> MissingCells:
+    """For a task whose design has `gaps`. Its data has them filled from all rows."""
+    assert task.design is not None and task.design.gaps is not None
+    gaps, data = task.design.gaps, task.data
     problem, full, saturation, cells = fit.problem, fit.point, fit.saturation, gaps.cells
     (size, scores), numbers = problem.shape, jnp.argsort(~cells.any(axis=1))[: gaps.n_rows]
     rows = Rows.of(problem, full.eta, saturation).at(numbers)

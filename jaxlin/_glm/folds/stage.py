@@ -156,7 +156,7 @@ def step_block(
         reach, end.distance[:, None], rounding[:, None] + loss.output_rounding(end.eta).T
     )
     proven = (end.distance <= allowed) & jnp.all(bounds <= tol, axis=1)
-    pending = ~proven | ~block.is_optimum(end) | doubts.about(block.members)
+    pending = ~proven | ~block.is_optimum(end) | doubts.about(task, block.members)
     status = flag(~loss.seen.all(), Status.MISSING_CLASS)
     if fault is not None:
         status, bounds = status | fault.status, jnp.where(fault.status == 0, bounds, jnp.inf)

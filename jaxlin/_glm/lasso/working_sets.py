@@ -103,7 +103,9 @@ class WorkingSets(Stage):
             # Such a column is 0 in the training rows, so the full fit's `eta` holds for them.
             w = jnp.where(jnp.pad(changes.constant, (1, 0))[:, None], 0, w)
 
-        doubtful = ~(changes.drift < jnp.inf) | self.full.doubts.about(members[None]).any()
+        doubtful = (
+            ~(changes.drift < jnp.inf) | self.full.doubts.about(self.task, members[None]).any()
+        )
         steps = jnp.where(doubtful, 0, jnp.minimum(solver.max_steps, MOST_STEPS))
         search = replace(
             search,
