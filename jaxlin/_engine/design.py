@@ -36,19 +36,23 @@ class Step(Record):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gaps(Record):
-    """The only cells in which folds differ. A fold puts one value in all those of a column.
+    """The only cells in which folds differ after a design's first `n_steps` steps.
 
     Attributes:
-        fill: A pytree that takes a fold's members to a row of those values, as the first step
-            gives them. They are NaN if the fold may differ in other cells too.
+        features: What those steps make of all rows.
+        cells: A fold puts one value in all those of a column.
+        fill: A pytree that takes a fold's members to a row of such values, as the first step gives
+            them. They are NaN if the fold may differ in other cells too.
         n_rows: At least the number of rows that have such a cell.
     """
 
+    features: Float[Array, "rows features"]
     cells: Bool[Array, "rows features"]
     fill: Callable[[Array], Array]
     n_rows: int = static()
+    n_steps: int = static(1)
 
 
 @dataclass(frozen=True)
@@ -59,28 +63,45 @@ class Design(Record):
     steps: tuple[Step, ...] = ()
     gaps: Gaps | None = None
 
+    @property
+    def only_gaps_differ(self) -> bool:
+        return self.gaps is not None and self.gaps.n_steps == len(self.steps)
+
     def then(self, step: Step, gaps: Gaps | None = None) -> "Design":
-        return Design(self.X, (*self.steps, step), gaps)
+        return Design(self.X, (*self.steps, step), gaps or self.gaps)
 
     def columns(self, members: Int[Array, " width"]) -> FoldColumns:
-        made = FoldColumns(self.X, jnp.zeros((), jnp.int32))
-        for step in self.steps:
-            found = step(made.X, members)
-            made = replace(found, faults=found.faults | made.faults)
-        return made
+        given, gaps = FoldColumns(self.X, jnp.zeros((), jnp.int32)), self.gaps
+        if gaps is None:
+            return _through(self.steps, given, members)
+        fill = self.fill(members)
+        filled = jax.lax.cond(
+            jnp.isfinite(fill).all(),
+            lambda: replace(given, X=jnp.where(gaps.cells, fill[None], gaps.features)),
+            lambda: replace(_through(self.steps[: gaps.n_steps], given, members), params=None),
+        )
+        return _through(self.steps[gaps.n_steps :], filled, members)
 
     def fill(self, members: Int[Array, " width"]) -> Float[Array, " features"]:
-        """The values that a fold has in the `gaps`, after all steps."""
+        """The values that a fold has in the `gaps`."""
         assert self.gaps is not None
         row: Any = self.gaps.fill(members)[None]
-        for step in self.steps[1:]:
+        for step in self.steps[1 : self.gaps.n_steps]:
             row = step(row, members).X
         return row[0]
+
+
+def _through(steps: tuple[Step, ...], made: FoldColumns, members: Array) -> FoldColumns:
+    for step in steps:
+        found = step(made.X, members)
+        made = replace(found, faults=found.faults | made.faults)
+    return made
 
 
 @Program
 def learned_by_each(design: Design, folds: Folds) -> Any:
     """What the design's last step learns in each fold, stacked."""
+    design = replace(design, gaps=None) if design.only_gaps_differ else design
 
     @jax.checkpoint
     def learn(number: Array) -> Any:

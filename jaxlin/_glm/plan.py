@@ -51,7 +51,7 @@ def plan(
     fixed, data, solver = jax.lax.stop_gradient(inputs) if task.traced else inputs
     fit, design = Newton(spec=fixed, data=data, solver=solver), task.design
     downdates, shared_columns = shapes.suits_downdates(narrowest), design is None
-    only_gaps_differ = design is not None and design.gaps is not None and not shapes.in_span
+    only_gaps_differ = design is not None and design.only_gaps_differ and not shapes.in_span
     # Derivatives need all of a span's digits. And under `vmap` every branch is run, so a second
     # way to the span, or to a gradient, would only add to the time.
     span_tol = None if task.traced else solver.tol

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.categories import Kinds, NewLevels, OtherLevels
 from jaxlin._data.data import Data, is_valid
@@ -17,10 +17,9 @@ from jaxlin._data.names import Names
 from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
-from jaxlin._data.status import Status, flag
-from jaxlin._engine.design import Design, FoldColumns, Gaps, Step
+from jaxlin._engine.design import Design, Gaps
 from jaxlin._engine.fit_reader import FitReader
-from jaxlin._engine.folds import Folds, without
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.shared import Shared
@@ -168,11 +167,8 @@ class Encoded(Preparation):
         if task.design is not None or task.differentiable:  # `Gaps` have no derivatives
             return super()._design(task)
         features, filling = _fill_from_all_rows(self, task.data)
-        gaps = Gaps(filling.cells, filling, self._gaps)
-        step = (
-            Learning(self, task.data) if task.keep_params else _Refilling(self, task.data, filling)
-        )
-        return features, extended(task, step, gaps)
+        gaps = Gaps(features=features, cells=filling.cells, fill=filling, n_rows=self._gaps)
+        return features, extended(task, Learning(self, task.data), gaps)
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fills:
@@ -181,27 +177,6 @@ class Encoded(Preparation):
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _EncodedReader(self, params)
-
-
-@dataclass(frozen=True)
-class _Refilling(Step):
-    """Only the missing cells are written again, and their values are found by subtraction."""
-
-    model: Encoded
-    data: Data
-    filling: Filling
-
-    def __call__(self, X: Any, members: Int[Array, " width"]) -> FoldColumns:
-        def from_training_rows() -> Array:
-            params = self.model._learn(without(self.data, members))
-            return _encode(params, jnp.full_like(X[:1], jnp.nan))[0]
-
-        quick = self.filling(members)
-        fill = jax.lax.cond(jnp.isnan(quick).any(), from_training_rows, lambda: quick)
-        unfilled = self.filling.unfilled
-        return FoldColumns(
-            jnp.where(jnp.isnan(unfilled), fill[None], unfilled), flag(False, Status.OK)
-        )
 
 
 class _EncodedReader(MappedReader):

@@ -114,9 +114,10 @@ class WithBasis(Wrapper):
     def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
         inner, design = replace(task, model=self.model, data=self._mapped(task.data)), task.design
         if design is not None:
-            gaps = design.gaps if self.basis._is_additive else None
+            gaps = design.gaps if design.only_gaps_differ and self.basis._is_additive else None
             if gaps is not None:
-                gaps = replace(gaps, cells=_made_from(self.basis, gaps.cells))
+                cells, n_steps = _made_from(self.basis, gaps.cells), gaps.n_steps + 1
+                gaps = replace(gaps, features=inner.data.X, cells=cells, n_steps=n_steps)
             inner = replace(inner, design=design.then(_Expanding(self), gaps))
         return self.model._hold_out(inner, folds, progress)
 
