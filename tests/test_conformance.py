@@ -434,13 +434,17 @@ def test_a_new_value_makes_no_new_program(case, compiled, monkeypatch):
     def programs():
         return len(compiled) + evaluators.call_count
 
-    X, y = case.rows()
-    jl.fit(case.model, X, y), jl.loo(case.model, X, y)
-    (X, y), before = case.rows(seed=1), programs()
-    for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
+    def run(model, order, **options):
+        X, y = case.rows()
         for verb in (jl.fit, jl.loo):
-            verb(case.at(value), X, y, weights=WEIGHTS, tol=1e-7, max_steps=50)
-    assert programs() == before
+            verb(model, X[order], None if y is None else y[order], **options)
+
+    run(case.model, np.arange(18))
+    # Other values, but the same folds: a harder fold would reach a stage that none has needed yet.
+    order, before = np.arange(18)[::-1], programs()
+    for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
+        run(case.at(value), order, weights=np.full(18, 1.1), tol=1e-7, max_steps=50)
+    assert programs() == before, compiled
     control = program.Program(lambda x: x + 1)
     control(0)
     assert programs() > before

@@ -253,7 +253,9 @@ def test_many_unknowns_are_proven_from_the_penalty(n_classes, d, intercept, monk
 def test_a_basis_that_is_undefined_at_one_folds_fill_flags_that_fold():
     """Without the -9, the mean of the other values is 0.5."""
     rows, y = np.c_[[np.nan, -9.0, 1, 0, 2, -1, 1, 0]], np.arange(8) % 2
-    model = jl.Encoded(jl.WithBasis(jl.Logistic(), lambda x: ((x - 0.3) * (x - 0.7)) ** 0.5), impute=True)
+    model = jl.Encoded(
+        jl.WithBasis(jl.Logistic(), lambda x: ((x - 0.3) * (x - 0.7)) ** 0.5), impute=True
+    )
     with pytest.warns(jl.FitWarning, match="INVALID_INPUT in 1 of 8"):
         held = jl.loo(model, rows, y, keep_params=True)
     assert held.status[1] == jl.Status.INVALID_INPUT and np.isnan(held.log_proba[1]).all()
