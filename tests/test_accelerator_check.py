@@ -27,7 +27,9 @@ def test_each_kind_of_check_passes(name, dtype):
 def test_a_wrong_number_or_a_slower_way_fails():
     wrong = replace(CHECKS["`LDA`"], model=jl.LDA(shrinkage=1e-4))
     assert wrong.run("float64").verdict == "FAILED: too far from the refits, beyond error_bound"
-    assert "Screen left folds" in replace(CHECKS["`LDA`"], stage="Expanded").run("float64").verdict
+    assert (
+        "Expanded left folds" in replace(CHECKS["`LDA`"], stage="Expanded").run("float64").verdict
+    )
     assert "FAILED" in accelerator_checks.Finding(np.nan, 1, {}).verdict
 
 
