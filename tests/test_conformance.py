@@ -432,7 +432,8 @@ def test_a_new_value_makes_no_new_program(case, compiled, monkeypatch):
     monkeypatch.setattr(program, "Evaluator", evaluators := mock.Mock(wraps=program.Evaluator))
 
     def programs():
-        return len(compiled) + evaluators.call_count
+        # Where all is compiled, an evaluator only checks that a program may run on threads.
+        return len(compiled) + evaluators.call_count * (current_mode() != "always")
 
     def run(model, order, **options):
         X, y = case.rows()
@@ -440,6 +441,7 @@ def test_a_new_value_makes_no_new_program(case, compiled, monkeypatch):
             verb(model, X[order], None if y is None else y[order], **options)
 
     run(case.model, np.arange(18))
+    run(case.at(0.2), np.arange(18))  # a weak penalty may need a later stage
     # Other values, but the same folds: a harder fold would reach a stage that none has needed yet.
     order, before = np.arange(18)[::-1], programs()
     for value in (1, 0.5, np.float32(0.25), jax.device_put(0.75)):
