@@ -56,6 +56,18 @@ PUBLISHED = {
         "singh_prostate.npz",
         "Singh et al., Cancer Cell 1 (2002); singh.RData in github.com/ramhiser/datamicroarray",
     ),
+    "Khan": (
+        "khan_srbct.npz",
+        "Khan et al., Nature Medicine 7 (2001); khan.RData in github.com/ramhiser/datamicroarray",
+    ),
+    "ionosphere": (
+        "ionosphere.csv.gz",
+        "Sigillito; the UCI repository, or Ionosphere in R's mlbench",
+    ),
+    "arrhythmia": (
+        "arrhythmia.csv.gz",
+        "Guvenir, Acar and Muderrisoglu (1998); the UCI repository",
+    ),
     "20 Newsgroups": (
         "20newsgroups.npz",
         "Lang (1995), in Rennie's by-date release, as counts from scikit-learn's CountVectorizer",

@@ -1,35 +1,41 @@
-# Held-out logits from glmnet's refits of a whole path, and their mean seconds, for lasso.py.
-# Rscript glmnet_refits.R FOLDER MODE, where MODE is "default" or "cv".
+# glmnet's side of lasso.py. It writes its seconds, and then any held-out linear predictors.
+# Rscript glmnet_refits.R FOLDER JOB FAMILY
 suppressPackageStartupMessages(library(glmnet))
 arguments <- commandArgs(trailingOnly = TRUE)
 path <- function(name) file.path(arguments[1], name)
 numbers <- function(name) readBin(path(name), "double", file.size(path(name)) / 8)
+job <- arguments[2]
+family <- arguments[3]
 
 y <- numbers("y")
 X <- matrix(numbers("X"), nrow = length(y), byrow = TRUE)
-lambda <- numbers("l1") / (length(y) - 1) # glmnet penalises a mean over a fold's rows
-mode <- arguments[2]
+# Each row marks the training rows of one refit.
+training <- matrix(numbers("training"), ncol = length(y), byrow = TRUE) > 0
+strength <- numbers("l1") + numbers("l2")
+alpha <- numbers("l1")[1] / strength[1]
 
-if (mode == "cv") {
-  seconds <- system.time(cv.glmnet(
-    X, y, family = "binomial", lambda = lambda, standardize = FALSE,
-    foldid = seq_along(y), grouped = FALSE
-  ))[["elapsed"]]
-  writeBin(seconds, path("result"))
+# glmnet penalises a mean over the training rows, and standardises by default.
+refit <- function(X, y) glmnet(X, y, family, alpha = alpha, lambda = strength / length(y))
+since <- function(start) as.numeric(Sys.time() - start, units = "secs")
+
+if (job == "cv") {
+  lambda <- strength / (length(y) - 1)
+  start <- Sys.time()
+  cv.glmnet(X, y, family = family, lambda = lambda, foldid = seq_along(y), grouped = FALSE)
+  writeBin(since(start), path("result"))
   quit()
 }
 
-refit <- function(training_X, training_y) {
-  glmnet(training_X, training_y, family = "binomial", lambda = lambda, standardize = FALSE)
-}
-rows <- numbers("rows") + 1
-invisible(predict(refit(X, y), X[1, , drop = FALSE])) # R loads and compiles on first use
-seconds <- 0
-logits <- c()
-for (row in rows) {
-  training_X <- X[-row, ]
+pdf(NULL)
+run <- function(rows) {
+  kept_X <- X[rows, ]
   start <- Sys.time()
-  logits <- c(logits, predict(refit(training_X, y[-row]), X[row, , drop = FALSE], s = lambda))
-  seconds <- seconds + as.numeric(Sys.time() - start, units = "secs")
+  fit <- refit(kept_X, y[rows])
+  if (job == "plot") plot(fit, xvar = "lambda")
+  if (job != "predict") return(since(start))
+  eta <- predict(fit, X[!rows, , drop = FALSE], s = strength / sum(rows))
+  c(since(start), eta)
 }
-writeBin(c(seconds / length(rows), logits), path("result"))
+invisible(run(training[1, ])) # R loads and compiles on first use
+found <- lapply(seq_len(nrow(training)), function(place) run(training[place, ]))
+writeBin(c(sum(sapply(found, head, 1)), unlist(lapply(found, tail, -1))), path("result"))

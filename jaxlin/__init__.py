@@ -9,6 +9,7 @@ from jaxlin._engine.summary import Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.mode import compilation
 from jaxlin.evaluation._choice._l1_grid import l1_grid
+from jaxlin.evaluation._choice._l1_path import L1Path, l1_path
 from jaxlin.evaluation._choice._sweep import Sweep, sweep
 from jaxlin.evaluation._choice._tune import Tuning, tune
 from jaxlin.evaluation._choice._tuned import Tuned
@@ -75,6 +76,7 @@ __all__ = [
     "GaussianNB",
     "HeldOut",
     "Influence",
+    "L1Path",
     "LearningCurve",
     "Linear",
     "Logistic",
@@ -114,6 +116,7 @@ __all__ = [
     "is_separable",
     "kfold",
     "l1_grid",
+    "l1_path",
     "learning_curve",
     "log_posterior",
     "loo",

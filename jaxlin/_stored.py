@@ -9,12 +9,20 @@ from functools import partial
 from typing import Any
 
 from jaxlin import basis, families
-from jaxlin._data import categories, data, labels, sparse, status
+from jaxlin._data import categories, data, labels, lineage, sparse, status
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.basis._base import _Joined
-from jaxlin.evaluation._choice import _candidates, _grid, _sweep, _tune, _tuned, _tuned_params
+from jaxlin.evaluation._choice import (
+    _candidates,
+    _grid,
+    _l1_path,
+    _sweep,
+    _tune,
+    _tuned,
+    _tuned_params,
+)
 from jaxlin.evaluation._common import _scores
 from jaxlin.evaluation._evidence import (
     _compare,
@@ -86,6 +94,7 @@ CLASSES: dict[str, type] = {
     "Grid": _grid.Grid,
     "Identity": basis.Identity,
     "Joined": _Joined,
+    "Level": lineage.Level,
     "Norm": basis.Norm,
     "Normal": gaussian.Normal,
     "Options": _grid.Options,
@@ -128,6 +137,7 @@ CLASSES: dict[str, type] = {
     "Fit": _fit.Fit,
     "HeldOut": _held_out.HeldOut,
     "Influence": _influence.Influence,
+    "L1Path": _l1_path.L1Path,
     "LearningCurve": _learning_curve.LearningCurve,
     "Metrics": _scores.Metrics,
     "Minimum": Minimum,

@@ -135,7 +135,7 @@ CASES = {
         "l1",
         n_features=12,
         atol=1e-6,
-        stage="OwnNewton",
+        stage="WorkingSets",
     ),
     "user-probit": Case(
         user_models.Probit(), reference.probit(1.0), "l2", atol=1e-6, stage="Refits"

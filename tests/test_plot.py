@@ -7,6 +7,7 @@ import optax
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.linalg
 import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.calibration import calibration_curve
@@ -123,7 +124,7 @@ def test_a_coefficient_path_follows_the_soft_threshold(ax):
     # Least squares gives 3 and 1, and each column's squares add up to 4.
     assert_allclose(ax.get_lines()[0].get_xydata(), [[16, 0], [8, 1], [2, 2.5]])
     assert_allclose(ax.get_lines()[1].get_ydata(), [0, 0, 0.5])
-    with pytest.raises(TypeError, match="Logistic or a GLM"):
+    with pytest.raises(TypeError, match="Logistic and GLM"):
         plot.coefficient_path(jl.LDA(), X, [0, 0, 1, 1])
 
 
@@ -290,3 +291,27 @@ def test_a_row_that_lies_on_the_threshold_is_positive(ax):
     plot.decision_curve(held, y, thresholds=[9 / 39, 10 / 39], ax=ax)
     expected = [1 / 4 - 3 / 4 * 9 / 30, -3 / 4 * 10 / 29]
     assert_allclose(line(ax, "treat by").get_ydata(), expected)
+
+
+def test_a_path_is_drawn_per_standard_deviation_and_names_the_largest(ax):
+    X = pd.DataFrame(scipy.linalg.hadamard(16)[:, 1:11] * np.geomspace(1e-3, 1e3, 10))
+    X, effects = X.add_prefix("gene"), np.arange(1.0, 11)
+    y = (X / X.std(ddof=0)) @ effects
+    plot.coefficient_path(jl.GLM(l2=0.0, standardize=True), X, y, l1=[32, 8], ax=ax)
+    assert legend(ax) == [f"gene{j}" for j in range(9, 1, -1)]
+    assert_allclose(ax.get_lines()[0].get_xydata(), [[32, 8], [8, 9.5]])
+    assert len(ax.collections[0].get_segments()) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*edge of the grid")
+def test_a_sweep_of_pairs_has_a_line_for_each_ratio(ax):
+    l1 = np.geomspace(4, 1, 5)
+    pairs = [(each, ratio * each) for ratio in (0.5, 2) for each in l1]
+    result = jl.sweep(jl.Logistic(), X, Y, grid={("l1", "l2"): pairs})
+    plot.sweep(result, ax=ax)
+    assert ax.get_xlabel() == "l1" and ax.get_xscale() == "log"
+    assert_allclose(line(ax, "l2 = 2 x l1").get_data(), [l1[::-1], result.log_loss[:4:-1]])
+    ax.clear()
+    plot.sweep(jl.sweep(jl.Logistic(), X, Y, grid={"l2": np.outer(l1, [0.5, 1])}), ax=ax)
+    assert ax.get_xlabel() == "largest l2"
+    assert_allclose(ax.lines[0].get_xdata(), l1[::-1])

@@ -56,6 +56,7 @@ CALLS = {
     "prediction_interval": lambda: jl.prediction_interval(jl.GLM(), X, AMOUNTS, new=X[:2]),
     "report": lambda: jl.report(jl.GLM(), X, AMOUNTS),
     "l1_grid": lambda: jl.l1_grid(jl.GLM(), X, AMOUNTS),
+    "l1_path": lambda: jl.l1_path(jl.GLM(), X, AMOUNTS, l1=[2.0, 1.0]),
     "log_posterior": lambda: jl.log_posterior(jl.Logistic(), LINEAR, X, Y),
     "linear": lambda: (LINEAR.scores(X), LINEAR.project(X), logistic.to_reference(LINEAR)),
     "methods": lambda: (

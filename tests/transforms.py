@@ -4,7 +4,6 @@ So its jaxpr is evaluated, except under `JAXLIN_COMPILATION=always`.
 """
 
 import math
-import re
 
 import jax
 import numpy as np
@@ -27,19 +26,23 @@ def equations_of(jaxpr):
             yield from equations_of(body)
 
 
+def assert_full_precision(jaxpr):
+    products = [eqn for eqn in equations_of(jaxpr) if eqn.primitive.name == "dot_general"]
+    asked = {(eqn.params["precision"], eqn.invars[0].aval.dtype.name) for eqn in products}
+    # `with_vector` waives it in float64, where it means nothing. A forgotten product has `None`.
+    asked.discard(((jax.lax.Precision.DEFAULT,) * 2, "float64"))
+    assert {precision for precision, _ in asked} == {(jax.lax.Precision.HIGHEST,) * 2}
+
+
 def run_at_full_precision(fn, *arguments):
     """`jax.jit(fn)(*arguments)`, which must ask for every digit of its products, as for a GPU."""
     traced = jax.jit(fn).trace(*arguments)
+    jaxpr = traced.lojax.jaxpr
+    assert_full_precision(jaxpr)
     if current_mode() == "always":
         lowered = traced.lower()
-        text = lowered.as_text()
-        products = re.findall(r"stablehlo\.dot_general.*", text)
-        assert products and all("HIGHEST" in product for product in products)
-        assert "callback" not in text
+        assert "callback" not in lowered.as_text()
         return lowered.compile()(*arguments)
-    jaxpr = traced.lojax.jaxpr
-    products = [eqn for eqn in equations_of(jaxpr) if eqn.primitive.name == "dot_general"]
-    assert {eqn.params["precision"] for eqn in products} == {(jax.lax.Precision.HIGHEST,) * 2}
     # An evaluator refuses callbacks.
     results = Evaluator(jaxpr).evaluate(jax.tree.leaves(arguments), Meter(limit=math.inf))
     return jax.tree.unflatten(traced.out_tree, results)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._data.names import Names
+from jaxlin._data.text import brief
 
 
 def find_columns(chosen: tuple[int | str, ...], names: Names, n_features: int) -> tuple[int, ...]:
@@ -30,5 +31,5 @@ def as_choice(columns: Any) -> tuple[int | str, ...]:
     if not chosen or not all(
         isinstance(each, str | int | np.integer) and not isinstance(each, bool) for each in chosen
     ):
-        raise TypeError(f"Choose columns by a list of names or positions, not by {columns!r}.")
+        raise TypeError(f"Choose columns by a list of names or positions, not by {brief(columns)}.")
     return tuple(str(each) if isinstance(each, str) else int(each) for each in chosen)

@@ -14,7 +14,8 @@ from jaxlin._data.constant import without_float32_rounding
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes, convert_features, open_features
 from jaxlin._data.labels import Labels, declared_order, encode, encode_classes, warn_of_amounts
-from jaxlin._data.names import Names
+from jaxlin._data.lineage import Lineage
+from jaxlin._data.names import Names, column_names
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.typed_numbers import misread_level
@@ -39,13 +40,22 @@ NEEDS = {
 
 @dataclass(frozen=True)
 class Table:
-    """Checked data, with the names that results give back."""
+    """Checked data, with the names that results give back.
+
+    Attributes:
+        made: For the features of a wrapper, how they come from the user's `X`.
+    """
 
     data: Data
     labels: Labels | None
     columns: Names
     kinds: Kinds
     groups: Labels | None = None
+    made: Lineage | None = None
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.made or Lineage(column_names(self.columns, self.data.X.shape[1]))
 
     @property
     def kept(self) -> np.ndarray:

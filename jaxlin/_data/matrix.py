@@ -40,6 +40,16 @@ def dot(X: Matrix, other: Float[Array, "features ..."]) -> Float[Array, "rows ..
     return product.reshape(X.shape[0], *other.shape[1:])
 
 
+def with_vector(a: Matrix, b: Array) -> Array:
+    """`a @ b`, where one is a vector, for a loop that does little else.
+
+    Asking for full precision changes nothing in float64, but costs JAX 0.12 its vectorised loop.
+    """
+    if isinstance(a, Sparse):
+        return a @ b
+    return jnp.matmul(a, b, precision="default" if b.dtype == jnp.float64 else "highest")
+
+
 def take_rows(X: Matrix, index: Int[Array, "..."]) -> Float[Array, "... features"]:
     """The chosen rows, dense. An index past the end gives zeros."""
     if not isinstance(X, Sparse):

@@ -31,6 +31,10 @@ class Named:
         object.__setattr__(self, "_names", next(filter(None, candidates), None))
 
 
+def column_names(columns: Names, n_features: int) -> tuple[Any, ...]:
+    return columns or tuple(f"x{j}" for j in range(n_features))
+
+
 def names_of(value: Any) -> Names:
     """Along the last axis. A default index, which only counts from 0, names nothing."""
     if isinstance(value, Named):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxlin._data.numbers import as_array
+from jaxlin._data.text import brief
 from jaxlin._run.tracing import namespace, surely
 
 
@@ -17,7 +18,6 @@ class Range:
     Attributes:
         simpler: The values that give the less flexible model, if that is known.
         by_log_loss_only: Whether the other metrics cannot choose among its values.
-        in_multiples: Whether multiples of one vector lie along a line, as numbers do.
     """
 
     low: float = 0
@@ -25,7 +25,6 @@ class Range:
     strict: bool = False
     simpler: Literal["larger", "smaller"] | None = "larger"
     by_log_loss_only: bool = False
-    in_multiples: bool = False
 
     def holds(self, value: Any) -> Any:
         above = value > self.low if self.strict else value >= self.low
@@ -37,7 +36,7 @@ class Range:
             return  # a sweep asks this at every point
         values = as_array(value, name)
         if values.dtype.kind not in "iuf":
-            raise TypeError(f"{name} must be a number, not {value!r}.")
+            raise TypeError(f"{name} must be a number, not {brief(value)}.")
         if surely(lambda values: ~self.holds(values), values):
             good = self.holds(values)
             place = f"{name}[{np.argmin(good)}]" if values.ndim else name

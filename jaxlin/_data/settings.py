@@ -1,5 +1,6 @@
 """Records that are compared by their values."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import jax
@@ -7,6 +8,7 @@ import numpy as np
 
 from jaxlin._data.ranges import Range
 from jaxlin._data.record import Record
+from jaxlin._data.text import brief
 
 
 class Settings(Record):
@@ -22,6 +24,15 @@ class Settings(Record):
         # `@dataclass` keeps what a class itself defines, and its own versions fail on arrays.
         if "__eq__" not in vars(cls):
             cls.__eq__, cls.__hash__ = _equal, vars(cls).get("__hash__", _hash)
+        if cls.__repr__ in (object.__repr__, _repr):
+            cls.__repr__ = _repr
+
+
+def _repr(record: Any) -> str:
+    """As a dataclass prints, but without whole arrays."""
+    shown = [field.name for field in dataclasses.fields(record) if field.repr]
+    settings = ", ".join(f"{name}={brief(getattr(record, name))}" for name in shown)
+    return f"{type(record).__qualname__}({settings})"
 
 
 def _equal(record: Record, other: Any) -> bool:

@@ -1,5 +1,7 @@
 """Results as a few readable lines, or as a table in a notebook."""
 
+import math
+import re
 import textwrap
 from html import escape
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 from jaxlin._run.tracing import is_traced
 
 MAX_LINES = 40
+MAX_ITEMS = 10  # of an array, a list or a dict that is shown whole
 
 
 def is_printable(result: Any, leaf: Any, ndim: int = 0) -> bool:
@@ -21,7 +24,30 @@ def show(value: Any) -> str:
     if getattr(value, "ndim", 0):
         return f"{np.size(value)} values from {show(np.min(value))} to {show(np.max(value))}"
     value = value.item() if hasattr(value, "item") else value
-    return f"{value:.4g}" if isinstance(value, float) else escaped(str(value))
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return escaped(brief(value) if isinstance(value, dict | list | tuple) else str(value))
+
+
+def brief(value: Any) -> str:
+    """`repr`, but a long array by its size and range, and a long list or dict by its start."""
+    if type(value) in (dict, list, tuple):
+        items = list(value.items() if isinstance(value, dict) else value)
+        shown = items if len(items) <= MAX_ITEMS else items[:3]
+        parts = [
+            f"{each[0]!r}: {brief(each[1])}" if isinstance(value, dict) else brief(each)
+            for each in shown
+        ]
+        parts += [f"... and {len(items) - 3} more"] * (shown is not items)
+        ends = repr(type(value)())
+        return ends[0] + ", ".join(parts) + "," * (ends == "()" and len(items) == 1) + ends[1]
+    shape = value.shape if hasattr(value, "ndim") else ()
+    if is_traced(value) or math.prod(shape) <= MAX_ITEMS:
+        return re.sub(r"\n\s*", " ", repr(value))
+    array, size = np.asarray(value), " x ".join(map(str, shape))
+    if array.dtype.kind not in "iuf":
+        return f"<{size} values>"
+    return f"<{size} values from {show(array.min())} to {show(array.max())}>"
 
 
 def escaped(text: str) -> str:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlin._data.lineage import with_selection
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.record import Record, static
 from jaxlin._engine.folds import Folds
@@ -21,11 +22,17 @@ class FoldColumns(Record):
     Attributes:
         faults: Status flags, if the fold's training rows do not determine these columns.
         params: What the last step has learned from those rows.
+        selected: The columns that a step has kept, if a setting of the model must follow them.
     """
 
     X: Matrix
     faults: Int[Array, ""]
     params: Any = None
+    selected: Int[Array, " k"] | None = None
+
+    def suited(self, model: Any) -> Any:
+        """The model that gets these columns."""
+        return model if self.selected is None else with_selection(model, self.selected)
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,8 @@ class Design(Record):
 def _through(steps: tuple[Step, ...], made: FoldColumns, members: Array) -> FoldColumns:
     for step in steps:
         found = step(made.X, members)
-        made = replace(found, faults=found.faults | made.faults)
+        selected = made.selected if found.selected is None else found.selected
+        made = replace(found, faults=found.faults | made.faults, selected=selected)
     return made
 
 

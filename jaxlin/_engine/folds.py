@@ -40,6 +40,14 @@ class Folds(Record):
         count, width = members.shape
         return cls(members.ravel(), np.arange(0, members.size + 1, width), ((count, width),))
 
+    @classmethod
+    def of_marks(cls, marks: Bool[np.ndarray, "folds rows"]) -> "Folds":
+        """A fold for each row of `marks`, all in one bucket."""
+        sizes = marks.sum(axis=1)
+        return cls(
+            marks.nonzero()[1], np.append(0, sizes.cumsum()), ((len(marks), int(sizes.max())),)
+        )
+
     @property
     def width(self) -> int:
         """At least the size of the largest fold."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jaxlin._data.data import largest_factor
 from jaxlin._engine.devices import fetch, replicated, spread
 from jaxlin._engine.folds import Bucket, Folds
 from jaxlin._engine.programs import run_all_stages, run_blocks, run_some_blocks
-from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.progress import Progress, counting
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.route import Route
 from jaxlin._engine.schedule import empty, schedule, schedule_pending, store
@@ -26,7 +27,7 @@ from jaxlin._run.tracing import opaque
 LARGE = 2**18  # bytes, from which copying an array costs more than asking JAX to keep it
 
 
-def hold_out(task: Task, folds: Folds, progress: bool | None) -> Outcome:
+def hold_out(task: Task, folds: Folds, progress: Progress) -> Outcome:
     """`values` and `error_bound` for each entry of `folds`; `status` and `params` for each fold."""
     if task.traced:
         return _run_traced(task, folds)
@@ -38,7 +39,7 @@ def _plan(task: Task, folds: Folds) -> Plan:
     return Plan((Refits(task),)) if task.plain else task.model._plan(task, folds)
 
 
-def _run_on_host(task: Task, folds: Folds, progress: bool | None) -> Outcome:
+def _run_on_host(task: Task, folds: Folds, progress: Progress) -> Outcome:
     """Python drives equal chunks, so that Ctrl-C and a progress bar work between them.
 
     A later stage is only traced if a fold reaches it.
@@ -57,10 +58,10 @@ def _run_on_host(task: Task, folds: Folds, progress: bool | None) -> Outcome:
             stored = store(stored or empty(found, folds, np), found, numbers, folds)
             real = numbers < folds.count
             left.append(numbers[real & (found.pending is not None and found.pending)])
-            bar.update(int(real.sum()) - len(left[-1]))
+            tick(int(real.sum()) - len(left[-1]))
         return Bucket(np.concatenate(left), bucket.width)
 
-    with progress_bar(folds.count, "fold", progress) as bar:
+    with counting(folds.count, "fold", progress, plan.n_settings) as tick:
         # On the device, or each chunk would copy the rows.
         for place, stage in enumerate(on_device(plan.stages, LARGE)):
             pending = [
@@ -132,4 +133,11 @@ def _run_bucket(
 def _finished(plan: Plan, folds: Folds, stored: Outcome) -> Outcome:
     """Without the room for padding, and with the route of the bucket that has most folds."""
     route: Route = _stages_for(plan.stages, max(folds.shapes)[1])[0].route
-    return plan.convert(replace(jax.tree.map(lambda array: array[:-1], stored), route=route))
+    found = replace(jax.tree.map(lambda array: array[:-1], stored), route=route)
+    if plan.n_settings == 1:
+        return plan.convert(found)
+    first, *later = (
+        plan.convert(jax.tree.map(itemgetter((..., place)), found))
+        for place in range(plan.n_settings)
+    )
+    return replace(first, later=tuple(later))

@@ -22,6 +22,7 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.hold_out import hold_out
 from jaxlin._engine.posterior import Posterior
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.stage import Plan
@@ -149,7 +150,7 @@ class Model(Settings):
             return plan_for_convex(task)
         return Plan((Refits(task),))
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         """Run the plan. A wrapper hands the task on to the model within."""
         return hold_out(task, folds, progress)
 

@@ -51,11 +51,19 @@ class Posterior:
         """Marks the columns that have no penalty, or all if none is known to be without one."""
         return np.ones(n_features, bool)
 
-    def empty_l1(self, data: Data) -> tuple[Any, float]:
-        """What a path's values of `l1` are multiples of, and the least that selects nothing."""
+    def check_l1(self) -> None:
+        """Refuse unless the model has the two methods below."""
         raise TypeError(
             f"{type(self.model).__name__} has no l1 of jaxlin's. That is for Logistic and GLM."
         )
+
+    def empty_l1(self, data: Data) -> tuple[Any, float]:
+        """What a path's values of `l1` are multiples of, and the least that selects nothing."""
+        raise NotImplementedError
+
+    def fits_along(self, data: Data, path: Any) -> tuple[Any, np.ndarray]:
+        """The `Estimate` at each penalty of a `Path`, stacked, and each column's spread."""
+        raise NotImplementedError
 
     def likelihood(self, params: Any, data: Data) -> Float[Array, ""]:
         """The weighted sum of the rows' log-likelihoods."""

@@ -2,10 +2,11 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.record import Record
@@ -79,16 +80,31 @@ class Stage(Record):
 
 
 class Plan(NamedTuple):
-    """Stages, cheapest first, and what turns the outcome of all folds into the model's own."""
+    """Stages, cheapest first, and what turns the outcome of all folds into the model's own.
+
+    Stages whose task has a `path` solve all of it. Their outcomes have its settings last.
+    """
 
     stages: tuple[Stage, ...]
     convert: Callable[[Outcome], Outcome] = lambda outcome: outcome
+
+    @property
+    def n_settings(self) -> int:
+        path = self.stages[0].task.path
+        return 1 if path is None else len(path.momentum)
 
 
 def block_of_one(solve: Callable[[Array], Outcome], members: Int[Array, "1 width"]) -> Outcome:
     """`solve` of a block's only fold. Under `vmap`, each `lax.cond` would run both branches."""
     (rows,) = members
     return jax.tree.map(lambda each: each[None], solve(rows))
+
+
+def settings_last(outcome: Outcome) -> Outcome:
+    """One fold's outcome along a path, from those at each setting, stacked."""
+    pending = None if outcome.pending is None else outcome.pending.any()
+    moved = jax.tree.map(lambda each: jnp.moveaxis(each, 0, -1), outcome)
+    return replace(moved, pending=pending)
 
 
 def even_batch(count: int, most: int) -> int:

@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.special
 
-from jaxlin._data.names import Names
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import as_html, escaped, show, tabulate
+from jaxlin._data.text import MAX_LINES, as_html, escaped, show, tabulate
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
@@ -53,6 +52,7 @@ class Summary(Record):
     _dispersion: float | None = added(None, since=3, static=True)
     _splines: tuple[Any, ...] = added((), since=3, static=True)
     _freedom: Any = added(None, since=3)
+    _unpenalised: Any = added(None, since=3)
 
     _dropped: ClassVar[dict[str, range]] = {"_aliases": range(2, 3)}
 
@@ -161,7 +161,7 @@ class Summary(Record):
         return [" ".join(parts)] if parts else []
 
     def _table(self) -> tuple[dict[str, Any], list[str]]:
-        """What is shown, and a line that counts the coefficients which an `l1` has set to 0."""
+        """What is shown, and lines that count the coefficients which are not."""
         percent = f"{100 * self.level:g}%"
         columns = {
             "coef": self._coef,
@@ -177,10 +177,25 @@ class Summary(Record):
         columns["p"] = self._p_values
         shown = {title: values for title, values in columns.items() if values is not None}
         names = self._name_columns() if len(self.classes) > 2 else {"": self._names}
-        rows = np.flatnonzero(self._coef) if self._selects else range(len(self._names))
-        table = {title: [values[row] for row in rows] for title, values in (names | shown).items()}
-        zeros = len(self._names) - len(rows)
-        return table, [f"Coefficients of 0, not shown: {zeros}"] * bool(zeros)
+        rows = np.flatnonzero(self._coef) if self._selects else np.arange(len(self._names))
+        zeros, smaller = len(self._names) - len(rows), len(rows) - MAX_LINES
+        left_out = [f"Coefficients of 0, not shown: {zeros}"] * bool(zeros)
+        if smaller > 0:
+            rows, unit = self._foremost(rows), "" if self._sd is None else " per sd"
+            left_out.append(
+                f"Smaller coefficients{unit}, not shown: {smaller}. to_dict() has them all"
+            )
+        return {
+            title: [each[row] for row in rows] for title, each in (names | shown).items()
+        }, left_out
+
+    def _foremost(self, rows: np.ndarray) -> np.ndarray:
+        """As many as a table shows: intercepts, unpenalised coefficients, and then the largest."""
+        sizes = np.nan_to_num(np.abs(self._coef if self._sd is None else self._per_sd))
+        free = np.zeros(len(sizes)) if self._unpenalised is None else self._unpenalised
+        intercepts = np.array([name == INTERCEPT for name in self._name_columns()["column"]])
+        order = np.lexsort((-sizes[rows], -free[rows], ~intercepts[rows]))
+        return np.sort(rows[order[:MAX_LINES]])
 
     def _where_a_ratio(self, values: Any) -> list[Any] | None:
         """Blank for the intercept and a spline's features, which no row can change by 1 alone."""
@@ -217,6 +232,7 @@ class Request:
         method: Which standard errors are used, and why.
         splines: The columns that are features of a spline.
         withheld: Marks on single coefficients that have no inference, each with the reason.
+        unpenalised: Marks such columns, if the model may have others.
     """
 
     classes: tuple[Any, ...]
@@ -232,6 +248,7 @@ class Request:
     dispersion: float | None = None
     splines: tuple[Any, ...] = ()
     withheld: tuple[tuple[Any, str], ...] = ()
+    unpenalised: Any = None
 
     def through(self, passed_on: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> "Request":
         """For the model within a wrapper, which gets other columns."""
@@ -281,6 +298,9 @@ class Request:
         coef = with_intercept(linear)
         if sd is not None:
             sd = np.broadcast_to(np.append(np.nan, np.asarray(sd, float)), coef.shape)
+        free = self.unpenalised
+        if free is not None:
+            free = np.broadcast_to(np.append(True, free), coef.shape)
         names = (INTERCEPT,) * intercept + names
         if reference is not None:
             compared = self.classes[:reference] + self.classes[reference + 1 :]
@@ -317,6 +337,7 @@ class Request:
             _dispersion=self.dispersion,
             _splines=self.splines,
             _freedom=rows(freedom),
+            _unpenalised=rows(free),
         )
 
 
@@ -327,10 +348,6 @@ def by_student(coef: Any, errors: Any, freedom: Any, level: float) -> dict[str, 
         p_values = 2 * scipy.special.stdtr(freedom, -np.abs(coef / errors))
     intervals = np.stack([coef - margins, coef + margins], axis=-1)
     return {"errors": errors, "intervals": intervals, "p_values": p_values}
-
-
-def column_names(columns: Names, n_features: int) -> tuple[Any, ...]:
-    return columns or tuple(f"x{j}" for j in range(n_features))
 
 
 def with_intercept(linear: Linear) -> np.ndarray:

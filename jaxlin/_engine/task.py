@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
@@ -35,6 +36,19 @@ class Cache:
 
 
 @dataclass(frozen=True)
+class Path(Record):
+    """Penalties for the lasso within a model, which begin with its own.
+
+    Attributes:
+        momentum: The step to each, as a multiple of the step before it. That extrapolates a fit.
+    """
+
+    l1: Float[Array | np.ndarray, "settings ..."]
+    l2: Float[Array | np.ndarray, "settings ..."]
+    momentum: Float[Array | np.ndarray, " settings"]
+
+
+@dataclass(frozen=True)
 class Outcome(Record):
     """What folds say of their held-out rows. Every array has the folds' axes first.
 
@@ -43,6 +57,7 @@ class Outcome(Record):
         params: May be `None` unless `Task.keep_params`.
         pending: Marks the folds that a later stage must do again; `None` if there never are any.
         route: Set once all folds are done.
+        later: The outcomes at the further settings of `Task.path`, if those were solved too.
     """
 
     values: Any
@@ -51,6 +66,7 @@ class Outcome(Record):
     params: Any
     pending: Bool[Array, "*folds"] | None = None
     route: Route | None = static(None)
+    later: tuple["Outcome", ...] = ()
 
     def unless_invalid(self, valid: Bool[Array, ""]) -> "Outcome":
         return unless_invalid(valid, self)
@@ -64,6 +80,7 @@ class Task(Record):
         model: The `Model` that plans the stages.
         design: Makes each fold's columns, if they are its own. `data` then has the columns that
             all rows would make.
+        path: The settings that a concrete sweep will ask for next. A plan may solve them too.
         width: The size of the largest fold.
         plain: Whether each fold must be refitted, whatever shortcuts the model has.
         keep_params: Whether the user asked for each fold's parameters.
@@ -76,6 +93,7 @@ class Task(Record):
     data: Data
     solver: Solver
     design: Design | None = None
+    path: Path | None = None
     width: int = static()
     plain: bool = static(False)
     keep_params: bool = static(False)
@@ -102,7 +120,8 @@ class Task(Record):
         if self.design is None:
             return solve(self, members)
         own = self.design.columns(members)
-        found = solve(replace(self, data=replace(self.data, X=own.X), design=None), members)
+        model, data = own.suited(self.model), replace(self.data, X=own.X)
+        found = solve(replace(self, model=model, data=data, design=None), members)
         bound = jnp.where(own.faults == 0, found.error_bound, jnp.inf)
         found = replace(found, status=found.status | own.faults, error_bound=bound)
         return found.unless_invalid(own.faults & int(Status.INVALID_INPUT) == 0)

@@ -40,6 +40,7 @@ class Traits:
         likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
         selects: Whether it has an `l1`. Its runs then size their work from the values, and each
             can start from the last one's fit.
+        follows_path: Whether its plan can solve a `Task.path`.
         nests: Whether its fit holds out rows or groups itself.
         ignores_rotation: Whether its predictions stay the same if columns of equal spread are
             rotated into each other.
@@ -60,6 +61,7 @@ class Traits:
     closed_form: bool = False
     likes_pairs: bool = False
     selects: bool = False
+    follows_path: bool = False
     nests: bool = False
     ignores_rotation: bool = False
     innermost: Any = None

@@ -6,6 +6,7 @@ from typing import Any, Self
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.text import brief
 from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import Posterior
@@ -22,7 +23,7 @@ class Wrapper(Model):
         if not isinstance(self.model, Model):
             raise TypeError(
                 f"{type(self).__name__} wraps an instance of jl.Model, such as jl.Logistic(), not "
-                f"{self.model!r}."
+                f"{brief(self.model)}."
             )
 
     @property

@@ -2,8 +2,7 @@ r"""Chord steps, which reuse the Hessian $P$ of a Newton step, and cost one pass
 
 $$w \leftarrow w - P^{-1} g(w) - \text{a BFGS correction}$$
 
-The bound allows for how far the rows have moved since $P$ was formed. Under an `l1` penalty the
-steps keep the support and the signs, on which that penalty is linear.
+The bound allows for how far the rows have moved since $P$ was formed.
 """
 
 from dataclasses import dataclass, replace
@@ -15,9 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.record import Record
 from jaxlin._glm.bound import prove
-from jaxlin._glm.point import Point
+from jaxlin._glm.point import Point, gradient_at
 from jaxlin._glm.problem import Problem
-from jaxlin._glm.proximal import Face
 from jaxlin._glm.secant import Visit, corrected_step
 
 LONGEST = 6.0  # in the log of a row's curvature: after a longer Newton step, none is tried
@@ -46,26 +44,16 @@ def take_chord_steps(
         The point, whose step is now the whole way if its end is proven within the `allowed`
         distance; and where the next Newton step should start.
     """
-    loss, inverse, signs = problem.loss, point.inverse, jnp.sign(w)
+    loss, inverse = problem.loss, point.inverse
     most = jnp.minimum(most, MOST_STEPS)
     allowed /= 2  # the other half is for the rounding of a span
     worthwhile = (point.distance > 2 * allowed) & (allowed > point.noise)
     worthwhile &= inverse.jitter_share < 0.5
-    previous, l1 = Visit(point.w, point.gradient, point.step), problem.l1
-    if l1 is not None:
-        assert isinstance(inverse, Face)
-        free, on_face = (l1 == 0)[:, None], (jnp.diag(inverse.matrix) > 0).reshape(w.shape)
-        worthwhile &= jnp.all(free | ~on_face | (w != 0)) & ~inverse.ties.any()
-        previous = previous._replace(v=w)  # a step that changes the support gives no secant
 
     def advance(at: _State) -> _State:
-        eta = problem.eta(at.w)
-        gradient = problem.pull_back(problem.weights[:, None] * loss.residual(eta))
-        gradient += problem.space.penalty[:, None] * at.w
-        slope = gradient if l1 is None else gradient + l1[:, None] * signs
-        visit = Visit(at.w, slope, problem.centred(inverse(slope)))
-        # Twice the step's length makes the smooth bound hold with an `l1`, as in `proximal_step`.
-        decrement = (1 if l1 is None else 2) * jnp.sqrt(jnp.abs(jnp.vdot(slope, visit.step)))
+        eta, _, gradient = gradient_at(problem, at.w)
+        visit = Visit(at.w, gradient, problem.centred(inverse(gradient)))
+        decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, visit.step)))
         _, distance = prove(
             loss,
             decrement,
@@ -76,10 +64,6 @@ def take_chord_steps(
         )
         better = (at.count == 0) | (decrement < SLOWEST * at.decrement)
         holds = jnp.isfinite(decrement)
-        if l1 is not None:
-            assert isinstance(inverse, Face)
-            stays_out = (jnp.abs(gradient) < l1[:, None]) | inverse.covered
-            holds &= jnp.all(free | jnp.where(on_face, (at.w - visit.step) * signs > 0, stays_out))
         found = (visit, decrement, jnp.where(holds, distance, jnp.inf))
         best, decrement, distance = jax.tree.map(
             lambda new, old: jnp.where(better, new, old),
@@ -97,7 +81,7 @@ def take_chord_steps(
 
     far = jnp.array(jnp.inf, float)
     first = _State(
-        best=previous,
+        best=Visit(point.w, point.gradient, point.step),
         decrement=far,
         distance=far,
         w=w,

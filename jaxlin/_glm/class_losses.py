@@ -130,6 +130,14 @@ class Softmax(_ClassLoss):
         p = jnp.exp(self.outputs(eta))
         return p, p @ (1 - jnp.eye(len(self.seen)))
 
+    def coupling(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        return jnp.exp(self.outputs(eta))
+
+    def curvature_root(self, eta: Array) -> Float[Array, "rows scores scores"]:
+        """The curvature is the covariance of the class's indicators."""
+        (p, slope), (k, m) = self._slopes(eta), np.indices(2 * self.seen.shape)
+        return jnp.sqrt(p[:, m]) * slope(m, k)
+
     def outputs(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows classes"]:
         return log_softmax(self._masked(eta))
 

@@ -16,11 +16,11 @@ from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.matrix import take_rows
 from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.l1.support import solve_on_support
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.problem import offset_of, pose, take_offset
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
-from jaxlin._glm.support import solve_on_support
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit
 

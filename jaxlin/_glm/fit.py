@@ -1,6 +1,7 @@
 """One fit by Newton's method, with each row's bound and the fit's status."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,16 +13,19 @@ from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless, unless_invalid
+from jaxlin._engine.task import Path
+from jaxlin._glm.l1.path import follow
+from jaxlin._glm.l1.selection import Search, Selection, column_lengths
 from jaxlin._glm.matrix_free import MatrixFree
 from jaxlin._glm.newton import WarmStart, explain, solve
 from jaxlin._glm.point import error_bounds
-from jaxlin._glm.problem import Problem, offset_of, pose
-from jaxlin._glm.shapes import Shapes
+from jaxlin._glm.problem import Problem, offset_of, penalised, pose
+from jaxlin._glm.shapes import Shapes, WorkingSize
 from jaxlin._glm.space import Space, column_space
 from jaxlin._glm.specification import Specification
-from jaxlin._glm.working_set import Search, Selection, column_lengths, on_working_sets, select
 from jaxlin._run.control import only_if
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import runs_traced
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -50,11 +54,13 @@ class Method(NamedTuple):
     """A way to take Newton steps.
 
     Attributes:
-        working_size: Under an `l1`, the columns in a working set.
+        working_sizes: Under an `l1`, those that a working set may have.
+        with_ties: See `Search`.
     """
 
     matrix_free: bool = False
-    working_size: int | None = None
+    working_sizes: tuple[WorkingSize, ...] = ()
+    with_ties: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +92,8 @@ class Newton(Record):
             any. Otherwise those of the training rows do.
         space: One that suits these rows, and saves choosing again.
         method: The one way to try. By default, a fit goes on to dearer ones while they may help.
+        watched: See `Search`.
+        path: Under an `l1`, penalties that replace the spec's. The optima are then stacked.
     """
 
     spec: Specification
@@ -96,19 +104,28 @@ class Newton(Record):
     start: Start | None = None
     space: Space | None = None
     method: Method | None = static(None)
+    watched: Int[Array, " width"] | None = None
+    path: Path | None = None
 
     def run(self) -> Optimum:
         if self.spec.penalty.l1 is not None:
             search, start = pose_search(self)
-            size = self.method and self.method.working_size
-            selection = on_working_sets(size, search, start) if size else select(search, start)
-            return _from_selection(self, search.problem, selection)
+            sizes = Shapes.of(self.spec, self.data).working_sizes(few=runs_traced(search, start))
+            return self.select(search, start, self.method.working_sizes if self.method else sizes)
         if self.method is not None:
             return (_without_hessian if self.method.matrix_free else _with_hessian)(self)
         if not Shapes.of(self.spec, self.data).matrix_free:
             return _with_hessian(self)
         found = _without_hessian(self)
         return only_if(found.unproven, _with_hessian, self, otherwise=found)
+
+    def select(self, search: Search, start: Selection, sizes: tuple[WorkingSize, ...]) -> Optimum:
+        """Run it under an `l1`, from what `pose_search` gives."""
+
+        def at(path: Path) -> Problem:
+            return penalised(search.problem, self.spec.penalty.at(path.l1, path.l2))
+
+        return follow(self.path, at, search, start, sizes, partial(_from_selection, self))
 
     def warm_start(self) -> Start:
         """Run it, for folds to start from."""
@@ -125,18 +142,20 @@ class Newton(Record):
         bounds = error_bounds(problem, point)
         worst = jnp.max(jnp.where(self.decisive, bounds, 0))
         status = explain(problem, point, worst, self.solver.tol)
-        return self._optimum(problem, point.best, bounds, status)
+        return self._optimum(problem, point.best, problem.eta(point.best), bounds, status)
 
     @property
     def decisive(self) -> Bool[Array, " rows"]:
         training, scored = self.data.weights > 0, self.solver.scored
         return jnp.where(scored.any(), scored, training) if self.is_fold else training
 
-    def _optimum(self, problem: Problem, w: Array, bounds: Array, status: Array) -> Optimum:
+    def _optimum(
+        self, problem: Problem, w: Array, eta: Array, bounds: Array, status: Array
+    ) -> Optimum:
         unknown = has_unknown_effect(self.spec, self.data, problem, self.solver.scored)
         found = Optimum(
             params=problem.to_linear(w),
-            eta=problem.eta(w),
+            eta=eta,
             error_bound=jnp.where(unknown, jnp.inf, problem.loss.unit * bounds),
             status=status | flag(unknown, Status.SINGULAR),
             unproven=status != 0,
@@ -181,23 +200,26 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
     problem, scored = pose(fit.spec, fit.data), fit.solver.scored
     none = jnp.zeros(len(problem.weights), bool)
     search = Search(
-        problem=problem.with_transposed(False),
+        problem=problem,
         solver=replace(fit.solver, init=None, scored=None),
         margin=jnp.array(fit.margin),
         decisive=fit.decisive,
+        watched=fit.watched,
         unique_for=none if scored is None or fit.is_fold else scored,
         lengths=column_lengths(problem),
         warm=fit.warm,
+        with_ties=fit.method is None or fit.method.with_ties,
     )
-    first = Selection.at(problem, fit.first_point(problem))
+    w = fit.first_point(problem)
+    eta = problem.eta(w)
     if fit.warm is not None and fit.warm.eta is not None:
-        first = replace(first, eta=jnp.where(fit.warm.used, fit.warm.eta, first.eta))
-    return search, first
+        eta = jnp.where(fit.warm.used, fit.warm.eta, eta)
+    return search, Selection.at(problem, w, eta)
 
 
 @Program
 def _from_selection(fit: Newton, problem: Problem, found: Selection) -> Optimum:
-    optimum = fit._optimum(problem, found.w, found.error_bound, found.status)
+    optimum = fit._optimum(problem, found.w, found.eta, found.error_bound, found.status)
     return replace(optimum, stopped_short=found.crowded)
 
 

@@ -100,6 +100,14 @@ class Loss(Record):
         """The second derivative in the scores `k` and `j`."""
         raise NotImplementedError
 
+    def coupling(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        """`u`, where the curvature in two different scores `k` and `j` is `-u[k] * u[j]`."""
+        raise NotImplementedError
+
+    def curvature_root(self, eta: Array) -> Float[Array, "rows scores scores"]:
+        """For each row, a matrix whose product with its own transpose is the curvature."""
+        return jnp.sqrt(self.curvature(eta)(0, 0))[:, None, None]
+
     def third(self, eta: Float[Array, "rows scores"]) -> ByScores:
         """The third derivative in the scores `a`, `b` and `c`."""
         raise NotImplementedError

@@ -1,12 +1,13 @@
 r"""One fit by damped Newton steps, which ends with a proof or with the reason why there is none.
 
-Each step is $w \leftarrow w - t\, H^{-1} g$, with the length $t$ from `line_search`. A fold starts
+Each step is $w \leftarrow w - t\, H^{-1} g$, with the length $t$ from a line search. A fold starts
 near its optimum, where the Hessian changes little. So after each Newton step it takes the cheap
 steps of `chord.py`, and mostly needs only one Hessian.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -73,11 +74,19 @@ def solve(
         origin = None if warm is None or warm.eta is None else (at.warm & (at.steps == 0), warm.eta)
         longest = LONGEST if chords else SHORT
         point = inspect_point(problem, at.w, at.jitter, longest=longest, origin=origin)
-        hopeless = _is_hopeless(problem, point, at.jitter, unpenalised)
-        whole = np.False_ if origin is None else origin[0]
-        length = (
-            line_search(problem, point) if warm is None else _warm_length(problem, point, whole)
+        hopeless = (point.decrement <= 4 * point.noise) | (point.unsolved == jnp.inf)
+        hopeless |= is_hopeless(
+            problem,
+            unpenalised,
+            at.jitter,
+            point.inverse.jitter_share,
+            decrement=point.decrement,
+            total_residual=point.total_residual,
+            moving=point.moving,
         )
+        whole = np.False_ if origin is None else origin[0]
+        along = problem, point.w, point.step, point.eta, point.change, point.moving
+        length = _line_search(*along) if warm is None else step_length(*along, whole)
         # A Hessian that could not be factored is tried again at the same point, with more jitter.
         factored = jnp.isfinite(point.decrement)
         w, steps = jnp.where(factored, at.w - length * point.step, at.w), at.steps + 1
@@ -94,7 +103,7 @@ def solve(
             warm=at.warm,
             finished=proven | hopeless & ~whole | (steps > solver.max_steps),
         )
-        if not chords or problem.l1 is not None:
+        if not chords:
             return after, point
         # Only a unique optimum forgets its start. Any other end could leak the held-out rows.
         again = after.finished & at.warm & (point.distance == jnp.inf)
@@ -107,28 +116,39 @@ def solve(
     )[1]
 
 
-def _is_hopeless(problem: Problem, point: Point, jitter: Array, unpenalised: Array) -> Array:
-    """True if further steps would gain nothing: at the limit of rounding, or without an optimum."""
+def is_hopeless(
+    problem: Problem,
+    unpenalised: Bool[Array, ""],
+    jitter: Array,
+    jitter_share: Array,
+    *,
+    decrement: Array,
+    total_residual: Array,
+    moving: Array,
+) -> Bool[Array, ""]:
+    """True if the steps have failed, or lead to no optimum. The arguments are as in `Point`."""
     loss, weights = problem.loss, problem.weights
     lightest = jnp.min(jnp.where(weights > 0, weights, jnp.inf))
-    stalled = point.decrement <= 4 * point.noise
     negligible = epsilon() ** 0.5 * lightest * jnp.minimum(loss.typical_curvature, 1)
-    all_rows_right = point.total_residual < negligible
+    all_rows_right = total_residual < negligible
     # Once a vanishing curvature has sunk below the jitter, the steps to infinity only creep.
     # Below the loss's own rounding, they would go anywhere.
     total = jnp.sum(weights) * loss.typical_curvature
-    sunk = (point.inverse.jitter_share >= 0.5) & (point.decrement**2 <= 16 * jitter * total)
-    sunk |= point.decrement**2 < 32 * lightest * loss.least_residual
-    running_off = sunk & (loss.curvature_rate * point.moving > 0.1)
-    failed = (jitter > 1) | ~jnp.isfinite(point.total_residual) | (point.unsolved == jnp.inf)
-    return stalled | unpenalised & (all_rows_right | running_off) | failed
+    sunk = (jitter_share >= 0.5) & (decrement**2 <= 16 * jitter * total)
+    sunk |= decrement**2 < 32 * lightest * loss.least_residual
+    running_off = sunk & (loss.curvature_rate * moving > 0.1)
+    failed = (jitter > 1) | ~jnp.isfinite(total_residual)
+    return unpenalised & (all_rows_right | running_off) | failed
 
 
-def _warm_length(problem: Problem, point: Point, whole: Any) -> Float[Array, ""]:
-    """`line_search`, unless the `whole` step is asked for or is short, as most folds' are."""
+def step_length(
+    problem: Problem, w: Array, step: Array, eta: Array, change: Array, moving: Array, whole: Any
+) -> Float[Array, ""]:
+    """By a line search, unless the `whole` step is asked for or is short, as most folds' are."""
     if not problem.loss.assumed_drift:
-        whole |= problem.loss.curvature_rate * point.moving < WHOLE
-    return jax.lax.cond(whole, lambda: jnp.ones(()), lambda: line_search(problem, point))
+        whole |= problem.loss.curvature_rate * moving < WHOLE
+    search = partial(_line_search, problem, w, step, eta, change, moving)
+    return jax.lax.cond(whole, lambda: jnp.ones(()), search)
 
 
 def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Array, ""]:
@@ -143,22 +163,24 @@ def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Arr
     return jnp.select(faults, [flag(True, kind) for kind in kinds], flag(True, Status.MAX_STEPS))
 
 
-def line_search(problem: Problem, point: Point) -> Float[Array, ""]:
+def _line_search(
+    problem: Problem, w: Array, step: Array, eta: Array, change: Array, moving: Array
+) -> Float[Array, ""]:
     """A length near the minimum along `-step`. It goes by slopes, which round later than values."""
-    loss, eta, change = problem.loss, point.eta, point.change
+    loss = problem.loss
     # The curvature grows by at most exp(length * rate), so the slope is still negative here.
-    rate = loss.curvature_rate * point.moving
+    rate = loss.curvature_rate * moving
     safe = jnp.where(rate > 0, jnp.log1p(rate) / rate, 1)
     lengths = jnp.maximum(safe, np.array([0, 1 / 32, 1 / 8, 1 / 2, 1, 2, 4], safe.dtype))
     if loss.assumed_drift:  # then nothing is known to be safe
         lengths = jnp.append(safe * 4 ** np.arange(-10, 0, dtype=safe.dtype), lengths)
         safe = lengths[0]
     residuals = loss.residual(eta[..., None] - lengths[None, None] * change[..., None])
-    pulled = problem.space.penalty[:, None] * point.step
-    slopes = lengths * jnp.vdot(pulled, point.step) - jnp.vdot(pulled, point.w)
+    pulled = problem.space.penalty[:, None] * step
+    slopes = lengths * jnp.vdot(pulled, step) - jnp.vdot(pulled, w)
     slopes -= jnp.tensordot(problem.weights[:, None] * change, residuals, axes=2)
     if problem.l1 is not None:  # along the step, that penalty lies below its chord
-        slopes += jnp.sum(problem.l1 @ (jnp.abs(point.w - point.step) - jnp.abs(point.w)))
+        slopes += jnp.sum(problem.l1 @ (jnp.abs(w - step) - jnp.abs(w)))
     short, fall, rise = lengths[:-1], -slopes[:-1], jnp.maximum(slopes[1:], 0)
     # A secant that at most doubles a descending length cannot give back what that length gained.
     guesses = short + jnp.minimum(lengths[1:] - short, short) * fall / (fall + rise)

@@ -6,7 +6,7 @@ $$\textstyle\tfrac12 \sum_j \mathrm{l2}_j\, v_j\, \beta_j^2
 Of a standardised column, $v_j$ is the variance in the training rows. Otherwise it is 1.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -27,12 +27,20 @@ class Penalty(Record):
         standardize: Whether any column is standardised.
         l1: `None` if it is known to be 0, which leaves the objective smooth.
         exempt: The columns that `standardize` passes over.
+        factor: What the model's `l1` and `l2` were multiplied by, to give these.
     """
 
     l2: Any
     standardize: bool = static()
     l1: Any = None
     exempt: tuple[int, ...] = static(())
+    factor: Any = None
+
+    def at(self, l1: Any, l2: Any) -> "Penalty":
+        """For a model with these settings, and the same factor."""
+        if self.factor is None:
+            return replace(self, l1=l1, l2=l2)
+        return replace(self, l1=None if l1 is None else l1 * self.factor, l2=l2 * self.factor)
 
     def by_column(self, standardised: Any, plain: Any) -> Any:
         """One of these two for each column, along the first axis."""

@@ -22,7 +22,7 @@ from jaxlin._glm.folds.own_newton import OwnNewton
 from jaxlin._glm.folds.stage import SharedSteps
 from jaxlin._glm.lasso.frozen import Frozen
 from jaxlin._glm.lasso.own_support import OwnSupports
-from jaxlin._glm.lasso.working_sets import WorkingSets, select_on_all_rows
+from jaxlin._glm.lasso.stage import WorkingSets, select_on_all_rows
 from jaxlin._glm.shapes import MAX_RANK, Shapes, working_rows
 from jaxlin._glm.space import choose_space
 from jaxlin._glm.specification import Specification
@@ -63,18 +63,26 @@ def plan(
         return Spectral.prepare(task, spec, spectrum), OwnNewton(task, spec)
 
     if shapes.selects:
-        shares_support = downdates and shared_columns and shapes.suits_frozen_support
+        shares_support = (
+            downdates
+            and shared_columns
+            and shapes.suits_shared_support(on_path=task.path is not None)
+        )
+        task = replace(task, path=None) if shares_support else task
         lasso = select_on_all_rows(fit if shares_support else _loosened(fit), task)
         # One program holds all stages of a traced call, so it does without the less useful one.
         if shares_support and (shapes.n_scores > 1 or not task.traced):
             stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))
         if shares_support and shapes.n_scores == 1:
             stages.append(OwnSupports.prepare(task, spec, fit, lasso))
-        sizes = shapes.working_sizes(None if task.traced else int(lasso.selection.in_use))
-        if shared_columns and sizes[0] <= shapes.n_features:
-            stages.append(WorkingSets(task, spec, lasso, sizes[0]))
+        every, likely = shapes.working_sizes(few=task.traced), lasso.sizes
+        methods = [Method(working_sizes=likely)]
+        if shared_columns and (not task.traced or likely[0].width <= shapes.n_features):
+            stages.append(WorkingSets(task, spec, lasso))
+        elif not lasso.search.with_ties:
+            methods.insert(0, Method(working_sizes=likely, with_ties=False))
+        methods += [Method(working_sizes=(size,)) for size in every if size > likely[-1]]
         start = lasso.start.for_folds(by_eta=False) if shared_columns else lasso.start
-        methods = [Method(working_size=size) for size in sizes]
         return *stages, *_own_newton(OwnNewton(task, spec, start), methods)
 
     if shapes.suits_inner_products and shared_columns and narrowest == 1:

@@ -1,7 +1,6 @@
 r"""One iterate of Newton's method, with all that its own Hessian says of it.
 
 The Newton decrement $\sqrt{g^\top H^{-1} g}$ gives the distance to the optimum, by `bound.py`.
-Under an `l1` penalty, `proximal.py` gives the step and the decrement.
 """
 
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._glm.bound import prove, row_bounds
 from jaxlin._glm.problem import Inverse, Problem
-from jaxlin._glm.proximal import Face, proximal_step
 
 SHORT = 0.5  # in the log of a row's curvature: a longer Newton step proves nothing
 
@@ -31,7 +29,7 @@ class Point(Record):
         change: What that step does to `eta`.
         moving: The largest spread of that change in a training row.
         noise: An allowance for rounding in `decrement`.
-        unsolved: See `Problem.newton_step`.
+        unsolved: See `NewtonStep`.
         reach: See `Problem.reach`. It is `inf` while the step is too long for any proof.
         farthest: The largest `reach` of a training row.
         distance: A bound on how far `w - step` is from the optimum, in the Hessian's norm.
@@ -73,21 +71,13 @@ def inspect_point(
         origin: A switch, and linear predictors that replace those of `w` if it is on. The step is
             then one of reweighted least squares from there, which proves nothing.
     """
-    loss, rate, eta = problem.loss, problem.loss.curvature_rate, problem.eta(w)
-    own, eta = eta, eta if origin is None else jnp.where(*origin, eta)
-    pulls = residual = problem.weights[:, None] * loss.residual(eta)
-    if origin is not None:  # the residuals at `w`, in the quadratic about the origin
-        pulls += loss.hessian_times(eta, problem.weights)(own - eta)
+    loss, rate = problem.loss, problem.loss.curvature_rate
+    eta, residual, gradient = gradient_at(problem, w, origin)
     total_residual = jnp.abs(residual).ravel() @ jnp.ones(residual.size)
-    gradient = problem.pull_back(pulls) + problem.space.penalty[:, None] * w
-    if problem.l1 is None:
-        inverse = problem.inverse_hessian(eta, jitter)
-        step, unsolved = problem.newton_step(inverse, gradient)
-        decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
-    else:
-        inverse, step, decrement, unsolved = proximal_step(problem, w, eta, gradient, jitter)
-    step = problem.centred(step)
-    change = problem.change(step) if origin is None else problem.change(step) + (eta - own)
+    inverse, step, decrement, unsolved, rounding = problem.step_from(w, eta, gradient, jitter)
+    change = problem.change(step)
+    if origin is not None:
+        change += eta - problem.eta(w)
     moving = problem.largest_spread(change)
 
     # The reach costs as much as the Hessian.
@@ -98,7 +88,7 @@ def inspect_point(
         inverse,
     )
     farthest = jnp.max(jnp.where(problem.weights > 0, reach, 0))
-    noise = _gradient_noise(problem, w, eta, total_residual, inverse, reach)
+    noise = rounding + gradient_noise(problem, w, eta, total_residual, inverse.condition, reach)
     _, distance = prove(
         loss, decrement, noise + unsolved, farthest=farthest, shares=[inverse.jitter_share]
     )
@@ -119,6 +109,18 @@ def inspect_point(
         farthest=farthest,
         distance=distance if origin is None else jnp.where(origin[0], jnp.inf, distance),
     )
+
+
+def gradient_at(
+    problem: Problem, w: Array, origin: tuple[Bool[Array, ""], Array] | None = None
+) -> tuple[Float[Array, "rows scores"], Float[Array, "rows scores"], Float[Array, "size scores"]]:
+    """`eta`, the residuals and the smooth part's gradient. `origin` is as for `inspect_point`."""
+    own = problem.eta(w)
+    eta = own if origin is None else jnp.where(*origin, own)
+    pulls = residual = problem.weights[:, None] * problem.loss.residual(eta)
+    if origin is not None:  # the residuals at `w`, in the quadratic about the origin
+        pulls += problem.loss.hessian_times(eta, problem.weights)(own - eta)
+    return eta, residual, problem.pull_back(pulls) + problem.space.penalty[:, None] * w
 
 
 def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
@@ -143,19 +145,14 @@ def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> F
     return jnp.max(jnp.abs(shift)) + passed_on
 
 
-def _gradient_noise(
-    problem: Problem, w: Array, eta: Array, total_residual: Array, inverse: Inverse, reach: Array
+def gradient_noise(
+    problem: Problem, w: Array, eta: Array, total_residual: Array, condition: Array, reach: Array
 ) -> Float[Array, ""]:
     """An allowance for rounding in the gradient's norm. The arguments are as in `Point`."""
     # Each term of the gradient is rounded in proportion to its residual.
-    terms = epsilon() * jnp.sqrt(
-        inverse.condition * jnp.minimum(total_residual, problem.typical_weight)
-    )
-    noise = terms + (inverse.rounding if isinstance(inverse, Face) else 0)
+    terms = epsilon() * jnp.sqrt(condition * jnp.minimum(total_residual, problem.typical_weight))
     if (rounding := problem.loss.rounding(eta, jnp.linalg.norm(w[1:]))) is None:
-        noise += terms  # as much again, for the rounding of `eta`
-    else:
-        pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
-        # Residuals that round to 0 all err the same way, and could pass for an optimum.
-        noise += jnp.linalg.norm(rounding * pulls) + problem.loss.least_residual * jnp.sum(pulls)
-    return noise
+        return 2 * terms  # as much again, for the rounding of `eta`
+    pulls = jnp.where(reach < jnp.inf, problem.weights * reach, 0)
+    # Residuals that round to 0 all err the same way, and could pass for an optimum.
+    return terms + jnp.linalg.norm(rounding * pulls) + problem.loss.least_residual * jnp.sum(pulls)

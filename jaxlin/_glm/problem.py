@@ -9,7 +9,7 @@ For a column with an `l1`, $C$ is the identity: its coefficients are not centred
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, identity
 from jaxlin._glm.loss import Loss, batched_like
+from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification, totals_of
 from jaxlin._glm.symmetric import sum_column_pairs, unordered
@@ -49,6 +50,21 @@ class Inverse(Record):
         return dot(self.matrix, g.reshape(len(self.matrix), -1)).reshape(g.shape)
 
 
+class NewtonStep(NamedTuple):
+    """The `step`, to be subtracted, and its length in the norm of the Hessian.
+
+    Attributes:
+        unsolved: A bound on what the step leaves of the gradient; `inf` if it has given up.
+        rounding: Any that the gradient has besides that of the loss.
+    """
+
+    inverse: Any
+    step: Float[Array, "size scores"]
+    decrement: Float[Array, ""]
+    unsolved: Float[Array, ""]
+    rounding: Any = 0.0
+
+
 @dataclass(frozen=True)
 class Problem(Record):
     """`offset` and `l1` are in the loss's units.
@@ -57,7 +73,6 @@ class Problem(Record):
         totals: The classes' weights before any balancing.
         l1: What multiplies the size of each coordinate. `None` if the objective is smooth.
         given_l1: The setting that each of those comes from.
-        band: A gradient that is this near to its `l1` is borderline, and enters the bound.
     """
 
     space: Space
@@ -67,7 +82,6 @@ class Problem(Record):
     offset: Float[Array, " rows"] | None
     l1: Float[Array, " size"] | None = None
     given_l1: Float[Array, " size"] | None = None
-    band: Float[Array, " size"] | None = None
 
     has_inverse: ClassVar[bool] = True  # so that a further solve with a Hessian is cheap
 
@@ -80,11 +94,6 @@ class Problem(Record):
     def typical_weight(self) -> Float[Array, ""]:
         """Mean weight times typical curvature."""
         return mean_weight(self.weights) * self.loss.typical_curvature
-
-    def with_transposed(self, kept: bool = True) -> "Problem":
-        """A working set has no use for that copy of all columns, and it is dear to make."""
-        transposed: Any = self.space.design.T if kept else None
-        return replace(self, space=replace(self.space, transposed=transposed))
 
     def eta(self, w: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
         return plus_offset(self.change(w), self.offset)
@@ -181,6 +190,13 @@ class Problem(Record):
         matrix = jnp.where(both, factor.scale[:, None] * unit * factor.scale[None, :], 0)
         return Inverse(matrix, condition, jitter_share=condition * jitter)
 
+    def step_from(self, w: Array, eta: Array, gradient: Array, jitter: ArrayLike) -> NewtonStep:
+        """Form the Hessian at `w`, and solve with it."""
+        inverse = self.inverse_hessian(eta, jitter)
+        step, unsolved = self.newton_step(inverse, gradient)
+        decrement = jnp.sqrt(jnp.abs(jnp.vdot(gradient, step)))
+        return NewtonStep(inverse, self.centred(step), decrement, unsolved)
+
     def newton_step(self, inverse: Inverse, gradient: Array) -> tuple[Array, Float[Array, ""]]:
         """Also a bound on what it leaves unsolved of the gradient; `inf` if it has given up."""
         return inverse(gradient), jnp.zeros(())
@@ -210,14 +226,18 @@ class Problem(Record):
 def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem:
     space, loss = space or choose_space(spec, data), spec.likelihood.loss(data)
     problem = Problem(space, loss, spec.row_weights(data), totals_of(data), offset_of(loss, data))
-    if spec.penalty.l1 is None:
-        return problem
-    scaling = space.scaling
-    variance = scaling.moments and scaling.moments.variance
-    l1 = spec.penalty.slopes(scaling.scale, scaling.columns.unit, variance) / loss.unit
-    l1 = jnp.pad(jnp.where(scaling.scale > 0, l1, 1), (1, 0))  # a column left out never enters
-    given = jnp.pad(jnp.broadcast_to(jnp.asarray(spec.penalty.l1, float), len(l1) - 1), (1, 0))
-    return replace(problem, l1=l1, given_l1=given, band=jnp.zeros_like(l1))
+    return problem if spec.penalty.l1 is None else penalised(problem, spec.penalty)
+
+
+def penalised(problem: Problem, penalty: Penalty) -> Problem:
+    """The problem under a `penalty` that has an `l1`, in the same coordinates."""
+    space, scaling = problem.space, problem.space.scaling
+    units = scaling.scale, scaling.columns.unit, scaling.moments and scaling.moments.variance
+    used = scaling.scale > 0  # a column that is left out never enters
+    l1 = jnp.pad(jnp.where(used, penalty.slopes(*units) / problem.loss.unit, 1), (1, 0))
+    given = jnp.pad(jnp.broadcast_to(jnp.asarray(penalty.l1, float), used.shape), (1, 0))
+    ridge = jnp.append(space.penalty[0], jnp.where(used, penalty.diagonal(*units), 1))
+    return replace(problem, space=replace(space, penalty=ridge), l1=l1, given_l1=given)
 
 
 def offset_of(loss: Loss, data: Data) -> Float[Array, " rows"] | None:

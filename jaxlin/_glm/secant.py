@@ -28,7 +28,12 @@ def corrected_step(previous: Visit, latest: Visit) -> Array:
     g, Hg, size = latest.gradient, latest.step, len(latest.gradient)
     s, y, Hy = latest.v - previous.v, g - previous.gradient, Hg - previous.step
     products = jnp.stack([s[:size] * y, s[:size] * g, y * Hg[:size], y * Hy[:size]], axis=2)
-    sy, sg, yHg, yHy = column_sums(products)[:, None, None]
+    a, b = secant_factors(*column_sums(products)[:, None, None])
+    return Hg + a * s + b * Hy
+
+
+def secant_factors(sy: Array, sg: Array, yHg: Array, yHy: Array) -> tuple[Array, Array]:
+    """`a` and `b` of `corrected_step`, from the inner products that the arguments name."""
     alpha = sg / sy
     a, b = jnp.where(sy[None] > 0, jnp.stack([alpha - (yHg - alpha * yHy) / sy, -alpha]), 0)
-    return Hg + a * s + b * Hy
+    return a, b

@@ -1,7 +1,7 @@
 """The sizes of a problem, and the methods that suit them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,26 @@ MANY_FOLDS = 4096  # from which the expansion pays
 LONG = 2**17  # products in a fold's pass over the rows, from which saving some pays for more code
 SMALL = 2**20  # cells, up to which a sparse matrix is quicker to work on as a dense one
 NARROW, MAX_NARROW = 2**25, 256  # the same for many rows of fewer columns than this
-LEAST_WORKING_SET = 48  # columns. Each further size is twice the last, and compiles anew
-WORKING_UNKNOWNS = 1400, 4096  # the range of the largest, in which it has two columns for each row
+LEAST_WORKING_SET = 48  # coordinates. Each further size is twice the last, and compiles anew
+WORKING_UNKNOWNS = 1400, 4096  # the range of the largest Hessian, in which it has two for each row
+DUAL_NUMBERS = 2**23  # in the columns of a working set that is larger still
+SHARING = 3, 12  # rows for each column, from which a lasso shares steps: alone, and on a path
+
+
+class WorkingSize(NamedTuple):
+    """The coordinates in a working set.
+
+    Attributes:
+        dual: Whether they are so many more than the rows that only an elastic net needs them.
+        holds_ties: Whether a square matrix of that size is allowed, as a proof with ties needs.
+    """
+
+    width: int
+    dual: bool = False
+    holds_ties: bool = True
+
+    def has_room(self, in_use: Any) -> Any:
+        return in_use <= 0.85 * self.width
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +86,9 @@ class Shapes:
     def size(self) -> int:
         """The coordinates of each score: the intercept, then the columns or their span."""
         if self.selects:
-            return working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=True)[-1]
+            return min(
+                1 + self.n_features, _most_unknowns(self.n_rows, self.n_scores) // self.n_scores
+            )
         return 1 + min(self.n_features, self.n_rows + self.n_apart)
 
     @property
@@ -134,27 +154,50 @@ class Shapes:
         plain = on_cpu and not (self.sparse or self.balanced)
         return plain and self.has_long_passes and float_dtype() == np.float64
 
-    @property
-    def suits_frozen_support(self) -> bool:
+    def suits_shared_support(self, *, on_path: bool) -> bool:
         """Whether many folds are likely to select the columns that all rows select."""
-        return self.size == 1 + self.n_features and self.n_rows >= 2 * self.size
+        return self.size == 1 + self.n_features and self.n_rows >= SHARING[on_path] * self.size
 
-    def working_sizes(self, in_use: int | None) -> list[int]:
-        """The rising sizes for the folds of a fit with this many columns in use, if it is known."""
-        sizes = working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=in_use is None)
-        return [size for size in sizes[:-1] if has_room(size, in_use or 0)] + sizes[-1:]
+    def likely_sizes(self, first: int, most: int, *, tight: bool) -> tuple[WorkingSize, ...]:
+        """The working sets for folds whose full fits have from `first` to `most` in use.
+
+        Args:
+            tight: Whether the largest may shrink by a quarter. That pays in a long run, and
+                otherwise only makes for more programs.
+        """
+        sizes = self.working_sizes(few=False)
+        low, high = (
+            sum(not size.has_room(count) for size in sizes[:-1]) for count in (first, most)
+        )
+        *lower, top = sizes[low : max(low, high) + 1]
+        smaller = top._replace(width=3 * sizes[high - 1].width // 2)
+        shrinks = tight and lower and smaller.width < 0.9 * top.width and smaller.has_room(most)
+        return *lower, smaller if shrinks else top
+
+    def working_sizes(self, *, few: bool) -> tuple[WorkingSize, ...]:
+        return working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=few)
 
 
-def working_sizes(n_rows: int, n_columns: int, n_scores: int, *, few: bool) -> list[int]:
+def working_sizes(
+    n_rows: int, n_columns: int, n_scores: int, *, few: bool
+) -> tuple[WorkingSize, ...]:
     """The sizes that a working set may have, rising. One program traces all, and takes `few`."""
+    rank, every, ratio = n_rows * n_scores, n_columns * n_scores, 6 if few else 2
+    square = min(every, _most_unknowns(n_rows, n_scores))
+    ladder = LEAST_WORKING_SET * ratio ** np.arange(12)
+    counts = [*ladder[1.5 * ladder <= square].tolist(), square]
+    if 2 * rank <= square < (most := min(every, DUAL_NUMBERS // rank)):
+        counts += [*ladder[(ladder >= 1.5 * square) & (1.5 * ladder <= most)].tolist(), most]
+    # Without an `l2`, no more coordinates than the rank are independent.
+    return tuple(
+        WorkingSize(count, dual=smaller >= 1.2 * rank, holds_ties=count <= square)
+        for smaller, count in zip([0, *counts], counts, strict=False)
+    )
+
+
+def _most_unknowns(n_rows: int, n_scores: int) -> int:
     least, most = WORKING_UNKNOWNS
-    largest = min(n_columns, max(min(max(least, 2 * n_rows * n_scores), most) // n_scores, 2))
-    sizes = LEAST_WORKING_SET * (6 if few else 2) ** np.arange(8)
-    return [*sizes[1.5 * sizes <= largest].tolist(), largest]
-
-
-def has_room(size: int, in_use: Any) -> Any:
-    return in_use <= 0.8 * size
+    return max(min(max(least, 2 * n_rows * n_scores), most), 2 * n_scores)
 
 
 def working_rows(X: Matrix) -> Matrix:

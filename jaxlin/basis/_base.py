@@ -16,6 +16,7 @@ from jaxlin._data.names import Names
 from jaxlin._data.precision import in_working_precision
 from jaxlin._data.record import static
 from jaxlin._data.settings import Settings
+from jaxlin._data.text import brief
 from jaxlin._run.program import Program
 from jaxlin._run.user_code import call_watched
 
@@ -57,9 +58,14 @@ class _Basis(Settings):
         name = f"{self._function_name}({', '.join(map(str, shown))})"
         return (name,) if count == 1 else numbered(name, count)
 
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        """The columns that each feature is made from, for a basis that has been checked."""
+        every = tuple(range(n_columns))
+        return [every] * len(self._feature_names(every))
+
     def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
         """Mark the features of splines, given those among the columns, for a checked basis."""
-        return (any(marks),) * len(self._feature_names(marks))
+        return tuple(any(marks[j] for j in each) for each in self._sources(len(marks)))
 
     @property
     def _is_additive(self) -> bool:
@@ -120,6 +126,9 @@ class _Joined(_Basis):
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(name for basis in self.bases for name in basis._feature_names(columns))
 
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        return [each for basis in self.bases for each in basis._sources(n_columns)]
+
     def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
         return tuple(mark for basis in self.bases for mark in basis._spline_marks(marks))
 
@@ -135,7 +144,7 @@ def _as_basis(basis: Any) -> _Basis:
     if isinstance(basis, type) or not callable(basis):
         raise TypeError(
             "A basis must be an instance from jaxlin.basis, such as Norm(), or a function of a "
-            f"row, not {basis!r}."
+            f"row, not {brief(basis)}."
         )
     return basis if isinstance(basis, _Basis) else Function(basis)
 

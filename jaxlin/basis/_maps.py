@@ -17,6 +17,7 @@ from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.numbers import read_setting
 from jaxlin._data.ranges import POSITIVE, REAL, Range
 from jaxlin._data.record import static
+from jaxlin._data.text import brief
 from jaxlin._run.tracing import surely
 from jaxlin.basis._base import _as_basis, _Basis, numbered
 
@@ -40,8 +41,8 @@ class Identity(_Basis):
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return columns
 
-    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
-        return marks
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        return [(j,) for j in range(n_columns)]
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,9 @@ class Polynomial(_Basis):
 
         return (*columns, *map(name, itertools.chain(*self._factors(len(columns))[1:])))
 
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        return [tuple(each) for degree in self._factors(n_columns) for each in degree.tolist()]
+
     def _checked(self, names: Names, n_features: int) -> Self:
         if not isinstance(self.degree, numbers.Integral) or not 1 <= self.degree <= 100:
             raise ValueError(f"degree must be a whole number from 1 to 100, not {self.degree!r}.")
@@ -134,6 +138,10 @@ class Fourier(_Basis):
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         waves = [f"{wave}({column})" for wave in ("cos", "sin") for column in columns]
         return tuple(name for wave in waves for name in numbered(wave, np.size(self.frequencies)))
+
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        each = np.repeat(np.arange(n_columns), np.size(self.frequencies)).tolist()
+        return [(j,) for j in 2 * each]
 
     def _checked(self, names: Names, n_features: int) -> Self:
         if np.ndim(self.frequencies) > 1 or np.size(self.frequencies) == 0:
@@ -178,7 +186,7 @@ class RBF(Named, _Basis):
         if np.shape(self.width) not in ((), shape[:1]):
             raise ValueError(f"width must be a scalar, or {shape[0]} values: one for each centre.")
         if surely(lambda width: ~(np.asarray(width) > 0), self.width):
-            raise ValueError(f"width must be above 0, not {self.width}.")
+            raise ValueError(f"width must be above 0, not {brief(self.width)}.")
         if self._names is None:
             return self
         order = order_of(self._names, names, "centers")
@@ -208,6 +216,10 @@ class Columns(_Basis):
 
     def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return self.basis._feature_names(tuple(columns[j] for j in self.columns))
+
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        within = self.basis._sources(len(self.columns))
+        return [tuple(self.columns[j] for j in each) for each in within]
 
     def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
         return self.basis._spline_marks(tuple(marks[j] for j in self.columns))

@@ -90,6 +90,10 @@ class Spline(Named, _Basis):
         terms = zip(columns, lists, strict=True)
         return tuple(name for column, knots in terms for name in numbered(column, len(knots) - 1))
 
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        lists = [self.knots] * n_columns if self._is_shared else self.knots
+        return [(j,) for j, knots in enumerate(lists) for _ in range(len(knots) - 1)]
+
     def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
         return (True,) * len(self._feature_names(marks))
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from jaxlin._data.inputs import Table
-from jaxlin._data.names import Names, has_names
-from jaxlin._engine.summary import column_names
+from jaxlin._data.names import Names, column_names, has_names
+from jaxlin._data.text import brief
 
 
 def check_switches(model: Any, *names: str) -> None:
     for name in names:
         if not isinstance(value := getattr(model, name), bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, not {value!r}.")
+            raise TypeError(f"{name} must be True or False, not {brief(value)}.")
 
 
 def stand_in_names(model: Any, table: Table, n_features: int) -> Names:

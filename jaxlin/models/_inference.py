@@ -240,13 +240,17 @@ def _describe_penalty(model: Any, params: Linear, request: Request) -> tuple[str
     """The penalty in words, and the request with any objection that follows from it."""
     l2, partly = np.asarray(model.l2), "" if np.all(model.standardize) else "partly "
     scaled = f", on {partly}standardised columns" if np.any(model.standardize) else ""
+    free = model._unpenalised(np.shape(params.coef)[-1])
+    request = replace(request, unpenalised=free)
+    if model.penalty_factor is not None:
+        scaled = f", times penalty_factor{scaled}"
     if (l1 := model._lasso_strength) is not None:
         request = replace(request, selects=True).objecting(
             "the same rows have selected the columns, which makes those that remain look more "
             "certain than they are"
         )
         return f"l1 = {show(l1)}" + f", l2 = {show(l2)}" * bool(l2.any()) + scaled, request
-    if l2.any() and np.size(params.coef):
+    if not free.all():
         request = request.objecting("the penalty pulls the coefficients towards 0")
         return f"l2 = {show(l2)}{scaled}", request
     return "none", request

@@ -1,9 +1,10 @@
 """What `Logistic` and `GLM` share: a penalised loss of linear predictors, on the one solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -12,11 +13,13 @@ from jaxlin._data.absent import ABSENT, Absent
 from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
-from jaxlin._data.names import in_order
+from jaxlin._data.lineage import Level, by_feature, read_levels
+from jaxlin._data.names import in_order, names_of
 from jaxlin._data.numbers import as_array
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import describe, warn_of
+from jaxlin._data.text import brief
 from jaxlin._engine.estimate import Estimate, run_optimizer
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
@@ -26,11 +29,11 @@ from jaxlin._engine.refits import Refits
 from jaxlin._engine.route import Route
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.stage import Plan
-from jaxlin._engine.task import Task
+from jaxlin._engine.task import Path, Task
 from jaxlin._engine.traits import customises
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
-from jaxlin._glm.lasso.threshold import empty_from
+from jaxlin._glm.lasso.all_rows import empty_from, fits_along
 from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.plan import plan
 from jaxlin._glm.rotation import in_own_span
@@ -59,14 +62,24 @@ class Penalised(Model):
         l1: Any = 0.0
         standardize: Any = False
         intercept: bool = True
+        penalty_factor: Any = None
+        _levels: tuple[Level, ...] = ()  # how that reaches the features, once it is checked
 
-    _ranges: ClassVar[dict[str, Range]] = {"l2": NOT_NEGATIVE, "l1": Range(in_multiples=True)}
+    _ranges: ClassVar[dict[str, Range]] = {
+        "l2": NOT_NEGATIVE,
+        "l1": NOT_NEGATIVE,
+        "penalty_factor": NOT_NEGATIVE,
+    }
 
     def __post_init__(self) -> None:
         if isinstance(self.l2, list | tuple):
             object.__setattr__(self, "l2", as_array(self.l2, "l2"))
         if isinstance(self.standardize, list | np.ndarray | Array) and np.ndim(self.standardize):
             object.__setattr__(self, "standardize", tuple(np.asarray(self.standardize).tolist()))
+        if names := names_of(factor := self.penalty_factor):
+            object.__setattr__(self, "penalty_factor", {name: factor[name] for name in names})
+        elif not (factor is None or isinstance(factor, Mapping)) and np.iterable(factor):
+            object.__setattr__(self, "penalty_factor", as_array(factor, "penalty_factor"))
         self._read_l1()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -87,7 +100,7 @@ class Penalised(Model):
 
     @property
     def _may_be_unpenalised(self) -> bool:
-        return self._lasso_strength is None and not surely(np.any, self.l2)
+        return self._lasso_strength is None and not surely(np.any, self._solver_penalty.l2)
 
     @property
     def _advice_on_ties(self) -> str | None:
@@ -97,7 +110,22 @@ class Penalised(Model):
     def _solver_penalty(self) -> Penalty:
         chosen = np.atleast_1d(self.standardize).astype(bool)
         exempt = tuple(np.flatnonzero(~chosen).tolist()) if chosen.any() else ()
-        return Penalty(self.l2, bool(chosen.any()), self._lasso_strength, exempt)
+        penalty = Penalty(self.l2, bool(chosen.any()), self._lasso_strength, exempt, self._factor)
+        return penalty.at(penalty.l1, penalty.l2)
+
+    @property
+    def _factor(self) -> Any:
+        """`penalty_factor`, for each feature."""
+        if self._levels and self.penalty_factor is not None:
+            return by_feature(self.penalty_factor, self._levels)
+        if isinstance(self.penalty_factor, Mapping):
+            raise TypeError("penalty_factor has names, so use a verb such as jl.fit, or an array.")
+        return self.penalty_factor
+
+    def _unpenalised(self, n_features: int) -> Bool[np.ndarray, " features"]:
+        penalty = self._solver_penalty
+        total = np.add(penalty.l2, 0 if penalty.l1 is None else penalty.l1)
+        return np.broadcast_to(total == 0, n_features)
 
     def _spec_for(self, data: Data) -> Specification:
         """All that the solver needs to know, for these rows and their folds."""
@@ -117,15 +145,18 @@ class Penalised(Model):
                 lambda l1: not np.asarray(l1).any(), l1
             )
             matched["l1"] = l1 if selects else ABSENT
+        if self.penalty_factor is not None:
+            matched["_levels"] = _read_factor(self.penalty_factor, table)
         if np.any(self.standardize) and not self.intercept:
             _warn_of_lost_intercept(table, self.standardize)
         changed = {name: new for name, new in matched.items() if new is not getattr(self, name)}
         return replace(self, **changed) if changed else self
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:
-        accepted = super()._accepts(data) & jnp.all(NOT_NEGATIVE.holds(self.l2))
-        l1 = self._lasso_strength
-        return accepted if l1 is None else accepted & jnp.all(NOT_NEGATIVE.holds(l1))
+        accepted = super()._accepts(data)
+        for strength in jax.tree.leaves((self.l2, self._lasso_strength, self.penalty_factor)):
+            accepted &= jnp.all(NOT_NEGATIVE.holds(strength))
+        return accepted
 
     @property
     def _optimizer_view(self) -> Posterior:
@@ -206,7 +237,8 @@ class Penalised(Model):
     @property
     def _ignores_rotation(self) -> bool:
         """See `Traits`. Scaling columns of equal spread changes nothing."""
-        alike = np.ndim(self.l2) == 0 and not self._solver_penalty.exempt
+        alike = np.ndim(self.l2) == 0 and self.penalty_factor is None
+        alike = alike and len(set(np.ravel(self.standardize))) <= 1
         return alike and self._lasso_strength is None and self._keeps_fit
 
     def _fits_any_rotation_alike(self, X: Any) -> bool:
@@ -223,23 +255,28 @@ class _PenalisedPosterior(Posterior):
         _refuse_l1(self.model)
 
     def least_penalised(self, n_features: int) -> Bool[np.ndarray, " features"]:
-        free = np.broadcast_to(np.add(self.model.l2, self.model.l1) == 0, n_features)
+        free = self.model._unpenalised(n_features)
         # Columns that have an l1 can still tie.
         selects = self.model._lasso_strength is not None
         return free if free.any() and not selects else super().least_penalised(n_features)
 
+    def check_l1(self) -> None:
+        if not self.model._keeps_fit:
+            super().check_l1()
+
+    def fits_along(self, data: Data, path: Path) -> tuple[Estimate, np.ndarray]:
+        return fits_along(replace(self.model, l1=path.l1[0])._spec_for(data), data, path)
+
     def empty_l1(self, data: Data) -> tuple[Any, float]:
         model = self.model
-        if not model._keeps_fit:
-            return super().empty_l1(data)
         pattern = np.asarray(model.l1, float) if np.ndim(model.l1) else np.float64(1)
         spec = model._spec_for(data)
-        spec = replace(spec, penalty=replace(spec.penalty, l1=pattern))
+        spec = replace(spec, penalty=spec.penalty.at(pattern, model.l2))
         least, status = on_host(empty_from(spec, data))
         if status:
             raise ValueError(
                 f"The fit without any selected column is {describe(status)}, so there is no path. "
-                "Give the columns whose l1 is 0 an l2, or leave some of them out."
+                "Penalise some of the columns that have no l1, or leave them out."
             )
         if not least > 0:
             raise ValueError("No value of l1 selects a column here: y or all columns are constant.")
@@ -277,7 +314,7 @@ def _for_each_feature(name: str, value: Any, table: Table) -> Any:
     matched = in_order(value, table.columns, name)
     values, n_features = as_array(matched, name), table.data.X.shape[1]
     if values.dtype.kind not in "iuf":
-        raise TypeError(f"{name} must be a number, or one for each feature, not {value!r}.")
+        raise TypeError(f"{name} must be a number, or one for each feature, not {brief(value)}.")
     if values.shape not in ((), (n_features,)):
         raise ValueError(
             f"{name} has shape {values.shape}, but X has {n_features} columns. Pass a scalar, or "
@@ -285,6 +322,15 @@ def _for_each_feature(name: str, value: Any, table: Table) -> Any:
         )
     NOT_NEGATIVE.check(name, matched)
     return matched
+
+
+def _read_factor(factor: Any, table: Table) -> tuple[Level, ...]:
+    if isinstance(factor, Mapping):
+        for name, value in factor.items():
+            NOT_NEGATIVE.check_scalar(f"penalty_factor[{name!r}]", value)
+    else:
+        NOT_NEGATIVE.check("penalty_factor", factor)
+    return read_levels("penalty_factor", factor, table.lineage)
 
 
 def _refuse_hidden_penalties(model: Penalised) -> None:
@@ -303,7 +349,7 @@ def _check_standardize(model: Penalised, n_features: int) -> None:
     if not isinstance(chosen, tuple):
         check_switches(model, "standardize")
     elif not all(isinstance(each, bool | np.bool_) for each in chosen):
-        raise TypeError(f"standardize must be True or False for each feature, not {chosen!r}.")
+        raise TypeError(f"standardize must be True or False for each feature, not {brief(chosen)}.")
     elif len(chosen) != n_features:
         raise ValueError(f"standardize has {len(chosen)} values, but X has {n_features} columns.")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlin._data.precision import default_tol, float_dtype
 from jaxlin._data.record import Record, static
+from jaxlin._data.text import brief
 from jaxlin._run.tracing import is_traced
 
 NEWTON_STEPS = 200
@@ -42,10 +43,12 @@ def read_solver(optimizer: Any = None, tol: Any = None, max_steps: Any = None) -
         max_steps = NEWTON_STEPS if optimizer is None else OPTIMIZER_STEPS
     if not is_traced(tol):
         if np.ndim(tol) or not 0 <= tol < np.inf:
-            raise ValueError(f"tol must be a finite number, 0 or more, not {tol!r}.")
+            raise ValueError(f"tol must be a finite number, 0 or more, not {brief(tol)}.")
         tol = np.asarray(tol, float_dtype())
     if not is_traced(max_steps):
         if np.ndim(max_steps) or max_steps % 1 or max_steps < 0:
-            raise ValueError(f"max_steps must be a whole number, 0 or more, not {max_steps!r}.")
+            raise ValueError(
+                f"max_steps must be a whole number, 0 or more, not {brief(max_steps)}."
+            )
         max_steps = np.int32(min(int(float(max_steps)), 2**30))
     return Solver(tol, max_steps, optimizer)

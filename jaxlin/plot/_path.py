@@ -1,17 +1,15 @@
 """A lasso's coefficients along its penalty."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.collections import LineCollection
 
 import jaxlin as jl
-from jaxlin.plot._style import axes, legend, lines, plain
+from jaxlin.plot._style import axes, legend, lines, log_axis, plain
 
-NAMED = 8  # lines, which are the largest at the marked penalty, or else the first to enter
+NAMED = 8  # lines
 
 
 def coefficient_path(
@@ -26,72 +24,40 @@ def coefficient_path(
 ) -> Axes:
     """Each coefficient of the fit to all rows, from a large `l1` on the left to a small one.
 
-    The model's own `l1` is marked, so pass a sweep's `best` to see its choice. With `standardize`,
-    the coefficients are still in the units of `X`.
+    A coefficient is drawn for one standard deviation of its feature. The model's own `l1` is
+    marked, so pass a sweep's `best` to see its choice. The largest coefficients there are named,
+    and then those that are largest at the end of the path.
 
     Args:
-        model: A `Logistic` or a `GLM`, which may be within `Encoded`.
+        model: As for `jl.l1_path`.
         X: The rows.
         y: Their labels or responses.
         l1: The penalties, by default from `jl.l1_grid`. A vector is drawn at its largest entry.
         weights: As in `jl.fit`.
         offset: As in `jl.fit`.
     """
-    lasso = model.model if isinstance(model, jl.Encoded) else model
-    if not isinstance(lasso, jl.Logistic | jl.GLM):
-        raise TypeError(
-            f"This plot is for a Logistic or a GLM, which may be within Encoded, not {model!r}."
-        )
-    rows = {"X": X, "y": y, "weights": weights, "offset": offset}
-    values = jl.l1_grid(model, **rows) if l1 is None else np.asarray(l1, float)
-    if values.ndim not in (1, 2) or not values.size or not np.all(_size(values) > 0):
-        raise ValueError(
-            f"l1 must be a list of positive penalties, as from jl.l1_grid, not {l1!r}."
-        )
-    values, fits = values[np.argsort(-_size(values))], list[jl.Fit]()
-    for value in values:
-        at: Any = replace(lasso, l1=value)
-        at = replace(model, model=at) if isinstance(model, jl.Encoded) else at
-        fits.append(
-            jl.fit(at, **rows, init=fits[-1].params if fits and fits[-1].converged else None)
-        )
+    path = jl.l1_path(model, X, y, l1=l1, weights=weights, offset=offset)
+    x = path.l1.reshape(len(path.l1), -1).max(axis=1)
+    by_class = path.coef.reshape(len(x), -1, len(path.sd))
+    classes, features = np.nonzero(np.nan_to_num(by_class).any(axis=0))
+    coef = by_class[:, classes, features] * path.sd[None, features]
 
-    x = _size(values)
-    coef = np.array([np.ravel(fit.linear.coef) if fit.converged else _gap(fit) for fit in fits])
+    lasso: Any = jl.traits(model).innermost
     own = float(np.max(list(dict(lasso.l1).values()) if hasattr(lasso.l1, "keys") else lasso.l1))
-    entry = np.where((coef != 0).any(axis=0), np.argmax(coef != 0, axis=0), len(x))
-    size_there = np.abs(coef[np.argmin(np.abs(np.log(x / own)))]) if own > 0 else 0 * entry
-    order = np.lexsort((entry, -np.nan_to_num(size_there)))
-    order = order[entry[order] < len(x)]
+    sizes = np.nan_to_num(np.abs(coef))
+    marked = sizes[np.argmin(np.abs(np.log(x / own))) if own > 0 else -1]
+    order = np.lexsort((-sizes.max(axis=0), -sizes[-1], -marked))
 
-    ax, names = axes(ax, "l1", "coefficient"), _names(fits[0])
-    ax.plot(x, coef[:, order[NAMED:]], color="0.75", linewidth=0.8)
-    for column, style in zip(order, lines(NAMED), strict=False):
-        ax.plot(x, coef[:, column], label=plain(names[column]), **style)
+    ax = axes(ax, "l1", "coefficient per standard deviation")
+    others: Any = np.stack(np.broadcast_arrays(x[None], coef.T[order[NAMED:]]), axis=-1)
+    ax.add_collection(LineCollection(others, color="0.75", linewidth=0.8, zorder=1))
+    for line, style in zip(order, lines(NAMED), strict=False):
+        name = path.features[features[line]]
+        if by_class.shape[1] > 1 and path.classes is not None:
+            name = f"{name} ({path.classes[classes[line]]})"
+        ax.plot(x, coef[:, line], label=plain(name), **style)
     if own > 0:
         ax.axvline(own, color="0.4", linestyle=":", label=f"l1 = {own:.3g}")
-    ax.set_xscale("log")
-    if x.max() < 100 * x.min():  # matplotlib's own labels would collide
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter(NullFormatter())
+    log_axis(ax, x)
     ax.xaxis.set_inverted(True)
-    return legend(ax) if len(order) or own > 0 else ax
-
-
-def _size(values: Float[np.ndarray, "points ..."]) -> Float[np.ndarray, " points"]:
-    return values.reshape(len(values), -1).max(axis=1)
-
-
-def _gap(fit: jl.Fit) -> np.ndarray:
-    return np.full(np.size(fit.linear.coef), np.nan)
-
-
-def _names(fit: jl.Fit) -> list[Any]:
-    """Of the coefficients, flattened."""
-    *classes, n_features = np.shape(fit.linear.coef)
-    given = fit.params.features if isinstance(fit.model, jl.Encoded) else fit.columns
-    names = list(given or (f"x{j}" for j in range(n_features)))
-    if not classes or fit.classes is None:
-        return names
-    return [f"{name} ({label})" for label in fit.classes.tolist() for name in names]
+    return legend(ax, beside=True) if len(order) or own > 0 else ax

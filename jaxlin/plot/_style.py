@@ -5,6 +5,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -56,7 +57,20 @@ def points(count: int) -> list[dict[str, Any]]:
     ]
 
 
-def legend(ax: Axes, **options: Any) -> Axes:
+def log_axis(ax: Axes, x: np.ndarray) -> None:
+    """Makes the horizontal axis logarithmic, for these values, of which some may be 0."""
+    if x.min() <= 0:
+        ax.set_xscale("symlog", linthresh=x[x > 0].min())
+        return
+    ax.set_xscale("log")
+    if x.max() < 1000 * x.min():  # matplotlib's own labels would collide, or be too few
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def legend(ax: Axes, *, beside: bool = False, **options: Any) -> Axes:
+    options |= {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     handles = options.get("handles") or ax.get_legend_handles_labels()[0]
     ax.legend(fontsize="small", title_fontsize="small", ncols=1 + len(handles) // 12, **options)
     return ax

@@ -119,9 +119,9 @@ def test_a_nested_loop_rotates_wide_rows_without_a_qr_and_fits_each_pair_once(ta
     monkeypatch.delattr(scipy.linalg, "qr")
     with stages.watching() as finished:
         jl.loo(jl.Tuned(jl.Logistic(), {"l2": [10, 100]}), WIDE[:20], Y[:20])
-    # All folds choose the same penalty, and only that one holds out single rows.
-    assert [(task.data.X.shape, task.width) for task in tasks] == [((20, 20), w) for w in (2, 2, 1)]
-    assert len(finished["SharedSteps"]) == 2 * (20 * 19 // 2) + 20
+    # A row that is paired with itself is an outer fold.
+    assert [(task.data.X.shape, task.width) for task in tasks] == [((20, 20), 2)] * 2
+    assert len(finished["SharedSteps"]) == 2 * (20 * 21 // 2)
 
 
 def test_small_runs_share_one_program_and_do_not_each_return_to_python(tasks):

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlin as jl
 from jaxlin._engine import folds, hold_out
 from jaxlin._glm import newton, shapes
+from jaxlin._glm.l1 import descent
 from tests import reference, stages, transforms
 from tests import reference_lasso as lasso
 from tests import reference_study as study
@@ -93,13 +94,14 @@ def test_a_step_learns_from_all_classes_around_two_class_fits():
 @pytest.mark.parametrize("l1", [0.0, 1.0])
 def test_most_folds_of_a_selection_form_one_hessian(l1):
     rows, y = reference.sample(150, 4)
-    formed, inspect = [], newton.inspect_point
+    module, name = (descent, "minimise") if l1 else (newton, "inspect_point")
+    formed, inspect = [], getattr(module, name)
 
     def count(*arguments, **options):
         jax.debug.callback(lambda: formed.append(1))
         return inspect(*arguments, **options)
 
-    with mock.patch.object(newton, "inspect_point", count):
+    with mock.patch.object(module, name, count):
         jl.loo(jl.SelectFeatures(jl.Logistic(l1=l1, l2=0.0), 3), rows, y)
     assert 150 < len(formed) < 1.3 * 150
 

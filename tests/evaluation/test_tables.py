@@ -67,7 +67,9 @@ def test_a_summarys_frame_has_every_class_and_row_and_nothing_withheld():
     frame = as_frame(summary)
     assert list(frame) == ["class", "column", "coef", "coef_per_sd", "odds_ratio"]
     assert frame.set_index(["class", "column"])["coef"].to_dict() == summary.coef
-    assert len(frame) == 52 and len(cells(summary)) == 41 and "12 more" in summary._repr_html_()
+    assert (
+        len(frame) == 52 and len(cells(summary)) == 41 and "not shown: 12" in summary._repr_html_()
+    )
 
 
 def test_a_sweeps_frame_pairs_each_setting_with_its_metrics():

@@ -1,7 +1,5 @@
 """The lasso and the elastic net, against refits on deleted rows and the optimality conditions."""
 
-from unittest import mock
-
 import jax
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from sklearn.linear_model import LassoLars
 
 import jaxlin as jl
 from jaxlin._glm import shapes
-from jaxlin._glm.lasso import working_sets
 from tests import reference, stages, transforms, user_models
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
@@ -129,6 +126,7 @@ def test_an_elastic_net_may_outgrow_each_working_set():
 
 def test_a_support_beyond_the_largest_working_set_is_flagged(monkeypatch):
     monkeypatch.setattr(shapes, "WORKING_UNKNOWNS", (20, 20))
+    monkeypatch.setattr(shapes, "DUAL_NUMBERS", 0)
     with pytest.warns(jl.FitWarning, match="MAX_STEPS"):
         assert jl.fit(jl.Logistic(l1=0.01), WIDE[0][:, :-1], WIDE[1]).status == jl.Status.MAX_STEPS
 
@@ -210,7 +208,7 @@ def test_each_family_with_an_offset_and_a_column_that_stays_in(name):
     expected = reference.refits(lasso.regression(law, offset=True, **settings), X, y)
     check(held, law.link(np.asarray(held.predictions)), expected)
     assert np.all(held.params.coef[:, 0]) and not np.all(held.params.coef)
-    assert stages.share(finished, "OwnNewton") == 1
+    assert stages.share(finished, "WorkingSets") == 1
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
@@ -239,14 +237,12 @@ def test_sparse_rows_give_what_dense_ones_do(monkeypatch):
     assert stages.share(finished, "WorkingSets") == 1
 
 
-def test_a_path_starts_each_fit_from_the_last_and_equals_single_runs():
+def test_each_fold_goes_down_the_whole_path_at_once_and_equals_single_runs():
     X, y = WIDE
     grid = jl.l1_grid(pure(0.0), X, y, size=6, ratio=0.05)
-    with mock.patch.object(working_sets, "select", wraps=working_sets.select) as select:
+    with stages.watching() as finished:
         result = jl.sweep(pure(0.0), X, y, grid={"l1": grid})
-    starts = [np.count_nonzero(call.args[1].w[1:]) for call in select.call_args_list]
-    sizes = [np.count_nonzero(jl.fit(pure(l1), X, y).params.coef) for l1 in grid]
-    assert starts == [0, *sizes[:-1]] and sizes[0] == 0 < sizes[-2]
+    assert list(finished) == ["WorkingSets"] and sorted(finished["WorkingSets"]) == [*range(16)]
     losses = [jl.loo(pure(l1), X, y, keep_params=True).log_loss for l1 in grid]
     assert_allclose(result.log_loss, losses, atol=1e-6)
     limit = np.min(losses) + result.standard_error.log_loss[np.argmin(losses)]

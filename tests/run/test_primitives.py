@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxlin._run.primitives.calls import CALLS
 from jaxlin._run.primitives.table import RULES
+from jaxlin._run.reductions import reduce_together
 from tests.run.agreement import FLOATS, INTEGERS, assert_agree, edges, every, normal
 
 pytestmark = pytest.mark.optimised
@@ -184,6 +185,10 @@ CASES["sort"] = [
     *[(partial(jnp.argsort, axis=2), table(dtype)) for dtype in (*SIGNED, bool)],
     (jnp.argsort, np.append(edges(np.float64), -np.nan)),
     (partial(lax.sort, dimension=0, num_keys=2), (table(bool), table(np.float32), table(np.int32))),
+]
+CASES["reduce"] = [
+    (lambda a, b: reduce_together(sums=[a, a * b], maxima=[b]), normal(7), normal(7)),
+    (lambda a, b: reduce_together(maxima=[a, b]), edges(np.float64), -edges(np.float64)),
 ]
 CASES["top_k"] = [(partial(lax.top_k, k=k), table(dtype)) for dtype in SIGNED for k in (1, 9)]
 

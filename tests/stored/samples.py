@@ -36,6 +36,8 @@ BASES = (
     + abs
 )
 FAMILIES = "Gaussian", "NegativeBinomial", "Binomial"
+KEEPING = jl.Logistic(l1=1.0, penalty_factor={"x0": 0})
+PAIRS = {("l1", "l2"): [(2.0, 1.0), (1.0, 0.5)]}
 MODELS = [
     (jl.Logistic(l2=np.array([1.0, 2.0])), "X"),
     (jl.Firth(), "X"),
@@ -52,6 +54,7 @@ MODELS = [
     (jl.Tuned(jl.SelectFeatures(jl.LDA(), k=1), {"k": [1, 2], "model.shrinkage": [0, 1]}), "X"),
     (jl.Poisson(prior=jl.Gamma(shape=2, rate=1)), "counts"),
     (jl.Gaussian(mean_prior=jl.Normal(mean=[0, 0], cov=1), cov=2), "X"),
+    (jl.SelectFeatures(jl.Logistic(penalty_factor=[2, 0.5]), k=1), "X"),
 ]
 
 
@@ -85,6 +88,8 @@ def make():
         jl.influence(jl.Logistic(), X, Y),
         jl.stability(key, jl.SelectFeatures(jl.GaussianNB(), k=1), X, Y, repeats=4),
         jl.Status.SINGULAR,
+        jl.l1_path(KEEPING, X, Y, l1=[4.0, 1.0]),
+        jl.sweep(KEEPING, X, Y, grid=PAIRS),
         jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]
     return fits + [(result, None) for result in results]

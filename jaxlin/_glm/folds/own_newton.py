@@ -18,10 +18,10 @@ from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one, even_batch
+from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one, even_batch, settings_last
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.derivatives import differentiable, output_tangent
-from jaxlin._glm.fit import Method, Newton, Start
+from jaxlin._glm.fit import Method, Newton, Optimum, Start
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
@@ -66,39 +66,53 @@ class OwnNewton(Stage):
     def _fit(self, task: Task, members: Int[Array, " width"]) -> Outcome:
         data = without(task.data, members)
         found = Newton(
-            spec=self.spec,
+            spec=self._spec_of(task.model),
             data=data,
             solver=task.solver_for(members),
             is_fold=True,
             start=self.start,
             space=self.span,
             method=self.method,
+            watched=None if task.keep_params else members,
+            path=task.path,
         ).run()
-        return Outcome(
-            values=self.spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
-            error_bound=take_rows(found.error_bound, members),
-            status=found.status | missing_class(data),
-            params=found.params if task.needs_params else None,
-            pending=None if self.final else found.stopped_short,
-        )
+
+        def outcome(found: Optimum) -> Outcome:
+            unfinished = found.stopped_short if self.method.with_ties else found.unproven
+            return Outcome(
+                values=self.spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
+                error_bound=take_rows(found.error_bound, members),
+                status=found.status | missing_class(data),
+                params=found.params if task.needs_params else None,
+                pending=None if self.final else unfinished,
+            )
+
+        return outcome(found) if task.path is None else settings_last(jax.vmap(outcome)(found))
+
+    def _spec_of(self, model: Any) -> Specification:
+        """A fold that selects its own columns has their penalty factors."""
+        if self.task.design is None or self.spec.penalty.factor is None:
+            return self.spec
+        return replace(self.spec, penalty=model._solver_penalty)
 
     def derivatives(self, width: int) -> Derivatives:
         return Derivatives.ALL
 
     def differentiate(self, members: Int[Array, "folds width"], done: Outcome) -> tuple[Any, Any]:
         """Differentiate by one solve with each fold's own Hessian."""
-        spec, task = self.spec, self.task
+        task = self.task
 
         @jax.checkpoint
         def attach(fold: tuple[Array, Linear]) -> tuple[Array, Linear]:
-            (rows, params), data = fold, task.data
+            (rows, params), data, spec = fold, task.data, self.spec
             if task.design is not None:
-                data = replace(data, X=task.design.columns(rows).X)
+                own = task.design.columns(rows)
+                data, spec = replace(data, X=own.X), self._spec_of(own.suited(task.model))
             data = without(data, rows)
             params = differentiable(spec, data, params, self.span)
             return output_tangent(spec.likelihood.loss(data), data, params, rows), params
 
-        (n, d), unknowns = task.data.X.shape, Shapes.of(spec, task.data).n_unknowns
+        (n, d), unknowns = task.data.X.shape, Shapes.of(self.spec, task.data).n_unknowns
         most = min(scaled(32), scaled(BLOCK_NUMBERS) // max(n * d, unknowns**2))
         batch = even_batch(len(members), most) if task.design is None else None
         zeros, params = jax.lax.map(attach, (members, done.params), batch_size=batch)
@@ -110,5 +124,7 @@ def sizes_in_turn(task: Task, shapes: Shapes, width: int) -> Sizes:
     cells = shapes.n_rows * (shapes.n_features if task.design is None else task.design.X.shape[1])
     work = 32 * cells + shapes.n_rows * min(shapes.n_unknowns, shapes.n_rows) ** 2
     outcome = shapes.n_scores * max(width, shapes.n_features * task.needs_params)
+    if task.path is not None:
+        work, outcome = (each * len(task.path.momentum) for each in (work // 8, outcome))
     most = min(scaled(CHUNK_WORK) // max(work, 1), scaled(BLOCK_NUMBERS) // outcome, MOST_FOLDS)
     return Sizes(1, max(most, 1))

@@ -46,7 +46,6 @@ class Iterate(Record):
         eta: The held-out rows' linear predictors at `v - step`.
         decrement: The gradient's norm, as in `distance_after_step`, and so are `noise` and `drift`.
         distance: A bound on how far `v - step` is from the fold's optimum, in the norm of P.
-        memory: Whatever else a block keeps from step to step.
     """
 
     v: Float[Array, "coordinates scores folds"]
@@ -57,7 +56,6 @@ class Iterate(Record):
     noise: Float[Array, " folds"]
     drift: Float[Array, " folds"]
     distance: Float[Array, " folds"]
-    memory: Any = None
 
     @property
     def visit(self) -> Visit:
@@ -87,13 +85,6 @@ class Block(Record):
     def inspect(self, v: Array, way: Int[Array, ""]) -> Iterate:
         """The iterate at `v`, from a gradient that is found in this `Gradient` way."""
         raise NotImplementedError
-
-    def first_memory(self) -> Any:
-        return None
-
-    def inspect_after(self, before: Iterate, v: Array, way: Int[Array, ""]) -> Iterate:
-        """`inspect`, for a block that has a `memory`."""
-        return self.inspect(v, way)
 
     def reach(self) -> tuple[Float[Array, "folds width"], Float[Array, " folds"]]:
         """In each fold's norm, that of its held-out rows, and the largest of any row."""
@@ -168,7 +159,7 @@ def _in_slots(block: Block, start: _State, n_slots: int) -> _State:
 
 def _step(block: Block, state: _State) -> _State:
     way = jnp.max(jnp.where(state.settled, 0, state.way))
-    latest = block.inspect_after(state.latest, state.v, way)
+    latest = block.inspect(state.v, way)
     # Even a gradient of 0 would not prove a hopeless fold. A rough one's noise can still be shed.
     lasting_noise = jnp.where(way == Gradient.ROUGH, 0, latest.noise)
     hopeless = ~(jnp.exp(latest.drift) * lasting_noise <= state.allowed)
@@ -198,7 +189,6 @@ def _first_state(block: Block, allowed: Array, max_steps: Array) -> _State:
         noise=zeros,
         drift=zeros,
         distance=zeros,
-        memory=block.first_memory(),
     )
     return _State(
         latest=previous,

@@ -1,1 +1,1 @@
-"""Folds and paths under an `l1` penalty. `proximal.py` and `working_set.py` make each fit."""
+"""The stages for the folds of a lasso, and its fits to all rows. `l1/` makes each fit."""

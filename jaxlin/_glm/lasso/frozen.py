@@ -16,14 +16,16 @@ from jaxlin._data.matrix import map_entries
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.fit import Newton
 from jaxlin._glm.folds.full_fit import FullFit
 from jaxlin._glm.folds.primal_block import PrimalBlock
 from jaxlin._glm.folds.saturation import SHARE
 from jaxlin._glm.folds.shared_steps import Iterate
 from jaxlin._glm.folds.stage import block_sizes, primal_block, step_block
-from jaxlin._glm.lasso.working_sets import LassoFit
-from jaxlin._glm.newton import solve
+from jaxlin._glm.l1.selection import in_use
+from jaxlin._glm.lasso.stage import LassoFit
+from jaxlin._glm.point import inspect_point
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
@@ -92,11 +94,22 @@ class Frozen(Stage):
         return step_block(task, block, full.problem.loss, full.doubts, n_slots=n_slots)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OnSupport(Problem):
+    support: Bool[Array, "size scores"]
+
+    def movable(self, eta: Float[Array, "rows scores"]) -> Bool[Array, "size scores"]:
+        return super().movable(eta) & self.support
+
+
 @partial(Program, n_static=1)
 def _freeze(rough: bool, fit: Newton, problem: Problem, w: Array) -> tuple[FullFit, Array]:
     """The fit with the inverse Hessian on its support, and `FrozenBlock.sensitivity`."""
-    problem = problem.with_transposed()
-    point, each = solve(problem, w, fit.solver, margin=1), np.arange(problem.shape[1])
+    on_support, each = (
+        _OnSupport(**vars(problem), support=in_use(problem, w)),
+        np.arange(w.shape[1]),
+    )
+    point = inspect_point(on_support, w, least_jitter(w.size), longest=jnp.inf)
     # A saturated row's curvature may rise, but stays below `SHARE`.
     curvature = problem.weights[:, None] * (problem.loss.curvature(point.eta)(each, each) + SHARE)
     sensitivity = jnp.sqrt(map_entries(problem.space.design, jnp.square).T @ curvature)

@@ -53,6 +53,28 @@ _enter_place("argmax", np.argmax)
 _enter_place("argmin", np.argmin)
 
 
+@rule("reduce", work=per_input(1.5), ignored=("computation",))
+def _reduce(eqn: Equation, *, jaxpr: Any, dimensions: Any) -> Kernel:
+    """Of several operands, if each is only added up or only has its maximum taken."""
+    count, ufuncs = len(eqn.outputs), []
+    body = getattr(jaxpr, "jaxpr", jaxpr)
+    made = {each.outvars[0]: each for each in body.eqns}
+    for place, result in enumerate(body.outvars):
+        own = result in made and made[result].invars == body.invars[place::count]
+        require(own and made[result].primitive.name in ("add", "max"), "a general reduction")
+        ufuncs.append(np.add if made[result].primitive.name == "add" else np.maximum)
+
+    def reduce(*operands: Any) -> Any:
+        return [
+            ufunc.reduce(x, tuple(dimensions), _accumulator(ufunc, x.dtype), initial=start).astype(
+                x.dtype
+            )
+            for ufunc, x, start in zip(ufuncs, operands, operands[count:], strict=False)
+        ]
+
+    return reduce
+
+
 @rule("sort", work=SORTING, ignored=("is_stable",))
 def _sort(eqn: Equation, *, dimension: int, num_keys: int) -> Kernel:
     """Always stable. As in NumPy, -0 ties with 0, and every NaN comes last."""

@@ -12,13 +12,15 @@ import numpy as np
 
 from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Share, Tick
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.task import Cache
 from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._lasso_paths import walks
 from jaxlin.evaluation._choice._paths import with_settings
-from jaxlin.evaluation._common._runs import Tick, join, pick, run_each
-from jaxlin.evaluation._common._validation import Score, Validation
+from jaxlin.evaluation._common._runs import join, pick, run_each
+from jaxlin.evaluation._common._validation import Score, Validation, stack
 
 
 @dataclass(frozen=True)
@@ -93,25 +95,36 @@ class Candidates(Record):
     def scores(self, validation: Validation, tick: Tick = lambda count: None) -> Score:
         """At every point, stacked."""
         if validation.traced:
-            return self._in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
-        parts, validation = [], replace(validation, cache=Cache())
-        for _, alike in itertools.groupby(
-            self._simplified(validation, same_weights=True), _sharing
-        ):
-            models, validations = zip(*alike, strict=True)
-            parts.append(Cohort.of(dict(enumerate(models))).scores(validations[0], tick))
-        return self._in_order(parts)
+            return self.in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
+        parts = []
+        for models, own in self.simplified(replace(validation, cache=Cache()), same_weights=True):
+            if not models[0]._traits.follows_path:
+                parts.append(Cohort.of(dict(enumerate(models))).scores(own, tick))
+                continue
+            own, scores = own.to_choose(models[0]), dict[int, Score]()
+            for walk in walks(models, own):
+                scores.update(
+                    zip(walk.places, map(own.judge, walk.outcomes(own, Share(tick))), strict=True)
+                )
+            parts.append(stack([scores[place] for place in range(len(models))]))
+        return self.in_order(parts)
 
     def simplified(
         self, validation: Validation, *, same_weights: bool
-    ) -> list[tuple[Model, Validation]]:
-        """For each point of a concrete run, a model and rows that hold out alike at less cost.
+    ) -> Iterator[tuple[tuple[Model, ...], Validation]]:
+        """Models and rows that hold out alike at less cost, for a concrete run.
+
+        Models that can be stacked, and that have the same rows, come together.
 
         Args:
             same_weights: Whether the rows keep their weights, for a model that `likes_pairs`.
         """
-        pairs = list(self._simplified(validation, same_weights=same_weights))
-        return [pairs[place] for place in self._order]
+        rows = Shared(validation.data.X, validation.data.weights if same_weights else None)
+        validation = validation.on(X=rows.X)
+        pairs = (validation.simplified(model, rows) for model in self.members())
+        for _, alike in itertools.groupby(pairs, _sharing):
+            models, validations = zip(*alike, strict=True)
+            yield models, validations[0]
 
     def each(self, fn: Callable[[Model, Validation], Any], validation: Validation) -> Any:
         """`fn` at every point of a traced run, stacked."""
@@ -120,21 +133,15 @@ class Candidates(Record):
             places = np.arange(len(cohort.points))
             return validation.each(lambda place: fn(cohort.member(place), validation), places)
 
-        return self._in_order(list(map(within, self.cohorts)))
-
-    def _simplified(
-        self, validation: Validation, *, same_weights: bool
-    ) -> Iterator[tuple[Model, Validation]]:
-        rows = Shared(validation.data.X, validation.data.weights if same_weights else None)
-        validation = validation.on(X=rows.X)
-        return (validation.simplified(m, rows) for m in self.members())
+        return self.in_order(list(map(within, self.cohorts)))
 
     @property
     def _order(self) -> np.ndarray:
         """Each point's place among the members of all cohorts."""
         return np.argsort(np.concatenate([cohort.points for cohort in self.cohorts]))
 
-    def _in_order(self, parts: list[Any]) -> Any:
+    def in_order(self, parts: list[Any]) -> Any:
+        """Stacked results of the members, joined in the order of the grid's points."""
         return jax.tree.map(lambda each: each[self._order], join(parts))
 
     def only_at(self, point: Any, fn: Callable[[Model, int], Any]) -> tuple[Any, ...]:

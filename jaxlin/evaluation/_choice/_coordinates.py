@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin._data.ranges import POSITIVE, Range
+from jaxlin._data.text import brief
 from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._choice._paths import Setting, find_setting
 from jaxlin.evaluation._choice._tuned import Tuned
@@ -97,7 +98,8 @@ def _read_value(path: str, setting: Setting) -> np.ndarray:
         )
     if setting.static or (value := np.asarray(setting.value)).dtype.kind not in "iuf":
         raise ValueError(
-            f"{path} is {setting.value!r}, which has no gradient. Name a real-valued field, or use "
+            f"{path} is {brief(setting.value)}, which has no gradient. Name a real-valued "
+            "field, or use "
             "sweep."
         )
     return value.astype(float)

@@ -7,9 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxlin._data.constant import is_constant
+from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table, check_two_classes
 from jaxlin._data.numbers import is_number
+from jaxlin._data.text import brief
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
@@ -51,12 +53,19 @@ def l1_grid(
     """
     size = read_runs("size", size, least=2)
     if not is_number(ratio) or not 0 < ratio < 1:
-        raise ValueError(f"ratio must lie between 0 and 1, such as 0.01, not {ratio!r}.")
+        raise ValueError(f"ratio must lie between 0 and 1, such as 0.01, not {brief(ratio)}.")
     model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
     check_concrete("l1_grid", model, table.data)
     check_two_classes(table)
+    return penalties_for(*model._optimizer_view.unwrapped(table.data), table, size, ratio)
+
+
+def penalties_for(
+    inner: Model, data: Data, table: Table, size: int = 50, ratio: float = 0.01
+) -> Float[np.ndarray, "size ..."]:
+    """`l1_grid` of the model within all wrappers, and of the rows that it sees."""
     _refuse_constant(table)
-    inner, data = model._optimizer_view.unwrapped(table.data)
+    inner._optimizer_view.check_l1()
     pattern, least = inner._optimizer_view.empty_l1(data)
 
     step = -math.log(ratio) / (size - 1)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,23 +19,22 @@ from jaxlin._engine.estimate import Estimate, estimate, nan_unless
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Tick
 from jaxlin._engine.refits import most_in_block
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one
 from jaxlin._engine.task import Cache, Outcome, Task
-from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import unchanged
 from jaxlin.evaluation._choice._candidates import Candidates
 from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._paired_folds import Pairs
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._metrics import look_up
 from jaxlin.evaluation._common._ranking import first_best
-from jaxlin.evaluation._common._runs import Tick, run_each
+from jaxlin.evaluation._common._runs import run_each
 from jaxlin.evaluation._common._validation import Score, Validation, stack
 from jaxlin.optim._solver import Solver
-
-PAIRED = 2**22  # log probabilities of all pairs of rows, up to which they are held at once
-FORECAST = 4  # those that a `Forecast` counts for
 
 
 @dataclass(frozen=True)
@@ -80,32 +80,48 @@ def nest(
     candidates: Candidates, inner: Validation, folds: Folds, tick: Tick = lambda count: None
 ) -> tuple[Choice, Outcome]:
     """Each fold's choice, from a sweep in which its rows have weight 0, and its outcome there."""
-
-    in_pairs, cache = _can_pair(inner, folds), Cache()
-
-    def inner_scores(candidate: Model, validation: Validation) -> Score:
-        fixed, training = validation.to_choose(candidate).frozen(candidate)
-        if in_pairs and fixed._traits.likes_pairs:
-            return _scores_by_pairs(
-                fixed, replace(training, cache=cache), folds.rows[:, None], tick
-            )
-        return run_each(
-            _score_without, replace(training, outer=folds), fixed, np.arange(folds.count), tick
-        )
-
-    def outer(candidate: Model, validation: Validation) -> Outcome:
-        return replace(validation, folds=folds, metrics=()).outcome(candidate)
-
     if inner.traced:
-        scores, outcomes = candidates.each(lambda *job: (inner_scores(*job), outer(*job)), inner)
+
+        def both(model: Model, validation: Validation) -> tuple[Score, Outcome]:
+            return _inner_scores(model, validation, folds, tick), _outer(model, validation, folds)
+
+        scores, outcomes = candidates.each(both, inner)
         choices = _choose_each(scores)
     else:
-        jobs = candidates.simplified(inner, same_weights=in_pairs)
-        choices = _choose_each(stack([inner_scores(*job) for job in jobs]))
-        # The outcome of a point that no fold chose is never read, and another stands in for it.
-        chosen = {point: outer(*jobs[point]) for point in np.unique(choices.point).tolist()}
-        outcomes = stack([chosen.get(point, chosen[min(chosen)]) for point in range(len(jobs))])
+        choices, outcomes = _nest_on_host(candidates, inner, folds, tick)
     return choices, _gather(choices, outcomes, folds, look_up(inner.metrics[0]).smooth)
+
+
+def _nest_on_host(
+    candidates: Candidates, inner: Validation, folds: Folds, tick: Tick
+) -> tuple[Choice, Outcome]:
+    lassos = all(cohort.first._traits.follows_path for cohort in candidates.cohorts)
+    pairs = Pairs.of(inner, folds, of_groups=lassos)
+    cache, scores, outers = Cache(), list[Score](), list[Callable[[], Outcome]]()
+    for models, own in candidates.simplified(inner, same_weights=pairs is not None):
+        traits = models[0]._traits
+        if pairs is not None and (traits.likes_pairs or traits.follows_path):
+            found = pairs.solve(models, replace(own.to_choose(models[0]), cache=cache), tick)
+            scores += [score for score, _ in found]
+            outers += [partial(unchanged, outcome) for _, outcome in found]
+        else:
+            scores += [_inner_scores(model, own, folds, tick) for model in models]
+            outers += [partial(_outer, model, own, folds) for model in models]
+    choices = _choose_each(candidates.in_order([stack(scores)]))
+    # The outcome of a point that no fold chose is never read, and another stands in for it.
+    places = candidates.in_order([np.arange(len(outers))])
+    chosen = {point: outers[places[point]]() for point in np.unique(choices.point).tolist()}
+    return choices, stack([chosen.get(point, chosen[min(chosen)]) for point in range(len(outers))])
+
+
+def _inner_scores(model: Model, validation: Validation, folds: Folds, tick: Tick) -> Score:
+    fixed, training = validation.to_choose(model).frozen(model)
+    training = replace(training, outer=folds)
+    return run_each(_score_without, training, fixed, np.arange(folds.count), tick)
+
+
+def _outer(model: Model, validation: Validation, folds: Folds) -> Outcome:
+    return replace(validation, folds=folds, metrics=()).outcome(model)
 
 
 @dataclass(frozen=True)
@@ -150,36 +166,6 @@ def _score_without(validation: Validation, model: Model, fold: Int[Array, ""]) -
     assert validation.outer is not None
     members = validation.outer.members(fold, len(validation.data.weights))
     return replace(validation, data=without(validation.data, members)).score(model)
-
-
-def _can_pair(inner: Validation, folds: Folds) -> bool:
-    data = inner.data
-    single_rows = data.groups is None and folds.width == 1
-    per_row = FORECAST if inner.prediction is Prediction.FORECAST else data.n_classes or 1
-    fits = len(data.weights) ** 2 * per_row <= PAIRED
-    return single_rows and fits and not inner.traced
-
-
-def _scores_by_pairs(model: Model, inner: Validation, members: Any, tick: Tick) -> Score:
-    """The fit without rows i and j serves i's inner loop and j's, which halves the work."""
-    n_rows = len(inner.data.weights)
-    pairs = np.column_stack(np.triu_indices(n_rows, 1))
-    outcome = replace(inner, folds=Folds.of_members(pairs)).outcome(model)
-    entries = np.zeros((n_rows, n_rows), np.int32)  # where the diagonal leads has weight 0
-    entries[pairs[:, ::-1], pairs] = np.arange(pairs.size).reshape(-1, 2)
-    tick(len(members))
-    return jax.tree.map(np.asarray, _score_rows(inner, outcome, entries[members[:, 0]], members))
-
-
-@Program
-def _score_rows(inner: Validation, pairs: Outcome, entries: Array, members: Array) -> Score:
-    def score(fold: tuple[Array, Array]) -> Score:
-        own, held_out = fold
-        values, bound = rows_of((pairs.values, pairs.error_bound), own)
-        outcome = Outcome(values, bound, pairs.status[own // 2], None)
-        return replace(inner, data=without(inner.data, held_out)).influences(outcome)[0]
-
-    return jax.lax.map(score, (entries, members))
 
 
 @Program

@@ -1,5 +1,6 @@
 """Leave-one-out at every point of a grid of settings."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -21,8 +22,9 @@ from jaxlin._engine.progress import progress_bar
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import if_concrete
 from jaxlin.evaluation._choice._candidates import Candidates
-from jaxlin.evaluation._choice._grid import Grid, of_one_type
-from jaxlin.evaluation._choice._paths import find_setting, with_settings
+from jaxlin.evaluation._choice._grid import Axis, Grid, of_one_type, paths_of
+from jaxlin.evaluation._choice._paths import with_settings
+from jaxlin.evaluation._choice._simplicity import Unordered, simplest_among
 from jaxlin.evaluation._choice._tuned import Tuned
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
@@ -66,8 +68,8 @@ class Sweep(Estimates):
     _comparable: Any = added(None, since=2)  # the `metric`, without a floor that would round it
 
     @property
-    def axes(self) -> tuple[str, ...]:
-        """The grid's fields, sorted."""
+    def axes(self) -> tuple[Axis, ...]:
+        """The grid's keys, sorted: each is a field, or a tuple of fields that move together."""
         return tuple(self.grid)
 
     @property
@@ -80,17 +82,20 @@ class Sweep(Estimates):
     @_in_own_precision
     def best_index(self) -> tuple[Any, ...]:
         """Where `best` lies in the grid, as in `result.error[result.best_index]`."""
-        return tuple(self.grid._places(self._best_point()).values())
+        places = self.grid._places(self._best_point())
+        return tuple(places[paths_of(axis)[0]] for axis in self.axes)
 
     @_in_own_precision
     def simplest(self, simpler: Mapping[str, Literal["larger", "smaller"]] | None = None) -> Any:
         """The one-standard-error choice: the simplest model that is within that of the best.
 
         Simpler means a larger penalty, smoothing, shrinkage or width, or a smaller `k` or degree.
-        Earlier `axes` decide first. Those that hold no numbers keep their best value.
+        Earlier `axes` decide first. Those of switches or of whole models keep their best value. It
+        refuses where the grid does not say which of two models is simpler.
 
         Args:
             simpler: Says which values are simpler, for fields of your own: `{"scale": "smaller"}`.
+                Of fields that move together, only those named here then decide.
         """
         check_concrete("simplest", self)
         return with_settings(self._model, self.grid._at(self._simplest_point(dict(simpler or {}))))
@@ -98,8 +103,8 @@ class Sweep(Estimates):
     def to_dict(self) -> dict[str, list[Any]]:
         """Columns for a data frame, with a row for each setting. The last axis varies fastest.
 
-        They are the `axes`; each metric and its standard error, such as `log_loss` and
-        `log_loss_standard_error`; and `status`, in words. An axis is text unless it holds only
+        They are the grid's fields; each metric and its standard error, such as `log_loss` and
+        `log_loss_standard_error`; and `status`, in words. A field is text unless it holds only
         numbers or only booleans, and one with another column's name gains `" (setting)"`.
         """
         check_concrete("to_dict", self)
@@ -130,30 +135,11 @@ class Sweep(Estimates):
             )
         return first_best(values)
 
-    def _directions(self) -> dict[str, Any]:
-        best = self.best
-        ranges = {path: find_setting(best, path).range for path in self.grid._ordered(best)}
-        return {path: allowed and allowed.simpler for path, allowed in ranges.items()}
-
     def _simplest_point(self, simpler: dict[str, Any]) -> int:
-        if set(simpler) - set(self.axes) or set(simpler.values()) - {"larger", "smaller"}:
-            raise ValueError(f'simpler must map some of {self.axes} to "larger" or "smaller".')
-        best, directions = self._best_point(), self._directions() | simpler
-        values = np.asarray(self._losses())
+        best, values = self._best_point(), np.asarray(self._losses())
         error = np.nan_to_num(np.ravel(self.standard_error._metric(self.metric))[best])
-        points = np.flatnonzero(no_worse(values, values[best] + error))
-        lines, home = self.grid._ordered(self.best), self.grid._places(best)
-        for path in set(self.axes) - set(lines):
-            points = points[self.grid._places(points)[path] == home[path]]
-        for path, line in lines.items():
-            if directions[path] is None:
-                raise ValueError(
-                    f'Say which values of {path} are simpler: simplest({{"{path}": "larger"}}), '
-                    'or "smaller".'
-                )
-            along = line[self.grid._places(points)[path]]
-            points = points[along == (along.max() if directions[path] == "larger" else along.min())]
-        return int(points[0])
+        within = np.flatnonzero(no_worse(values, values[best] + error))
+        return simplest_among(within, best, self.grid, self.best, simpler)
 
     @property
     def _advice(self) -> str:
@@ -173,7 +159,7 @@ class Sweep(Estimates):
         if np.isnan(self._metric(self.metric)).all():
             return []
         lines = [self._line("best", self._best_point())]
-        if (directions := self._directions()) and all(directions.values()):
+        with contextlib.suppress(Unordered):
             lines.append(self._line("simplest within a standard error", self._simplest_point({})))
         return lines
 
@@ -208,7 +194,7 @@ def sweep(
     X: Any,
     y: Any = None,
     *,
-    grid: Mapping[str, Any],
+    grid: Mapping[Any, Any],
     metric: MetricName = "log_loss",
     weights: Any = None,
     groups: Any = None,
@@ -227,7 +213,8 @@ def sweep(
     not listed here are those of `loo`.
 
     Args:
-        grid: Maps a field's name, or a path such as `"model.l2"`, to its values.
+        grid: Maps a field's name, or a path such as `"model.l2"`, to its values. Fields that move
+            together are one axis, as in `{("l1", "l2"): [(4, 2), (2, 1)]}`.
         metric: `"log_loss"`, `"error"`, `"balanced_error"` or `"brier"`; for a numeric `y`,
             `"log_loss"`, `"squared_error"`, `"absolute_error"` or `"deviance"`. Or a JAX function
             of `y` and the held-out predictions that gives each row's loss: for a classifier, of

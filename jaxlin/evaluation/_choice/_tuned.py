@@ -23,7 +23,7 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.progress import Progress, counting
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Plan
 from jaxlin._engine.summary import Request, Summary
@@ -117,6 +117,7 @@ class Tuned(Wrapper):
             has_mean=all(traits.has_mean for traits in each),
             supports=tuple(dict.fromkeys(one for traits in each for one in traits.supports)),
             closed_form=all(traits.closed_form for traits in each),
+            follows_path=False,
             nests=True,
         )
 
@@ -132,7 +133,9 @@ class Tuned(Wrapper):
 
     def _incomparable(self) -> dict[str, str]:
         """The metrics that must not rank the grid's models, and why."""
-        may_differ = self.grid._options.values or any("family" in path for path in self.grid)
+        may_differ = self.grid._options.values or any(
+            "family" in path for path in self.grid._by_path
+        )
         return incomparable(self._candidates.members()) if may_differ else {}
 
     def _check_rows(self, X: Any, columns: Names) -> None:
@@ -169,7 +172,7 @@ class Tuned(Wrapper):
     def _plan(self, task: Task, folds: Folds) -> Plan:
         return Plan((Nested(task),))
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         _check_enough_folds(task.data, 3)
         if task.design is not None:
             return super()._hold_out(task, folds, progress)
@@ -185,10 +188,8 @@ class Tuned(Wrapper):
         if task.traced:
             choices, outcome = _nest_traced(candidates, inner, folds)
         else:
-            with progress_bar(folds.count * len(candidates.homes), "loo", progress) as bar:
-                choices, outcome = jax.tree.map(
-                    np.asarray, nest(candidates, inner, folds, bar.update)
-                )
+            with counting(folds.count * len(candidates.homes), "loo", progress) as tick:
+                choices, outcome = jax.tree.map(np.asarray, nest(candidates, inner, folds, tick))
             warn_of(self._passed_over(choices.flags))
         outcome = replace(outcome, route=Route.NESTED)
         if not task.keep_params:

@@ -13,6 +13,7 @@ from jaxlin._data.inputs import Table, check_two_classes, read_table
 from jaxlin._data.numbers import is_number
 from jaxlin._data.precision import in_working_precision
 from jaxlin._data.status import quietly
+from jaxlin._data.text import brief
 from jaxlin._engine.folds import partition
 from jaxlin._engine.model import Model
 from jaxlin._run.memory import check_fits
@@ -60,7 +61,7 @@ def read_arguments(
 def check_model(model: Any) -> None:
     if not isinstance(model, Model):
         raise TypeError(
-            f"model must be an instance of jl.Model, such as jl.Logistic(), not {model!r}."
+            f"model must be an instance of jl.Model, such as jl.Logistic(), not {brief(model)}."
         )
 
 
@@ -101,7 +102,7 @@ def check_concrete(verb: str, *trees: Any) -> None:
 
 def read_count(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
-        raise ValueError(f"{name} must be an integer, {least} or more, not {value!r}.")
+        raise ValueError(f"{name} must be an integer, {least} or more, not {brief(value)}.")
     return int(value)
 
 
@@ -114,13 +115,13 @@ def read_runs(name: str, value: Any, least: int = 1) -> int:
 
 def read_level(level: Any) -> float:
     if not is_number(level) or not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {brief(level)}.")
     return float(level)
 
 
 def check_key(key: Any) -> None:
     if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
+        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {brief(key)}.")
 
 
 def generator(key: Any, *stream: int) -> np.random.Generator:
@@ -149,7 +150,8 @@ def _as_setting(path: Any, leaf: Any) -> Any:
     array = np.asarray(leaf)
     if array.dtype.kind in "USO":
         raise TypeError(
-            f"The setting model{jax.tree_util.keystr(path)} is {leaf!r}, which is not a number. "
+            f"The setting model{jax.tree_util.keystr(path)} is {brief(leaf)}, which is not a "
+            "number. "
             "Declare such a field with jl.static()."
         )
     if array.ndim == 0 and _is_real(array):

@@ -11,10 +11,10 @@ from jaxlin._data import degeneracy
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes, read_features
 from jaxlin._data.inputs import Table
+from jaxlin._data.names import column_names
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import Status
 from jaxlin._engine.model import Model
-from jaxlin._engine.summary import column_names
 from jaxlin._engine.traits import Traits
 from jaxlin._run.tracing import runs_traced, surely
 

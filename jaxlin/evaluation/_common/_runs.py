@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool
 from jaxlin._data.record import Record, static
 from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Tick
 from jaxlin._run.program import to_device
 from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._common._validation import Score, Validation
@@ -23,7 +24,6 @@ BATCH = 32  # small runs in one call, at most
 SECONDS = 0.25  # that such a call should last, for the progress bar and Ctrl-C
 
 Run: TypeAlias = Callable[[Validation, Model, Any], Score]
-Tick: TypeAlias = Callable[[int], Any]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from jaxlin._data.status import Status, any_flag, converged, flag
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.task import Cache, Outcome, Task
+from jaxlin._engine.task import Cache, Outcome, Path, Task
 from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, runs_traced
@@ -128,11 +129,14 @@ class Validation(Record):
         pair = model, replace(self, differentiable=False)
         return jax.lax.stop_gradient(pair) if self.traced else pair
 
-    def outcome(self, model: Model, progress: bool | None = False) -> Outcome:
+    def outcome(
+        self, model: Model, progress: Progress = False, path: Path | None = None
+    ) -> Outcome:
         task = Task(
             model=model,
             data=self.data,
             solver=self.solver,
+            path=path,
             width=self.folds.width,
             plain=self.plain,
             traced=self.traced,
@@ -141,10 +145,15 @@ class Validation(Record):
             cache=self.cache,
         )
         found = model._hold_out(task, self.folds, progress)
-        return replace(found, params=None, route=None)  # so that different models' can be stacked
+        # Without these, the outcomes of different models can be stacked.
+        first, *later = (replace(each, params=None, route=None) for each in (found, *found.later))
+        return replace(first, later=tuple(later))
 
     def score(self, model: Model) -> Score:
-        return _score(self._truth(), self.outcome(model))
+        return self.judge(self.outcome(model))
+
+    def judge(self, outcome: Outcome) -> Score:
+        return _score(self._truth(), outcome)
 
     def influences(self, outcome: Outcome) -> tuple[Score, Float[Array, "metrics folds"], Array]:
         """Also each fold's part in the metrics' sampling error, and how many folds have one."""

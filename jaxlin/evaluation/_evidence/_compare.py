@@ -10,7 +10,7 @@ import optax
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.record import static
 from jaxlin._data.status import consequences, describe, explain_flags, warn_of
-from jaxlin._data.text import as_html, tabulate, with_notes
+from jaxlin._data.text import as_html, brief, tabulate, with_notes
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin.evaluation._common._arguments import (
@@ -168,7 +168,7 @@ def compare(
         0.0
     """
     if not isinstance(models, Mapping) or not models:
-        raise TypeError(f'models must be a dict, such as {{"lda": jl.LDA()}}, not {models!r}.')
+        raise TypeError(f'models must be a dict, such as {{"lda": jl.LDA()}}, not {brief(models)}.')
     runs, tables = [], []
     for name, model in models.items():  # all are checked before the first long run
         try:

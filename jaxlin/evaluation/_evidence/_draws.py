@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.sparse import Sparse
+from jaxlin._data.text import brief
 from jaxlin.evaluation._common._arguments import read_count
 
 TRIES = 100  # at a plain draw, after which one row of each class is drawn first
@@ -27,7 +28,7 @@ class Sampler:
 
     def read_sizes(self, sizes: Any) -> list[int]:
         if np.ndim(sizes) != 1 or len(sizes) == 0:
-            raise ValueError(f"sizes must be a list of numbers of rows, not {sizes!r}.")
+            raise ValueError(f"sizes must be a list of numbers of rows, not {brief(sizes)}.")
         counts = [read_count("Each of sizes", size) for size in np.asarray(sizes).tolist()]
         if min(counts) < len(self.classes):
             raise ValueError(

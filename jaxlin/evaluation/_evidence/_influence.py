@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.labels import Labels
+from jaxlin._data.names import column_names
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, describe, explain_flags, warn_of
 from jaxlin._data.text import tabulate
@@ -21,7 +22,6 @@ from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import most_in_block
 from jaxlin._engine.stage import even_batch
-from jaxlin._engine.summary import column_names
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import (
     check_concrete,

@@ -16,7 +16,7 @@ from jaxlin._data.text import show, with_notes
 from jaxlin._engine.devices import Mesh, count_devices
 from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
-from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.progress import Tick, progress_bar
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.traits import Prediction
 from jaxlin.evaluation._common._arguments import (
@@ -32,7 +32,7 @@ from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._metrics import MetricName, look_up, name_of
 from jaxlin.evaluation._common._ranking import no_worse
-from jaxlin.evaluation._common._runs import Tick, join, run_each
+from jaxlin.evaluation._common._runs import join, run_each
 from jaxlin.evaluation._common._scores import SUMMED_BRIER, check_metric
 from jaxlin.evaluation._common._validation import Score, Validation
 from jaxlin.evaluation._evidence._shuffler import Shuffler, read_shuffler, responses_of

@@ -6,24 +6,23 @@ from operator import itemgetter
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import check_two_classes
+from jaxlin._data.names import column_names
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, describe, explain_flags, warn_of
 from jaxlin._data.text import tabulate
-from jaxlin._engine.devices import Mesh, count_devices, fetch, read_mesh, replicated, spread
-from jaxlin._engine.estimate import Estimate, estimate
+from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.fit_reader import Selected
+from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
-from jaxlin._engine.progress import progress_bar
-from jaxlin._engine.summary import column_names
-from jaxlin._run.program import to_device
+from jaxlin._engine.progress import Share, progress_bar
+from jaxlin._engine.task import Task
+from jaxlin._run.tracing import on_host
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
     check_key,
@@ -34,9 +33,9 @@ from jaxlin.evaluation._common._arguments import (
 )
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._evidence._halves import read_halves
-from jaxlin.optim._solver import Solver
 
 SHOWN = 10  # features
+KEPT_NUMBERS = 2**22  # of the halves' parameters and rows, at once
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -125,22 +124,36 @@ def stability(
     check_two_classes(table)
     halves, rng = read_halves(table), generator(key)
     mesh = read_mesh(mesh, key, model, data, solver, repeats)
-    shared, devices = replicated(mesh, to_device((model, data, solver))), count_devices(mesh)
-    columns = column_names(table.columns, data.X.shape[1])
+    columns, drawn = (
+        column_names(table.columns, data.X.shape[1]),
+        [halves.draw(rng) for _ in range(repeats)],
+    )
+    # A half's fit is that of a fold which holds out the other rows. None of them is scored, since a
+    # tie that only they would part is no choice.
+    doubled = replace(data, weights=2 * data.weights)
+    solver = replace(solver, scored=np.zeros(halves.n_rows, bool))
+    most = max(1, KEPT_NUMBERS // (sum(data.X.shape) * (data.n_classes or 1)))
 
     tally, status = _Tally(), np.zeros(repeats, np.int32)
     with progress_bar(repeats, "half", progress) as bar:
-        for start in range(0, repeats, devices):
-            drawn = [halves.draw(rng) for _ in range(devices)]
-            doubled = np.stack([2 * data.weights * halves.rows_in(half) for half in drawn])
-            spread.expect(-(-(repeats - start) // devices), _fit_each, mesh, shared, doubled)
-            fits = fetch(spread(_fit_each, mesh, shared, doubled))
-            for place, half in enumerate(drawn[: repeats - start]):
-                found = jax.tree.map(itemgetter(place), fits)
-                flags = found.status | int(Status.MISSING_CLASS) * halves.lacks_class(half)
-                tally.add(model._fit_reader(found.params).selection(columns), counts=not flags)
+        for start in range(0, repeats, most):
+            some = drawn[start : start + most]
+            folds = Folds.of_marks(np.array([~halves.rows_in(half) for half in some]))
+            task = Task(
+                model=model,
+                data=doubled,
+                solver=solver,
+                width=folds.width,
+                plain=optimizer is not None,
+                keep_params=True,
+                mesh=mesh,
+            )
+            fits = on_host(model._hold_out(task, folds, Share(bar.update, len(some))))
+            for place, half in enumerate(some):
+                flags = fits.status[place] | int(Status.MISSING_CLASS) * halves.lacks_class(half)
+                params = jax.tree.map(itemgetter(place), fits.params)
+                tally.add(model._fit_reader(params).selection(columns), counts=not flags)
                 status[start + place] = flags
-                bar.update()
 
     features, counts = tally.totals()
     fitted = int(np.sum(status == 0))
@@ -160,19 +173,6 @@ def stability(
         )
     frequency = counts / fitted if fitted else np.full(len(features), np.nan)
     return Stability(features=features, frequency=frequency, status=status)
-
-
-def _fit_each(shared: tuple[Model, Data, Solver], weights: Float[Array, "halves rows"]) -> Estimate:
-    model, data, solver = shared
-    # A tie that the other half parts is no choice.
-    solver = replace(solver, scored=data.weights > 0)
-
-    def fit(own: Float[Array, " rows"]) -> Estimate:
-        half = replace(data, weights=own)
-        found, invalid = estimate(model, half, solver), np.int32(Status.INVALID_INPUT)
-        return replace(found, status=jnp.where(model._accepts(half), found.status, invalid))
-
-    return jax.lax.map(fit, weights)
 
 
 class _Tally:

@@ -24,7 +24,7 @@ from jaxlin._data.inputs import (
 )
 from jaxlin._data.labels import Labels
 from jaxlin._data.memory import bytes_of
-from jaxlin._data.names import Names
+from jaxlin._data.names import Names, column_names
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.status import Status, converged, describe, report
@@ -33,7 +33,7 @@ from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unles
 from jaxlin._engine.forecast import means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
-from jaxlin._engine.summary import Request, Summary, column_names
+from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Prediction
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.memory import check_fits

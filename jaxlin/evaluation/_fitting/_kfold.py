@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from jaxlin._data.entry import follows_flag
 from jaxlin._data.labels import are_amounts, encode, encode_classes
 from jaxlin._data.numbers import as_vector
+from jaxlin._data.text import brief
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import check_concrete
 
@@ -32,7 +33,9 @@ def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
     y = as_vector(y, "y", None)
     check_concrete("kfold", key, y, k)
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(y):
-        raise ValueError(f"k must be an integer from 2 to the number of rows, {len(y)}, not {k!r}.")
+        raise ValueError(
+            f"k must be an integer from 2 to the number of rows, {len(y)}, not {brief(k)}."
+        )
     shuffled = np.asarray(_shuffled(key, np.arange(len(y))))
     codes, labels = encode(y, "y", None, "")
     if are_amounts(labels, len(y)):

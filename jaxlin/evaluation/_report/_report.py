@@ -12,6 +12,7 @@ from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import is_number
 from jaxlin._data.status import explain_flags, warn_of
+from jaxlin._data.text import brief
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
 from jaxlin._engine.shared import Shared
@@ -139,7 +140,7 @@ def _read_threshold(threshold: Any, *, two_classes: bool) -> float | None:
         return None
     if not is_number(threshold) or not 0 < threshold < 1:
         raise ValueError(
-            f"threshold must be a probability between 0 and 1, such as 0.2, not {threshold!r}."
+            f"threshold must be a probability between 0 and 1, such as 0.2, not {brief(threshold)}."
         )
     if not two_classes:
         raise ValueError(

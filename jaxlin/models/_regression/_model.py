@@ -13,6 +13,7 @@ from jaxlin._data.absent import ABSENT
 from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.lineage import Level
 from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
@@ -55,8 +56,11 @@ class GLM(Penalised):
             scikit-learn's `Ridge(alpha=l2 * dispersion)`.
         l2: A scalar, or one value per feature, which a series or a dict gives by name. 0 is
             allowed.
-        l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0, and a
-            feature whose `l1` is 0 stays in the model. A pure lasso also says `l2=0`.
+        l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0. A
+            pure lasso also says `l2=0`.
+        penalty_factor: Multiplies `l1` and `l2`, column by column: one value for each column of
+            `X`, or a dict by name that leaves the others at 1. A column with 0 stays in the model.
+            A factor covers all the features that wrappers make from its column.
         standardize: Penalise as if each feature were divided by its standard deviation in the
             training rows. A constant feature gets coefficient 0. A list of one boolean per feature
             standardises only some.
@@ -73,8 +77,10 @@ class GLM(Penalised):
     _: KW_ONLY
     l2: Any = 1.0
     l1: Any = added(ABSENT, since=2)
+    penalty_factor: Any = added(None, since=3)
     standardize: bool | tuple[bool, ...] = static(False)
     intercept: bool = static(True)
+    _levels: tuple[Level, ...] = added((), since=3, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,6 +128,7 @@ class GLM(Penalised):
             supports=(known._support,) if known else (),
             likes_pairs=True,
             selects=self._lasso_strength is not None,
+            follows_path=self._lasso_strength is not None and self._keeps_fit,
             ignores_rotation=self._ignores_rotation,
             singular_advice=self._advice_on_ties,
         )

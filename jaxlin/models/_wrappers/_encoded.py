@@ -22,6 +22,7 @@ from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.task import Outcome, Task
@@ -133,7 +134,11 @@ class Encoded(Preparation):
             else placed._unfilled(data.X)
         )
         mapped = Table(
-            replace(data, X=on_host(features)), table.labels, layout.features, layout.kinds
+            replace(data, X=on_host(features)),
+            table.labels,
+            layout.features,
+            layout.kinds,
+            made=table.lineage.then(layout.making),
         )
         return replace(placed, model=self.model._checked(mapped))
 
@@ -155,7 +160,7 @@ class Encoded(Preparation):
     def _workspace(self, data: Data) -> int:
         return self.model._workspace(jax.eval_shape(_unfilled_data, self, data))
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         if self._fills or task.design is not None:
             return super()._hold_out(task, folds, progress)
         design = extended(task, Learning(self, task.data))

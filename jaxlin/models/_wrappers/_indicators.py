@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.categories import Kinds
+from jaxlin._data.lineage import Making
 from jaxlin._data.memory import check_array
 from jaxlin._data.misread import refuse_misread, warn_of_odd_levels
-from jaxlin._data.names import Names
+from jaxlin._data.names import Names, column_names
 from jaxlin._data.precision import negligible
 from jaxlin._data.record import Stored
-from jaxlin._engine.summary import column_names
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Layout(Stored):
             self.columns[j] if code < 0 else f"{self.columns[j]}={levels[j][code]}"
             for j, code in self._sources
         )
+
+    @property
+    def making(self) -> Making:
+        def rename(columns: tuple[Any, ...]) -> tuple[Any, ...]:
+            return replace(self, columns=columns).features
+
+        return Making(len(self._sources), lambda: [[j] for j, _ in self._sources], rename)
 
     @property
     def references(self) -> list[str]:

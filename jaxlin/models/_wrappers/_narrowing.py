@@ -3,7 +3,7 @@
 import numbers
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,10 @@ from jaxtyping import Array, Bool
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
+from jaxlin._data.lineage import Making
 from jaxlin._data.matrix import take_columns
 from jaxlin._data.ranges import Range
+from jaxlin._data.text import brief
 from jaxlin._engine.model import Model
 from jaxlin._run.program import Program
 from jaxlin.models._checks import stand_in_names
@@ -29,6 +31,8 @@ class Narrowing(Preparation):
         k: int
         _width: int | None = None
 
+    _mixes_columns: ClassVar[str | None] = None  # see `Making.refusal`
+
     def _range(self, name: str) -> Range:
         return Range(1, self._width or np.inf, simpler="smaller")
 
@@ -41,15 +45,17 @@ class Narrowing(Preparation):
         data, k, width = table.data, self.k, table.data.X.shape[1]
         if not isinstance(k, numbers.Integral) or isinstance(k, bool) or not 1 <= k <= width:
             raise ValueError(
-                f"k is {k!r}. It must be an integer from 1 to the number of features, and X "
+                f"k is {brief(k)}. It must be an integer from 1 to the number of features, and X "
                 f"has {width} feature(s)."
             )
         names, checked = stand_in_names(self.model, table, int(k)), list[Model]()
+        made = table.lineage.then(Making(int(k), refusal=self._mixes_columns))
 
         # On traced rows, since no setting may be taken from columns that differ by fold.
         def check(X: Any) -> None:
             narrow = _first_columns(int(k), replace(data, X=X))
-            checked.append(self.model._checked(Table(narrow, table.labels, names, Kinds())))
+            within = Table(narrow, table.labels, names, Kinds(), made=made)
+            checked.append(self.model._checked(within))
 
         try:
             jax.eval_shape(check, data.X)

@@ -23,7 +23,7 @@ from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
-from jaxlin._engine.progress import progress_bar
+from jaxlin._engine.progress import Progress, counting
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.task import Outcome, Task, tie_width
 from jaxlin._engine.traits import Prediction, Traits
@@ -92,7 +92,11 @@ class _OneVersus(Wrapper):
     def _traits(self) -> Traits:
         inner = self.model._traits.around(self.model)
         return replace(
-            inner, prediction=Prediction.LABEL, ambiguous=self._ambiguous, takes_offset=False
+            inner,
+            prediction=Prediction.LABEL,
+            ambiguous=self._ambiguous,
+            takes_offset=False,
+            follows_path=False,
         )
 
     def _checked(self, table: Table) -> Self:
@@ -138,7 +142,7 @@ class _OneVersus(Wrapper):
         support = jnp.where(seen, self._support(odds, seen.shape[1]), -jnp.inf)
         return jnp.where(jnp.isnan(odds).any(axis=1, keepdims=True), jnp.nan, support)
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         if task.solver.scored is None:  # a pair's fit also votes on the rows of other classes
             task = replace(task, solver=replace(task.solver, scored=task.data.weights > 0))
 
@@ -149,10 +153,10 @@ class _OneVersus(Wrapper):
         if task.traced:
             return _gather(self, self._each(run, task.data), task.data, folds)
         outcomes, sides = [], self._sides(class_count(task.data))
-        with progress_bar(len(sides), "fit", progress) as bar:
+        with counting(len(sides), "fit", progress) as tick:
             for own in sides:
                 outcomes.append(run(_two_classes(task.data, own)))
-                bar.update()
+                tick(1)
         stacked = jax.tree.map(lambda *each: np.stack(each), *outcomes)
         return jax.tree.map(np.asarray, _gather(self, stacked, task.data, folds))
 

@@ -10,12 +10,15 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
+from jaxlin._data.lineage import with_selection
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.design import Design, FoldColumns, Gaps, Step, learned_by_each, on_all_rows
 from jaxlin._engine.estimate import Estimate, estimate, nan_unless
+from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
@@ -50,6 +53,15 @@ class Preparation(Wrapper):
         """Flags, if the training rows can leave the map undetermined."""
         return flag(False, Status.OK)
 
+    def _selected(self, params: Any) -> Int[Array, " k"] | None:
+        """The columns that the map keeps, if a setting of the model within must follow them."""
+        return None
+
+    def _within(self, params: Any) -> Model:
+        """The model within, for the features that these `params` make."""
+        selected = self._selected(params)
+        return self.model if selected is None else with_selection(self.model, selected)
+
     def init(self, data: Data) -> Any:
         params = self._learn(data)
         return replace(params, inner=self.model.init(self._mapped(params, data)))
@@ -58,7 +70,7 @@ class Preparation(Wrapper):
         return self.model.log_likelihood(params.inner, self._mapped(params, data))
 
     def log_prior(self, params: Any, data: Data) -> Float[Array, ""]:
-        return self.model.log_prior(params.inner, self._mapped(params, data))
+        return self._within(params).log_prior(params.inner, self._mapped(params, data))
 
     def log_proba(self, params: Any, X: Any) -> Float[Array, "rows classes"]:
         return self.model.log_proba(params.inner, self._features(params, X))
@@ -78,12 +90,12 @@ class Preparation(Wrapper):
         mapped = self._mapped(params, data)
         if solver.init is not None:
             solver = replace(solver, init=solver.init.inner)
-        found, valid = estimate(self.model, mapped, solver), self.model._accepts(mapped)
+        found, valid = estimate(self._within(params), mapped, solver), self.model._accepts(mapped)
         status = found.status | self._faults_of_map(params)
         status = jnp.where(valid, status, np.int32(Status.INVALID_INPUT))
         return Estimate(replace(params, inner=nan_unless(valid, found.params)), status)
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         if task.plain:
             return super()._hold_out(task, folds, progress)
         return self._hand_on(task, folds, progress, *self._design(task))
@@ -97,7 +109,7 @@ class Preparation(Wrapper):
         self,
         task: Task,
         folds: Folds,
-        progress: bool | None,
+        progress: Progress,
         features: Any,
         design: Design,
         *,
@@ -123,7 +135,10 @@ class Learning(Step):
     def __call__(self, X: Any, members: Int[Array, " width"]) -> FoldColumns:
         params = self.learn(without(replace(self.data, X=X), members), members)
         return FoldColumns(
-            self.model._features(params, X), self.model._faults_of_map(params), params
+            self.model._features(params, X),
+            self.model._faults_of_map(params),
+            params,
+            self.model._selected(params),
         )
 
     def learn(self, training: Data, members: Int[Array, " width"]) -> Any:
@@ -149,7 +164,8 @@ class _MappedPosterior(WrapperPosterior):
     def log_density(self, data: Data) -> OfParams:
         def log_density(params: Any) -> Array:
             fixed = jax.lax.stop_gradient(params)  # no optimizer moves the map
-            return self.inner.log_density(self.model._mapped(fixed, data))(params.inner)
+            inner = self.model._within(fixed)._optimizer_view
+            return inner.log_density(self.model._mapped(fixed, data))(params.inner)
 
         return log_density
 
@@ -157,15 +173,20 @@ class _MappedPosterior(WrapperPosterior):
         return self.inner.log_jacobian(params.inner)
 
     def unwrapped(self, data: Data) -> tuple[Model, Data]:
-        return self.inner.unwrapped(self.model._mapped(self.model._learn(data), data))
+        inner = self.model._within(params := self.model._learn(data))._optimizer_view
+        return inner.unwrapped(self.model._mapped(params, data))
 
     def innermost(self, data: Data, columns: tuple[Any, ...]) -> tuple[Model, Data, Any]:
         params, X = _learn_and_map(self.model, data)
         names = self.model._fit_reader(params).passed_on(columns)
-        return self.inner.innermost(replace(data, X=X), names)
+        return self.model._within(params)._optimizer_view.innermost(replace(data, X=X), names)
 
 
 class MappedReader(WrapperReader):
+    @property
+    def inner(self) -> FitReader:
+        return self.model._within(self.params)._fit_reader(self.params.inner)
+
     def means(self, data: Data) -> Float[Array, "rows ..."]:
         return self.inner.means(self.model._mapped(self.params, data))
 

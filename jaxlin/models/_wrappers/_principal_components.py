@@ -22,6 +22,7 @@ from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.task import Outcome, Task
@@ -91,6 +92,8 @@ class PrincipalComponents(Narrowing):
         within = traits.singular_advice or ADVICE[Status.SINGULAR]
         return replace(traits, singular_advice=TIED + within, changes_values=True)
 
+    _mixes_columns = "each principal component mixes them all. Give l1 or l2 for each component."
+
     def _checked(self, table: Table) -> Self:
         check_switches(self, "standardize")
         checked, n_rows = super()._checked(table), table.data.X.shape[0]
@@ -124,7 +127,7 @@ class PrincipalComponents(Narrowing):
         any_basis = self.model._traits.ignores_rotation
         return flag(tied[-1] if any_basis else tied.any(), Status.SINGULAR)
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         if not (task.traced or task.keep_params or task.plain or task.design):
             X = self._simplified(Shared(task.data.X))[1].X
             task = replace(task, data=replace(task.data, X=X))

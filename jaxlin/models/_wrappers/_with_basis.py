@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
+from jaxlin._data.lineage import Making
 from jaxlin._data.names import Names, names_any
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.design import FoldColumns, Step
@@ -21,6 +23,7 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.summary import INTERCEPT, Request, Summary
 from jaxlin._engine.task import Outcome, Task
@@ -89,7 +92,11 @@ class WithBasis(Wrapper):
         if names is not None:
             own = _distinct_names(basis, table.columns)
             names = own if names_any(self.model, own) else names
-        mapped = Table(replace(table.data, X=features), table.labels, names, Kinds())
+        sources = partial(basis._sources, table.data.X.shape[1])
+        made = table.lineage.then(
+            Making(features.shape[1], sources, partial(_distinct_names, basis))
+        )
+        mapped = Table(replace(table.data, X=features), table.labels, names, Kinds(), made=made)
         return replace(self, model=self.model._checked(mapped), basis=basis)
 
     def _check_rows(self, X: Any, columns: Names) -> None:
@@ -111,7 +118,7 @@ class WithBasis(Wrapper):
     def _optimise(self, data: Data, solver: Solver) -> Estimate:
         return estimate(self.model, self._mapped(data), solver)
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         inner, design = replace(task, model=self.model, data=self._mapped(task.data)), task.design
         if design is not None:
             gaps = design.gaps if design.only_gaps_differ and self.basis._is_additive else None

@@ -20,6 +20,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._data.ranges import REAL, Range
 from jaxlin._data.rows import first_entry, is_keyed, read_named_rows
 from jaxlin._data.settings import Settings
+from jaxlin._data.text import brief
 from jaxlin._engine.estimate import nan_unless
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, surely
@@ -152,7 +153,7 @@ def check_definite(cov: Any, name: str) -> None:
 
 def check_mean_prior(prior: Any, d: int, name: str) -> None:
     if not isinstance(prior, Normal):
-        raise TypeError(f"{name} must be a Normal(mean=..., cov=...), not {prior!r}.")
+        raise TypeError(f"{name} must be a Normal(mean=..., cov=...), not {brief(prior)}.")
     if prior.mean.shape != (d,):
         raise ValueError(f"{name} is a Normal of {prior.mean.size} features, but X has {d}.")
     check_definite(prior.cov, f"{name}.cov")

@@ -12,6 +12,7 @@ from jaxlin._data.columns import typical_value
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.lineage import Level
 from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
@@ -43,8 +44,11 @@ class Logistic(Penalised):
     Attributes:
         l2: A scalar, or one value per feature, which a series or a dict gives by name. 0 is
             allowed. It is scikit-learn's `1 / C`.
-        l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0, and a
-            feature whose `l1` is 0 stays in the model. A pure lasso also says `l2=0`.
+        l1: The lasso's penalty, given in the same way. It sets coefficients to exactly 0. A
+            pure lasso also says `l2=0`.
+        penalty_factor: Multiplies `l1` and `l2`, column by column: one value for each column of
+            `X`, or a dict by name that leaves the others at 1. A column with 0 stays in the model.
+            A factor covers all the features that wrappers make from its column.
         standardize: Penalise as if each feature were divided by its standard deviation in the
             training rows. A constant feature gets coefficient 0. A list of one boolean per feature
             standardises only some.
@@ -60,9 +64,11 @@ class Logistic(Penalised):
 
     l2: Any = 1.0
     l1: Any = added(ABSENT, since=2)
+    penalty_factor: Any = added(None, since=3)
     standardize: bool | tuple[bool, ...] = static(False)
     intercept: bool = static(True)
     balanced: bool = static(False)
+    _levels: tuple[Level, ...] = added((), since=3, repr=False)
 
     def init(self, data: Data) -> Linear:
         classes = () if (scores := Classes().n_scores(data)) == 1 else (scores,)
@@ -99,6 +105,7 @@ class Logistic(Penalised):
             takes_offset=self._keeps_fit,
             likes_pairs=True,
             selects=self._lasso_strength is not None,
+            follows_path=self._lasso_strength is not None and self._keeps_fit,
             ignores_rotation=self._ignores_rotation,
             singular_advice=self._advice_on_ties,
         )

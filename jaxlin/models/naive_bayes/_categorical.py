@@ -22,6 +22,7 @@ from jaxlin._data.names import Named, Names, names_of, order_of, reordered
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import warn_of
+from jaxlin._data.text import brief
 from jaxlin._engine.task import Task
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, refuse_traced
@@ -175,7 +176,7 @@ class CategoricalNB(Named, Smoothed):
             if len(sizes) != X.shape[1] or not all(map(_is_size, sizes)):
                 raise ValueError(
                     f"n_categories must be a whole number from 1 to {MAX_CATEGORIES:,}, or one for "
-                    f"each of the {X.shape[1]} columns, not {given!r}."
+                    f"each of the {X.shape[1]} columns, not {brief(given)}."
                 )
         _check_codes(X, table.columns, given)
         warn_of_odd_levels(table.kinds, table.columns or tuple(range(X.shape[1])))

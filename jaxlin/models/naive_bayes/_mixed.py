@@ -16,6 +16,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.misread import refuse_misread
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
+from jaxlin._data.text import brief
 from jaxlin._engine.task import Task
 from jaxlin._engine.traits import customises
 from jaxlin._quadratic import Quadratic
@@ -234,7 +235,7 @@ def _read_part(pair: Any) -> Part:
     if not isinstance(model, NaiveBayes) or isinstance(model, MixedNB):
         raise TypeError(
             "Each of parts must pair one naive Bayes family with its columns, as in "
-            f'(GaussianNB(), ["age", "mass"]), but one is {pair!r}.'
+            f'(GaussianNB(), ["age", "mass"]), but one is {brief(pair)}.'
         )
     if customises(model, "log_likelihood", "log_prior", "log_proba", "fit"):
         raise TypeError(f"A part cannot override methods, as {type(model).__name__} does.")

@@ -60,7 +60,9 @@ def check(model, X, y, weights, screened, tol=1e-6, groups=None):
     moved = np.abs(held.log_proba - jl.fit(model, X, y, weights=weights).log_proba(X)).max(axis=1)
     proven = np.isin(groups, screened)
     ranks = moved, moved * proven, held.error_bound * proven
-    settings = {name: value for name, value in vars(model).items() if name != "l1"}
+    settings = {
+        name: getattr(model, name) for name in ("l2", "standardize", "intercept", "balanced")
+    }
     predict = reference.logistic(len(held.classes), **settings)
     for row in {int(row) for rank in ranks for row in np.argsort(-rank)[:4]}:
         kept = (groups != groups[row]) & (weights > 0)

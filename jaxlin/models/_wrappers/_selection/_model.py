@@ -13,6 +13,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_values
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
+from jaxlin._data.lineage import follows_selection
 from jaxlin._data.matrix import take_columns
 from jaxlin._data.names import Names
 from jaxlin._data.record import Record, static
@@ -22,10 +23,12 @@ from jaxlin._engine.design import Design, on_all_rows
 from jaxlin._engine.fit_reader import FitReader, Selected
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import on_host
 from jaxlin.linear import Linear
 from jaxlin.models._wrappers._narrowing import Narrowing
 from jaxlin.models._wrappers._preparation import Learning, MappedReader, extended
@@ -97,6 +100,12 @@ class SelectFeatures(Narrowing):
     def _positions(self, params: SelectionParams) -> Int[Array, "... k"]:
         return jax.lax.top_k(jnp.asarray(params._mask, jnp.float32), self.k)[1]  # ties keep order
 
+    def _selected(self, params: SelectionParams) -> Int[Array, " k"] | None:
+        one_fit = np.ndim(params._mask) == 1
+        return (
+            on_host(_positions(self, params)) if one_fit and follows_selection(self.model) else None
+        )
+
     def _features(self, params: SelectionParams, X: Any) -> Any:
         X = read_new_rows(X, params._mask.shape[-1], takes=self._takes)
         return take_columns(X, self._positions(params))
@@ -110,10 +119,11 @@ class SelectFeatures(Narrowing):
         if self._takes.sparse:  # such a model treats all columns alike, however many there are
             self.model._check_rows(X, columns)
 
-    def _hold_out(self, task: Task, folds: Folds, progress: bool | None) -> Outcome:
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         values_only = not (task.traced or task.keep_params or task.plain)
         shared_and_dense = task.design is None and not isinstance(task.data.X, Sparse)
-        if values_only and shared_and_dense and folds.count >= MANY_FOLDS:
+        many = folds.count >= MANY_FOLDS and not follows_selection(self.model)
+        if values_only and shared_and_dense and many:
             columns = ScoreRanges.of(task.data, folds, task.cache).shortlist(self.k)
             task = replace(task, data=_on_columns(task.data, columns), cache=None)
             if len(columns) == self.k:  # then every fold selects these
@@ -128,6 +138,9 @@ class SelectFeatures(Narrowing):
 
     def _fit_reader(self, params: Any) -> FitReader:
         return _SelectionReader(self, params)
+
+
+_positions = Program(SelectFeatures._positions)
 
 
 class _SelectionReader(MappedReader):

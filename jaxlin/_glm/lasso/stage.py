@@ -12,16 +12,19 @@ from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Sizes, Stage, block_of_one
-from jaxlin._engine.task import Outcome, Task
+from jaxlin._engine.stage import Sizes, Stage, block_of_one, settings_last
+from jaxlin._engine.task import Outcome, Path, Task
 from jaxlin._glm.fit import Newton, Start, pose_search
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.full_fit import Doubts
 from jaxlin._glm.folds.own_newton import sizes_in_turn
+from jaxlin._glm.l1.path import follow
+from jaxlin._glm.l1.search import select_simply
+from jaxlin._glm.l1.selection import Search, Selection
 from jaxlin._glm.newton import WarmStart
-from jaxlin._glm.shapes import Shapes
+from jaxlin._glm.problem import Problem, penalised
+from jaxlin._glm.shapes import Shapes, WorkingSize
 from jaxlin._glm.specification import Specification
-from jaxlin._glm.working_set import Search, Selection, on_working_sets, select
 from jaxlin._run.program import Program
 
 MOST_STEPS = 60  # by then a fold has a fault, which the next stage will name
@@ -29,12 +32,17 @@ MOST_STEPS = 60  # by then a fold has a fault, which the next stage will name
 
 @dataclass(frozen=True, kw_only=True)
 class LassoFit(Record):
-    """The fit to all rows under an `l1` penalty, as its search found it and as a warm start."""
+    """The fit to all rows under an `l1` penalty, as its search found it and as a warm start.
+
+    Attributes:
+        sizes: The working sets that the folds are likely to need, on their whole path.
+    """
 
     search: Search
     selection: Selection
     start: Start
     doubts: Doubts
+    sizes: tuple[WorkingSize, ...] = static()
 
 
 def select_on_all_rows(fit: Newton, task: Task) -> LassoFit:
@@ -44,14 +52,31 @@ def select_on_all_rows(fit: Newton, task: Task) -> LassoFit:
     start = Start(coef=(coef, coef.sum(axis=0)), eta=None, found=coef.any())
     if cache is not None and cache.fit is not None and cache.fit.coef[0].shape == coef.shape:
         start = cache.fit
+    sizes = shapes.working_sizes(few=task.traced)
     search, first = pose_search(replace(fit, start=start))
     search = replace(search, unique_for=np.zeros(shapes.n_rows, bool))  # each fold has its own
-    selection = select(search, first)
+    search, selection = select_simply(search, first, sizes)
     start, doubts = _describe(fit.spec, search, selection, fit.solver.scored)
     if cache is not None:
         cache.fit = start.for_folds(by_eta=False)
+    if not task.traced:
+        in_use = [int(selection.in_use)]
+        if (path := task.path) is not None:
+            weakest = np.lexsort((-_largest(path.l2), _largest(path.l1)))[0]
+            penalty = fit.spec.penalty.at(path.l1[weakest], path.l2[weakest])
+            search_there = replace(search, problem=_penalised(search.problem, penalty))
+            there, end = select_simply(search_there, selection.resumed(), sizes)
+            search, in_use = replace(search, with_ties=there.with_ties), [*in_use, int(end.in_use)]
+        sizes = shapes.likely_sizes(in_use[0], max(in_use), tight=task.path is not None)
     doubts = doubts.with_pivotal(fit.data, task.width)
-    return LassoFit(search=search, selection=selection, start=start, doubts=doubts)
+    return LassoFit(search=search, selection=selection, start=start, doubts=doubts, sizes=sizes)
+
+
+def _largest(penalties: Any) -> np.ndarray:
+    return np.reshape(penalties, (len(penalties), -1)).max(axis=1)
+
+
+_penalised = Program(penalised)
 
 
 @Program
@@ -64,15 +89,10 @@ def _describe(
 
 @dataclass(frozen=True)
 class WorkingSets(Stage):
-    """`OwnNewton` without its passes to scale all columns: each fold only changes the penalties.
-
-    Attributes:
-        size: The columns in a fold's working set. A fold that outgrows it stays pending.
-    """
+    """`OwnNewton` without its passes to scale all columns: each fold only changes the penalties."""
 
     spec: Specification
     full: LassoFit
-    size: int = static()
 
     route = Route.WORKING_SETS
 
@@ -88,37 +108,49 @@ class WorkingSets(Stage):
 
     def _fit(self, members: Int[Array, " width"]) -> Outcome:
         search, data, w = self.full.search, self.task.data, self.full.selection.w
-        problem, solver = search.problem, self.task.solver
-        assert problem.l1 is not None
+        task, problem, solver = self.task, search.problem, self.task.solver
         changes = find_changes(self.spec, data, problem, members[None])
         changes = jax.tree.map(lambda each: each[..., 0], changes)
         held_out = jnp.zeros(len(problem.weights), bool).at[members].set(True, mode="drop")
-        own = replace(problem, weights=jnp.where(held_out, 0, problem.weights))
+        weights = jnp.where(held_out, 0, problem.weights)
         if changes.factors is not None:
-            own = replace(own, weights=own.weights * changes.factors[data.y])
+            weights *= changes.factors[data.y]
+        variance: Any = 1.0
         if changes.variance is not None and changes.constant is not None:
             variance = jnp.pad(changes.variance, (1, 0), constant_values=1)
-            space = replace(problem.space, penalty=problem.space.penalty * variance)
-            own = replace(own, space=space, l1=problem.l1 * jnp.sqrt(variance))
             # Such a column is 0 in the training rows, so the full fit's `eta` holds for them.
             w = jnp.where(jnp.pad(changes.constant, (1, 0))[:, None], 0, w)
+        spread = jnp.sqrt(variance)
 
-        doubtful = (
-            ~(changes.drift < jnp.inf) | self.full.doubts.about(self.task, members[None]).any()
-        )
+        def own(at: Path | None) -> Problem:
+            shared = (
+                problem if at is None else penalised(problem, self.spec.penalty.at(at.l1, at.l2))
+            )
+            assert shared.l1 is not None
+            space = replace(shared.space, penalty=shared.space.penalty * variance)
+            return replace(shared, space=space, weights=weights, l1=shared.l1 * spread)
+
+        doubtful = ~(changes.drift < jnp.inf) | self.full.doubts.about(task, members[None]).any()
         steps = jnp.where(doubtful, 0, jnp.minimum(solver.max_steps, MOST_STEPS))
         search = replace(
             search,
-            problem=own,
+            problem=own(None),
             solver=replace(solver, max_steps=steps, scored=None),
             decisive=held_out,
+            watched=None if task.keep_params else members,
             warm=WarmStart(jnp.array(True)),
         )
-        found = on_working_sets(self.size, search, replace(self.full.selection, w=w))
-        return Outcome(
-            values=problem.loss.outputs(take_rows(found.eta, members)),
-            error_bound=problem.loss.unit * take_rows(found.error_bound, members),
-            status=flag(~problem.loss.seen.all(), Status.MISSING_CLASS),
-            params=own.to_linear(found.w) if self.task.needs_params else None,
-            pending=doubtful | (found.status != 0),
-        )
+
+        def outcome(problem: Problem, found: Selection) -> Outcome:
+            return Outcome(
+                values=problem.loss.outputs(take_rows(found.eta, members)),
+                error_bound=problem.loss.unit * take_rows(found.error_bound, members),
+                status=flag(~problem.loss.seen.all(), Status.MISSING_CLASS),
+                params=problem.to_linear(found.w) if task.needs_params else None,
+                pending=doubtful | (found.status != 0),
+            )
+
+        start = Selection.at(search.problem, w, self.full.selection.eta)
+        sizes = self.full.sizes[:1] if task.traced else self.full.sizes
+        found = follow(task.path, own, search, start, sizes, outcome)
+        return found if task.path is None else settings_last(found)
