@@ -1,5 +1,6 @@
 # glmnet's side of lasso.py. It writes its seconds, and then any held-out linear predictors.
 # Rscript glmnet_refits.R FOLDER JOB FAMILY
+options(warn = -1) # of small classes
 suppressPackageStartupMessages(library(glmnet))
 arguments <- commandArgs(trailingOnly = TRUE)
 path <- function(name) file.path(arguments[1], name)

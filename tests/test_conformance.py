@@ -391,9 +391,7 @@ def test_the_models_own_methods_multiply_at_full_precision(case):
     def fit_and_methods(params, data):
         return model.fit(data), methods(params, data)
 
-    equations = transforms.equations_of(jax.make_jaxpr(fit_and_methods)(fitted.params, data).jaxpr)
-    products = [eqn for eqn in equations if eqn.primitive.name == "dot_general"]
-    assert {eqn.params["precision"] for eqn in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+    transforms.assert_full_precision(jax.make_jaxpr(fit_and_methods)(fitted.params, data).jaxpr)
 
 
 def test_float32_is_right_to_its_own_tolerance(case):

@@ -29,6 +29,7 @@ from jaxlin._run.tracing import runs_traced
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
+NEAR = 0.1  # the `tol` of a fit that others only start from
 LAST_DIGITS = 1e-3  # of `tol`. They cost one more step at most, and users print coefficients
 
 

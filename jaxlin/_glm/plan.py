@@ -15,7 +15,7 @@ from jaxlin._engine.folds import Folds
 from jaxlin._engine.stage import Stage
 from jaxlin._engine.task import Task
 from jaxlin._glm.dual.stage import DualSteps
-from jaxlin._glm.fit import Method, Newton
+from jaxlin._glm.fit import NEAR, Method, Newton
 from jaxlin._glm.folds.full_fit import share_hessian
 from jaxlin._glm.folds.missing import describe_missing
 from jaxlin._glm.folds.own_newton import OwnNewton
@@ -29,8 +29,6 @@ from jaxlin._glm.specification import Specification
 from jaxlin._glm.spectral import Spectral, Spectrum
 from jaxlin._glm.tall.stage import Expanded
 from jaxlin._run.program import Program
-
-NEAR = 0.1  # the `tol` of a fit that folds only start from
 
 _working_rows, _choose_space = Program(working_rows), Program(choose_space)
 
@@ -69,7 +67,7 @@ def plan(
             and shapes.suits_shared_support(on_path=task.path is not None)
         )
         task = replace(task, path=None) if shares_support else task
-        lasso = select_on_all_rows(fit if shares_support else _loosened(fit), task)
+        lasso = select_on_all_rows(fit, task, roughly=not shares_support)
         # One program holds all stages of a traced call, so it does without the less useful one.
         if shares_support and (shapes.n_scores > 1 or not task.traced):
             stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))

@@ -300,3 +300,21 @@ def test_the_gradient_in_both_penalties_is_that_of_finite_differences(rows):
     at = np.array([0.7, 0.3])
     expected = [(loss(at + step) - loss(at - step)) / 2e-5 for step in 1e-5 * np.eye(2)]
     assert_allclose(transforms.jit(jax.grad(loss))(at), expected, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlin.FitWarning")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["rare indicators", "units far apart"])
+def test_every_sound_fold_of_awkward_columns_meets_the_optimality_conditions(kind, seed):
+    rng, y = np.random.default_rng(seed), WIDE[1]
+    X = 1.0 * (rng.random((16, 90)) < 0.12)
+    if kind == "units far apart":
+        X = rng.normal(size=(16, 90)) * 10 ** rng.uniform(-4, 4, 90)
+    l2 = 1e-3 * (kind == "units far apart")
+    l1 = jl.l1_grid(pure(0.0), X, y)[30 + 6 * seed]
+    held = jl.loo(jl.Logistic(l1=l1, l2=l2), X, y, keep_params=True)
+    assert np.all(held.error_bound < np.inf) and np.any(held.status == 0)
+    for row, coef in enumerate(held.params.coef):
+        kept, own = np.arange(16) != row, jl.Linear(coef=coef, intercept=held.params.intercept[row])
+        slopes = gradient(X[kept], y[kept], own) + l2 * coef
+        assert np.abs(lasso.least_subgradient(coef, slopes, l1)).max() < 1e-5 * l1

@@ -29,7 +29,10 @@ from jaxlin._glm.l1.working_set import WorkingSet
 from jaxlin._glm.newton import WarmStart, is_hopeless, may_separate, step_length
 from jaxlin._glm.point import gradient_at, gradient_noise
 from jaxlin._glm.secant import Visit, secant_factors
+from jaxlin._run.control import only_if
 from jaxlin._run.reductions import reduce_together
+
+USUAL_REACH = 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +103,8 @@ def descend(
 ) -> Descent:
     """Step until the `watched` rows of the design have their `eta` within `allowed`, if it can."""
     loss, l1, unpenalised = problem.loss, problem.l1, may_separate(problem)
-    each = np.arange(loss.n_scores)
+    # The reach of many rows costs as much as a Hessian, so it is guessed until the end is near.
+    each, many = np.arange(loss.n_scores), len(watched) >= len(start)
 
     def advance(at: Descent) -> Descent:
         origin = (
@@ -120,6 +124,10 @@ def descend(
         whole = np.False_ if origin is None else origin[0]
         length = step_length(problem, at.w, step, eta, change, moving, whole)
 
+        # A Hessian that could not be factored is tried again at the same point, with more jitter.
+        factored = jnp.isfinite(end.decrement)
+        near = factored & (length == 1) & (loss.curvature_rate * moving < LONGEST)
+
         condition, jitter_share = hessian.conditioning(end.factor)
         per_diagonal = jnp.where(end.factor.on, 1 / hessian.diagonal, 0)
         (longest, balanced), _ = reduce_together(
@@ -130,7 +138,9 @@ def descend(
         leveraged = jnp.minimum(farthest, jax.lax.rsqrt(curvature[:, 0]))  # no leverage exceeds 1
         noise = gradient_noise(problem, at.w, eta, total_residual, condition, leveraged)
         noise += epsilon() * jnp.sqrt(condition * balanced)  # where the gradient balances `l1`
-        reach = problem.reach_of(watched, partial(hessian.squared_norms, end.factor))
+        find_reach = partial(problem.reach_of, watched)
+        norms = jax.tree_util.Partial(type(hessian).squared_norms, hessian, end.factor)
+        reach = at.reach if many else find_reach(norms)
         face = _Face(
             hessian=hessian,
             factor=end.factor,
@@ -141,12 +151,15 @@ def descend(
             farthest=farthest,
             jitter_share=jitter_share,
         )
-        # A Hessian that could not be factored is tried again at the same point, with more jitter.
-        factored = jnp.isfinite(end.decrement)
-        near = factored & (length == 1) & (loss.curvature_rate * moving < LONGEST)
         after = jnp.where(factored, w - length * step[:, 0], w)
         chord = _take_chord_steps(problem, face, after, jnp.where(near, max_steps, 0))
-        converged = (chord.distance <= face.allowed) | ~whole & (end.decrement <= 4 * noise)
+        if many:
+            is_near = chord.distance <= jnp.maximum(face.allowed, 1e3 * noise)
+            reach = only_if(is_near, find_reach, norms, otherwise=reach)
+            chord = replace(chord, distance=jnp.where(is_near, chord.distance, jnp.inf))
+        converged = (chord.distance * jnp.max(reach) <= allowed) | ~whole & (
+            end.decrement <= 4 * noise
+        )
         hopeless = is_hopeless(
             problem,
             unpenalised,
@@ -170,7 +183,7 @@ def descend(
     first = Descent(
         w=start,
         distance=jnp.zeros(()),
-        reach=jnp.zeros(len(watched)),
+        reach=jnp.full(len(watched), USUAL_REACH, float),
         leeway=jnp.zeros(()),
         converged=jnp.array(False),
         jitter=jnp.array(least_jitter(len(start)), float),

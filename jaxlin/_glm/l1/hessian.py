@@ -94,7 +94,12 @@ class Primal(Hessian):
         return factor.solve(jnp.where(factor.on[None], b, 0))
 
     def squared_norms(self, factor: Factor, b: Float[Array, "many size"]) -> Float[Array, " many"]:
-        return jnp.square(factor.whiten(jnp.where(factor.on[None], b, 0))) @ jnp.ones(b.shape[1])
+        # From the right, LAPACK reads the design's columns as they lie.
+        columns = jax.lax.optimization_barrier(jnp.where(factor.on[:, None], b.T, 0))
+        white = jax.lax.linalg.triangular_solve(
+            factor.lower, columns.T, lower=True, transpose_a=True
+        )
+        return with_vector(jnp.ones(b.shape[1]), jnp.square(white.T))
 
     def conditioning(self, factor: Factor) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """If the matrix has a factor after losing a share of its diagonal, no eigenvalue is less.

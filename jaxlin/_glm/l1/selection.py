@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.matrix import map_entries, take_rows, with_vector
+from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._glm.newton import WarmStart
@@ -31,15 +32,25 @@ class Search(Record):
     problem: Problem
     solver: Solver
     margin: Any
-    decisive: Bool[Array, " rows"]
-    watched: Int[Array, " width"] | None = None
+    decisive: Bool[Array | np.ndarray, " rows"]
+    watched: Int[Array | np.ndarray, " width"] | None = None
     unique_for: Bool[Array | np.ndarray, " rows"]
     lengths: Float[Array, " columns"]
     warm: WarmStart | None = None
     with_ties: bool = static(True)
 
+    def roughly(self, tol: float) -> "Search":
+        """For a fit that others only start from, which need not bound every row."""
+        solver = replace(self.solver, tol=np.asarray(tol, float_dtype()))
+        return replace(
+            self,
+            solver=solver,
+            decisive=np.ones(len(self.decisive), bool),
+            watched=np.zeros(1, np.int32),
+        )
+
     def of_watched(self, by_row: Any) -> Array:
-        return by_row if self.watched is None else take_rows(by_row, self.watched)
+        return by_row if self.watched is None else take_rows(by_row, jnp.asarray(self.watched))
 
     def for_all_rows(self, bounds: Float[Array, " watched"]) -> Float[Array, " rows"]:
         if self.watched is None:

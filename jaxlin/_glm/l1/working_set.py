@@ -69,19 +69,23 @@ class WorkingSet(Problem):
     def centred(self, w: Float[Array, "size 1"]) -> Float[Array, "size 1"]:
         """A column that is selected in all classes, with signs that cancel, gets a 0.
 
-        That shift changes neither the predictions nor the penalty, and so has no curvature.
+        That shift changes neither the predictions nor the penalty, and so has no curvature. A
+        column that has only a ridge is centred over the classes, as it is at the optimum.
         """
         if self.loss.n_scores == 1:
             return w
         together, signs = self._together, jnp.sign(w)
         is_level = (together @ jnp.abs(signs) == self.loss.live.sum()) & (together @ signs == 0)
-        least = w[
-            jnp.argmin(
-                jnp.where(together > 0, jnp.where(w == 0, jnp.inf, jnp.abs(w)).T, jnp.inf), axis=1
-            )
-        ]
+        sizes = jnp.where((together > 0) & (w != 0).T, jnp.abs(w).T, jnp.inf)
+        least = w[jnp.argmin(sizes, axis=1)]
         pure = ((self.l1 > 0) & (self.space.penalty == 0))[:, None]
-        return jnp.where(is_level & pure & (w != 0), w - least, w)
+        centred = self._is_centred[:, None]
+        mean = together @ jnp.where(centred, w, 0) / self.loss.live.sum()
+        return w - jnp.where(centred, mean, jnp.where(is_level & pure & (w != 0), least, 0))
+
+    @property
+    def _is_centred(self) -> Bool[Array, " size"]:
+        return (self.l1 == 0) & (self.space.penalty > 0) & self.moving
 
     @property
     def _together(self) -> Float[Array, "size size"]:
@@ -98,12 +102,18 @@ class WorkingSet(Problem):
             columns = values[:: len(each)]
             zeros = jnp.zeros(len(columns))
             space = replace(self.space, design=columns.T, transposed=columns, penalty=zeros)
-            return Problem(space, self.loss, self.weights, self.totals, None).hessian(eta) + ridge
-        coupled = (
-            values * (jnp.sqrt(self.weights)[:, None] * self.loss.coupling(eta)).T[self.scores]
-        )
-        same = self.scores[:, None] == self.scores[None]
-        return jnp.where(same, (values * own[self.scores]) @ values.T, -coupled @ coupled.T) + ridge
+            matrix = Problem(space, self.loss, self.weights, self.totals, None).hessian(eta)
+        else:
+            coupling = jnp.sqrt(self.weights)[:, None] * self.loss.coupling(eta)
+            coupled, same = (
+                values * coupling.T[self.scores],
+                self.scores[:, None] == self.scores[None],
+            )
+            matrix = jnp.where(same, (values * own[self.scores]) @ values.T, -coupled @ coupled.T)
+        # No step shifts a centred column in all classes, so that may have any curvature. Its own
+        # is only the ridge, which rounding can hide.
+        shifts = self._together * self._is_centred[:, None]
+        return matrix + ridge + shifts * (shifts @ jnp.diag(matrix))[:, None] / len(each) ** 2
 
     def solver_at(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Hessian:
         if not self.dual:

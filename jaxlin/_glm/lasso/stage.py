@@ -14,13 +14,14 @@ from jaxlin._data.status import Status, flag
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Sizes, Stage, block_of_one, settings_last
 from jaxlin._engine.task import Outcome, Path, Task
-from jaxlin._glm.fit import Newton, Start, pose_search
+from jaxlin._glm.fit import NEAR, Newton, Start, pose_search
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.full_fit import Doubts
 from jaxlin._glm.folds.own_newton import sizes_in_turn
 from jaxlin._glm.l1.path import follow
 from jaxlin._glm.l1.search import select_simply
 from jaxlin._glm.l1.selection import Search, Selection
+from jaxlin._glm.lasso.all_rows import foresee
 from jaxlin._glm.newton import WarmStart
 from jaxlin._glm.problem import Problem, penalised
 from jaxlin._glm.shapes import Shapes, WorkingSize
@@ -45,7 +46,7 @@ class LassoFit(Record):
     sizes: tuple[WorkingSize, ...] = static()
 
 
-def select_on_all_rows(fit: Newton, task: Task) -> LassoFit:
+def select_on_all_rows(fit: Newton, task: Task, *, roughly: bool) -> LassoFit:
     """A concrete run starts from the fit that the last one left in the task's cache."""
     shapes, cache = Shapes.of(fit.spec, fit.data), None if task.traced else task.cache
     coef: Any = np.zeros((shapes.n_features, shapes.n_scores))
@@ -55,28 +56,16 @@ def select_on_all_rows(fit: Newton, task: Task) -> LassoFit:
     sizes = shapes.working_sizes(few=task.traced)
     search, first = pose_search(replace(fit, start=start))
     search = replace(search, unique_for=np.zeros(shapes.n_rows, bool))  # each fold has its own
-    search, selection = select_simply(search, first, sizes)
+    asked = search.roughly(NEAR) if roughly else search
+    asked, selection = select_simply(asked, first, sizes)
+    search = replace(search, with_ties=asked.with_ties)
     start, doubts = _describe(fit.spec, search, selection, fit.solver.scored)
     if cache is not None:
         cache.fit = start.for_folds(by_eta=False)
     if not task.traced:
-        in_use = [int(selection.in_use)]
-        if (path := task.path) is not None:
-            weakest = np.lexsort((-_largest(path.l2), _largest(path.l1)))[0]
-            penalty = fit.spec.penalty.at(path.l1[weakest], path.l2[weakest])
-            search_there = replace(search, problem=_penalised(search.problem, penalty))
-            there, end = select_simply(search_there, selection.resumed(), sizes)
-            search, in_use = replace(search, with_ties=there.with_ties), [*in_use, int(end.in_use)]
-        sizes = shapes.likely_sizes(in_use[0], max(in_use), tight=task.path is not None)
+        search, sizes = foresee(fit, task.path, search, selection)
     doubts = doubts.with_pivotal(fit.data, task.width)
     return LassoFit(search=search, selection=selection, start=start, doubts=doubts, sizes=sizes)
-
-
-def _largest(penalties: Any) -> np.ndarray:
-    return np.reshape(penalties, (len(penalties), -1)).max(axis=1)
-
-
-_penalised = Program(penalised)
 
 
 @Program

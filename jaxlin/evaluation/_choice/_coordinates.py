@@ -99,8 +99,7 @@ def _read_value(path: str, setting: Setting) -> np.ndarray:
     if setting.static or (value := np.asarray(setting.value)).dtype.kind not in "iuf":
         raise ValueError(
             f"{path} is {brief(setting.value)}, which has no gradient. Name a real-valued "
-            "field, or use "
-            "sweep."
+            "field, or use sweep."
         )
     return value.astype(float)
 

@@ -151,8 +151,7 @@ def _as_setting(path: Any, leaf: Any) -> Any:
     if array.dtype.kind in "USO":
         raise TypeError(
             f"The setting model{jax.tree_util.keystr(path)} is {brief(leaf)}, which is not a "
-            "number. "
-            "Declare such a field with jl.static()."
+            "number. Declare such a field with jl.static()."
         )
     if array.ndim == 0 and _is_real(array):
         return float(array)
