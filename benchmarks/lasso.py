@@ -144,7 +144,7 @@ def nested(X: np.ndarray, y: np.ndarray) -> tuple[Callable[[], Any], Callable[[]
 def halves(X: np.ndarray, y: np.ndarray) -> tuple[Callable[[], Any], Callable[[], float]]:
     """glmnet fits each half at that one penalty, without a path."""
     l1, rng = jl.l1_grid(MODEL, X, y)[25], np.random.default_rng(KEY)
-    training = [rng.permutation(len(y)) % 2 for _ in range(100)]
+    training = [np.argsort(np.lexsort((rng.random(len(y)), y))) % 2 for _ in range(100)]
     return (
         lambda: jl.stability(jax.random.key(KEY), replace(MODEL, l1=l1), X, y, progress=False),
         lambda: glmnet("fit", X, y, training, [l1 / 2])[0],

@@ -30,6 +30,8 @@ from jaxlin._glm.spectral import Spectral, Spectrum
 from jaxlin._glm.tall.stage import Expanded
 from jaxlin._run.program import Program
 
+WIDE = 1000  # columns, from which a traced lasso gains by scaling them only once
+
 _working_rows, _choose_space = Program(working_rows), Program(choose_space)
 
 
@@ -61,27 +63,7 @@ def plan(
         return Spectral.prepare(task, spec, spectrum), OwnNewton(task, spec)
 
     if shapes.selects:
-        shares_support = (
-            downdates
-            and shared_columns
-            and shapes.suits_shared_support(on_path=task.path is not None)
-        )
-        task = replace(task, path=None) if shares_support else task
-        lasso = select_on_all_rows(fit, task, roughly=not shares_support)
-        # One program holds all stages of a traced call, so it does without the less useful one.
-        if shares_support and (shapes.n_scores > 1 or not task.traced):
-            stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))
-        if shares_support and shapes.n_scores == 1:
-            stages.append(OwnSupports.prepare(task, spec, fit, lasso))
-        every, likely = shapes.working_sizes(few=task.traced), lasso.sizes
-        methods = [Method(working_sizes=likely)]
-        if shared_columns and (not task.traced or likely[0].width <= shapes.n_features):
-            stages.append(WorkingSets(task, spec, lasso))
-        elif not lasso.search.with_ties:
-            methods.insert(0, Method(working_sizes=likely, with_ties=False))
-        methods += [Method(working_sizes=(size,)) for size in every if size > likely[-1]]
-        start = lasso.start.for_folds(by_eta=False) if shared_columns else lasso.start
-        return *stages, *_own_newton(OwnNewton(task, spec, start), methods)
+        return _for_lasso(spec, task, fit, downdates=downdates, rough=rough)
 
     if shapes.suits_inner_products and shared_columns and narrowest == 1:
         # This fit aims far below `NEAR`, but is spared a Hessian if it proves that much.
@@ -102,6 +84,30 @@ def plan(
     return *stages, *_own_newton(
         OwnNewton(task, spec, start.for_folds(by_eta=by_eta), span), methods
     )
+
+
+def _for_lasso(
+    spec: Specification, task: Task, fit: Newton, *, downdates: bool, rough: bool
+) -> tuple[Stage, ...]:
+    shapes, shared_columns = Shapes.of(spec, task.data), task.design is None
+    shares_support = downdates and shared_columns
+    shares_support &= shapes.suits_shared_support(on_path=task.path is not None)
+    task = replace(task, path=None) if shares_support else task
+    lasso, stages = select_on_all_rows(fit, task, roughly=not shares_support), list[Stage]()
+    # One program holds all stages of a traced call, so it does without the less useful ones.
+    if shares_support and (shapes.n_scores > 1 or not task.traced):
+        stages.append(Frozen.prepare(task, spec, fit, lasso, rough=rough))
+    if shares_support and shapes.n_scores == 1:
+        stages.append(OwnSupports.prepare(task, spec, fit, lasso))
+    methods = [Method(working_sizes=lasso.sizes)]
+    if shared_columns and (not task.traced or shapes.n_features >= WIDE):
+        stages.append(WorkingSets(task, spec, lasso))
+    elif not lasso.search.with_ties:
+        methods.insert(0, Method(working_sizes=lasso.sizes, with_ties=False))
+    larger = [size for size in shapes.working_sizes(few=task.traced) if size > lasso.sizes[-1]]
+    methods += [Method(working_sizes=(size,)) for size in larger]
+    start = lasso.start.for_folds(by_eta=False) if shared_columns else lasso.start
+    return *stages, *_own_newton(OwnNewton(task, spec, start), methods)
 
 
 def _loosened(fit: Newton) -> Newton:

@@ -155,7 +155,10 @@ class Shapes:
         return plain and self.has_long_passes and float_dtype() == np.float64
 
     def suits_shared_support(self, *, on_path: bool) -> bool:
-        """Whether many folds are likely to select the columns that all rows select."""
+        """Whether many folds are likely to select the columns that all rows select.
+
+        A fold's own steps are quicker on a path, where it starts from its own last fits.
+        """
         return self.size == 1 + self.n_features and self.n_rows >= SHARING[on_path] * self.size
 
     def likely_sizes(self, first: int, most: int, *, tight: bool) -> tuple[WorkingSize, ...]:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlin as jl
 from jaxlin._glm import shapes
 from jaxlin._glm.l1 import hessian
+from jaxlin.evaluation._choice import _paired_folds
 from tests import reference, stages
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
@@ -117,12 +118,15 @@ def test_a_path_of_sparse_rows_in_three_classes_is_that_of_dense_ones(monkeypatc
     assert_allclose(sparse.log_loss, jl.sweep(LASSO, rows, y, **arguments).log_loss, atol=1e-6)
 
 
-def test_nested_groups_are_held_out_in_pairs_and_equal_refits():
+@pytest.mark.parametrize(("room", "n_paths"), [(1000, 6 + 4), (0, 4 * 4)], ids=["pairs", "in turn"])
+def test_nested_groups_go_down_paths_and_equal_refits(room, n_paths, monkeypatch):
+    monkeypatch.setattr(_paired_folds, "PAIRED", room)
     groups = np.array([0, 1, 2, 3] * 2 + [3, 3, 2, 2, 1, 1, 0, 0])
     groups[[0, 5]] = 3
     with stages.watching() as finished:
         held = jl.loo(jl.Tuned(LASSO, {NET: PAIRS}), X, Y, groups=groups)
-    assert sum(map(len, finished.values())) == 6 + 4
+    # In turn, each chosen setting also has a run of the outer folds.
+    assert n_paths <= sum(map(len, finished.values())) <= n_paths * (1 if room else 2)
     predicts = [lasso.logistic(2, l1=l1, l2=l2) for l1, l2 in PAIRS]
     assert_allclose(held.log_proba, study.nested(predicts, X, Y, groups=groups)[0], atol=1e-6)
 

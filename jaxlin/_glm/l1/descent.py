@@ -32,7 +32,7 @@ from jaxlin._glm.secant import Visit, secant_factors
 from jaxlin._run.control import only_if
 from jaxlin._run.reductions import reduce_together
 
-USUAL_REACH = 30.0
+USUAL_REACH = 30.0  # a guess that only says when to find the true one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +107,10 @@ def descend(
     each, many = np.arange(loss.n_scores), len(watched) >= len(start)
 
     def advance(at: Descent) -> Descent:
-        origin = (
-            None if warm is None or warm.eta is None else (warm.used & (at.steps == 0), warm.eta)
-        )
+        whole: Any = np.False_  # a step from linear predictors has no line to search along
+        origin = None
+        if warm is not None and warm.eta is not None:
+            origin = (whole := warm.used & (at.steps == 0)), warm.eta
         at = replace(at, w=problem.centred(at.w))
         eta, residual, gradient = gradient_at(problem, at.w, origin)
         hessian, w = problem.solver_at(eta, at.jitter), at.w[:, 0]
@@ -121,7 +122,6 @@ def descend(
             sums=[jnp.abs(residual).sum(axis=1)],
             maxima=[jnp.where(problem.weights > 0, loss.spread(change), 0), curvature.max(axis=1)],
         )
-        whole = np.False_ if origin is None else origin[0]
         length = step_length(problem, at.w, step, eta, change, moving, whole)
 
         # A Hessian that could not be factored is tried again at the same point, with more jitter.
@@ -154,12 +154,11 @@ def descend(
         after = jnp.where(factored, w - length * step[:, 0], w)
         chord = _take_chord_steps(problem, face, after, jnp.where(near, max_steps, 0))
         if many:
-            is_near = chord.distance <= jnp.maximum(face.allowed, 1e3 * noise)
-            reach = only_if(is_near, find_reach, norms, otherwise=reach)
-            chord = replace(chord, distance=jnp.where(is_near, chord.distance, jnp.inf))
-        converged = (chord.distance * jnp.max(reach) <= allowed) | ~whole & (
-            end.decrement <= 4 * noise
-        )
+            ends = chord.distance <= jnp.maximum(face.allowed, 1e3 * noise)
+            reach = only_if(ends, find_reach, norms, otherwise=reach)
+            chord = replace(chord, distance=jnp.where(ends, chord.distance, jnp.inf))
+        stalled = ~whole & (end.decrement <= 4 * noise)
+        converged = stalled | (chord.distance * jnp.max(reach) <= allowed)
         hopeless = is_hopeless(
             problem,
             unpenalised,
@@ -207,7 +206,7 @@ def _take_chord_steps(problem: WorkingSet, face: _Face, start: Array, most: Any)
             sums=[slope * visit.step, s * y, s * slope, y * visit.step, y * Hy],
             maxima=[
                 jnp.where(on | ~problem.moving, 0, excess),
-                jnp.where(l1 > 0, -at.w * face.signs, 0),
+                jnp.where(l1 > 0, jnp.abs(jnp.sign(at.w) - face.signs), 0),
             ],
         )
         moves = jnp.where(problem.weights > 0, loss.spread(eta - face.eta), 0)
@@ -220,7 +219,7 @@ def _take_chord_steps(problem: WorkingSet, face: _Face, start: Array, most: Any)
             shares=[face.jitter_share],
             moved=jnp.max(moves),
         )
-        better = (crossed <= 0) & (decrement < SLOWEST * at.decrement)
+        better = (crossed == 0) & (decrement < SLOWEST * at.decrement)
         # No gradient moves by more than the root of its diagonal, for each unit of distance.
         holds = entering <= 2 * (decrement + face.noise)
         distance = jnp.where(holds, decrement + beyond, jnp.inf)

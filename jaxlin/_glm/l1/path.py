@@ -35,11 +35,11 @@ def follow(
     def advance(state: tuple[Selection, Any, Any], at: Path) -> tuple[Any, T]:
         last, earlier, warm = state
         ahead = last.w + at.momentum * (last.w - earlier)
-        guess = replace(last, w=jnp.where(ahead * last.w > 0, ahead, 0), crowded=jnp.array(True))
+        guess = replace(last, w=jnp.where(ahead * last.w > 0, ahead, 0))
         problem = penalised(at)
         found = select(replace(search, problem=problem, warm=warm), guess, sizes)
         # After a failure there may be no optimum, and so nothing to start from.
-        sound = jnp.all(jnp.where(search.decisive, found.error_bound, 0) < jnp.inf)
+        sound = jnp.all(search.of_watched(found.error_bound) < jnp.inf)
         after = jax.tree.map(lambda new, old: jnp.where(sound, new, old), found, last)
         if warm is not None and warm.eta is not None:
             warm = replace(warm, used=warm.used & ~sound)

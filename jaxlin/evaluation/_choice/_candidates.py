@@ -12,12 +12,12 @@ import numpy as np
 
 from jaxlin._data.record import Record, static
 from jaxlin._engine.model import Model
-from jaxlin._engine.progress import Share, Tick
+from jaxlin._engine.progress import Tick
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.task import Cache
 from jaxlin._run.tracing import as_index, namespace
 from jaxlin.evaluation._choice._grid import Grid
-from jaxlin.evaluation._choice._lasso_paths import walks
+from jaxlin.evaluation._choice._lasso_paths import scores_along
 from jaxlin.evaluation._choice._paths import with_settings
 from jaxlin.evaluation._common._runs import join, pick, run_each
 from jaxlin.evaluation._common._validation import Score, Validation, stack
@@ -98,15 +98,10 @@ class Candidates(Record):
             return self.in_order([cohort.scores(validation, tick) for cohort in self.cohorts])
         parts = []
         for models, own in self.simplified(replace(validation, cache=Cache()), same_weights=True):
-            if not models[0]._traits.follows_path:
+            if models[0]._traits.follows_path:
+                parts.append(stack(scores_along(models, own, tick)))
+            else:
                 parts.append(Cohort.of(dict(enumerate(models))).scores(own, tick))
-                continue
-            own, scores = own.to_choose(models[0]), dict[int, Score]()
-            for walk in walks(models, own):
-                scores.update(
-                    zip(walk.places, map(own.judge, walk.outcomes(own, Share(tick))), strict=True)
-                )
-            parts.append(stack([scores[place] for place in range(len(models))]))
         return self.in_order(parts)
 
     def simplified(

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxlin._engine.model import Model
-from jaxlin._engine.progress import Share
+from jaxlin._engine.progress import Share, Tick
 from jaxlin._engine.task import Outcome, Path
-from jaxlin.evaluation._common._validation import Validation
+from jaxlin.evaluation._common._validation import Score, Validation
 
 LONGEST = 256  # settings in a path
 PATH_NUMBERS = 2**23  # predictions of all its settings, which are held at once
@@ -34,6 +34,15 @@ class Walk:
         first = validation.outcome(self.models[0], share, self.path)
         yield from (replace(first, later=()), *first.later)
         yield from (validation.outcome(each, share) for each in self.models[1 + len(first.later) :])
+
+
+def scores_along(models: Sequence[Model], validation: Validation, tick: Tick) -> list[Score]:
+    """Those that a choice among these lassos goes by."""
+    validation, scores = validation.to_choose(models[0]), dict[int, Score]()
+    for walk in walks(models, validation):
+        outcomes = walk.outcomes(validation, Share(tick))
+        scores.update(zip(walk.places, map(validation.judge, outcomes), strict=True))
+    return [scores[place] for place in range(len(models))]
 
 
 def walks(models: Sequence[Model], validation: Validation) -> list[Walk]:

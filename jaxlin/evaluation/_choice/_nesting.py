@@ -28,6 +28,7 @@ from jaxlin._run.program import Program
 from jaxlin._run.tracing import unchanged
 from jaxlin.evaluation._choice._candidates import Candidates
 from jaxlin.evaluation._choice._grid import Grid
+from jaxlin.evaluation._choice._lasso_paths import scores_along
 from jaxlin.evaluation._choice._paired_folds import Pairs
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common._metrics import look_up
@@ -105,13 +106,27 @@ def _nest_on_host(
             scores += [score for score, _ in found]
             outers += [partial(unchanged, outcome) for _, outcome in found]
         else:
-            scores += [_inner_scores(model, own, folds, tick) for model in models]
+            scores += _scores_of_each(models, own, folds, tick)
             outers += [partial(_outer, model, own, folds) for model in models]
     choices = _choose_each(candidates.in_order([stack(scores)]))
     # The outcome of a point that no fold chose is never read, and another stands in for it.
     places = candidates.in_order([np.arange(len(outers))])
     chosen = {point: outers[places[point]]() for point in np.unique(choices.point).tolist()}
     return choices, stack([chosen.get(point, chosen[min(chosen)]) for point in range(len(outers))])
+
+
+def _scores_of_each(
+    models: tuple[Model, ...], validation: Validation, folds: Folds, tick: Tick
+) -> list[Score]:
+    """`_inner_scores`. Lassos go through them together, one outer fold after another."""
+    if not models[0]._traits.follows_path:
+        return [_inner_scores(each, validation, folds, tick) for each in models]
+    data = validation.data
+    by_fold = [
+        scores_along(models, replace(validation, data=without(data, members)), tick)
+        for members in (folds.members(fold, len(data.weights)) for fold in np.arange(folds.count))
+    ]
+    return [stack(list(each)) for each in zip(*by_fold, strict=True)]
 
 
 def _inner_scores(model: Model, validation: Validation, folds: Folds, tick: Tick) -> Score:
