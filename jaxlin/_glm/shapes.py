@@ -150,9 +150,18 @@ class Shapes:
 
     @property
     def suits_rough_gradients(self) -> bool:
+        return self._gains_by_float32 and self.has_long_passes and not self.balanced
+
+    @property
+    def suits_screen(self) -> bool:
+        """Whether a lasso's check of all columns takes longer than its steps on a few."""
+        large = self.n_rows * self.n_features >= 2 * LONG
+        return self._gains_by_float32 and large and self.n_features >= 8 * self.n_rows
+
+    @property
+    def _gains_by_float32(self) -> bool:
         on_cpu = jax.default_backend() == "cpu"  # where the allowance for float32 was measured
-        plain = on_cpu and not (self.sparse or self.balanced)
-        return plain and self.has_long_passes and float_dtype() == np.float64
+        return on_cpu and not self.sparse and float_dtype() == np.float64
 
     def suits_shared_support(self, *, on_path: bool) -> bool:
         """Whether many folds are likely to select the columns that all rows select.

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlin as jl
 from jaxlin._glm import shapes
 from jaxlin._glm.l1 import hessian
+from jaxlin._glm.lasso import stage
 from jaxlin.evaluation._choice import _paired_folds
 from tests import reference, stages
 from tests import reference_glm as glm
@@ -185,3 +186,22 @@ def test_nothing_prints_a_whole_array():
         str, (model, result, jl.Tuned(LASSO, {"l1": np.outer([1, 2], shares)}), caught.value)
     ):
         assert len(text) < 1000 and text.count("\n") < 8
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_check_in_float32_gives_way_where_a_column_is_about_to_enter(n_classes, monkeypatch):
+    (rows, y), screens = reference.sample(12, 100, n_classes), []
+    monkeypatch.setattr(shapes, "LONG", 0)
+    convert = stage._in_float32
+    monkeypatch.setattr(stage, "_in_float32", lambda each: screens.append(1) or convert(each))
+    groups = np.arange(12) // 4
+    own = np.eye(n_classes)[y[groups > 0]]
+    kink = np.abs((own - own.mean(axis=0)).T @ rows[groups > 0]).max()
+    penalties = kink * np.array([1 + 1e-9, 1 - 1e-6, 0.3])
+    with stages.watching() as finished:
+        result = jl.sweep(LASSO, rows, y, grid={"l1": penalties}, groups=groups)
+    assert screens and stages.share(finished, "WorkingSets") == 1
+    predicts = [lasso.logistic(n_classes, l1=l1, l2=0.0) for l1 in penalties]
+    assert_allclose(
+        result.log_loss, [loss_of(each, rows, y, groups) for each in predicts], atol=1e-6
+    )

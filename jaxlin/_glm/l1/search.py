@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Int
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
-from jaxlin._glm.l1.selection import Search, Selection, loss_gradient, urgency_of
+from jaxlin._glm.l1.selection import Search, Selection, urgency_of
 from jaxlin._glm.l1.solution import Attempt, Solution, solve_on
 from jaxlin._glm.shapes import WorkingSize
 from jaxlin._run.control import only_if, seldom
@@ -82,11 +82,13 @@ def _round(sizes: tuple[WorkingSize, ...], search: Search, before: _Round) -> _R
     )
     solved = _solve_at(sizes, level, attempt)
 
-    gradient = loss_gradient(problem, solved.eta)
+    gradient, error = search.gradient_at(solved.eta, exact=attempt.is_retry)
     excess = jnp.where(solved.covered, -jnp.inf, jnp.abs(gradient) - problem.l1[:, None])
-    is_near = ~(excess + solved.leeway * search.lengths[:, None] < 0)
+    lengths = search.lengths[:, None]
+    is_near = ~(excess + (solved.leeway + error) * lengths < 0)
+    enters = excess > epsilon() ** 0.7 * problem.l1[:, None] + error * lengths
     # In one pass: 2 if a coordinate should enter, 1 if one is too near its `l1` to tell, or 0.
-    doubt = jnp.max(jnp.where(excess > epsilon() ** 0.7 * problem.l1[:, None], 2.0, is_near))
+    doubt = jnp.max(jnp.where(enters, 2.0, is_near))
     lacking, bounds = doubt == 2, jnp.where(doubt == 0, solved.bounds, jnp.inf)
 
     decisive, unique_for = (

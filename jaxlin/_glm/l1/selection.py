@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -26,6 +27,7 @@ class Search(Record):
         watched: Their numbers, if no other row's bound is of interest.
         unique_for: Further rows, whose predictions need only be the same in every optimum.
         lengths: At least each column's norm over the training rows.
+        screen: The transposed design in float32, if reading it is most of the work.
         with_ties: Whether a fit that lacks a proof goes on to `ties.py`. That doubles the program.
     """
 
@@ -37,6 +39,7 @@ class Search(Record):
     unique_for: Bool[Array | np.ndarray, " rows"]
     lengths: Float[Array, " columns"]
     warm: WarmStart | None = None
+    screen: Float[Array, "columns rows"] | None = None
     with_ties: bool = static(True)
 
     def roughly(self, tol: float) -> "Search":
@@ -48,6 +51,23 @@ class Search(Record):
             decisive=np.ones(len(self.decisive), bool),
             watched=np.zeros(1, np.int32),
         )
+
+    def gradient_at(self, eta: Array, *, exact: Array) -> tuple[Array, Float[Array, ""]]:
+        """`loss_gradient`, and a bound on its error for a column of length 1."""
+        problem, screen = self.problem, self.screen
+        if screen is None:
+            return loss_gradient(problem, eta), jnp.zeros(())
+
+        def rough() -> tuple[Array, Array]:
+            residual = problem.weights[:, None] * problem.loss.residual(eta)
+            length = jnp.linalg.norm(residual) + np.finfo(float).tiny
+            unit = (residual / length).astype(np.float32)
+            # There is only a screen on a CPU, whose default precision is the full one.
+            right = unit[:, 0] if unit.shape[1] == 1 else unit
+            product = jnp.matmul(screen, right, precision="default").reshape(problem.shape)
+            return length * product.astype(float), length * (len(eta) + 2) * 2.0**-24
+
+        return jax.lax.cond(exact, lambda: (loss_gradient(problem, eta), jnp.zeros(())), rough)
 
     def of_watched(self, by_row: Any) -> Array:
         return by_row if self.watched is None else take_rows(by_row, jnp.asarray(self.watched))

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
-from jaxlin._data.matrix import take_rows
+from jaxlin._data.matrix import dense, take_rows
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.route import Route
@@ -64,8 +64,19 @@ def select_on_all_rows(fit: Newton, task: Task, *, roughly: bool) -> LassoFit:
         cache.fit = start.for_folds(by_eta=False)
     if not task.traced:
         search, sizes = foresee(fit, task.path, search, selection)
+    if task.path is not None and task.design is None and shapes.suits_screen:
+        screen, is_safe = _in_float32(search)
+        search = replace(search, screen=screen if np.asarray(is_safe) else None)
     doubts = doubts.with_pivotal(fit.data, task.width)
     return LassoFit(search=search, selection=selection, start=start, doubts=doubts, sizes=sizes)
+
+
+@Program
+def _in_float32(search: Search) -> tuple[Array, Bool[Array, ""]]:
+    """Also whether no column is so short or so long that float32's range would matter."""
+    lengths = jnp.where(search.lengths > 0, search.lengths, 1)
+    screen = dense(search.problem.space.transposed).astype(np.float32)
+    return screen, jnp.all((lengths > 1e-20) & (lengths < 1e20))
 
 
 @Program

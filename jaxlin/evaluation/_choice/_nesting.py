@@ -124,7 +124,7 @@ def _scores_of_each(
     data = validation.data
     by_fold = [
         scores_along(models, replace(validation, data=without(data, members)), tick)
-        for members in (folds.members(fold, len(data.weights)) for fold in np.arange(folds.count))
+        for members in (folds.members(np.array(f), len(data.weights)) for f in range(folds.count))
     ]
     return [stack(list(each)) for each in zip(*by_fold, strict=True)]
 
