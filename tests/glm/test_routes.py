@@ -118,7 +118,8 @@ def stages_for(model, n, d, *, n_classes=2, width=1, sparse=False):
         ({}, (500, 9000), {"sparse": True}, ["DualSteps"]),
         ({}, (500, 9000), {"sparse": True, "width": 2}, ["SharedSteps"]),
         ({"standardize": True}, (500, 9000), {"sparse": True}, ["SharedSteps"]),
-        ({"l1": 1.0}, (50, 900), {}, ["WorkingSets"]),
+        ({"l1": 1.0}, (50, 1000), {}, ["WorkingSets"]),
+        ({"l1": 1.0}, (500, 20), {}, ["OwnSupports"]),
     ],
 )
 def test_the_stages_follow_from_the_shapes(settings, shape, options, before):
