@@ -68,7 +68,7 @@ class Case:
         assert_allclose(self.values(held), expected, rtol=1e-11, atol=self.atol)
         distance = np.abs(self.values(held) - expected) - 1e-11 * np.maximum(np.abs(expected), 1)
         assert np.all(distance.reshape(len(expected), -1).max(axis=1) <= held.error_bound)
-        if self.stage in ("SharedSteps", "OwnNewton") and not refitted:
+        if self.stage in ("SharedSteps", "OwnNewton", "WorkingSets") and not refitted:
             assert held.error_bound.max() <= self.atol
         assert self.atol > 1e-9 or not self.model._traits.closed_form or not held.error_bound.any()
 
