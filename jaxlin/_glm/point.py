@@ -117,7 +117,7 @@ def gradient_at(
     """`eta`, the residuals and the smooth part's gradient. `origin` is as for `inspect_point`."""
     own = problem.eta(w)
     eta = own if origin is None else jnp.where(*origin, own)
-    pulls = residual = problem.weights[:, None] * problem.loss.residual(eta)
+    pulls = residual = problem.weighted_residual(eta)
     if origin is not None:  # the residuals at `w`, in the quadratic about the origin
         pulls += problem.loss.hessian_times(eta, problem.weights)(own - eta)
     return eta, residual, problem.pull_back(pulls) + problem.space.penalty[:, None] * w

@@ -114,6 +114,10 @@ class Problem(Record):
         first = jnp.where(self.space.penalty[0] == 0, intercept, 0)
         return jnp.pad(jnp.full((1, self.shape[1]), first), ((0, self.shape[0] - 1), (0, 0)))
 
+    def weighted_residual(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
+        """The gradient of the weighted loss in `eta`."""
+        return self.weights[:, None] * self.loss.residual(eta)
+
     def pull_back(self, residual: Float[Array, "rows scores ..."]) -> Array:
         """The transpose of `change`, which takes residuals to a gradient."""
         return dot(self.space.transposed, residual)

@@ -59,7 +59,7 @@ class Search(Record):
             return loss_gradient(problem, eta), jnp.zeros(())
 
         def rough() -> tuple[Array, Array]:
-            residual = problem.weights[:, None] * problem.loss.residual(eta)
+            residual = problem.weighted_residual(eta)
             length = jnp.linalg.norm(residual) + np.finfo(float).tiny
             unit = (residual / length).astype(np.float32)
             # There is only a screen on a CPU, whose default precision is the full one.
@@ -129,10 +129,7 @@ def column_lengths(problem: Problem) -> Float[Array, " columns"]:
 
 def loss_gradient(problem: Problem, eta: Array) -> Float[Array, "columns scores"]:
     """The gradient of the loss, which is all that a coefficient of 0 feels."""
-    residual, columns = (
-        problem.weights[:, None] * problem.loss.residual(eta),
-        problem.space.transposed,
-    )
+    residual, columns = problem.weighted_residual(eta), problem.space.transposed
     return (
         with_vector(columns, residual[:, 0])[:, None]
         if residual.shape[1] == 1

@@ -69,10 +69,7 @@ def solve_on(size: WorkingSize, attempt: Attempt) -> Solution:
     end = descend(small, start.w[chosen][:, None], watched, allowed, solver.max_steps, warm)
 
     def solution(z: Array, eta: Array, covered: Any, moved: Array, **proven: Array) -> Solution:
-        used, residual = (
-            (small.l1 == 0) | (z[:, 0] != 0),
-            small.weights[:, None] * loss.residual(eta),
-        )
+        used, residual = (small.l1 == 0) | (z[:, 0] != 0), small.weighted_residual(eta)
         idle = jnp.broadcast_to(~loss.live[None], problem.shape)
         return Solution(
             w=jnp.zeros(problem.shape).at[chosen].set(z[:, 0]),

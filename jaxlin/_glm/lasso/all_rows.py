@@ -85,9 +85,7 @@ def _spreads(problem: Problem, data: Data) -> Float[Array, " features"]:
 def _admitting_none(search: Search, start: Selection) -> Search:
     problem = search.problem
     assert problem.l1 is not None
-    limit = search.lengths * jnp.linalg.norm(
-        problem.weights[:, None] * problem.loss.residual(start.eta)
-    )
+    limit = search.lengths * jnp.linalg.norm(problem.weighted_residual(start.eta))
     l1 = jnp.where(problem.l1 > 0, problem.l1 + AMPLE * limit, 0)
     return replace(search, problem=replace(problem, l1=l1))
 

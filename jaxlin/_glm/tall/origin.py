@@ -46,7 +46,7 @@ def find_origin(task: Task, spec: Specification, fit: FullFit) -> Origin:
         problem, full = _with_derivatives(spec, data, problem, full)
     by_class = None
     if spec.balanced:
-        residual = problem.weights[:, None] * problem.loss.residual(full.eta)
+        residual = problem.weighted_residual(full.eta)
         classes = jax.nn.one_hot(data.y, class_count(data))
         by_class = problem.pull_back(residual[:, :, None] * classes[:, None, :])
     expansion = Expansion.of(problem, full, fit.saturation, wanted)

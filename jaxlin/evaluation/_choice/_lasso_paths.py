@@ -98,7 +98,7 @@ def _positions(models: list[Model]) -> Float[np.ndarray, "models 2"]:
 def _all_but_strengths(model: Model) -> Any:
     """Equal for the models of one path. They must leave the same columns without each penalty."""
     leaves, structure = jax.tree.flatten_with_path(model)
-    lasso = ".model" * sum(1 for _ in _wrappers(model))
+    lasso = ".model" * _count_wrappers(model)
     strengths = f"{lasso}.l1", f"{lasso}.l2"
     values = [
         np.equal(leaf, 0) if jax.tree_util.keystr(keys) in strengths else np.asarray(leaf)
@@ -107,7 +107,5 @@ def _all_but_strengths(model: Model) -> Any:
     return structure, *((each.shape, each.tobytes()) for each in values)
 
 
-def _wrappers(model: Any) -> Iterator[Model]:
-    while model._traits.innermost is not None:
-        yield model
-        model = model.model
+def _count_wrappers(model: Any) -> int:
+    return 0 if model._traits.innermost is None else 1 + _count_wrappers(model.model)
