@@ -68,6 +68,10 @@ PUBLISHED = {
         "arrhythmia.csv.gz",
         "Guvenir, Acar and Muderrisoglu (1998); the UCI repository",
     ),
+    "Haxby": (
+        "haxby_slice.npz",
+        "Haxby et al., Science 293 (2001); mvpa2/data in github.com/PyMVPA/PyMVPA",
+    ),
     "20 Newsgroups": (
         "20newsgroups.npz",
         "Lang (1995), in Rennie's by-date release, as counts from scikit-learn's CountVectorizer",

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import jaxlin as jl
-from jaxlin._data import memory
+from jaxlin._run import device
 from tests import reference, user_models
 
 X, Y = reference.sample(23, 3)
@@ -30,7 +30,7 @@ def results(mesh):
         sweep = jl.sweep(model, X, Y, grid=grid, mesh=mesh)
     return {
         "loo": jl.loo(jl.Logistic(), X, Y, mesh=mesh).log_loss,
-        "blocks": memory.scaled(32),
+        "blocks": device.scaled(32),
         "traced": jax.jit(lambda X: jl.loo(model, X, Y, mesh=mesh).log_proba)(X),
         "sweep": sweep.log_loss,
         "null": jl.permutation_test(key, model, X, Y, n_permutations=40, mesh=mesh).null,
@@ -61,7 +61,8 @@ def main(address, number):
     jax.config.update("jax_enable_x64", True)
     jax.distributed.initialize(address, 2, number, coordinator_bind_address=address)
     mesh = jax.sharding.Mesh(jax.devices(), ("devices",))
-    memory.device_bytes = lambda: [2**32, 2**36][number]  # as with two kinds of accelerator
+    # As with two kinds of accelerator.
+    device._describe = lambda _: device.Device("cpu", [2**32, 2**36][number])
     found = results(mesh)
     jl.loo(Watched(), X, mesh=mesh)
     jax.effects_barrier()

@@ -12,6 +12,7 @@ from jaxlin._data.constant import extremes, is_constant, rounding_at
 from jaxlin._data.matrix import Matrix, map_entries, take_rows
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
+from jaxlin._run.blockwise import in_any_member
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def describe_columns(X: Matrix, weights: Float[Array, " rows"]) -> ColumnUnits:
     distance = _mean(X, weights, lambda x, centre: jnp.abs(x - centre), centre)
     # No mean distance exceeds the range, so the range is seldom worth another pass over the rows.
     unsure = (distance > 0) & (distance <= 2 * rounding_at(centre))
-    constant = jax.lax.cond(unsure.any(), lambda: are_constant(X, weights), lambda: distance == 0)
+    constant = jax.lax.cond(
+        in_any_member(unsure.any()), lambda: are_constant(X, weights), lambda: distance == 0
+    )
     return ColumnUnits(centre, jnp.where(distance == 0, 1, distance), constant)
 
 

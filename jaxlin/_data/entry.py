@@ -3,6 +3,7 @@
 Every public function and method that uses JAX has one of these decorators. A concrete call then
 
 - computes in the precision that its decorator chooses, whatever JAX's flag says;
+- runs on the kind of device that its mesh or its rows are on;
 - has finished when it returns, since JAX would go on reading the user's arrays;
 - probes each of the user's own functions once, as `_run/user_code.py` describes.
 
@@ -22,6 +23,7 @@ from jax.experimental.sparse import BCOO
 from jaxlin._data.narrowing import narrowed_params
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
+from jaxlin._run.device import current_device, following
 from jaxlin._run.fork import refuse_if_forked
 from jaxlin._run.tracing import in_transform
 from jaxlin._run.user_code import one_call, within_a_call
@@ -82,24 +84,27 @@ def _entry_point(fn: Callable[P, T], choose: Choice, reads_first: bool = False) 
             kwargs = {name: _narrowed(name, value, held) for name, value in kwargs.items()}
         return fn(*args, **kwargs)
 
+    def in_precision(wanted: bool | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        flag = jax.enable_x64.value
+        if wanted in (None, flag) or (wanted and not _has_float64()):
+            return jax.block_until_ready(run(*args, **kwargs))
+        views = {name: _as_views(name, value, held) for name, value in kwargs.items()}
+        with jax.enable_x64(wanted):
+            result = run(*(_as_views(*pair, held) for pair in named(args)), **views)
+            jax.block_until_ready(result)
+        return result if flag else _as_numpy(result)
+
     @functools.wraps(fn)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         if within_a_call():
             return run(*args, **kwargs)
         refuse_if_forked()
-        with one_call():
+        given = dict(named(args)) | kwargs
+        rows = given.get(rows_name, NO_ROWS)
+        with one_call(), following(given.get("mesh"), _numbers_of(rows)):
             if in_transform():
                 return run(*args, **kwargs)
-            given = dict(named(args)) | kwargs
-            rows, flag = given.get(rows_name, NO_ROWS), jax.enable_x64.value
-            wanted = choose(given.get(names[0]), rows) if names else None
-            if wanted in (None, flag) or (wanted and not _has_float64()):
-                return jax.block_until_ready(run(*args, **kwargs))
-            views = {name: _as_views(name, value, held) for name, value in kwargs.items()}
-            with jax.enable_x64(wanted):
-                result = run(*(_as_views(*pair, held) for pair in named(args)), **views)
-                jax.block_until_ready(result)
-            return result if flag else _as_numpy(result)
+            return in_precision(choose(given.get(names[0]), rows) if names else None, args, kwargs)
 
     return wrapper
 
@@ -122,10 +127,17 @@ def _as_views(name: str, value: Any, held: set[str]) -> Any:
     return jax.tree.unflatten(structure, views)
 
 
-def _is_from_host(rows: Any) -> bool:
+def _numbers_of(rows: Any) -> Any:
+    """The array within a `Data` or a sparse matrix of JAX's. Any other rows stay as they are."""
     if isinstance(rows, Record):
         rows = getattr(rows, "X", rows)
-    return not isinstance(rows.values if isinstance(rows, Sparse) else rows, jax.Array | BCOO)
+    if isinstance(rows, BCOO):
+        return rows.data
+    return rows.values if isinstance(rows, Sparse) else rows
+
+
+def _is_from_host(rows: Any) -> bool:
+    return not isinstance(_numbers_of(rows), jax.Array)
 
 
 def _is_float64(tree: Any) -> bool | None:
@@ -136,7 +148,7 @@ def _is_float64(tree: Any) -> bool | None:
 
 
 def _has_float64() -> bool:
-    return jax.default_backend() in ("cpu", "gpu")
+    return current_device().platform in ("cpu", "gpu")
 
 
 def _as_numpy(result: T) -> T:

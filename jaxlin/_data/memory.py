@@ -1,4 +1,4 @@
-"""Sizes in memory: of a block of folds, and of the arrays that a call asks for."""
+"""The sizes in memory of the arrays that a call asks for."""
 
 import math
 from typing import Any
@@ -8,17 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._data.precision import float_dtype
-from jaxlin._run.memory import check_fits, device_bytes
-
-UNIT = 2**31  # bytes of an accelerator's memory, for each multiple of the sizes that suit a CPU
-ON_MANY_HOSTS = 4  # that multiple, which any accelerator with 8 GiB has room for
-
-
-def scaled(size: int) -> int:
-    """A size that suits a CPU's caches, grown with an accelerator's memory."""
-    if jax.process_count() > 1:  # hosts must cut the same blocks, whatever memory each has
-        return size if jax.default_backend() == "cpu" else size * ON_MANY_HOSTS
-    return size * max(1, (device_bytes() or 0) // UNIT)
+from jaxlin._run.memory import check_fits
 
 
 def bytes_of(tree: Any) -> int:

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, static
 from jaxlin._data.summation import power_above, split
+from jaxlin._run.device import scaled
 
 WORKSPACE = 2**22  # numbers held at once by a product
 CACHED = 2**17  # numbers that stay in the processor's cache

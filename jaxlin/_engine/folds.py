@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -28,11 +29,13 @@ class Folds(Record):
 
     Attributes:
         shapes: The count and the width of each bucket, from the largest folds down.
+        by_row: Whether fold `f` is known to hold row `f` alone, so that nothing need be gathered.
     """
 
     rows: Int[Array | np.ndarray, " entries"]
     starts: Int[Array | np.ndarray, " folds+1"]
     shapes: tuple[tuple[int, int], ...] = static()
+    by_row: bool = static(False)
 
     @classmethod
     def of_members(cls, members: Int[Array | np.ndarray, "folds width"]) -> "Folds":
@@ -77,6 +80,14 @@ class Folds(Record):
         xp = namespace(self)
         return xp.searchsorted(self.starts, xp.arange(len(self.rows)), side="right") - 1
 
+    def for_entries(self, values: Any) -> Any:
+        """From a value for each row to one for each entry."""
+        return values if self.by_row else namespace(values, self).asarray(values)[self.rows]
+
+    def totals(self, terms: Array) -> Array:
+        """From a term for each entry to the sum for each fold."""
+        return terms if self.by_row else jax.ops.segment_sum(terms, self.owners, self.count)
+
     def entries(
         self, numbers: Int[Array | np.ndarray, "..."], width: int
     ) -> Int[Array, "... width"]:
@@ -100,7 +111,8 @@ def partition(data: Data) -> tuple[Folds, Any]:
     """A fold for each group, or for each row if there are none; and each row's fold."""
     n_rows = len(data.weights)
     if data.groups is None or data.n_groups is None:
-        return Folds.of_members(np.arange(n_rows)[:, None]), np.arange(n_rows)
+        each = np.arange(n_rows)
+        return replace(Folds.of_members(each[:, None]), by_row=True), each
     xp = namespace(data.groups)
     rows = xp.argsort(data.groups, stable=True)
     starts = xp.searchsorted(data.groups[rows], xp.arange(data.n_groups + 1))

@@ -20,6 +20,7 @@ from jaxlin._engine.route import Route
 from jaxlin._engine.schedule import empty, schedule, schedule_pending, store
 from jaxlin._engine.stage import Plan, Stage
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._run.blockwise import blockwise
 from jaxlin._run.program import Program, on_device
 from jaxlin._run.threads import blas_threads_for
 from jaxlin._run.tracing import opaque
@@ -101,8 +102,16 @@ def _outcomes(
 
 @Program
 def _run_traced(task: Task, folds: Folds) -> Outcome:
-    task, folds = opaque((task, folds))
-    plan, stored = _plan(task, folds), None
+    def run() -> Outcome:
+        hidden = opaque((task, folds))
+        return trace_plan(_plan(*hidden), *hidden)
+
+    return blockwise(run)
+
+
+def trace_plan(plan: Plan, task: Task, folds: Folds) -> Outcome:
+    """`hold_out` by this plan, within a program."""
+    stored = None
     alone = [each for each in folds.buckets() if _stages_for(plan.stages, each.width)[0].in_turn]
     for bucket in [*folds.joined(alone), *folds.buckets()[len(alone) :]]:
         stored = _run_bucket(task, _stages_for(plan.stages, bucket.width), folds, bucket, stored)

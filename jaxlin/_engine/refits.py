@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.log_probabilities import log_softmax
-from jaxlin._data.memory import scaled
 from jaxlin._data.record import static
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import Estimate, Fittable, estimate, missing_class
@@ -21,6 +20,7 @@ from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.vanishing import scores_vanish
+from jaxlin._run.device import scaled
 
 BLOCK_NUMBERS = 2**22  # a fit keeps a few arrays of this size for a block
 MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends

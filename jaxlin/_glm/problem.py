@@ -18,7 +18,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.data import Data, mean_weight, plus_offset
 from jaxlin._data.matrix import dense, dot, gram, quadratic_forms, take_rows
-from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, identity
@@ -27,6 +26,7 @@ from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification, totals_of
 from jaxlin._glm.symmetric import sum_column_pairs, unordered
+from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 
 MANY_SCORES, FEW_COLUMNS = 6, 128  # for which the Hessian is quicker by pairs of columns

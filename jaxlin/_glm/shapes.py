@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import Matrix, dense
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.specification import Specification
+from jaxlin._run.device import on_cpu, scaled
 
 MAX_UNKNOWNS = 8192  # the Hessian then takes 0.5 GB, and the solver holds several such matrices
 MAX_RANK = 128  # of a fold's downdate, above which its own Hessian is cheaper
@@ -129,7 +128,7 @@ class Shapes:
 
     def suits_downdates(self, width: int) -> bool:
         """True if taking so many rows out of a Hessian is much cheaper than forming another."""
-        return width == 1 or width * self.n_scores <= min(MAX_RANK, max(16, self.n_unknowns))
+        return width == 1 or width * self.n_scores <= min(MAX_RANK, max(32, self.n_unknowns))
 
     @property
     def tall(self) -> bool:
@@ -160,8 +159,8 @@ class Shapes:
 
     @property
     def _gains_by_float32(self) -> bool:
-        on_cpu = jax.default_backend() == "cpu"  # where the allowance for float32 was measured
-        return on_cpu and not self.sparse and float_dtype() == np.float64
+        """Only on a CPU, where the allowance for its rounding was measured."""
+        return on_cpu() and not self.sparse and float_dtype() == np.float64
 
     def suits_shared_support(self, *, on_path: bool) -> bool:
         """Whether many folds are likely to select the columns that all rows select.

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin._run.blockwise import blockwise, in_any_member
 from jaxlin._run.tracing import is_traced
 
 T = TypeVar("T")
@@ -36,3 +37,12 @@ def seldom(condition: Any, fn: Callable[[Any], T], argument: Any, *, otherwise: 
         return only_if(condition, fn, argument, otherwise=otherwise)
 
     return jax.lax.cond(condition, run, lambda: otherwise) if is_traced(condition) else run()
+
+
+def mostly(condition: Any, usual: Callable[[], T], rare: Callable[[], T]) -> T:
+    """`lax.cond`. Under `vmap`, `rare` runs only for the members that need it, on a CPU."""
+
+    def member_by_member() -> T:
+        return blockwise(lambda: jax.lax.cond(condition, usual, rare))
+
+    return jax.lax.cond(in_any_member(~condition), member_by_member, usual)

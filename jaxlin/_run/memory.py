@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-import jax
 import psutil
+
+from jaxlin._run.device import current_device
 
 OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 SMALL = 2**26  # bytes, below which nothing is checked, since asking takes as long as a small call
@@ -17,19 +17,13 @@ def check_fits(size: int, what: str, alternative: str) -> None:
     """Raise a `MemoryError` if `what` needs more bytes than the device or the process has left."""
     if size < SMALL:
         return
-    on_device = device_bytes()
+    on_device = current_device().memory
     left, owner = (on_device, "this device") if on_device else min(_room())
     if size > left:
         raise MemoryError(
             f"{what} would need at least {size / 1e9:,.1f} GB, and {owner} has "
             f"{max(left, 0) / 1e9:,.1f} GB left. {alternative}"
         )
-
-
-@cache
-def device_bytes() -> int | None:
-    """An accelerator's memory, or `None` for a CPU."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def _room() -> Iterator[tuple[int, str]]:

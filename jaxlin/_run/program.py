@@ -21,6 +21,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
+from jaxlin._run.device import current_device, on_cpu
 from jaxlin._run.evaluator import Evaluator, Meter, TooMuchWork
 from jaxlin._run.lapack import without_deadlock
 from jaxlin._run.memory import check_fits
@@ -142,7 +143,8 @@ class Program(Generic[P, T]):
             _accounts.cache_clear()
         leaves, tree = jax.tree.flatten((args[self._n_static :], kwargs))
         types = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
-        accounts = _accounts(self, args[: self._n_static], tree, types, jax.enable_x64.value)
+        setting = jax.enable_x64.value, current_device()
+        accounts = _accounts(self, args[: self._n_static], tree, types, setting)
         for account in accounts:
             if are_current(account.snapshots):
                 return account, leaves
@@ -158,7 +160,7 @@ class Program(Generic[P, T]):
         if account.memory is None:
             note_new_program()
             # An accelerator's allocator raises a clear error of its own.
-            needs = executable.memory_analysis() if jax.default_backend() == "cpu" else None
+            needs = executable.memory_analysis() if on_cpu() else None
             account.memory = needs.temp_size_in_bytes + needs.output_size_in_bytes if needs else 0
         return executable
 
@@ -241,7 +243,7 @@ def _on_a_plain_cpu() -> bool:
     """Also false under JAX's debugging switches, which act on its own way of running."""
     flags: Any = jax.config
     debugging = flags.jax_disable_jit or flags.jax_debug_nans or flags.jax_debug_infs
-    cpu = jax.default_backend() == "cpu" and jax.sharding.get_abstract_mesh().empty
+    cpu = on_cpu() and jax.sharding.get_abstract_mesh().empty
     return cpu and not debugging
 
 

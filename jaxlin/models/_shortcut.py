@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, class_totals, labelled
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED, Sparse
@@ -25,6 +24,7 @@ from jaxlin._engine.refits import Refits, exact_outcome, refit
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, Plan, Sizes, Stage, block_of_one, even_batch
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._run.device import scaled
 from jaxlin._run.program import Program
 
 CHUNK_NUMBERS = 2**26  # in a chunk's largest arrays, so that it takes about a second

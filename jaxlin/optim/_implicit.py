@@ -48,7 +48,7 @@ def _optimum(gradient: Gradient, solve: Solve, params: Any, args: Any) -> Any:
 def _optimum_jvp(gradient: Gradient, solve: Solve, primals: Any, tangents: Any) -> tuple[Any, Any]:
     # Going through `_optimum` again makes higher derivatives right too.
     params, args = _optimum(gradient, solve, *primals), primals[1]
-    push = _tangent(lambda args: gradient(params, args), args, tangents[1])
+    _, push = _jvp(lambda args: gradient(params, args), args, tangents[1])
     # As one vector: `custom_linear_solve` cannot transpose a tree with a leaf that is known zero.
     push, unravel = ravel_pytree(push)
     fixed = jax.lax.stop_gradient((params, args))
@@ -83,11 +83,27 @@ def _stand_in(fn: Callable[[Any], Any], value: Any, args: Any) -> Any:
 @partial(_stand_in.defjvp, symbolic_zeros=True)
 @pinned
 def _stand_in_jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    return _stand_in(fn, *primals), _tangent(fn, primals[1], tangents[1])
+    return _stand_in(fn, *primals), _jvp(fn, primals[1], tangents[1])[1]
 
 
-def _tangent(fn: Callable[[Any], Any], args: Any, tangents: Any) -> Any:
-    """The derivative of `fn(args)` along those `tangents` that are not known to be zero."""
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def unless_differentiated(
+    shortcut: Callable[[Any], Any], fn: Callable[[Any], Any], args: Any
+) -> Any:
+    """`shortcut(args)`, which equals `fn(args)`. If derivatives are asked for, only `fn` runs."""
+    return shortcut(args)
+
+
+@partial(unless_differentiated.defjvp, symbolic_zeros=True)
+@pinned
+def _shortcut_jvp(
+    shortcut: Callable[[Any], Any], fn: Callable[[Any], Any], primals: Any, tangents: Any
+) -> tuple[Any, Any]:
+    return _jvp(fn, primals[0], tangents[0])
+
+
+def _jvp(fn: Callable[[Any], Any], args: Any, tangents: Any) -> tuple[Any, Any]:
+    """`fn(args)`, and its derivative along those `tangents` that are not known to be zero."""
     leaves, tree = jax.tree.flatten(args)
     moves = dict(enumerate(jax.tree.leaves(tangents)))
     moves = {index: move for index, move in moves.items() if not isinstance(move, SymbolicZero)}
@@ -95,4 +111,4 @@ def _tangent(fn: Callable[[Any], Any], args: Any, tangents: Any) -> Any:
     def given(moved: dict[int, Array]) -> Any:
         return fn(jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moved).values()))
 
-    return jax.jvp(given, ({index: leaves[index] for index in moves},), (moves,))[1]
+    return jax.jvp(given, ({index: leaves[index] for index in moves},), (moves,))

@@ -15,8 +15,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from jaxlin._data import memory
 from jaxlin._engine.checksum import checksum
+from jaxlin._run import device
 from jaxlin.evaluation._common import _runs
 from jaxlin.optim._solver import read_solver
 from tests import reference, two_hosts, user_models
@@ -172,9 +172,9 @@ def test_an_accelerators_larger_blocks_change_no_result(monkeypatch):
     tall, y = reference.sample(4200, 3)
     calls = [(model, tall, y) for model in (jl.Logistic(), jl.GaussianNB())]
     expected = [jl.loo(*call) for call in calls]
-    monkeypatch.setattr(memory, "device_bytes", lambda: 60 * 2**30)
+    monkeypatch.setattr(device, "_describe", lambda _: device.Device("cpu", 60 * 2**30))
     jax.clear_caches()
-    assert memory.scaled(32) == 960
+    assert device.scaled(32) == 960
     same([jl.loo(*call) for call in calls], expected, atol=2e-6)
     jax.clear_caches()
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import labelled
-from jaxlin._data.memory import scaled
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Sizes, Stage
@@ -18,6 +17,7 @@ from jaxlin._glm.fit import Newton, Start
 from jaxlin._glm.folds.changes import LEAST_SHARE
 from jaxlin._glm.folds.full_fit import Doubts
 from jaxlin._glm.folds.stage import step_block
+from jaxlin._run.device import scaled
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import jax
 from jaxtyping import Array, Int
 
 from jaxlin._data.matrix import take_rows
-from jaxlin._data.memory import scaled
 from jaxlin._data.record import static
 from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
@@ -25,6 +24,7 @@ from jaxlin._glm.fit import Method, Newton, Optimum, Start
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
+from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 
 CHUNK_WORK = 2**30  # products in the Hessians of a chunk, so that it takes under a second

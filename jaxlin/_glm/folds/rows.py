@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import Matrix, dot
-from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.folds.saturation import Saturation
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.problem import Problem
+from jaxlin._run.device import scaled
 
 TILE = 2**19  # entries of `eta` that are worked on at once, within the processor's cache
 

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import epsilon
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import without
@@ -28,6 +27,7 @@ from jaxlin._glm.folds.shared_steps import Block, take_shared_steps
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
+from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 
 QUEUE = 16  # folds in a block for each slot of a step

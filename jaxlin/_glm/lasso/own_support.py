@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlin._data.memory import scaled
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
@@ -28,6 +27,7 @@ from jaxlin._glm.point import inspect_point
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
+from jaxlin._run.device import scaled
 from jaxlin._run.program import Program
 from jaxlin.optim._linear_solve import column_sums
 

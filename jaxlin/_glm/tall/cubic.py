@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlin._data.matrix import dense
-from jaxlin._data.memory import scaled
 from jaxlin._data.record import Record
 from jaxlin._glm.folds.rows import Rows
 from jaxlin._glm.symmetric import sum_column_pairs, unordered
+from jaxlin._run.device import scaled
 from jaxlin._run.tracing import opaque
 
 TILE = 2**17  # products of two columns that are formed at once

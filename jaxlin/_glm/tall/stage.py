@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import take_rows
-from jaxlin._data.memory import scaled
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, Sizes, Stage, map_in_blocks
 from jaxlin._engine.task import Outcome, Task
@@ -22,6 +21,7 @@ from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.tall.expansion import Steps
 from jaxlin._glm.tall.origin import Origin, find_origin
+from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit_root
 from jaxlin.optim._linear_solve import conjugate_gradients

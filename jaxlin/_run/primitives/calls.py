@@ -11,6 +11,7 @@ CALLS = {
         "name inline keep_unused donated_invars compiler_options_kvs ctx_mesh "
         "in_shardings out_shardings in_layouts out_layouts",
     ),
+    "blockwise": ("jaxpr", ""),
     "closed_call": ("call_jaxpr", "name"),
     "remat2": ("jaxpr", "prevent_cse differentiated policy"),
     "custom_jvp_call": ("call_jaxpr", "jvp_jaxpr_fun num_consts symbolic_zeros"),

@@ -249,7 +249,7 @@ def _sweep(model: Model, tuned: Tuned, validation: Validation, progress: bool | 
             scores = tuned._candidates.scores(validation, bar.update)
 
     def by_metric(values: Any) -> dict[str, Any]:
-        return {name: values[:, m].reshape(points._shape) for m, name in enumerate(names)}
+        return {name: values[m].reshape(points._shape) for m, name in enumerate(names)}
 
     return Sweep(
         _values=by_metric(scores.values),

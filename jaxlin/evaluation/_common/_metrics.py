@@ -226,7 +226,7 @@ def leeway(metric: MetricName, values: Any, bound: Array, y: Any, weights: Array
         # Twice the first-order change, which covers the curvature within so small a bound.
         parts = replace(values, slopes=None), values.slopes
         ends = (jax.tree.map(lambda v, s, k=k: v + k * bound * s, *parts) for k in (2, -2))
-        moves = jnp.max(jnp.stack([jnp.abs(losses(end) - losses(values)) for end in ends]), axis=0)
+        moves = jnp.maximum(*(jnp.abs(losses(end) - losses(values)) for end in ends))
     elif callable(metric) and not isinstance(values, Forecast):
         steps = bound[None, :, None] * jnp.eye(values.shape[1])[:, None]
         moves = jax.vmap(lambda step: jnp.abs(losses(values + step) - losses(values - step)))(steps)

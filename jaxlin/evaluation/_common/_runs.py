@@ -15,6 +15,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Tick
+from jaxlin._run.blockwise import map_blockwise
 from jaxlin._run.program import to_device
 from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._common._validation import Score, Validation
@@ -99,7 +100,7 @@ def _picked(tree: Any, index: Any) -> Any:
 
 
 def _run_all(job: _Runs, items: Any) -> Score:
-    return jax.lax.map(jax.checkpoint(partial(job.run, job.validation, job.model)), items)
+    return map_blockwise(partial(job.run, job.validation, job.model), items)
 
 
 def _run_first(job: _Runs, batch: tuple[Any, Bool[Array, " slots"]]) -> Score:

@@ -1,5 +1,6 @@
 """Holding out for many models, labels or weights, and keeping only the scores."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +20,7 @@ from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.task import Cache, Outcome, Path, Task
 from jaxlin._engine.traits import Prediction
+from jaxlin._run.blockwise import map_blockwise
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import namespace, runs_traced
 from jaxlin.evaluation._common import _metrics
@@ -33,6 +35,8 @@ TIES_COUNT = "A fold with such a tie is scored by one of its optima."
 class Score(Record):
     """One run's metrics, which are NaN if a fold of positive weight failed.
 
+    Each metric has arrays of its own, so that a compiler can drop those that nobody reads.
+
     Attributes:
         floors: The part of each metric that no prediction changes. See `Forecast`.
         excesses: The rest.
@@ -40,31 +44,31 @@ class Score(Record):
         error_bound: How far the proven bounds leave the first metric open.
     """
 
-    floors: Float[Array, "... metrics"]
-    excesses: Float[Array, "... metrics"]
-    errors: Float[Array, "... metrics"]
+    floors: tuple[Float[Array, "..."], ...]
+    excesses: tuple[Float[Array, "..."], ...]
+    errors: tuple[Float[Array, "..."], ...]
     status: Int[Array, "..."]
     error_bound: Float[Array, "..."]
 
     @property
-    def values(self) -> Float[Array, "... metrics"]:
-        return self.floors + self.excesses
+    def values(self) -> tuple[Float[Array, "..."], ...]:
+        return tuple(map(operator.add, self.floors, self.excesses))
 
     def comparable(self, place: int = 0) -> Float[Array, " runs"]:
         """One metric of stacked runs, less the best one's floor, which could round it away."""
-        floors, values = self.floors[:, place], self.values[:, place]
+        floors, values = self.floors[place], self.values[place]
         xp = namespace(values)
         best = xp.argmin(xp.where(xp.isnan(values), xp.inf, values))
-        return self.excesses[:, place] + above(floors, floors[best])
+        return self.excesses[place] + above(floors, floors[best])
 
 
 @dataclass(frozen=True)
 class _Truth(Record):
-    """The label, weight and fold of each entry."""
+    """The label and the weight of each entry of `folds`."""
 
     y: Any
     weights: Any
-    owners: Any
+    folds: Folds
     metrics: tuple[MetricName, ...] = static()
     prediction: Prediction = static()
     counts_ties: bool = static()
@@ -155,22 +159,19 @@ class Validation(Record):
     def judge(self, outcome: Outcome) -> Score:
         return _score(self._truth(), outcome)
 
-    def influences(self, outcome: Outcome) -> tuple[Score, Float[Array, "metrics folds"], Array]:
-        """Also each fold's part in the metrics' sampling error, and how many folds have one."""
+    def influences(self, outcome: Outcome) -> tuple[Score, list[Array], list[Array]]:
+        """Also, by metric, each fold's part in its sampling error, and how many folds have one."""
         return _judge(self._truth(), outcome)
 
     def each(self, fn: Callable[[Any], Any], items: Any) -> Any:
         """`fn` along the first axis, stacked."""
         if self.traced:
-            return jax.lax.map(jax.checkpoint(fn), items)
+            return map_blockwise(fn, items)
         return stack([fn(item) for item in items])
 
     def _truth(self) -> _Truth:
-        data, rows = self.data, self.folds.rows
-        xp = namespace(data.y, data.weights, rows)
-        y = None if data.y is None else xp.asarray(data.y)[rows]
-        weights, owners = xp.asarray(data.weights)[rows], self.folds.owners
-        return _Truth(y, weights, owners, self.metrics, self.prediction, self.counts_ties)
+        y, weights = jax.tree.map(self.folds.for_entries, (self.data.y, self.data.weights))
+        return _Truth(y, weights, self.folds, self.metrics, self.prediction, self.counts_ties)
 
 
 def stack(trees: list[Any]) -> Any:
@@ -183,12 +184,8 @@ def _score(truth: _Truth, outcome: Outcome) -> Score:
 
 
 @Program
-def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
-    values, bound, n_folds = outcome.values, outcome.error_bound, len(outcome.status)
-
-    def by_fold(terms: Array) -> Array:
-        return jax.ops.segment_sum(terms, truth.owners, n_folds)
-
+def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, list[Array], list[Array]]:
+    values, bound, by_fold = outcome.values, outcome.error_bound, truth.folds.totals
     counted = by_fold(truth.weights) > 0
     flags = jnp.where(counted, outcome.status, 0) | flag(counted.sum() < 2, Status.INVALID_INPUT)
     status, sound = any_flag(flags, axis=0), converged(flags)
@@ -200,7 +197,7 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
     predictable = truth.weights
     if truth.prediction.of_classes:
         members = jax.nn.one_hot(truth.y, values.shape[1]) * (truth.weights > 0)[:, None]
-        others = members.sum(axis=0, keepdims=True) - by_fold(members)[truth.owners]
+        others = members.sum(axis=0, keepdims=True) - by_fold(members)[truth.folds.owners]
         predictable = jnp.where(jnp.sum(members * others, axis=1) > 0, truth.weights, 0)
     floors, excesses, counts, influences = [], [], [], []
     for metric in truth.metrics:
@@ -211,12 +208,12 @@ def _judge(truth: _Truth, outcome: Outcome) -> tuple[Score, Array, Array]:
         influences.append(by_fold(influence))
         counts.append(jnp.sum(by_fold(weights) > 0, dtype=float))
     spoil = jnp.where(sound.all(), 0, jnp.nan)
-    parts, count = jnp.stack(influences) + spoil, jnp.stack(counts)
+    parts = [influence + spoil for influence in influences]
     score = Score(
-        floors=jnp.stack(floors),
-        excesses=jnp.stack(excesses) + spoil,
-        errors=_metrics.standard_error(parts, count),
+        floors=tuple(floors),
+        excesses=tuple(excess + spoil for excess in excesses),
+        errors=tuple(map(_metrics.standard_error, parts, counts)),
         status=status,
         error_bound=_metrics.leeway(truth.metrics[0], values, bound, truth.y, truth.weights),
     )
-    return score, parts, count
+    return score, parts, counts

@@ -214,7 +214,7 @@ def _compare(
             dict(zip(t.metrics, np.asarray(a), strict=True))
             for (_, t), a in zip(runs, arrays, strict=True)
         ]
-        blank = np.full(arrays[0].shape[1:], np.nan)
+        blank = np.full(np.shape(arrays[0])[1:], np.nan)
         return {name: np.stack([each.get(name, blank) for each in own]) for name in names}
 
     return Comparison(

@@ -156,7 +156,7 @@ def permutation_test(
         each = [_score_shuffles(*job, move_weights=way) for way in ways]
     p_values = [_p_value(scores, model, metric, solver.tol) for scores in each]
     scores, p_value = each[np.argmax(p_values)], np.max(p_values)
-    statistic, null, status = scores.values[0, 0], scores.values[1:, 0], scores.status
+    statistic, null, status = scores.values[0][0], scores.values[0][1:], scores.status
     warn_of(
         shuffler.doubts()
         + explain_flags(status[0], advice)
@@ -203,7 +203,7 @@ def _score_shuffles(
 
 def _p_value(scores: Score, model: Model, metric: MetricName, tol: Any) -> float:
     """A solver's last digits must not turn a tie into a win for the true labels."""
-    values, losses = scores.values[:, 0], scores.comparable()
+    values, losses = scores.values[0], scores.comparable()
     in_units_of_y = model._traits.prediction is Prediction.FORECAST or look_up(metric).of_means
     widest = 8 * tol * (np.abs(losses[0]) if in_units_of_y else 1)
     leeway = np.minimum(scores.error_bound[0] + scores.error_bound[1:], widest)

@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast
-from jaxlin._engine.task import Outcome
+from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.family_loss import built_in, log_likelihood, stated_rate
 from jaxlin._run.program import Program
+from jaxlin._run.tracing import on_host
 from jaxlin.families import Family
 
 
@@ -47,15 +48,22 @@ def forecast(
     return Forecast(**values, slopes=jax.lax.stop_gradient(Forecast(**slopes, slopes=None)))
 
 
+def with_own_values(task: Task, folds: Folds, solved: Outcome) -> Outcome:
+    """The solver's outcome, with the model's values in place of linear predictors."""
+    found = _from_linear_predictors(
+        task.differentiable, task.model.family, task.data.y, folds, replace(solved, params=None)
+    )
+    return replace(on_host(found), params=solved.params)
+
+
 @partial(Program, n_static=1)
-def from_linear_predictors(
+def _from_linear_predictors(
     differentiable: bool,
     family: Family,
     y: Array,
     folds: Folds,
     solved: Outcome,
 ) -> Outcome:
-    """The solver's outcome, with the model's own values."""
     eta, bound, status = solved.values[:, 0], solved.error_bound, solved.status
     if family._defines("log_proba"):
         values, slopes = jax.jvp(family.log_proba, (eta,), (jnp.ones_like(eta),))
@@ -63,11 +71,11 @@ def from_linear_predictors(
         bound *= jnp.fmax(jnp.max(jnp.abs(jax.lax.stop_gradient(slopes)), axis=1), 1)
         failed = jnp.isnan(values).any(axis=1)
     else:
-        values = forecast(family, eta, y[folds.rows], differentiable=differentiable)
+        values = forecast(family, eta, folds.for_entries(y), differentiable=differentiable)
         failed = jnp.isnan(values.excess)
     if stated_rate(family) is None:
         bound = jnp.full_like(bound, jnp.inf)
     if built_in(family) is None:
-        failed = jax.ops.segment_sum(failed.astype(int), folds.owners, len(status)) > 0
+        failed = folds.totals(failed.astype(int)) > 0
         status |= flag(failed & converged(status), Status.DIVERGED)
     return replace(solved, values=values, error_bound=bound, status=status)

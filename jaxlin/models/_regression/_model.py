@@ -20,22 +20,25 @@ from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast, means_for
 from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.stage import Plan
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Prediction, Traits, customises, defines_predict
 from jaxlin._glm.family_loss import Responses, built_in, log_likelihood
 from jaxlin._glm.plan import plan
+from jaxlin._glm.shapes import MAX_RANK
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.spectral import Spectrum, ridge_of
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import on_host
+from jaxlin._run.tracing import surely
 from jaxlin.families import Family
 from jaxlin.linear import Linear
 from jaxlin.models._penalised import Penalised
 from jaxlin.models._regression._checks import accepts, check_family, check_is_family
-from jaxlin.models._regression._forecasts import forecast, from_linear_predictors, overflow_safe
+from jaxlin.models._regression._forecasts import forecast, overflow_safe, with_own_values
 from jaxlin.models._regression._reader import GLMReader
+from jaxlin.models._regression._ridge import hold_out_ridge
 
 _responses = Program(Responses.of)
 _or_one_row = or_one_row(lambda self, params: np.shape(params.coef)[-1])
@@ -155,14 +158,21 @@ class GLM(Penalised):
             return found
         return replace(found, floor=0 * found.floor, excess=-self.log_likelihood(params, data))
 
-    def _solver_plan(self, spec: Specification, task: Task, folds: Folds) -> Plan:
-        def convert(solved: Outcome) -> Outcome:
-            found = from_linear_predictors(
-                task.differentiable, self.family, task.data.y, folds, replace(solved, params=None)
-            )
-            return replace(on_host(found), params=solved.params)
+    def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
+        values_only = not (task.plain or task.keep_params) and task.design is None
+        suits = folds.width <= MAX_RANK and not surely(np.logical_not, task.data.weights)
+        if task.differentiable and values_only and suits and self._is_ridge(task.data.X):
+            return hold_out_ridge(task, folds)
+        return super()._hold_out(task, folds, progress)
 
-        return Plan(plan(spec, task, folds, self._spectrum_for(task)), convert)
+    def _solver_plan(self, spec: Specification, task: Task, folds: Folds) -> Plan:
+        stages = plan(spec, task, folds, self._spectrum_for(task))
+        return Plan(stages, partial(with_own_values, task, folds))
+
+    def _is_ridge(self, X: Any) -> bool:
+        """Whether one decomposition of these rows gives its folds at any penalty."""
+        gaussian = isinstance(built_in(self.family), families.Gaussian)
+        return gaussian and self._fits_any_rotation_alike(X) and min(X.shape) > 1
 
     def _spectrum_for(self, task: Task) -> Spectrum | None:
         """A single run decomposes only wide rows, where 1 - leverage may cancel."""
@@ -179,8 +189,7 @@ class GLM(Penalised):
     def _as_ridge(self, rows: Shared) -> "_Ridge | None":
         """The model with the rows' spectrum, if its folds follow from that."""
         X, weights = rows.X, rows.weights
-        gaussian = isinstance(built_in(self.family), families.Gaussian)
-        if not (gaussian and self._fits_any_rotation_alike(X) and min(X.shape) > 1):
+        if not self._is_ridge(X):
             return None
         if weights is None or not np.all(weights) or not (ridge := ridge_of(self.l2, self.family)):
             return None

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import least_share
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import CACHED
+from jaxlin._run.device import scaled
 from jaxlin.models._means import Means, class_means, from_mean, nonzero, span_of, weights_by_class
 from jaxlin.models._shortcut import HeldRows
 

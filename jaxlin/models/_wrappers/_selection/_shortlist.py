@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
-from jaxlin._data.memory import scaled
 from jaxlin._data.precision import negligible
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.task import Cache
+from jaxlin._run.device import scaled
 from jaxlin._run.program import Program
 from jaxlin.models._wrappers._selection._anova import Centred, separation
 from jaxlin.models._wrappers._selection._correlation import Deviations, correlation
