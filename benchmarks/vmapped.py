@@ -30,7 +30,9 @@ POISSON = jl.GLM(jl.families.Poisson())
 def race(job: str, ours: Callable[[], Any], peer: str, theirs: Callable[[], Any]) -> list[str]:
     """A row of the table. Both calls give the same numbers, and take turns."""
     first, _ = timed(ours), timed(theirs)
-    times = np.median([[median_time(ours, 1), median_time(theirs, 1)] for _ in range(ROUNDS)], axis=0)
+    times = np.median(
+        [[median_time(ours, 1), median_time(theirs, 1)] for _ in range(ROUNDS)], axis=0
+    )
     apart = np.nanmax(np.abs(np.asarray(ours()) - np.asarray(theirs())))
     ratio = f"**{times[0] / times[1]:.2g}**"
     return [job, show(times[0]), peer, show(times[1]), ratio, f"{apart:.0e}", show(first)]

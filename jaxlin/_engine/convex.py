@@ -26,8 +26,9 @@ from jaxlin._engine.estimate import Estimate, Fittable, estimate, loss
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import Refits, most_in_block, outcome_of_fit
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Plan, Sizes, Stage, even_batch
+from jaxlin._engine.stage import Derivatives, Plan, Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import surely
 from jaxlin.optim._curvature import MAX_EXPLICIT, flatten
@@ -72,8 +73,7 @@ class ChordSteps(Stage):
             found = Estimate(params, flag(False, Status.OK))
             return outcome_of_fit(self.task, found, rows).values, params
 
-        batch = even_batch(len(members), most_in_block(model, data))
-        return jax.lax.map(attach, (members, done.params), batch_size=batch)
+        return map_each(attach, (members, done.params), most_in_block(model, data))
 
     def _stepped(self, members: Int[Array, " width"]) -> Outcome:
         task, data = self.task, without(self.task.data, members)

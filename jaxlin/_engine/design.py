@@ -12,6 +12,7 @@ from jaxlin._data.lineage import with_selection
 from jaxlin._data.matrix import Matrix
 from jaxlin._data.record import Record, static
 from jaxlin._engine.folds import Folds
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.program import Program
 
 
@@ -115,7 +116,7 @@ def learned_by_each(design: Design, folds: Folds) -> Any:
     def learn(number: Array) -> Any:
         return design.columns(folds.members(number, design.X.shape[0])).params
 
-    return jax.lax.map(learn, jnp.arange(folds.count))
+    return map_each(learn, jnp.arange(folds.count))
 
 
 @Program

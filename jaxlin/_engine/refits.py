@@ -17,7 +17,7 @@ from jaxlin._engine.folds import without
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.posterior import shaped
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one
+from jaxlin._engine.stage import Derivatives, FoldByFold
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.vanishing import scores_vanish
 from jaxlin._run.device import scaled
@@ -27,7 +27,7 @@ MAX_BLOCK = 64  # a vmapped loop runs until its slowest fold ends
 
 
 @dataclass(frozen=True)
-class Refits(Stage):
+class Refits(FoldByFold):
     """A whole fit for each fold.
 
     Attributes:
@@ -39,17 +39,23 @@ class Refits(Stage):
 
     @property
     def in_turn(self) -> bool:
-        """Folds that have their own columns would share nothing under `vmap`."""
-        return self.few or self.task.design is not None
+        return super().in_turn and not self._share_products
 
-    def sizes(self, width: int) -> Sizes:
-        most = most_in_block(self.task.model, self.task.data)
-        return Sizes(1 if self.in_turn else most, most)
+    @property
+    def _share_products(self) -> bool:
+        """Whether `vmap` makes large products of the folds' small ones."""
+        return not self.few and self.task.design is None
+
+    def most_in_chunk(self, width: int) -> int:
+        return most_in_block(self.task.model, self.task.data)
 
     def solve(self, members: Int[Array, "folds width"]) -> Outcome:
-        if not self.in_turn:
+        if self._share_products:
             return jax.vmap(partial(refit, self.task))(members)
-        return block_of_one(jax.checkpoint(partial(self.task.on_own_columns, self._refit)), members)
+        return super().solve(members)
+
+    def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
+        return jax.checkpoint(partial(self.task.on_own_columns, self._refit))(members)
 
     def derivatives(self, width: int) -> Derivatives:
         return Derivatives.BY_AUTODIFF

@@ -42,10 +42,10 @@ def schedule_pending(
 ) -> Int[np.ndarray, "chunks blocks folds"]:
     """`schedule`, in chunks whose shape does not depend on how many folds are pending."""
     most = stage.sizes(bucket.width)
-    blocks = min(most.chunk // most.block, PENDING_BLOCKS)
+    blocks, size = min(most.chunk // most.block, PENDING_BLOCKS), min(most.block, folds.count)
     share = -(-len(bucket.numbers) // count_devices(stage.task.mesh))
-    chunks = _count_chunks(stage, share, blocks * most.block)
-    return _deal(stage, folds, bucket.numbers, chunks, blocks, most.block)
+    chunks = _count_chunks(stage, share, blocks * size)
+    return _deal(stage, folds, bucket.numbers, chunks, blocks, size)
 
 
 def _count_chunks(stage: Stage, n_folds: int, most: int) -> int:

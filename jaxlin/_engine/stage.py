@@ -12,6 +12,8 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.record import Record
 from jaxlin._engine.route import Route
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._run.blockwise import map_blockwise
+from jaxlin._run.device import on_cpu
 
 
 class Derivatives(enum.Enum):
@@ -79,6 +81,34 @@ class Stage(Record):
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class FoldByFold(Stage):
+    """A stage in which each fold has matrices of its own.
+
+    A CPU takes such folds in turn: under `vmap`, each `lax.cond` would run both branches, and all
+    folds would wait for the slowest. An accelerator takes a whole chunk as one block.
+    """
+
+    @property
+    def in_turn(self) -> bool:
+        return on_cpu()
+
+    def sizes(self, width: int) -> Sizes:
+        most = self.most_in_chunk(width)
+        return Sizes(1 if self.in_turn else most, most)
+
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        if len(members) > 1:
+            return map_blockwise(self.solve_fold, members)
+        return jax.tree.map(lambda each: each[None], self.solve_fold(members[0]))
+
+    def most_in_chunk(self, width: int) -> int:
+        raise NotImplementedError
+
+    def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
+        raise NotImplementedError
+
+
 class Plan(NamedTuple):
     """Stages, cheapest first, and what turns the outcome of all folds into the model's own.
 
@@ -94,29 +124,11 @@ class Plan(NamedTuple):
         return 1 if path is None else len(path.momentum)
 
 
-def block_of_one(solve: Callable[[Array], Outcome], members: Int[Array, "1 width"]) -> Outcome:
-    """`solve` of a block's only fold. Under `vmap`, each `lax.cond` would run both branches."""
-    (rows,) = members
-    return jax.tree.map(lambda each: each[None], solve(rows))
-
-
 def settings_last(outcome: Outcome) -> Outcome:
     """One fold's outcome along a path, from those at each setting, stacked."""
     pending = None if outcome.pending is None else outcome.pending.any()
     moved = jax.tree.map(lambda each: jnp.moveaxis(each, 0, -1), outcome)
     return replace(moved, pending=pending)
-
-
-def even_batch(count: int, most: int) -> int:
-    """The largest batch up to `most` that leaves no remainder, which would compile separately."""
-    return max(size for size in range(1, max(1, min(most, count)) + 1) if count % size == 0)
-
-
-def map_in_blocks(fn: Callable[[Any], Any], folds: Any, most: int) -> Any:
-    """`fn` of equal blocks along the first axis of the pytree `folds`, joined again."""
-    size = even_batch(len(jax.tree.leaves(folds)[0]), most)
-    blocks = jax.tree.map(lambda each: each.reshape(-1, size, *each.shape[1:]), folds)
-    return join_blocks(jax.lax.map(fn, blocks))
 
 
 def join_blocks(blocks: Any) -> Any:

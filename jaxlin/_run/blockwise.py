@@ -19,7 +19,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
@@ -63,6 +62,31 @@ def map_blockwise(fn: Callable[[Any], T], members: Any) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), stacked)
 
 
+def map_each(fn: Callable[[Any], T], members: Any, most_on_cpu: int = 1) -> T:
+    """`map_blockwise` on an accelerator. A CPU's blocks are the caller's to choose."""
+    if not on_cpu():
+        return map_blockwise(fn, members)
+    if most_on_cpu <= 1:
+        return jax.lax.map(fn, members)
+    return in_equal_blocks(jax.vmap(fn), members, most_on_cpu)
+
+
+def in_equal_blocks(fn: Callable[[Any], T], members: Any, most: int) -> T:
+    """`fn` of blocks along the first axis of the pytree `members`, joined again."""
+    count = len(jax.tree.leaves(members)[0])
+    if (n_blocks := -(-count // max(most, 1))) == 1:
+        return fn(members)
+
+    def cut(each: Any) -> Any:
+        """The last member fills up the last block: a remainder would be compiled separately."""
+        if count % n_blocks:
+            each = jnp.concatenate([each, jnp.repeat(each[-1:], -count % n_blocks, axis=0)])
+        return each.reshape(n_blocks, len(each) // n_blocks, *each.shape[1:])
+
+    found = jax.lax.map(fn, jax.tree.map(cut, members))
+    return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2)[:count], found)
+
+
 @jax.custom_batching.custom_vmap
 def in_any_member(condition: Any) -> Any:
     """`condition`, or under `vmap` whether it holds for any member. A `cond` on it stays one."""
@@ -100,14 +124,7 @@ def _in_blocks(fn: Flat, members: list[Any]) -> Sequence[Any]:
     fn = jax.checkpoint(fn) if count > most and count * largest > KEPT else fn
     if most <= 1 or (on_cpu() and any(decides for _, decides in own)):
         return jax.lax.map(lambda member: fn(*member), members)
-    if count <= most:
-        return jax.vmap(fn)(*members)
-    # The last member fills up the last block, since a remainder would be compiled separately.
-    n_blocks = -(-count // most)
-    index = np.minimum(np.arange(count + -count % n_blocks), count - 1).reshape(n_blocks, -1)
-    members = list(map(jnp.asarray, members))
-    found = jax.lax.map(lambda some: jax.vmap(fn)(*(each[some] for each in members)), index)
-    return [jax.lax.collapse(each, 0, 2)[:count] for each in found]
+    return in_equal_blocks(lambda some: jax.vmap(fn)(*some), members, most)
 
 
 def _hoist(jaxpr: Any, arguments: Sequence[Any]) -> tuple[list[Any], Flat]:

@@ -20,10 +20,11 @@ from jaxlin._data.sparse import CACHED, Sparse
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import holds_any, without
 from jaxlin._engine.pivotal import find_pivotal
-from jaxlin._engine.refits import Refits, exact_outcome, refit
+from jaxlin._engine.refits import exact_outcome, most_in_block, refit
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Plan, Sizes, Stage, block_of_one, even_batch
+from jaxlin._engine.stage import Derivatives, FoldByFold, Plan, Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.device import scaled
 from jaxlin._run.program import Program
 
@@ -137,8 +138,8 @@ class Downdates(Stage):
         # One fold's NaN would spread to all derivatives, so doubtful ones take nothing out.
         spared, refitted = done.pending | singular, done.pending & ~singular
         harmless = jnp.where(spared[:, None], len(self.task.data.weights), members)
-        most = scaled(CACHED) // self.downdate.numbers(members.shape[1], quickly=False)
-        values = jax.lax.map(subtracted, harmless, batch_size=even_batch(len(members), most))
+        most = CACHED // self.downdate.numbers(members.shape[1], quickly=False)
+        values = map_each(subtracted, harmless, most)
 
         @jax.checkpoint
         def mend(fold: tuple[Array, Array, Array]) -> Array:
@@ -146,7 +147,7 @@ class Downdates(Stage):
             return jax.lax.cond(needed, lambda: refit(self.task, rows).values, lambda: value)
 
         folds = members, refitted, values
-        return jax.lax.cond(refitted.any(), lambda: jax.lax.map(mend, folds), lambda: values), None
+        return jax.lax.cond(refitted.any(), lambda: map_each(mend, folds), lambda: values), None
 
     def _subtracted(self, densities: Callable[[HeldRows], Densities], members: Array) -> Outcome:
         rows = _held_rows(self.task.data, self.totals, members)
@@ -158,24 +159,17 @@ class Downdates(Stage):
 
 
 @dataclass(frozen=True)
-class Recomputed(Stage):
+class Recomputed(FoldByFold):
     """The few folds whose subtraction would cancel, from their training rows."""
 
     downdate: Downdate
 
     route = Route.REFITS
 
-    @property
-    def in_turn(self) -> bool:
-        return True
+    def most_in_chunk(self, width: int) -> int:
+        return most_in_block(self.task.model, self.task.data)
 
-    def sizes(self, width: int) -> Sizes:
-        return Refits(self.task, few=True).sizes(width)
-
-    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
-        return block_of_one(self._fold, members)
-
-    def _fold(self, members: Int[Array, " width"]) -> Outcome:
+    def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
         training = labelled(without(self.task.data, members))
         totals = class_totals(training)
         rows = replace(_held_rows(self.task.data, totals, members), totals=totals)

@@ -5,7 +5,6 @@ none. It shares nothing with other folds but its warm start.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,13 +16,14 @@ from jaxlin._engine.estimate import missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one, even_batch, settings_last
+from jaxlin._engine.stage import Derivatives, FoldByFold, settings_last
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.derivatives import differentiable, output_tangent
 from jaxlin._glm.fit import Method, Newton, Optimum, Start
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 
@@ -32,8 +32,8 @@ MOST_FOLDS = 1024  # in a chunk
 
 
 @dataclass(frozen=True)
-class OwnNewton(Stage):
-    """One fold after another takes Newton steps on the objective that `spec` describes.
+class OwnNewton(FoldByFold):
+    """Each fold takes Newton steps on the objective that `spec` describes.
 
     Attributes:
         start: The fit to all rows, if one was made.
@@ -53,15 +53,11 @@ class OwnNewton(Stage):
             return Route.OWN_COLUMNS
         return Route.OWN_NEWTON if self.spec.penalty.l1 is None else Route.WORKING_SETS
 
-    @property
-    def in_turn(self) -> bool:
-        return True
+    def most_in_chunk(self, width: int) -> int:
+        return most_with_own_hessians(self.task, Shapes.of(self.spec, self.task.data), width)
 
-    def sizes(self, width: int) -> Sizes:
-        return sizes_in_turn(self.task, Shapes.of(self.spec, self.task.data), width)
-
-    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
-        return block_of_one(partial(self.task.on_own_columns, self._fit), members)
+    def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
+        return self.task.on_own_columns(self._fit, members)
 
     def _fit(self, task: Task, members: Int[Array, " width"]) -> Outcome:
         data = without(task.data, members)
@@ -113,18 +109,17 @@ class OwnNewton(Stage):
             return output_tangent(spec.likelihood.loss(data), data, params, rows), params
 
         (n, d), unknowns = task.data.X.shape, Shapes.of(self.spec, task.data).n_unknowns
-        most = min(scaled(32), scaled(BLOCK_NUMBERS) // max(n * d, unknowns**2))
-        batch = even_batch(len(members), most) if task.design is None else None
-        zeros, params = jax.lax.map(attach, (members, done.params), batch_size=batch)
+        most = min(32, BLOCK_NUMBERS // max(n * d, unknowns**2)) if task.design is None else 1
+        zeros, params = map_each(attach, (members, done.params), most)
         return done.values + zeros, params
 
 
-def sizes_in_turn(task: Task, shapes: Shapes, width: int) -> Sizes:
-    """For a stage that forms a Hessian for one fold after another."""
+def most_with_own_hessians(task: Task, shapes: Shapes, width: int) -> int:
+    """The folds in a chunk, if each forms Hessians of its own."""
     cells = shapes.n_rows * (shapes.n_features if task.design is None else task.design.X.shape[1])
     work = 32 * cells + shapes.n_rows * min(shapes.n_unknowns, shapes.n_rows) ** 2
     outcome = shapes.n_scores * max(width, shapes.n_features * task.needs_params)
     if task.path is not None:
         work, outcome = (each * len(task.path.momentum) for each in (work // 8, outcome))
-    most = min(scaled(CHUNK_WORK) // max(work, 1), scaled(BLOCK_NUMBERS) // outcome, MOST_FOLDS)
-    return Sizes(1, max(most, 1))
+    most = min(scaled(CHUNK_WORK) // max(work, 1), scaled(BLOCK_NUMBERS) // outcome)
+    return max(1, min(most, scaled(MOST_FOLDS)))

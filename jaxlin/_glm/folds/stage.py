@@ -12,7 +12,7 @@ from jaxlin._data.status import Status, flag
 from jaxlin._engine.folds import without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Sizes, Stage, map_in_blocks
+from jaxlin._engine.stage import Derivatives, Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.bound import row_bounds
 from jaxlin._glm.derivatives import output_tangent
@@ -27,6 +27,7 @@ from jaxlin._glm.folds.shared_steps import Block, take_shared_steps
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
+from jaxlin._run.blockwise import in_equal_blocks
 from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 
@@ -88,7 +89,7 @@ class SharedSteps(Stage):
 
         most = scaled(BLOCK_NUMBERS) // self.full.point.eta.size
         most = min(most, scaled(32), self.sizes(1).block)
-        zeros, params = map_in_blocks(attach, (members, done.params, done.pending), most)
+        zeros, params = in_equal_blocks(attach, (members, done.params, done.pending), most)
         return done.values + zeros, params
 
 

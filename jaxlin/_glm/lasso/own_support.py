@@ -7,7 +7,6 @@ bound is in the norm of $P$ on all columns, which must therefore be independent.
 from dataclasses import dataclass, replace
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -27,6 +26,7 @@ from jaxlin._glm.point import inspect_point
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.device import scaled
 from jaxlin._run.program import Program
 from jaxlin.optim._linear_solve import column_sums
@@ -50,7 +50,7 @@ class OwnSupportBlock(PrimalBlock):
 
         vectors = v[:, 0], gradient[:, 0], jnp.broadcast_to(l1, v[:, 0].shape)
         each = *vectors, self.preconditioner.rows, self.preconditioner.curvature
-        step = jax.lax.map(step_of, [jnp.moveaxis(part, -1, 0) for part in each]).T[:, None]
+        step = map_each(step_of, [jnp.moveaxis(part, -1, 0) for part in each]).T[:, None]
         pushed = (self.hessian @ step[:, 0])[:, None]
         pushed -= self.preconditioner.held_out_hessian_times(step)
         left = least_subgradient(jnp.sign(v - step), gradient - pushed, l1[:, None])

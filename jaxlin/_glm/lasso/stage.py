@@ -12,12 +12,12 @@ from jaxlin._data.matrix import dense, take_rows
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Sizes, Stage, block_of_one, settings_last
+from jaxlin._engine.stage import FoldByFold, settings_last
 from jaxlin._engine.task import Outcome, Path, Task
 from jaxlin._glm.fit import NEAR, Newton, Start, pose_search
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.full_fit import Doubts
-from jaxlin._glm.folds.own_newton import sizes_in_turn
+from jaxlin._glm.folds.own_newton import most_with_own_hessians
 from jaxlin._glm.l1.path import follow
 from jaxlin._glm.l1.search import select_simply
 from jaxlin._glm.l1.selection import Search, Selection
@@ -88,7 +88,7 @@ def _describe(
 
 
 @dataclass(frozen=True)
-class WorkingSets(Stage):
+class WorkingSets(FoldByFold):
     """`OwnNewton` without its passes to scale all columns: each fold only changes the penalties."""
 
     spec: Specification
@@ -96,17 +96,13 @@ class WorkingSets(Stage):
 
     route = Route.WORKING_SETS
 
-    @property
-    def in_turn(self) -> bool:
-        return True
+    def most_in_chunk(self, width: int) -> int:
+        return most_with_own_hessians(self.task, Shapes.of(self.spec, self.task.data), width)
 
-    def sizes(self, width: int) -> Sizes:
-        return sizes_in_turn(self.task, Shapes.of(self.spec, self.task.data), width)
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        return self.full.doubts.unless_refuted(super().solve(members))
 
-    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
-        return self.full.doubts.unless_refuted(block_of_one(self._fit, members))
-
-    def _fit(self, members: Int[Array, " width"]) -> Outcome:
+    def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
         search, data, w = self.full.search, self.task.data, self.full.selection.w
         task, problem, solver = self.task, search.problem, self.task.solver
         changes = find_changes(self.spec, data, problem, members[None])

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.matrix import take_rows
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Sizes, Stage, map_in_blocks
+from jaxlin._engine.stage import Derivatives, Sizes, Stage
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.folds.changes import find_changes
 from jaxlin._glm.folds.full_fit import FullFit
@@ -21,6 +21,7 @@ from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._glm.tall.expansion import Steps
 from jaxlin._glm.tall.origin import Origin, find_origin
+from jaxlin._run.blockwise import in_equal_blocks
 from jaxlin._run.device import scaled
 from jaxlin.linear import Linear
 from jaxlin.optim._implicit import implicit_root
@@ -120,7 +121,7 @@ class Expanded(Stage):
             params = jax.vmap(loss.to_linear)(finite[0] + coef, finite[1] + intercept)
             return done.values + values, params
 
-        return map_in_blocks(attach, (members, done), self.sizes(members.shape[1]).block)
+        return in_equal_blocks(attach, (members, done), self.sizes(members.shape[1]).block)
 
     def _block(self, members: Int[Array, "folds width"]) -> ExpandedBlock:
         task, full, problem = self.task, self.full, self.origin.problem or self.full.problem

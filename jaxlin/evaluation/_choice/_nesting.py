@@ -22,7 +22,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Tick
 from jaxlin._engine.refits import most_in_block
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import Derivatives, Sizes, Stage, block_of_one
+from jaxlin._engine.stage import Derivatives, FoldByFold
 from jaxlin._engine.task import Cache, Outcome, Task
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import unchanged
@@ -140,20 +140,16 @@ def _outer(model: Model, validation: Validation, folds: Folds) -> Outcome:
 
 
 @dataclass(frozen=True)
-class Nested(Stage):
+class Nested(FoldByFold):
     """For a `Tuned` model whose folds have their own columns: a whole nest for each fold."""
 
     route = Route.NESTED
 
-    @property
-    def in_turn(self) -> bool:
-        return True
+    def most_in_chunk(self, width: int) -> int:
+        return most_in_block(self.task.model, self.task.data)
 
-    def sizes(self, width: int) -> Sizes:
-        return Sizes(1, most_in_block(self.task.model, self.task.data))
-
-    def solve(self, members: Int[Array, "1 width"]) -> Outcome:
-        return block_of_one(jax.checkpoint(partial(self.task.on_own_columns, _nest_one)), members)
+    def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
+        return jax.checkpoint(partial(self.task.on_own_columns, _nest_one))(members)
 
     def derivatives(self, width: int) -> Derivatives:
         return Derivatives.BY_AUTODIFF

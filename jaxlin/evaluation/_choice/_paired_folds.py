@@ -18,6 +18,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Share, Tick
 from jaxlin._engine.task import Outcome
 from jaxlin._engine.traits import Prediction
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import on_host
 from jaxlin.evaluation._choice._lasso_paths import walks
@@ -94,4 +95,4 @@ def _read(pairs: Pairs, inner: Validation, outcome: Outcome) -> tuple[Score, Out
     outer, each = pairs.outer, np.arange(pairs.outer.count)
     within = inner.folds.starts[pairs.own[outer.owners]] - outer.starts[outer.owners]
     entries = pairs.entries[outer.owners, within + np.arange(len(outer.rows))]
-    return jax.lax.map(score, each), part(entries, pairs.numbers[each, pairs.own])
+    return map_each(score, each), part(entries, pairs.numbers[each, pairs.own])

@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxlin._data.record import Record, static
-from jaxlin._engine.devices import agreed, count_devices, fetch, replicated, spread
+from jaxlin._engine.devices import Mesh, agreed, count_devices, fetch, replicated, spread
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Tick
 from jaxlin._run.blockwise import map_blockwise
+from jaxlin._run.device import on_cpu, scaled
 from jaxlin._run.program import to_device
 from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._common._validation import Score, Validation
@@ -48,14 +49,33 @@ def run_each(run: Run, validation: Validation, model: Model, items: Any, tick: T
     if validation.traced:
         padded = _picked(items, np.minimum(np.arange(count + -count % devices), count - 1))
         return _picked(spread(_run_all, mesh, job, padded), np.arange(count))
-    small = model._workspace(validation.data) * validation.folds.count <= SMALL
-    small &= not model._traits.selects
+    small = model._workspace(validation.data) * validation.folds.count <= scaled(SMALL)
+    small &= not (model._traits.selects and on_cpu())
     if not small and mesh is None:
         return _in_turn(run, validation, model, items, tick)
 
     # Going back to Python after each small run would take as long as the run.
     job = replace(job, validation=replace(job.validation, traced=True, differentiable=False))
-    job, slots = replicated(mesh, to_device(job)), BATCH if small else 1
+    job, slots = replicated(mesh, to_device(job)), scaled(BATCH) if small else 1
+    return (_by_the_clock if on_cpu() else _in_batches)(job, mesh, items, slots, tick)
+
+
+def _in_batches(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> Score:
+    """Equal calls, in which each device takes up to `slots` runs at once."""
+    count, devices, parts = len(jax.tree.leaves(items)[0]), count_devices(mesh), []
+    calls = -(-count // (slots * devices))
+    size = devices * -(-count // (calls * devices))
+    for done in range(0, count, size):
+        batch = _picked(items, np.minimum(done + np.arange(size), count - 1))
+        taken = min(size, count - done)
+        parts.append(_picked(fetch(spread(_run_all, mesh, job, batch)), np.arange(taken)))
+        tick(taken)
+    return join(parts)
+
+
+def _by_the_clock(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> Score:
+    """Calls of about `SECONDS`, in which each device takes up to `slots` runs in turn."""
+    count, devices = len(jax.tree.leaves(items)[0]), count_devices(mesh)
     turns = np.arange(slots * devices).reshape(slots, devices).T.ravel()
     parts, done, size = [], 0, 1
     while done < count:

@@ -21,7 +21,7 @@ from jaxlin._engine.folds import Folds, partition, without
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import most_in_block
-from jaxlin._engine.stage import even_batch
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
@@ -285,6 +285,5 @@ def _pearson(
         training = without(data, folds.members(number, len(data.weights)))
         return model._fit_reader(params).pearson_statistic(training)
 
-    batch = even_batch(folds.count, most_in_block(model, data))
-    each = jax.lax.map(of_fold, (jnp.arange(folds.count), by_fold), batch_size=batch)
+    each = map_each(of_fold, (jnp.arange(folds.count), by_fold), most_in_block(model, data))
     return model._fit_reader(full).pearson_statistic(data), each

@@ -29,6 +29,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.refits import most_in_block, predictions
 from jaxlin._engine.vanishing import scores_vanish
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.program import to_device
 from jaxlin.evaluation._common import _metrics
 from jaxlin.evaluation._common._arguments import (
@@ -183,7 +184,7 @@ def _draw_and_score(
 
 
 def _score_each(study: _Study, draws: tuple[Data, Int[Array, "draws size"]]) -> tuple[Array, Array]:
-    """The draws are fitted together, and scored one at a time, since each predicts all rows."""
+    """The draws are fitted together, and scored a few at a time, since each predicts all rows."""
     model, data, metrics, (training, index) = study.model, study.data, study.metrics, draws
     found = jax.vmap(lambda rows: estimate(model, rows, study.solver))(training)
 
@@ -199,4 +200,4 @@ def _score_each(study: _Study, draws: tuple[Data, Int[Array, "draws size"]]) -> 
         status |= flag(scores_vanish(model, estimate.params, training, data), Status.INVALID_INPUT)
         return jnp.where(converged(status), scores, jnp.nan), status
 
-    return jax.lax.map(score, (found, index))
+    return map_each(score, (found, index))

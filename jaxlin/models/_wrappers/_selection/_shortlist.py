@@ -13,6 +13,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._engine.folds import Folds, without
 from jaxlin._engine.refits import BLOCK_NUMBERS
 from jaxlin._engine.task import Cache
+from jaxlin._run.blockwise import map_each
 from jaxlin._run.device import scaled
 from jaxlin._run.program import Program
 from jaxlin.models._wrappers._selection._anova import Centred, separation
@@ -46,7 +47,9 @@ def scores_by_fold(
         rows, own, redo = fold
         return jax.lax.cond(redo, lambda: scores_of(without(data, rows)), lambda: own)
 
-    return jax.lax.map(mended, (members, scores, lost))
+    return jax.lax.cond(
+        lost.any(), lambda: map_each(mended, (members, scores, lost)), lambda: scores
+    )
 
 
 @dataclass(frozen=True)
