@@ -13,7 +13,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from scipy.spatial import KDTree
+from scipy.stats import zscore
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import RidgeCV
 
 import jaxlin as jl
@@ -24,6 +27,14 @@ from tests.reference import sample
 
 ROUNDS = 3
 PENALTIES = np.logspace(-1, 4, 11)
+RATES, SEEDS, BATCH, STEPS = np.logspace(-5, -1, 7), 10, 32, 1000
+OPTIMIZERS = {
+    "SGD": optax.sgd,
+    "momentum": partial(optax.sgd, momentum=0.9),
+    "Adagrad": optax.adagrad,
+    "RMSProp": optax.rmsprop,
+    "Adam": optax.adam,
+}
 POISSON = jl.GLM(jl.families.Poisson())
 
 
@@ -155,6 +166,50 @@ def first_gradient(with_gradient: bool) -> list[str]:
     return [name, f"{lines:,}", *map(show, (tracing, compiling, tracing + compiling))]
 
 
+def runs_by_hand(X: Any, y: Any, make: Callable[[Any], Any]) -> Any:
+    """The objective after each step, by rate and seed. Each batch is drawn with replacement."""
+
+    def loss(w: Any, rows: Any) -> Any:
+        terms = jax.nn.softplus((1 - 2 * y[rows]) * (X[rows] @ w[1:] + w[0]))
+        return len(y) * terms.mean() + w[1:] @ w[1:] / 2
+
+    def run(rate: Any, key: Any) -> Any:
+        optimizer, start = make(rate), jnp.zeros(1 + X.shape[1])
+
+        def step(carry: Any, rows: Any) -> Any:
+            update, state = optimizer.update(jax.grad(loss)(carry[0], rows), carry[1], carry[0])
+            return (w := carry[0] + update, state), loss(w, slice(None))
+
+        batches = jax.random.randint(key, (STEPS, BATCH), 0, len(y))
+        return jax.lax.scan(step, (start, optimizer.init(start)), batches)[1]
+
+    keys = jax.random.split(jax.random.key(0), SEEDS)
+    return jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))(RATES, keys)
+
+
+def time_optimizers(by_hand: bool) -> list[float]:
+    """A first call, and a second."""
+    jax.config.update("jax_enable_x64", True)
+    X, y = load_breast_cancer(return_X_y=True)
+    X, options = zscore(X), {"learning_rates": RATES, "repeats": SEEDS, "batch_size": BATCH}
+
+    def call(seed: int) -> Any:
+        if by_hand:
+            return [runs_by_hand(*map(jnp.asarray, (X, y)), make) for make in OPTIMIZERS.values()]
+        key = jax.random.key(seed)
+        return jl.compare_optimizers(jl.Logistic(), X, y, optimizers=OPTIMIZERS, key=key, **options)
+
+    return [timed(partial(call, seed)) for seed in range(2)]
+
+
+def compare_optimizers() -> None:
+    turns = [[in_new_process(time_optimizers, side) for side in (0, 1)] for _ in range(ROUNDS)]
+    (ours, again), (theirs, _) = np.median(turns, axis=0)
+    job = f"{len(OPTIMIZERS) * len(RATES) * SEEDS} runs of {STEPS:,} steps"
+    row = [job, show(ours), show(theirs), f"**{ours / theirs:.2g}**", show(again)]
+    print_table("job|first call|JAX, by hand|times as long|with a new key", [row])
+
+
 JOBS = {"ridge": ridge, "poisson": poisson, "searchlight": searchlight}
 
 
@@ -164,13 +219,15 @@ def rows_of(name: str, directory: Path) -> list[list[str]]:
 
 
 def main() -> None:
-    options = datasets.parser(__doc__, [*JOBS, "compiling"]).parse_args()
+    options = datasets.parser(__doc__, [*JOBS, "compiling", "optimizers"]).parse_args()
     print(in_new_process(datasets.versions))
     print_table("job|`vmap`, warm|peer|peer, warm|times as long|apart|first call", [])
     for name in JOBS:
         if options.only in (None, name):
             for row in in_new_process(rows_of, name, options.data):
                 print_row(row)
+    if options.only in (None, "optimizers"):
+        compare_optimizers()
     if options.only in (None, "compiling"):
         rows = [in_new_process(first_gradient, each) for each in (False, True)]
         print_table("logistic, 200 x 10|lines|tracing|compiling|in all", rows)

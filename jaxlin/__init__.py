@@ -27,11 +27,8 @@ from jaxlin.evaluation._fitting._log_posterior import log_posterior
 from jaxlin.evaluation._fitting._loo import loo
 from jaxlin.evaluation._fitting._prediction_interval import PredictionInterval, prediction_interval
 from jaxlin.evaluation._model_traits import ModelTraits, traits
-from jaxlin.evaluation._optimizers._compare_optimizers import (
-    OptimizerComparison,
-    OptimizerTrace,
-    compare_optimizers,
-)
+from jaxlin.evaluation._optimizers._compare_optimizers import compare_optimizers
+from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
 from jaxlin.evaluation._report._report import report
 from jaxlin.evaluation._report._result import Report
 from jaxlin.families import Family

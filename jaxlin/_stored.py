@@ -33,7 +33,7 @@ from jaxlin.evaluation._evidence import (
     _stability,
 )
 from jaxlin.evaluation._fitting import _fit, _held_out, _prediction_interval
-from jaxlin.evaluation._optimizers import _compare_optimizers
+from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
 from jaxlin.evaluation._report._result import Figure, Report
 from jaxlin.linear import Linear
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
@@ -141,8 +141,8 @@ CLASSES: dict[str, type] = {
     "LearningCurve": _learning_curve.LearningCurve,
     "Metrics": _scores.Metrics,
     "Minimum": Minimum,
-    "OptimizerComparison": _compare_optimizers.OptimizerComparison,
-    "OptimizerTrace": _compare_optimizers.OptimizerTrace,
+    "OptimizerComparison": OptimizerComparison,
+    "OptimizerTrace": OptimizerTrace,
     "PairAUC": _pair_auc.PairAUC,
     "PermutationTest": _permutation_test.PermutationTest,
     "PredictionInterval": _prediction_interval.PredictionInterval,

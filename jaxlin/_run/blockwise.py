@@ -138,7 +138,8 @@ def _hoist(jaxpr: Any, arguments: Sequence[Any]) -> tuple[list[Any], Flat]:
     known |= zip(jaxpr.jaxpr.invars, arguments, strict=True)
     later: list[tuple[Any, Flat]] = []
     for eqn in jaxpr.jaxpr.eqns:
-        operands, run = _read(known, eqn.invars), functools.partial(_apply, eqn)
+        operands = _read(known, eqn.invars)
+        run: Flat = functools.partial(_apply, eqn)
         if all(each is not None for each in operands) and not eqn.effects:
             results = run(*operands)
         else:

@@ -101,6 +101,13 @@ class Program(Generic[P, T]):
             _check_memory(account, leaves)
         return self._compiled(account, *args, **kwargs)
 
+    def executable(self, *args: Any) -> Callable[..., T]:
+        """The compiled program for such arguments, for calls that are timed."""
+        account, leaves = self._look_up(args, {})
+        compiled = self._compile(account, args, {})
+        _check_memory(account, leaves)
+        return compiled
+
     def expect(self, calls: int, *args: Any) -> bool:
         """Announce this many calls like this one, so that none is evaluated in vain.
 

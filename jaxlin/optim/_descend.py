@@ -76,9 +76,10 @@ def descend(
         Where the descent ended, and its status.
     """
     optimizer = optax.with_extra_args_support(solver.optimizer or newton())
+    patience = PATIENCE if solver.optimizer else 1  # Newton's method would only repeat itself
 
     def can_step(descent: Descent) -> Array:
-        return descent.finite & (descent.steps < solver.max_steps) & (descent.idle < PATIENCE)
+        return descent.finite & (descent.steps < solver.max_steps) & (descent.idle < patience)
 
     def unfinished(pair: tuple[Descent, _Test]) -> Array:
         descent, test = pair

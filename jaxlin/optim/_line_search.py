@@ -26,4 +26,6 @@ def backtrack(
     def halve(length: Array) -> Array:
         return jnp.where(length > epsilon() ** 2, length / 2, 0)
 
-    return jax.lax.while_loop(too_long, halve, jnp.ones((), step.dtype)) * step
+    # Under `vmap` a fit that has diverged still comes here, and all others would wait for it.
+    first = jnp.isfinite(value + slope).astype(step.dtype)
+    return jax.lax.while_loop(too_long, halve, first) * step

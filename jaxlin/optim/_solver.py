@@ -31,9 +31,13 @@ class Solver(Record):
     scored: Any = None
 
 
+def is_optimizer(given: Any) -> bool:
+    return hasattr(given, "init") and hasattr(given, "update")
+
+
 def read_solver(optimizer: Any = None, tol: Any = None, max_steps: Any = None) -> Solver:
     """Check the options and fill in their defaults."""
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+    if optimizer is not None and not is_optimizer(optimizer):
         raise TypeError(
             f"optimizer must be an optax optimizer, such as optax.lbfgs(), not {optimizer!r}."
         )

@@ -152,6 +152,7 @@ def test_folds_of_very_different_sizes_are_padded_apart(sizes, expected):
 def unequal(monkeypatch):
     """Half of the rows are one group, among single rows."""
     monkeypatch.setattr(folds, "LEAST_PADDING", 1)
+    monkeypatch.setattr(shapes, "MAX_RANK", 16)
     return np.where(np.arange(N) % 2, np.arange(N), 21)
 
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import jaxlin as jl
-from jaxlin._engine.stage import Stage
+from jaxlin._engine.stage import FoldByFold, Stage
 from jaxlin._glm import shapes
 from tests import reference, stages, user_models
 from tests import reference_generative as exact
@@ -81,10 +81,9 @@ CASES = {
 
 
 def test_every_stage_has_a_case():
-    assert {name.split(",")[0] for name in CASES} == {
-        kind.__name__ for kind in Stage.__subclasses__()
-    }
-    assert not any(kind.__subclasses__() for kind in Stage.__subclasses__())
+    kinds = {*Stage.__subclasses__(), *FoldByFold.__subclasses__()} - {FoldByFold}
+    assert {name.split(",")[0] for name in CASES} == {kind.__name__ for kind in kinds}
+    assert not any(kind.__subclasses__() for kind in kinds)
 
 
 @pytest.mark.parametrize("case", CASES)

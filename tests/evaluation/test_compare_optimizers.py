@@ -157,6 +157,68 @@ def test_wrappers_give_the_gaps_of_the_model_within():
     assert_allclose(gaps(model, frame), descent_by_hand(columns, Y, [0.02] * 6), atol=1e-9)
 
 
+def test_each_rate_has_the_gaps_of_descent_by_hand_beside_one_that_diverges():
+    rates, both = [0.01, 1e200, 0.1, 0.05], {"sgd": optax.sgd, "newton": jl.optim.newton()}
+    race = jl.compare_optimizers(
+        jl.Logistic(), X, Y, optimizers=both, learning_rates=rates, max_steps=6
+    )
+    sgd, newton = race["sgd"], race["newton"]
+    expected = np.array([descent_by_hand(X, Y, [rates[k]] * 6) for k in (0, 2, 3)])
+    assert_allclose(sgd.gaps[[0, 2, 3], 0], expected, atol=1e-9)
+    assert sgd.statuses[:, 0].tolist() == [1, jl.Status.DIVERGED, 1, 1]
+    assert expected[:, -1].argmin() == 1 and sgd.learning_rate == 0.1
+    assert_allclose(sgd.gap, expected[1], atol=1e-9)
+    assert newton.learning_rate is None and newton.gaps.shape == (1, 1, newton.steps + 1)
+    assert "best rate" in repr(race) and "best rate of" not in repr(race)
+
+
+def test_of_rates_that_arrive_the_first_to_do_so_is_best():
+    """On this bowl, a rate of 1 / 24 arrives in one step."""
+    options = {"optimizers": {"sgd": optax.sgd}, "learning_rates": [1 / 48, 1 / 30, 1 / 24]}
+    race = jl.compare_optimizers(user_models.Normal(), X, **options)
+    assert (race["sgd"].learning_rate, race["sgd"].steps) == (1 / 24, 1)
+    assert not race["sgd"].statuses.any() and "best rate of 'sgd'" in repr(race)
+
+
+@pytest.mark.parametrize("leave_one_out", [False, True])
+def test_a_seed_gives_the_same_run_whatever_runs_beside_it(leave_one_out):
+    options = {"batch_size": 5, "key": KEY, "max_steps": 9, "leave_one_out": leave_one_out}
+    many = {"optimizers": {"a": optax.adam}, "learning_rates": [0.3, 0.03], "repeats": 3}
+    trace = jl.compare_optimizers(jl.Logistic(), X, Y, **many, **options)["a"]
+    alone = gaps(jl.Logistic(), optimizers={"a": optax.adam(0.03)}, **options)
+    assert_allclose(trace.gaps[1, 0], alone, atol=1e-10)
+    assert len(set(trace.gaps[..., -1].ravel())) == 6
+    best = np.median(trace.gaps[..., -1], axis=1).argmin()
+    assert_allclose(trace.gap, np.median(trace.gaps[best], axis=0))
+
+
+def test_minibatches_are_judged_where_they_end_and_not_at_a_lucky_dip():
+    running_mean = {"mean": optax.sgd(lambda step: 1 / (24 * (step + 1.0)))}
+    options = {"optimizers": running_mean, "batch_size": 6, "key": KEY, "max_steps": 6}
+    trace = jl.compare_optimizers(user_models.Normal(), X + 9, **options)["mean"]
+    assert abs(trace.gap[4]) < 1e-10 and trace.gap[6] > 1e-3
+    assert trace.status == jl.Status.MAX_STEPS
+
+
+@pytest.mark.parametrize("model", [jl.Logistic(), jl.SelectFeatures(jl.Logistic(), k=2)])
+def test_runs_start_from_init(model):
+    assert_allclose(gaps(model, init=jl.fit(model, X, Y).params), [0], atol=1e-9)
+
+
+def test_a_new_key_or_rate_compiles_nothing_but_a_changed_schedule_is_seen(compiled):
+    scale = [1.0]
+    options = {"optimizers": {"a": lambda rate: optax.sgd(scale[0] * rate)}, "batch_size": 24}
+    gaps(jl.Logistic(), learning_rates=[0.03], key=KEY, **options)
+    key = jax.random.key(1)
+    compiled.clear()
+    gaps(jl.Logistic(), learning_rates=[0.02], key=key, **options)
+    assert "jit(_advance)" not in compiled
+    scale[0] = 0.5
+    found = gaps(jl.Logistic(), learning_rates=[0.02], key=key, **options)
+    assert_allclose(found, descent_by_hand(X, Y, [0.01] * 6), atol=1e-9)
+    assert compiled.count("jit(_advance)") == 1
+
+
 @dataclass(frozen=True)
 class Centring(user_models.Normal):
     def log_likelihood(self, params, data):
@@ -187,6 +249,12 @@ def test_a_lower_minimum_than_the_models_own_is_reported():
         (jl.Logistic(), {"batch_size": 4}, "key must be a JAX key"),
         (jl.Logistic(), {"batch_size": 0, "key": KEY}, "batch_size must be an integer"),
         (jl.Logistic(), {"batch_size": 25, "key": KEY}, "only 24 rows"),
+        (jl.Logistic(), {"repeats": 3}, "without batch_size"),
+        (jl.Logistic(), {"learning_rates": [0.1]}, "has its rate already"),
+        (jl.Logistic(), {"learning_rates": [0.1, -1], "optimizers": {"a": optax.sgd}}, "above 0"),
+        (jl.Logistic(), {"learning_rates": [], "optimizers": {"a": optax.sgd}}, "list of numbers"),
+        (jl.Logistic(), {"learning_rates": [1], "optimizers": {"a": abs}}, "must give an optax"),
+        (jl.Logistic(), {"init": np.zeros(4)}, "init must be params"),
         (jl.Logistic(l2=0), {"y": X[:, 0] > 0}, "no optimum.*SEPARATED"),
         (jl.LDA(shrinkage=0.1), {}, "shrinkage"),
         (jl.OneVsOne(jl.Logistic()), {}, "Pass the model within"),

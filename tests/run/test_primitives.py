@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxlin._run.blockwise import blockwise
 from jaxlin._run.primitives.calls import CALLS
 from jaxlin._run.primitives.table import RULES
 from jaxlin._run.reductions import reduce_together
@@ -365,6 +366,7 @@ def checkpointed_slope(x):
 
 
 CASES["jit"] = [(jax.jit(lambda x, unused: (x + np.arange(4.0)[None, None], x)), BOX, EMPTY)]
+CASES["blockwise"] = [(lambda x: blockwise(lambda: 2 * x), BOX)]
 CASES["closed_call"] = [(checkpointed_slope, positive(3))]
 CASES["remat2"] = [(jax.checkpoint(jnp.sin), BOX), (checkpointed_slope, positive(3))]
 CASES["custom_jvp_call"] = [(jax.nn.relu, edges(np.float64))]

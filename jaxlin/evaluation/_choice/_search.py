@@ -39,18 +39,27 @@ class Probe:
 Evaluate: TypeAlias = Callable[[np.ndarray], Probe]
 
 
-def scan(evaluate: Evaluate, start: np.ndarray, directions: list[np.ndarray]) -> Probe:
+def scan(evaluate: Evaluate, start: Probe, directions: list[np.ndarray]) -> Probe:
     """The best point along each direction in turn; then again, as each may have moved the rest."""
-    best = evaluate(start)
+    best = start
     for direction in directions + directions[:-1]:
         best = _scan_line(evaluate, best, math.log(10) * direction)
     return best
 
 
 def _scan_line(evaluate: Evaluate, centre: Probe, decade: np.ndarray) -> Probe:
-    shifts = [sign * size for size in DECADES for sign in (1, -1)]
-    points = {0.0: centre} | {shift: evaluate(centre.place + shift * decade) for shift in shifts}
+    points, open_sides = {0.0: centre}, []
     for sign in (1, -1):
+        failed = [math.isnan(centre.loss)]
+        for size in DECADES:
+            points[sign * size] = evaluate(centre.place + sign * size * decade)
+            failed.append(math.isnan(points[sign * size].loss))
+            # A fit that fails takes all its steps, and those beyond it are likely to fail too.
+            if failed[-3:] == [False, True, True]:
+                break
+        else:
+            open_sides.append(sign)
+    for sign in open_sides:
         # Far from the data's own scale the loss may fail, or stand still, for many decades.
         for size in range(int(DECADES[-1]) + 2, FARTHEST + 1, 2):
             lowest = min(point.height for point in points.values())

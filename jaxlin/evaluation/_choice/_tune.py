@@ -26,7 +26,7 @@ from jaxlin._run.program import Program, to_device
 from jaxlin.evaluation._choice._candidates import stacking_key
 from jaxlin.evaluation._choice._coordinates import Coordinates, read_coordinates
 from jaxlin.evaluation._choice._paths import find_setting, with_settings
-from jaxlin.evaluation._choice._search import Probe, follow_gradient, scan
+from jaxlin.evaluation._choice._search import Evaluate, Probe, follow_gradient, scan
 from jaxlin.evaluation._common._arguments import (
     check_concrete,
     check_folds,
@@ -40,6 +40,8 @@ from jaxlin.evaluation._common._ranking import above
 from jaxlin.evaluation._common._scores import metrics_of, own_copy
 from jaxlin.evaluation._common._validation import TIES_COUNT, Validation
 from jaxlin.optim._descend import Trace
+
+SCAN_STEPS = 40  # of a fit. A sound one takes under ten
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -128,7 +130,8 @@ def tune(
 
     with progress_bar(None, "loo", progress) as bar:
         loss = _Loss(job, validation.mesh, bar.update)
-        best = scan(loss, start, coordinates.scans())
+        hasty = max_steps is None and optimizer is None
+        best = scan(*loss.for_scan(start, hasty=hasty), coordinates.scans())
         if model._traits.prediction is Prediction.FORECAST:
             best = loss.relative_to(best)
         path, finished = follow_gradient(loss, best, steps, solver.tol)
@@ -177,11 +180,21 @@ class _Loss:
     floor: float = math.nan
     unit: float = 1.0
 
-    def __call__(self, place: np.ndarray) -> Probe:
-        floor, excess, status, gradient = self._parts(place)
+    def __call__(self, place: np.ndarray, max_steps: int | None = None) -> Probe:
+        floor, excess, status, gradient = self._parts(place, max_steps)
         self.floor = floor if math.isnan(self.floor) else self.floor
         loss = excess + float(above(floor, self.floor))
         return Probe(place, loss / self.unit, gradient / self.unit, status)
+
+    def for_scan(self, start: np.ndarray, *, hasty: bool) -> tuple[Evaluate, Probe]:
+        """What a scan evaluates, and its first point.
+
+        Most of a scan's settings are absurd, and a fit can take a hundred times as long there. So
+        if `hasty`, it gives up after `SCAN_STEPS`, unless the start itself needs more.
+        """
+        if hasty and not math.isnan((first := self(start, SCAN_STEPS)).loss):
+            return partial(self, max_steps=SCAN_STEPS), first
+        return self, self(start)
 
     def relative_to(self, point: Probe) -> Probe:
         """From now on, the loss is measured by what the predictions add to it at this point."""
@@ -193,17 +206,24 @@ class _Loss:
         loss, gradient = self.unit * point.loss + self.floor, self.unit * point.gradient
         return replace(point, loss=loss, gradient=gradient)
 
-    def _parts(self, place: np.ndarray) -> tuple[float, float, int, np.ndarray]:
-        found = jax.tree.map(partial(agreed, self.mesh), fetch(_evaluate(place, self.job)))
+    def _parts(
+        self, place: np.ndarray, max_steps: int | None = None
+    ) -> tuple[float, float, int, np.ndarray]:
+        steps = self.job.validation.solver.max_steps if max_steps is None else np.int32(max_steps)
+        found = fetch(_evaluate(place, np.asarray(steps), self.job))
+        found = jax.tree.map(partial(agreed, self.mesh), found)
         gradient, (floor, excess, status) = found
         self.tick()
         return float(floor), float(excess), int(status), np.asarray(gradient)
 
 
 @Program
-def _evaluate(place: Any, job: _TuningProblem) -> Any:
+def _evaluate(place: Any, max_steps: Array, job: _TuningProblem) -> Any:
+    solver = replace(job.validation.solver, max_steps=max_steps)
+    validation = replace(job.validation, solver=solver)
+
     def loss(place: Array) -> tuple[Array, tuple[Array, ...]]:
-        score = job.validation.score(with_settings(job.model, job.coordinates.settings(place)))
+        score = validation.score(with_settings(job.model, job.coordinates.settings(place)))
         return score.values[0], (score.floors[0], score.excesses[0], score.status)
 
     return jax.grad(loss, has_aux=True)(jnp.asarray(place, float))

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.entry import follows_rows, follows_values
 from jaxlin._data.inputs import other_orders
-from jaxlin._data.log_probabilities import log_softmax, two_class_log_proba
+from jaxlin._data.log_probabilities import log_sigmoid, log_softmax, two_class_log_proba
 from jaxlin._data.names import names_of
 from jaxlin._data.numbers import as_array, as_floats, as_vector
 from jaxlin._data.rows import first_entry
@@ -36,15 +36,13 @@ def log_likelihood(linear: Linear, X: Any, y: Any) -> Float[Array, " rows"]:
         row = dict(X) if names_of(X) else as_array(X, "X").reshape(1, -1)
         return first_entry(log_likelihood(linear, row, as_array(y, "y").reshape(1)))
     warn_of(other_orders(X=X, y=y))
-    values = log_proba(linear.scores(X))
-    y = as_floats(as_vector(y, "y", len(values)), "y")
-    codes = np.arange(values.shape[1])
+    scores = linear.scores(X)
+    y = as_floats(as_vector(y, "y", len(scores)), "y")
+    codes = np.arange(2 if scores.ndim == 1 else scores.shape[1])
     if surely(lambda y: ~np.isin(y, codes), y):
         row = np.argmin(np.isin(y, codes))
-        raise ValueError(
-            f"y must be codes from 0 to {values.shape[1] - 1}, but is {y[row]:g} at row {row}."
-        )
-    return of_own_class(values, y)
+        raise ValueError(f"y must be codes from 0 to {codes[-1]}, but is {y[row]:g} at row {row}.")
+    return _of_two(scores, y) if scores.ndim == 1 else of_own_class(log_proba(scores), y)
 
 
 @follows_values
@@ -109,6 +107,12 @@ def log_proba(scores: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
 def of_own_class(values: Float[Array, "rows classes"], y: Array) -> Float[Array, " rows"]:
     own = y[:, None] == jnp.arange(values.shape[1], dtype=float)[None]
     return jnp.where(own.any(axis=1), jnp.sum(jnp.where(own, values, 0), axis=1), jnp.nan)
+
+
+@Program
+def _of_two(scores: Float[Array, " rows"], y: Array) -> Float[Array, " rows"]:
+    """`of_own_class` for two classes, without the work for the other one."""
+    return jnp.where((y == 0) | (y == 1), log_sigmoid(jnp.where(y == 0, -scores, scores)), jnp.nan)
 
 
 def _arrays(linear: Linear) -> tuple[Array, Array]:
