@@ -12,6 +12,8 @@ from jaxlin import basis, families
 from jaxlin._data import categories, data, labels, lineage, sparse, status
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
+from jaxlin._engine.jackknife import Jackknife
+from jaxlin._engine.smooth import SmoothEvidence
 from jaxlin._quadratic import Quadratic
 from jaxlin.basis._base import _Joined
 from jaxlin.evaluation._choice import (
@@ -41,7 +43,6 @@ from jaxlin.models._discriminant import _lda, _qda
 from jaxlin.models._firth import _model as firth
 from jaxlin.models._firth._objective import FirthRows
 from jaxlin.models._inference import Evidence
-from jaxlin.models._jackknife import Jackknife
 from jaxlin.models._regression._model import GLM
 from jaxlin.models._wrappers import _encoded, _indicators, _one_versus, _with_basis
 from jaxlin.models._wrappers._principal_components import ComponentParams, PrincipalComponents
@@ -158,6 +159,7 @@ CLASSES: dict[str, type] = {
     "FirthDesign": FirthRows,
     "FirthEvidence": firth._Evidence,
     "Jackknife": Jackknife,
+    "SmoothEvidence": SmoothEvidence,
     "Kinds": categories.Kinds,
     "Labels": labels.Labels,
     "Layout": _indicators.Layout,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxlin._data.entry import follows_rows
+from jaxlin._data.text import brief
 from jaxlin._run.tracing import pinned
 from jaxlin._run.user_code import call_watched
 
@@ -70,7 +72,22 @@ def _watched(method: Callable[..., T], name: str | None, elementwise: bool) -> C
 
     @functools.wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> T:
-        call = functools.partial(method, *args, **kwargs)
+        def call() -> T:
+            result = method(*args, **kwargs)
+            return _only_arrays(result, method) if name in ("init", "fit") else result
+
         return call_watched(call, probe=(probe, tuple(map(as_probed, args)), kwargs))
 
     return wrapper
+
+
+def _only_arrays(result: T, method: Any) -> T:
+    for path, leaf in jax.tree.leaves_with_path(result):
+        if not (isinstance(leaf, numbers.Number) or hasattr(leaf, "dtype")):
+            raise TypeError(
+                f"{getattr(method, '__qualname__', method)} gave {brief(leaf)} at "
+                f"{jax.tree_util.keystr(path) or 'the top'}, and params must hold only arrays and "
+                "numbers. Keep anything else in a field of the model, marked with jl.static. With "
+                "Equinox or Flax, split the module, and keep its other part there."
+            )
+    return result

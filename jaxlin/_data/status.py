@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -59,11 +59,11 @@ ADVICE = {
     Status.MISSING_CLASS: "the training rows lack a class, which gets probability 0. Drop or "
     "merge the rare class",
     Status.INVALID_INPUT: "the data or the settings are not finite or out of range, or no "
-    "training row is left. Call outside `jit`, `vmap` and `grad` for a message with the place. If "
-    "you wrote the `Family`, these rows may also refute its concavity or its `curvature_rate`. "
+    "training row is left. Call outside `jit`, `vmap` and `grad` for a message with the place. "
     "If you wrote the `Model`, its `log_likelihood` may ignore the held-out rows, whose weight is "
     "0: take each row's value, or its share of its group's, from unweighted sums",
 }
+OwnAdvice: TypeAlias = dict[Status, str | None] | None
 
 
 def flag(condition: ArrayLike, status: Status) -> Int[Array, "..."]:
@@ -89,25 +89,25 @@ def describe(status: Any, unit: str = "rows") -> str:
     return ", ".join(_count(status, kind, unit) for kind in ADVICE if (status & int(kind)).any())
 
 
-def report(status: Any, singular: str | None = None, doubts: Iterable[str] = ()) -> None:
+def report(status: Any, own: OwnAdvice = None, doubts: Iterable[str] = ()) -> None:
     """Give one `FitWarning` for all that is flagged, unless `status` is traced.
 
     Args:
         status: A scalar, or one entry per row.
-        singular: The cause and remedy of `SINGULAR`, where a model has its own.
+        own: A flag's cause and remedy, where a model has its own.
         doubts: More lines for the same warning.
     """
     if (status := if_concrete(status)) is not None:
-        warn_of([*explain_flags(status, singular), *doubts])
+        warn_of([*explain_flags(status, own), *doubts])
 
 
-def explain_flags(status: Any, singular: str | None, unit: str = "rows") -> list[str]:
+def explain_flags(status: Any, own: OwnAdvice, unit: str = "rows") -> list[str]:
     """A line for each flag that is set, with its cause and remedy."""
     if not (status := np.asarray(status)).any():
         return []
     return [
-        f"{_count(status, kind, unit)}: {advice}."
-        for kind, advice in (ADVICE | ({Status.SINGULAR: singular} if singular else {})).items()
+        f"{_count(status, kind, unit)}: {(own or {}).get(kind) or advice}."
+        for kind, advice in ADVICE.items()
         if (status & int(kind)).any()
     ]
 

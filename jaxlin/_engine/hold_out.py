@@ -33,7 +33,7 @@ def hold_out(task: Task, folds: Folds, progress: Progress) -> Outcome:
     if task.traced:
         return _run_traced(task, folds)
     with blas_threads_for(largest_factor(task.data)):
-        return _run_on_host(task, folds, progress)
+        return _run_on_host(task.sent(), folds, progress)
 
 
 def _plan(task: Task, folds: Folds) -> Plan:

@@ -25,6 +25,7 @@ from jaxlin._engine.posterior import Posterior
 from jaxlin._engine.progress import Progress
 from jaxlin._engine.refits import Refits
 from jaxlin._engine.shared import Shared
+from jaxlin._engine.smooth_reader import SmoothReader
 from jaxlin._engine.stage import Plan
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Prediction, Traits, customises, defines_predict
@@ -129,7 +130,7 @@ class Model(Settings):
         return Posterior(self)
 
     def _fit_reader(self, params: Any) -> FitReader:
-        return FitReader(self, params)
+        return SmoothReader(self, params)
 
     def _row_values(self, params: Any, data: Data) -> Any:
         """The `Prediction` for each row."""

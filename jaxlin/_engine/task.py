@@ -16,7 +16,8 @@ from jaxlin._engine.design import Design
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.estimate import unless_invalid
 from jaxlin._engine.route import Route
-from jaxlin._run.program import Program
+from jaxlin._run.device import on_cpu
+from jaxlin._run.program import Program, on_device
 from jaxlin.optim._solver import Solver
 
 
@@ -106,6 +107,12 @@ class Task(Record):
     def needs_params(self) -> bool:
         """Implicit derivatives start from each fold's parameters."""
         return self.keep_params or self.differentiable
+
+    def sent(self) -> "Task":
+        """With the rows on an accelerator, to which each program would otherwise send them."""
+        if self.traced or on_cpu():
+            return self
+        return replace(self, data=replace(self.data, X=on_device(self.data.X)))
 
     def solver_for(self, members: Int[Array, " width"]) -> Solver:
         """The solver of one fold, which scores those of its held-out rows that count."""

@@ -12,6 +12,7 @@ from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Response
 from jaxlin._data.ranges import Support
 from jaxlin._data.record import OWN_CLASSES
+from jaxlin._data.status import Status
 
 
 class Prediction(enum.Enum):
@@ -47,6 +48,7 @@ class Traits:
         innermost: For a wrapper, the model within all others.
         changes_values: Whether a wrapper gives that model new features in place of the columns.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
+        invalid_advice: The same for `INVALID_INPUT`.
         ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
     """
 
@@ -67,12 +69,17 @@ class Traits:
     innermost: Any = None
     changes_values: bool = False
     singular_advice: str | None = None
+    invalid_advice: str | None = None
     ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
 
     def around(self, model: Any) -> "Traits":
         """These traits of `model`, as far as they hold for any wrapper around it."""
         innermost = self.innermost or model
         return replace(self, innermost=innermost, likes_pairs=False, ignores_rotation=False)
+
+    @property
+    def advice(self) -> dict[Status, str | None]:
+        return {Status.SINGULAR: self.singular_advice, Status.INVALID_INPUT: self.invalid_advice}
 
     @property
     def is_classifier(self) -> bool:

@@ -15,6 +15,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.record import Record, added
 from jaxlin._data.status import Status, converged
 from jaxlin._data.text import show
+from jaxlin._engine.jackknife import Doubt, Jackknife, first_doubt, taken_as_independent
 from jaxlin._engine.summary import Request, Summary, by_student, with_intercept
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.deletions import Deletions
@@ -24,12 +25,11 @@ from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.models._information import pose_at
-from jaxlin.models._jackknife import Doubt, Jackknife, are_whole, first_doubt
+from jaxlin.models._jackknife import are_whole, jackknife_of
 
 # Classes x (1 + columns), up to which a fit of K classes inverts its Hessian once more. Every fit
 # pays for that, whether or not its summary is read, and the cost grows with the cube.
 MAX_CLASS_UNKNOWNS = 1000
-INDEPENDENT = "Rows are taken as independent, and weights as counts."
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def gather(
     doubt = first_doubt(data, counts=dispersion.counts, rejected=dispersion.rejected)
     known = (hessian, inverse) if informed is problem else None
     deletions = partial(Deletions.of, problem, eta, data, known)
-    found = Jackknife.of(doubt, problem, deletions if jackknife else None)
+    found = jackknife_of(doubt, problem, deletions if jackknife else None)
     return Evidence(column_sd(data), errors, dispersion.freedom, dispersion.pearson, found)
 
 
@@ -154,18 +154,6 @@ def checked_request(request: Request) -> Request:
     separated = request.status & int(Status.SEPARATED) and request.family is None
     remedy = "; Firth gives them on separated rows" * bool(separated and two_at_most)
     return request.objecting(f"the fit is flagged{remedy}")
-
-
-def taken_as_independent(request: Request, jackknife: Jackknife | None, method: str) -> Request:
-    """With the name of a method that takes the rows as independent, and a note that says so."""
-    if jackknife is not None:
-        return request.with_errors(method).noting(INDEPENDENT)
-    advice = (
-        "If it had groups, weights or overdispersion, fit it again for errors that allow for them."
-    )
-    return request.with_errors(f"{method}, as an earlier jaxlin stored them").noting(
-        f"{INDEPENDENT} {advice}"
-    )
 
 
 def summarise(

@@ -91,7 +91,7 @@ def unless_differentiated(
     shortcut: Callable[[Any], Any], fn: Callable[[Any], Any], args: Any
 ) -> Any:
     """`shortcut(args)`, which equals `fn(args)`. If derivatives are asked for, only `fn` runs."""
-    return shortcut(args)
+    return _mapped_like(args, shortcut(args))
 
 
 @partial(unless_differentiated.defjvp, symbolic_zeros=True)
@@ -99,7 +99,17 @@ def unless_differentiated(
 def _shortcut_jvp(
     shortcut: Callable[[Any], Any], fn: Callable[[Any], Any], primals: Any, tangents: Any
 ) -> tuple[Any, Any]:
-    return _jvp(fn, primals[0], tangents[0])
+    return _jvp(lambda args: _mapped_like(args, fn(args)), primals[0], tangents[0])
+
+
+def _mapped_like(args: Any, results: Any) -> Any:
+    """The same `results`. Under a `vmap` of any of `args`, they all have the mapped axis first.
+
+    JAX takes a `custom_jvp` and its rule to agree on those axes, and does not check it.
+    """
+    firsts = [jnp.ravel(leaf)[:1] != 0 for leaf in jax.tree.leaves(args)]
+    either = jnp.concatenate(firsts).any()
+    return jax.tree.map(lambda each: jnp.where(either, each, each), results)
 
 
 def _jvp(fn: Callable[[Any], Any], args: Any, tangents: Any) -> tuple[Any, Any]:

@@ -19,6 +19,7 @@ import jaxlin as jl
 from jaxlin import basis
 from jaxlin._data.record import FORMAT
 from jaxlin.models import fisher
+from tests import user_models
 
 FOLDER = Path(__file__).parent
 Y = np.array(["no", "yes"])[np.arange(12) % 2]
@@ -90,6 +91,15 @@ def make():
         jl.Status.SINGULAR,
         jl.l1_path(KEEPING, X, Y, l1=[4.0, 1.0]),
         jl.sweep(KEEPING, X, Y, grid=PAIRS),
+        jl.compare_optimizers(
+            jl.Logistic(),
+            X,
+            Y,
+            optimizers={"a": optax.sgd},
+            learning_rates=[0.01, 0.02],
+            max_steps=2,
+        ),
+        jl.fit(user_models.Probit(l2=0.0), X, Y, groups=np.arange(len(X)) // 2),
         jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]
     return fits + [(result, None) for result in results]

@@ -88,7 +88,7 @@ def l1_path(
     view = inner._optimizer_view
     view.check_l1()
     found, sd = view.fits_along(data, path_through([replace(inner, l1=each) for each in values]))
-    warn_of(explain_flags(found.status, model._traits.singular_advice, "penalties"))
+    warn_of(explain_flags(found.status, model._traits.advice, "penalties"))
     coef, intercept = np.array(found.params.coef), np.array(found.params.intercept)
     coef[~converged(found.status)] = intercept[~converged(found.status)] = np.nan
     classes = None if table.labels is None else tuple(table.labels.values)

@@ -271,7 +271,7 @@ def _doubts(result: Sweep, tuned: Tuned, table: Table) -> list[str]:
     lost = np.isnan(result._metric(result.metric)) & ~converged(status)
     failed = np.argmax(lost) if lost.any() else np.argmin(converged(status))
     example = show_settings(result.grid._at(failed))
-    doubts = explain_flags(status, tuned._traits.singular_advice, "settings")
+    doubts = explain_flags(status, tuned._traits.advice, "settings")
     doubts += name_culprits(tuned._candidates.at(failed), table, status.flat[failed])
     effects = [f"Where a fold failed, as at {example}, the metrics are NaN."] * bool(lost.any())
     effects += [TIES_COUNT] * bool(np.any(~lost & ~converged(status)))

@@ -139,7 +139,7 @@ def tune(
     end = path[-1]
     if not np.isfinite(end.loss) and not end.status & ~int(Status.MISSING_CLASS):
         raise ValueError(f"The log loss is {end.loss} at every setting tried. Add smoothing.")
-    doubts = explain_flags(end.status, model._traits.singular_advice)
+    doubts = explain_flags(end.status, model._traits.advice)
     doubts += name_culprits(model, table, end.status)
     failed = "Folds failed at every setting tried. The log loss is NaN."
     doubts += consequences(end.status, TIES_COUNT if np.isfinite(end.loss) else failed)
@@ -218,7 +218,7 @@ class _Loss:
 
 
 @Program
-def _evaluate(place: Any, max_steps: Array, job: _TuningProblem) -> Any:
+def _evaluate(place: Any, max_steps: Any, job: _TuningProblem) -> Any:
     solver = replace(job.validation.solver, max_steps=max_steps)
     validation = replace(job.validation, solver=solver)
 

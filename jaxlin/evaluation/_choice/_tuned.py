@@ -203,7 +203,7 @@ class Tuned(Wrapper):
         if not failed.any():
             return []
         example = show_settings(self.grid._at(np.argmax(failed != 0)))
-        lines = explain_flags(failed, self._traits.singular_advice, "settings")
+        lines = explain_flags(failed, self._traits.advice, "settings")
         return [f"Tuned passed over settings at which a fold failed, such as {example}.", *lines]
 
 

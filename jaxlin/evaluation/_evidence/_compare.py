@@ -189,7 +189,7 @@ def compare(
     doubts = [
         f"In folds of {name!r}, {line}"
         for name, (model, _), status in zip(models, runs, result.status, strict=True)
-        for line in explain_flags(status, model._traits.singular_advice)
+        for line in explain_flags(status, model._traits.advice)
     ]
     for (model, _), table, status in zip(runs, tables, result.status, strict=True):
         doubts += [line for line in name_culprits(model, table, status) if line not in doubts]

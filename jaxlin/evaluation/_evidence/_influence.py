@@ -51,7 +51,8 @@ class Influence(Record):
     A fold of weight 0 changes nothing, and a flagged one is NaN throughout.
 
     Attributes:
-        features: The names of what the coefficients multiply, along their last axis.
+        features: The names of what the coefficients multiply, along their last axis. Params of
+            your own that are no `Linear` all count as coefficients, and are named by their paths.
         coef_change: The coefficients fitted to all rows, less those fitted without the fold. Its
             shape is `(folds, *coef.shape)`.
         intercept_change: The same for the intercept.
@@ -134,7 +135,7 @@ def influence(
     progress: bool | None = None,
     mesh: Mesh = None,
 ) -> Influence:
-    r"""What deleting each row or group does to a linear model, from the exact folds of `loo`.
+    r"""What deleting each row or group does to a fit, from the exact folds of `loo`.
 
     $$\mathrm{dfbetas}_{ij} = \frac{\delta_{ij}}{\sqrt{\phi_{(i)}\, (H^{-1})_{jj}}},
     \qquad \mathrm{cooks\_distance}_i = \frac{\delta_i^\top H \delta_i}{p\, \phi}$$
@@ -147,7 +148,8 @@ def influence(
     The arguments not listed here are those of `loo`.
 
     Args:
-        model: One whose fit has a `linear` form. It may be within `Encoded` or `WithBasis`.
+        model: One whose fit has a `linear` form, or your own, whose params may be any pytree. It
+            may be within `Encoded` or `WithBasis`.
         groups: Rows of one group are deleted together.
         tol: By default 1e-10 in float64 and 1e-5 in float32, since the changes are small. Where
             rounding forbids that, it is loosened, at most to the default of `loo`.
@@ -192,7 +194,7 @@ def influence(
     else:
         dfbetas, cooks = map(settled, scaled)
 
-    advice, noun = model._traits.singular_advice, "rows" if groups is None else "groups"
+    advice, noun = model._traits.advice, "rows" if groups is None else "groups"
     culprits = name_culprits(model, table, status[fold_of_row], by_row=True)
     if full_status:
         lost = "That is the fit to all rows, so every change is NaN."

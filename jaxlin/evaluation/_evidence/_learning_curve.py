@@ -134,7 +134,7 @@ def learning_curve(
     curve = _draw_and_score(key, sizes, repeats, mesh, progress, study)
     failures = curve.status & ~int(Status.MISSING_CLASS)
     warn_of(
-        explain_flags(curve.status, model._traits.singular_advice, "draws")
+        explain_flags(curve.status, model._traits.advice, "draws")
         + name_culprits(model, table, curve.status)
         + consequences(failures, "Those draws' metrics are NaN.")
     )

@@ -120,7 +120,7 @@ def pair_auc(
     auc = np.average(wins, weights=shares)
     error = _standard_error(pairs, (wins - auc) * shares / shares.sum(), len(pairs) / total)
     warn_of(
-        explain_flags(outcome.status, model._traits.singular_advice, "pairs")
+        explain_flags(outcome.status, model._traits.advice, "pairs")
         + name_culprits(model, table, outcome.status)
         + consequences(outcome.status, "The AUC is NaN.")
         + too_flat(outcome.gaps, outcome.widths, table.data.X)

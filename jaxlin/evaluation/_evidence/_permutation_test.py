@@ -143,7 +143,7 @@ def permutation_test(
     check_metric(metric, model)
     check_folds(table)
     advice, shuffles = (
-        model._traits.singular_advice,
+        model._traits.advice,
         (key, n_permutations, shuffler.blocks, shuffler.strata),
     )
     validation = Validation.of(model, table.data, solver, (metric,), mesh, shuffles)

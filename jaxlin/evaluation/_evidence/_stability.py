@@ -161,7 +161,7 @@ def stability(
         left = f"The frequencies are of the other {fitted} halves, which may not be typical."
         warn_of(
             [
-                *explain_flags(status, model._traits.singular_advice, "halves"),
+                *explain_flags(status, model._traits.advice, "halves"),
                 *name_culprits(model, table, status),
                 left if fitted else "No half is left, so the frequencies are NaN.",
             ]

@@ -174,6 +174,7 @@ class Fit(Record):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients of a `GLM`, a `Logistic` or a `Firth`, and what they show.
 
+        For a model of your own, they are its params, named by their paths.
         With three classes or more, they are against the first, and keyed by `(class, column)`.
 
         Args:
@@ -205,7 +206,7 @@ class Fit(Record):
         values = fn(model, self._single_params(), rows)
         if model._traits.closed_form and surely(np.isnan, values):
             undefined = np.isnan(values).reshape(len(values), -1).any(axis=1)
-            report(undefined * np.int32(Status.SINGULAR), model._traits.singular_advice)
+            report(undefined * np.int32(Status.SINGULAR), model._traits.advice)
         return values
 
     def _single_params(self) -> Any:
@@ -293,7 +294,7 @@ def fit(
     if (found := if_concrete((model, fitted))) is not None:
         doubts = name_culprits(model, table, found[1].status)
         doubts += found[0]._fit_reader(found[1].params).doubts()
-        report(fitted.status, model._traits.singular_advice, doubts)
+        report(fitted.status, model._traits.advice, doubts)
     return Fit._of(own_copy(model), table, fitted.params, fitted.status, evidence)
 
 

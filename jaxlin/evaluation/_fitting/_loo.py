@@ -83,9 +83,7 @@ def loo(
         mesh=mesh,
     )
     if (status := if_concrete(held.status)) is not None:
-        report(
-            status, model._traits.singular_advice, name_culprits(model, table, status, by_row=True)
-        )
+        report(status, model._traits.advice, name_culprits(model, table, status, by_row=True))
     return held
 
 
@@ -116,7 +114,7 @@ def hold_out_rows(
         differentiable=traced,
         mesh=mesh,
     )
-    outcome = model._hold_out(task, folds, progress)
+    outcome = model._hold_out(task.sent(), folds, progress)
     shown = outcome if keep_params else replace(outcome, params=None)
     return _by_row(task, shown, folds, fold_of_row, table)
 

@@ -146,7 +146,7 @@ def prediction_interval(
         notes = [INDEPENDENT if data.groups is None else NEW_GROUP, *[WIDENED] * bool(trend)]
     low, high = traits.limits
     warn_of(
-        explain_flags(status, traits.singular_advice, "folds")
+        explain_flags(status, traits.advice, "folds")
         + name_culprits(model, table, status, by_row=True)
         + consequences(
             status, "Those folds count as missing by any amount, which widens the limits."

@@ -128,7 +128,7 @@ def compare_optimizers(
     fits = on_device(fits)
     optima, status = find_optima(fits)
     if not converged(status := np.bitwise_or.reduce(np.asarray(status), axis=None)):
-        fault = " ".join(explain_flags(status, model._traits.singular_advice))
+        fault = " ".join(explain_flags(status, model._traits.advice))
         raise ValueError(
             f"There is no optimum to measure gaps from{' in some folds' * leave_one_out}. {fault}"
         )

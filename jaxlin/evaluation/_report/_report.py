@@ -107,9 +107,7 @@ def report(
         if runs.status[0]
         else "That was with a part of the rows deleted, so the intervals are NaN."
     )
-    faults = explain_flags(status, given._traits.singular_advice) + name_culprits(
-        given, table, status
-    )
+    faults = explain_flags(status, given._traits.advice) + name_culprits(given, table, status)
     warn_of(faults + [spoilt] * bool(status) + list(runs.doubts))
 
     def lines(runs: Runs, sizes: tuple[int, ...]) -> Report:

@@ -17,7 +17,9 @@ from jaxlin._data.status import Status, flag
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
+from jaxlin._engine.jackknife import Jackknife, first_doubt, taken_as_independent
 from jaxlin._engine.model import Model
+from jaxlin._engine.smooth_reader import SmoothReader
 from jaxlin._engine.summary import Request, Summary, with_intercept
 from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.cholesky import least_jitter
@@ -29,9 +31,9 @@ from jaxlin.linear import Linear
 from jaxlin.models._firth._maxima import best_of_starts
 from jaxlin.models._firth._objective import FirthRows, loss
 from jaxlin.models._firth._profile import Profile
-from jaxlin.models._inference import checked_request, column_sd, taken_as_independent
+from jaxlin.models._inference import checked_request, column_sd
 from jaxlin.models._information import information_of
-from jaxlin.models._jackknife import Jackknife, are_whole, first_doubt
+from jaxlin.models._jackknife import are_whole, jackknife_of
 from jaxlin.models.logistic import Logistic
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
@@ -145,15 +147,14 @@ class Firth(Model):
         return Estimate(nan_unless(~collinear, params), status)
 
 
-class _FirthReader(FitReader):
+class _FirthReader(SmoothReader):
     def may_jackknife(self, data: Data) -> bool:
         return True  # its trace is little beside that of the fit
 
-    def evidence(self, data: Data, *, jackknife: bool) -> _Evidence | None:
-        if (
-            customises(self.model, "log_likelihood", "log_prior", "fit")
-            or data.X.shape[1] >= data.X.shape[0]
-        ):
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
+        if customises(self.model, "log_likelihood", "log_prior", "fit"):
+            return super().evidence(data, jackknife=jackknife)
+        if data.X.shape[1] >= data.X.shape[0]:
             return None
         problem = pose(_UNPENALISED, data)
         w = problem.space.restrict(*problem.loss.from_linear(self.params))[:, 0]
@@ -163,7 +164,7 @@ class _FirthReader(FitReader):
             first_doubt(data, counts=are_whole(data.weights)),
         )
         deletions = partial(_deletions, problem, w, data)
-        found = Jackknife.of(doubt, problem, deletions if jackknife else None)
+        found = jackknife_of(doubt, problem, deletions if jackknife else None)
         return _Evidence(FirthRows.of(problem), w, directions, column_sd(data), found)
 
     def information(self, data: Data) -> Information | NoInformation:
@@ -172,8 +173,8 @@ class _FirthReader(FitReader):
             return super().information(data)
         return information_of(_UNPENALISED, self.params, data)
 
-    def summary(self, evidence: _Evidence | None, request: Request) -> Summary:
-        if evidence is None:
+    def summary(self, evidence: Any, request: Request) -> Summary:
+        if not isinstance(evidence, _Evidence):
             return super().summary(evidence, request)
         request, penalty = checked_request(request), "Jeffreys' prior (Firth)"
         if request.objection is not None:

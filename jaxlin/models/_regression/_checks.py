@@ -13,6 +13,7 @@ from jaxlin import families
 from jaxlin._data.data import Data
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.ranges import NOT_NEGATIVE, Range
+from jaxlin._engine.traits import customises
 from jaxlin._glm.family_loss import built_in
 from jaxlin.families import Family
 
@@ -49,6 +50,20 @@ def accepts(family: Family, y: Array) -> Bool[Array, ""]:
     if (known := built_in(family)) is not None:
         checks.append(jnp.all(known._support.holds(y)))
     return jnp.all(jnp.array(checks, bool))
+
+
+def advice_on_promises(family: Family) -> str | None:
+    """Why a user's family gives `INVALID_INPUT`. Concrete input has passed all other checks."""
+    name, states_rate = type(family).__name__, family.curvature_rate is not None
+    if built_in(family) is not None and not customises(family, "curvature_rate"):
+        return None
+    too_fast = ", or its curvature changes faster than its `curvature_rate` says" * states_rate
+    return (
+        f"{name}.log_likelihood is not concave in `eta` at these rows{too_fast}. A `Family` must "
+        "be concave, so write any other likelihood, such as Student's t, as a `jl.Model`"
+        + ". If it is concave, raise `curvature_rate`, or leave it out"
+        * states_rate
+    )
 
 
 def _ranges(family: Family) -> dict[str, Range]:

@@ -35,7 +35,12 @@ from jaxlin._run.tracing import surely
 from jaxlin.families import Family
 from jaxlin.linear import Linear
 from jaxlin.models._penalised import Penalised
-from jaxlin.models._regression._checks import accepts, check_family, check_is_family
+from jaxlin.models._regression._checks import (
+    accepts,
+    advice_on_promises,
+    check_family,
+    check_is_family,
+)
 from jaxlin.models._regression._forecasts import forecast, overflow_safe, with_own_values
 from jaxlin.models._regression._reader import GLMReader
 from jaxlin.models._regression._ridge import hold_out_ridge
@@ -134,6 +139,7 @@ class GLM(Penalised):
             follows_path=self._lasso_strength is not None and self._keeps_fit,
             ignores_rotation=self._ignores_rotation,
             singular_advice=self._advice_on_ties,
+            invalid_advice=advice_on_promises(family),
         )
 
     def _checked(self, table: Table) -> Self:

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 
 from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.precision import negligible
-from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
+from jaxlin._engine.smooth_reader import SmoothReader
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import defines_predict
 from jaxlin._glm.family_loss import FamilyLoss, Link, built_in, link_of
@@ -27,7 +27,7 @@ RATIOS = {Link.LOG: "rate", Link.LOGIT: "odds"}
 _link_of = Program(link_of)
 
 
-class GLMReader(FitReader):
+class GLMReader(SmoothReader):
     def means(self, data: Data) -> Float[Array, " rows"]:
         if defines_predict(self.model):
             return super().means(data)
@@ -48,14 +48,14 @@ class GLMReader(FitReader):
         unpenalised = self.model._may_be_unpenalised or not data.X.shape[1]
         return unpenalised and (tested or may_be_doubted(data))
 
-    def evidence(self, data: Data, *, jackknife: bool) -> Evidence | None:
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
         if not self.model._keeps_fit:
-            return None
+            return super().evidence(data, jackknife=jackknife)
         spec, examine = self.model._spec_for(data), partial(self._examine, data)
         return gather(spec, self.params, data, jackknife=jackknife, examine=examine)
 
     def summary(self, evidence: Evidence | None, request: Request) -> Summary:
-        if evidence is None:
+        if evidence is None or not self.model._keeps_fit:
             return super().summary(evidence, request)
         model, known = self.model, built_in(self.model.family)
         ratio = RATIOS.get(Link(int(_link_of(model.family))))

@@ -133,11 +133,9 @@ def _directions(data: Data, shrinkage: Any, ranks: np.ndarray) -> Array:
     """The eigenvectors of these ranks, from 0. A scalar rank gives one vector."""
     FRACTION.check_scalar("shrinkage", shrinkage)
     found, singular, undetermined = _eigenvectors(data, read_numbers(shrinkage, "shrinkage"), ranks)
-    report(singular, SINGULAR_ADVICE)
-    report(
-        undetermined,
-        "the classes' means differ in fewer directions than were asked for. The others are NaN",
-    )
+    report(singular, {Status.SINGULAR: SINGULAR_ADVICE})
+    few = "the classes' means differ in fewer directions than were asked for. The others are NaN"
+    report(undetermined, {Status.SINGULAR: few})
     return found
 
 

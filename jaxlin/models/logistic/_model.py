@@ -17,6 +17,7 @@ from jaxlin._data.record import added, static
 from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
+from jaxlin._engine.smooth_reader import SmoothReader
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.class_losses import Classes
@@ -125,13 +126,13 @@ class Logistic(Penalised):
         return _LogisticReader(self, params)
 
 
-class _LogisticReader(FitReader):
+class _LogisticReader(SmoothReader):
     def may_jackknife(self, data: Data) -> bool:
         return self.model._may_be_unpenalised and may_be_doubted(data)
 
-    def evidence(self, data: Data, *, jackknife: bool) -> Evidence | None:
+    def evidence(self, data: Data, *, jackknife: bool) -> Any:
         if not self.model._keeps_fit:
-            return None
+            return super().evidence(data, jackknife=jackknife)
         return gather(self.model._spec, self.params, data, jackknife=jackknife)
 
     def information(self, data: Data) -> Information | NoInformation:

@@ -32,7 +32,7 @@ def estimate(
     model = model._checked(table)
     model._check_rows(table.data.X, table.columns)
     params, status = _fit(model, table.data)
-    report(status, model._singular_advice)
+    report(status, {Status.SINGULAR: model._singular_advice})
     return params
 
 

@@ -120,7 +120,8 @@ def test_separated_rows_are_flagged_where_the_residuals_round_to_0(indicated):
     ids=["too slow", "of a built-in", "a jump", "not concave"],
 )
 def test_a_promise_that_the_rows_refute_is_invalid_input(family, y):
-    with pytest.warns(jl.FitWarning, match="INVALID_INPUT in 30 of 30.*curvature_rate"):
+    first = r"^INVALID_INPUT in 30 of 30 rows \([^)]*\): \w+.log_likelihood is not concave"
+    with pytest.warns(jl.FitWarning, match=first + ".*curvature_rate" * (family != Cauchy())):
         held = jl.loo(jl.GLM(family), X, y)
     assert np.isnan(held.log_score).all() and np.isinf(held.error_bound).all()
     with pytest.warns(jl.FitWarning, match="INVALID_INPUT"):
