@@ -58,6 +58,7 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.report $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.model_choice $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.vmapped $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.pipelines $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.awkward $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.cliffs

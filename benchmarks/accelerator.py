@@ -1,4 +1,4 @@
-"""Check jaxlin on this machine's accelerator, and time it beside the CPU, within eight minutes.
+"""Check jaxlin on this machine's accelerator, and time it beside the CPU, within ten minutes.
 
 python -m benchmarks.accelerator
 
@@ -25,7 +25,7 @@ from benchmarks.accelerator_checks import CHECKS, TOL, run_check
 from benchmarks.timing import in_precision, median_time, print_row, print_table, show, timed
 from tests.reference import sample
 
-CHECKING, IN_ALL = 300, 460  # seconds from the start, after which the workers are stopped
+CHECKING, IN_ALL = 300, 560  # seconds from the start, after which the workers are stopped
 CHECKERS = 6  # processes at most. Checking is mostly compiling, which is work for the CPU
 
 
@@ -41,11 +41,45 @@ def loo(X: np.ndarray, y: np.ndarray) -> Any:
     return jl.loo(jl.Logistic(), X, y)
 
 
+def selecting(X: np.ndarray, y: np.ndarray) -> Any:
+    return jl.loo(jl.SelectFeatures(jl.Logistic(), k=20), X, y)
+
+
+def lasso_path(X: np.ndarray, y: np.ndarray) -> Any:
+    return jl.sweep(jl.Logistic(l2=0.0), X, y, grid={"l1": np.geomspace(20, 1, 20)})
+
+
+@jax.jit
+def ridge_outcomes(X: Any, y: Any) -> Any:
+    """The outcomes are 2,000 mixtures of the columns and the labels."""
+
+    def errors(outcome: Any) -> Any:
+        return jl.sweep(jl.GLM(), X, outcome, grid={"l2": np.logspace(-1, 4, 11)}).squared_error
+
+    mixtures = jax.random.normal(jax.random.key(0), (2000, X.shape[1]))
+    return jax.vmap(errors)(mixtures @ X.T + y[None])
+
+
+@jax.jit
+def searchlight(X: Any, y: Any) -> Any:
+    """Each set is nine neighbouring columns, and each of 12 runs is held out."""
+
+    def loss(columns: Any) -> Any:
+        options = {"groups": np.arange(len(y)) % 12, "n_classes": 2}
+        return jl.loo(jl.Logistic(), X[:, columns], y, **options).log_loss
+
+    return jax.vmap(loss)(np.arange(X.shape[1] - 8)[:, None] + np.arange(9))
+
+
 # The call, and the rows, columns and classes of its data.
 JOBS: dict[str, tuple[Callable[..., Any], tuple[int, int, int]]] = {
     "sweep of 25 penalties": (sweep, (2000, 50, 2)),
     "999 permutations": (permutations, (100, 5000, 2)),
     "ten classes": (loo, (2000, 60, 10)),
+    "selection in each fold": (selecting, (300, 2000, 2)),
+    "lasso, 20 penalties": (lasso_path, (100, 2000, 2)),
+    "`vmap` of a ridge sweep, 2,000 outcomes": (ridge_outcomes, (600, 100, 2)),
+    "`vmap` of a searchlight": (searchlight, (216, 2000, 2)),
     "many rows": (loo, (1_000_000, 20, 2)),
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from benchmarks.timing import in_precision
 from tests import reference, stages, user_models
 from tests import reference_generative as exact
 from tests import reference_glm as glm
+from tests import reference_lasso as lasso
 from tests import reference_study as study
 
 TOL = {"float64": 1e-6, "float32": 1e-3}  # the default `tol`
@@ -134,6 +136,23 @@ class RegressionCheck(Check):
         return self.finding(errors, jax.tree.map(np.asarray, held), rows, finished, dtype)
 
 
+class MappedCheck(Check):
+    """`vmap` over outcomes. `predict` and `convert` are as in `RegressionCheck`."""
+
+    def run(self, dtype: str) -> Finding:
+        X, y = glm.sample("Poisson", *self.shape[:2])
+        X, outcomes = X.astype(np.float32), np.stack([np.roll(y, k) for k in range(3)])
+        mapped = jax.jit(jax.vmap(partial(jl.loo, self.model), (None, 0)))
+        held = mapped(in_precision(X, dtype), outcomes.astype(dtype))
+        expected = [reference.refits(self.predict, X.astype(float), each) for each in outcomes]
+        errors = np.abs(self.convert(np.asarray(held.predictions, float)) - np.array(expected))
+        faults = {
+            "flagged": np.asarray(held.status).any(),
+            "beyond error_bound": np.any(errors > np.asarray(held.error_bound) + ROUNDING[dtype]),
+        }
+        return Finding(float(errors.max()), TOL[dtype], faults)
+
+
 def counts(X: np.ndarray) -> np.ndarray:
     return np.round(np.abs(2 * X))
 
@@ -158,6 +177,7 @@ def by_inner_products(X: np.ndarray, y: np.ndarray, weights: np.ndarray, new: np
     return reference.logistic(2)(rotated[: len(X)], y, weights, rotated[len(X) :])
 
 
+LASSO, LASSO_REFIT = jl.Logistic(l1=2.0, l2=0.0), lasso.logistic(2, l1=2.0, l2=0.0)
 CHECKS = {
     "shared steps, scaled in each fold": logistic(300, 20, 2, standardize=True),
     "shared steps, four balanced classes": logistic(200, 10, 4, balanced=True),
@@ -167,6 +187,25 @@ CHECKS = {
         jl.Logistic(), by_inner_products, (100, 12_000, 2), "DualSteps", rare_words
     ),
     "many rows, by expansion": logistic(20_000, 5, 2, stage="Expanded"),
+    "own Newton steps, large groups": logistic(300, 10, 2, stage="OwnNewton", group=50),
+    "own Newton steps, on selected columns": Check(
+        jl.SelectFeatures(jl.Logistic(), k=5),
+        study.selected(reference.logistic(2), 5),
+        (60, 40, 2),
+        "OwnNewton",
+    ),
+    "own Newton steps, on components": Check(
+        jl.PrincipalComponents(jl.Logistic(), 3),
+        study.on_components(reference.logistic(2), 3, False),
+        (40, 60, 2),
+        "OwnNewton",
+    ),
+    "a lasso, on the full fit's support": Check(LASSO, LASSO_REFIT, (400, 4, 2), "Frozen"),
+    "a lasso, on working sets": Check(LASSO, LASSO_REFIT, (40, 200, 2), "WorkingSets"),
+    "`vmap` of ridge regression": MappedCheck(jl.GLM(), glm.predictor(glm.gaussian()), (40, 5, 0)),
+    "`vmap` of Poisson regression": MappedCheck(
+        jl.GLM(jl.families.Poisson()), glm.predictor(glm.poisson()), (40, 5, 0), convert=np.log
+    ),
     "Poisson regression": RegressionCheck(
         jl.GLM(jl.families.Poisson()), glm.predictor(glm.poisson()), (300, 10, 0), convert=np.log
     ),

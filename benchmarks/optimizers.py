@@ -21,6 +21,7 @@ from jaxlin import plot
 MODEL = jl.Logistic(l2=1.0)
 BATCH = 32
 STEPS = {"one fit": 3000, "all refits": 300}
+FIELDS = "gap", "seconds", "compile_seconds", "status"
 WITH_RATE = {
     "gradient ascent": optax.sgd,
     "minibatch SGD": lambda rate: optax.sgd(lambda step: rate / (1 + step / 10)),
@@ -49,9 +50,8 @@ def race(X: np.ndarray, y: np.ndarray, name: str, optimizers: dict, **options: A
 def best_rate(X: np.ndarray, y: np.ndarray, name: str, rates: np.ndarray, steps: int) -> float:
     """The one that arrives in the fewest steps or, if none does, gets closest."""
     with warnings.catch_warnings(action="ignore", category=jl.FitWarning):
-        tried = race(X, y, name, {r: WITH_RATE[name](r) for r in rates.tolist()}, max_steps=steps)
-    ends = {r: (np.nan_to_num(tried[r].gap[-1], nan=np.inf), tried[r].steps) for r in tried.names}
-    return min(ends, key=lambda rate: (max(ends[rate][0], 1e-6), ends[rate][1]))
+        tried = race(X, y, name, {name: WITH_RATE[name]}, learning_rates=rates, max_steps=steps)
+    return tried[name].learning_rate
 
 
 def run_table(
@@ -67,7 +67,8 @@ def run_table(
         options = {"max_steps": most, "leave_one_out": job == "all refits"}
         traces = {n: race(X, y, n, {n: each}, **options)[n] for n, each in optimizers.items()}
         results[job] = {
-            name: vars(trace) | {"rate": rates.get(name)} for name, trace in traces.items()
+            name: {field: getattr(trace, field) for field in FIELDS} | {"rate": rates.get(name)}
+            for name, trace in traces.items()
         }
         results[f"_{job}"] = traces
     results["loo_seconds"] = warm_time(lambda: jl.loo(MODEL, X, y), seconds)

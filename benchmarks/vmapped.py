@@ -149,11 +149,11 @@ def searchlight(directory: Path, size: int = 9) -> Iterator[list[str]]:
     yield race(job, over_sets(held_out), f"{steps} Newton steps, by hand", peer(steps))
 
 
-def first_gradient(with_gradient: bool) -> list[str]:
+def first_gradient(with_gradient: bool, method: Any) -> list[str]:
     X, y = sample(200, 10, 2)
 
     def loss(l2: Any) -> Any:
-        return jl.loo(jl.Logistic(l2=l2), X, y).log_loss
+        return jl.loo(jl.Logistic(l2=l2), X, y, method=method).log_loss
 
     jax.config.update("jax_enable_x64", True)
     jax.jit(lambda x: x + 1)(1.0)  # which starts the compiler
@@ -161,9 +161,10 @@ def first_gradient(with_gradient: bool) -> list[str]:
     tracing = timed(
         lambda: lowered.append(jax.jit(jax.grad(loss) if with_gradient else loss).lower(1.0))
     )
-    compiling, lines = timed(lowered[0].compile), lowered[0].as_text().count("\n")
+    compiling, warm = timed(lowered[0].compile), median_time(partial(lowered[0].compile(), 1.0))
     name = "`jit(grad(loo))`" if with_gradient else "`jit(loo)`"
-    return [name, f"{lines:,}", *map(show, (tracing, compiling, tracing + compiling))]
+    name += ', `method="refit"`' * (method == "refit")
+    return [name, *map(show, (tracing, compiling, tracing + compiling, warm))]
 
 
 def runs_by_hand(X: Any, y: Any, make: Callable[[Any], Any]) -> Any:
@@ -210,6 +211,7 @@ def compare_optimizers() -> None:
     print_table("job|first call|JAX, by hand|times as long|with a new key", [row])
 
 
+WAYS = (False, "auto"), (True, "auto"), (True, "refit")
 JOBS = {"ridge": ridge, "poisson": poisson, "searchlight": searchlight}
 
 
@@ -229,8 +231,8 @@ def main() -> None:
     if options.only in (None, "optimizers"):
         compare_optimizers()
     if options.only in (None, "compiling"):
-        rows = [in_new_process(first_gradient, each) for each in (False, True)]
-        print_table("logistic, 200 x 10|lines|tracing|compiling|in all", rows)
+        rows = [in_new_process(first_gradient, *way) for way in WAYS]
+        print_table("logistic, 200 x 10|tracing|compiling|in all|warm", rows)
 
 
 if __name__ == "__main__":
