@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
+from scipy import integrate, stats
 
 import jaxlin as jl
 from benchmarks import baseline, datasets, refits
@@ -68,6 +70,22 @@ def test_a_page_prints_what_it_shows_and_draws_its_figures(page, capsys, tmp_pat
     check_output(page, capsys.readouterr().out)
     for drawn in tmp_path.glob("*.png"):
         assert f"figures/{drawn.name}" in page.read_text("utf-8")
+
+
+def test_the_recipes_random_intercept_is_the_integral_that_it_stands_for():
+    block = next(b for b in code_blocks(ROOT / "docs" / "recipes.md") if "RandomIntercept" in b)
+    names = {"__name__": "__main__", "dataclass": dataclass, "jax": jax, "jnp": jax.numpy}
+    exec(block.split("\n\n\nclinic =")[0], names := names | {"jl": jl, "np": np})
+    x, y, groups = np.array([0.3, -1, 0.5, 2]), np.array([2.0, 0, 4, 7]), np.array([0, 0, 1, 1])
+    params = {"intercept": 0.5, "coef": np.array([0.4]), "log_sd": np.log(0.6)}
+    found = jl.log_posterior(names["RandomIntercept"](), params, x, y, groups=groups)
+
+    def density(level, own):
+        rates = np.exp(0.5 + 0.4 * x[own] + level)
+        return stats.poisson.pmf(y[own], rates).prod() * stats.norm.pdf(level, scale=0.6)
+
+    integrals = [integrate.quad(density, -6, 6, args=(groups == g,))[0] for g in (0, 1)]
+    assert_allclose(found, np.log(integrals).sum(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", APART)

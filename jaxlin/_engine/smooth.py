@@ -28,7 +28,7 @@ OfPoint: TypeAlias = Callable[[Array], Array]
 
 MOST_NUMBERS, MOST_WORK = 2**24, 2**30  # in the Hessians of all groups, and of all rows
 NEAR = 0.05  # standard errors, within which params count as the maximum
-REJECTED = -4.0, 2.0  # standard errors of the gradients' variance. Heavy tails often leave it low
+LOWEST, HIGHEST = -4, 2  # standard errors of the gradients' variance, which heavy tails leave low
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,12 +98,17 @@ def whiten(hessian: Array) -> tuple[Float[Array, "size size"], Float[Array, " si
 
 
 def _reject(gradients: Float[Array, "rows size"], weights: Array, root: Array) -> Bool[Array, ""]:
-    """Whether the rows' gradients vary more, or less, than those of a true likelihood would."""
-    squares, n, p = jnp.sum(gradients**2, axis=1), weights.sum(), root.any(axis=0).sum()
-    total = squares.sum()
-    relative_error = jnp.sqrt(weights @ (squares - total / n) ** 2) / total
-    z = jnp.log(total * n / (p * (n - p))) / relative_error  # a fit takes up p of the n rows
-    return ~((REJECTED[0] < z) & (z < REJECTED[1]))
+    """Whether the rows' gradients vary more, or less, than those of a true likelihood would.
+
+    Their squares are summed over all directions, and then taken along each parameter alone.
+    """
+    n, p = weights.sum(), root.any(axis=0).sum()
+    along = gradients @ root.T / jnp.linalg.norm(root, axis=1)[None]
+    squares = jnp.column_stack([jnp.sum(gradients**2, axis=1) / p, along**2])
+    totals = squares.sum(axis=0)
+    relative_errors = jnp.sqrt(weights @ (squares - totals[None] / n) ** 2) / totals
+    z = jnp.log(totals * n / (n - p)) / relative_errors  # a fit takes up p of the n rows
+    return ~(z[0] > LOWEST) | jnp.any(z > HIGHEST)
 
 
 def _jackknife(

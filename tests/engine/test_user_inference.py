@@ -89,6 +89,11 @@ def test_where_walds_errors_do_not_hold_it_is_the_jackknife_of_refits(options, r
     assert reason in repr(summary) and summary.degrees_of_freedom
 
 
+def test_noise_that_grows_with_a_column_is_seen_in_that_coefficients_gradients():
+    noisy = X[:, 0] * np.random.default_rng(3).normal(size=120)
+    assert jl.fit(Scaled(), X, noisy).summary().degrees_of_freedom
+
+
 def test_one_step_is_near_the_refits_of_a_curved_likelihood():
     def probit(kept):
         return sm.Probit(LABELS[kept], A[kept][:, [1, 2, 0]]).fit(disp=0).params

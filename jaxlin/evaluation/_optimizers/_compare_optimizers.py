@@ -230,7 +230,7 @@ def _trace(
     arrival = -1.0 if noisy else tol  # no gap's size is within -1
     gaps, steps = _follow(runs, arrival, int(solver.max_steps), progress)
     rates = None if entrant.rates is None else np.asarray(entrant.rates)
-    return OptimizerTrace.of(
+    return OptimizerTrace._of(
         gaps, steps, rates, tol=tol, seconds=runs.seconds, compile_seconds=runs.compile_seconds
     )
 

@@ -39,7 +39,7 @@ class OptimizerTrace(Record):
     statuses: Int[np.ndarray, "rates seeds"] = added(None, since=3)
 
     @classmethod
-    def of(
+    def _of(
         cls,
         gaps: Float[np.ndarray, "rates seeds longest+1"],
         steps: Int[np.ndarray, "rates seeds"],
