@@ -27,7 +27,7 @@ from jaxlin._run.device import on_cpu, scaled
 T = TypeVar("T")
 Flat: TypeAlias = Callable[..., Sequence[Any]]  # takes arrays, and gives a list of them
 
-CACHED, RESIDENT = 2**18, 2**22  # numbers in a block's largest array: on a CPU, and elsewhere
+CACHED, RESIDENT = 2**19, 2**22  # numbers in a block's largest array: on a CPU, and elsewhere
 KEPT = 2**21  # those of all members, above which reverse mode computes each block again
 
 # It only calls its `jaxpr`, but for its rule under `vmap`.
@@ -80,7 +80,7 @@ def in_equal_blocks(fn: Callable[[Any], T], members: Any, most: int) -> T:
     def cut(each: Any) -> Any:
         """The last member fills up the last block: a remainder would be compiled separately."""
         if count % n_blocks:
-            each = jnp.concatenate([each, jnp.repeat(each[-1:], -count % n_blocks, axis=0)])
+            each = jnp.take(each, jnp.arange(count + -count % n_blocks), axis=0, mode="clip")
         return each.reshape(n_blocks, len(each) // n_blocks, *each.shape[1:])
 
     found = jax.lax.map(fn, jax.tree.map(cut, members))

@@ -72,6 +72,7 @@ def optimizer_traces(
         ax.set_xlim(left=0)
     else:
         ax.set_xscale("log")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)  # which would collide
     ax.set_ylim(max(ax.get_ylim()[0], floor / 3), min(ax.get_ylim()[1], ceiling))
     seeds = any(len(gaps) > 1 for _, gaps in curves)
     title = "Median and range over seeds" if seeds else None

@@ -44,7 +44,7 @@ def shapes_of(name, fn, *arguments):
     return [eqn.outvars[0].aval.shape for eqn in equations if eqn.primitive.name == name]
 
 
-@pytest.mark.parametrize("most", [1, 9, 2**18])
+@pytest.mark.parametrize("most", [1, 9, 2**19])
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transforms_give_what_they_give_without_it(name, most, monkeypatch):
     monkeypatch.setattr(module, "CACHED", most)
