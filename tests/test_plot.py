@@ -49,14 +49,15 @@ def cells(ax):
     return ((corners[1:, 1:] + corners[:-1, :-1]) / 2).reshape(-1, 2), mesh.get_array().ravel()
 
 
-def test_optimizers_show_their_median_and_range_over_seeds_and_their_last_gap_by_rate():
+def test_optimizers_show_their_median_and_range_over_seeds_and_their_last_gap_by_rate(ax):
     gaps = np.array([[[9, 4, 3], [9, 6, 1], [9, 5, 2]], [[9, np.nan, np.nan]] * 3])[::-1]
     options = {"tol": 1e-6, "seconds": lambda steps: np.arange(steps + 1.0), "compile_seconds": 0}
     runs = {"a": jl.OptimizerTrace._of(gaps, np.full((2, 3), 2), np.array([1, 0.1]), **options)}
-    ax = plot.optimizer_traces(runs)
+    ax = plot.optimizer_traces(runs, ax=ax)
     assert ax.lines[0].get_ydata().tolist() == [9, 5, 2] and "rate 0.1" in ax.lines[0].get_label()
     assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {9, 4, 6, 3, 1}
-    ax = plot.optimizer_traces(runs, by="learning_rate")
+    ax.clear()
+    plot.optimizer_traces(runs, by="learning_rate", ax=ax)
     (rates, last), top = ax.lines[0].get_data(), ax.get_ylim()[1]
     assert rates.tolist() == [0.1, 1] and last[0] == 2 and last[1] > top
 

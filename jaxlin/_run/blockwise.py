@@ -116,7 +116,9 @@ def _map(jaxpr: Any, arguments: Sequence[Any], mapped: Sequence[bool]) -> tuple[
 
 
 def _in_blocks(fn: Flat, members: list[Any]) -> Sequence[Any]:
-    count, closed = len(members[0]), jax.make_jaxpr(fn)(*(each[0] for each in members))
+    if not (count := len(members[0])):
+        return jax.vmap(fn)(*members)
+    closed = jax.make_jaxpr(fn)(*(each[0] for each in members))
     own = list(_varying(closed.jaxpr, [True] * len(members)))
     largest = max([1, *(math.prod(var.aval.shape) for eqn, _ in own for var in eqn.outvars)])
     most = (CACHED if on_cpu() else scaled(RESIDENT)) // largest

@@ -179,6 +179,15 @@ def test_an_accelerators_larger_blocks_change_no_result(monkeypatch):
     jax.clear_caches()
 
 
+def test_a_vmap_of_outcomes_can_be_spread_by_shard_map():
+    outcomes, each = np.random.default_rng(0).normal(size=(8, len(X))), jax.P("devices")
+    mesh = jax.sharding.Mesh(jax.devices(), ("devices",))
+    errors = jax.vmap(lambda y: jl.loo(jl.GLM(), X, y).squared_error)
+    spread = jax.shard_map(errors, mesh=mesh, in_specs=each, out_specs=each, check_vma=False)
+    expected = [jl.loo(jl.GLM(), X, y).squared_error for y in outcomes]
+    np.testing.assert_allclose(jax.jit(spread)(outcomes), expected, rtol=1e-6)
+
+
 def test_two_processes_each_do_their_share_and_both_get_all_results():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

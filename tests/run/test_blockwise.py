@@ -35,6 +35,7 @@ TRANSFORMS = {
     "vmap of grad": lambda fn: over(jax.grad(total(fn), (0, 1))),
     "grad of vmap": lambda fn: jax.grad(total(over(fn)), (0, 1)),
     "hessian": lambda fn: jax.hessian(total(over(fn)), 1),
+    "no members": lambda fn: lambda m, v: over(fn)(m, v[:0]),
     "two vmaps": lambda fn: lambda m, v: jax.vmap(lambda k: over(fn)(k * m, v))(v[:, 0]),
 }
 

@@ -99,7 +99,7 @@ def make():
             learning_rates=[0.01, 0.02],
             max_steps=2,
         ),
-        jl.fit(user_models.Probit(l2=0.0), X, Y, groups=np.arange(len(X)) // 2),
+        jl.fit(user_models.Probit(l2=0.0), X, Y, groups=np.arange(len(X)) // 2)._evidence,
         jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]
     return fits + [(result, None) for result in results]
