@@ -87,6 +87,7 @@ class Task(Record):
         keep_params: Whether the user asked for each fold's parameters.
         traced: Whether all folds must run within one program.
         differentiable: Whether derivatives may be asked for.
+        differentiated: Whether they surely are, so that no way to the values alone need be traced.
         mesh: The devices that share the folds.
     """
 
@@ -100,6 +101,7 @@ class Task(Record):
     keep_params: bool = static(False)
     traced: bool = static(False)
     differentiable: bool = static(False)
+    differentiated: bool = static(False)
     mesh: Mesh = static(None)
     cache: Cache | None = static(None)
 

@@ -124,9 +124,8 @@ def tune(
     if stacking_key(simple) == stacking_key(model):  # no setting went into the rows
         validation = cheaper
     validation = validation.to_choose(model)
-    job = to_device(
-        _TuningProblem(model, replace(validation, traced=True, differentiable=True), coordinates)
-    )
+    validation = replace(validation, traced=True, differentiable=True, differentiated=True)
+    job = to_device(_TuningProblem(model, validation, coordinates))
 
     with progress_bar(None, "loo", progress) as bar:
         loss = _Loss(job, validation.mesh, bar.update)

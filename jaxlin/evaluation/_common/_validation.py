@@ -94,6 +94,7 @@ class Validation(Record):
     prediction: Prediction = static()
     cache: Cache | None = static(None)
     counts_ties: bool = static(False)
+    differentiated: bool = static(False)
     outer: Folds | None = None
 
     @classmethod
@@ -145,6 +146,7 @@ class Validation(Record):
             plain=self.plain,
             traced=self.traced,
             differentiable=self.differentiable,
+            differentiated=self.differentiated,
             mesh=self.mesh,
             cache=self.cache,
         )

@@ -165,8 +165,9 @@ class GLM(Penalised):
         return replace(found, floor=0 * found.floor, excess=-self.log_likelihood(params, data))
 
     def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
-        values_only = not (task.plain or task.keep_params) and task.design is None
-        suits = folds.width <= MAX_RANK and not surely(np.logical_not, task.data.weights)
+        values_only = not (task.plain or task.keep_params or task.differentiated)
+        suits = task.design is None and folds.width <= MAX_RANK
+        suits &= not surely(np.logical_not, task.data.weights)
         suits &= task.mesh is None  # whose devices must not each choose a way by their own rounding
         if task.differentiable and values_only and suits and self._is_ridge(task.data.X):
             return hold_out_ridge(task, folds)
