@@ -53,17 +53,22 @@ class Jackknife(Record):
         blank = jnp.full(shape, jnp.nan, float)
         return cls(doubt=doubt, count=jnp.full((), jnp.nan, float), errors=blank, effective=blank)
 
-    def inference(self, request: Request, coef: Any, known: Any) -> tuple[dict[str, Any], Request]:
+    def inference(
+        self, request: Request, coef: Any, known: Any, limit: str = "while it is sparse"
+    ) -> tuple[dict[str, Any], Request]:
         """What `Request.answer` takes of the inference, and the request that describes it.
 
         Args:
             known: Marks the coefficients that have an estimate, and are of no constant column.
+            limit: Why no deletions were made, if none were.
         """
         doubt, count = Doubt(int(self.doubt)), float(self.count)
         if request.objection is not None:
             return {}, request
         if np.isnan(count):
-            return {}, request.objecting(f"{doubt.words}, and X is too large for a jackknife")
+            return {}, request.objecting(
+                f"{doubt.words}, and X is too large for a jackknife {limit}"
+            )
         units = "groups" if doubt is Doubt.GROUPS else "rows"
         request = request.with_errors(f"jackknife over {count:.0f} {units}, since {doubt.words}")
         effective = np.where(known, np.asarray(self.effective, float), np.nan)

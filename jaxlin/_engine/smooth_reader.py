@@ -18,10 +18,13 @@ from jaxlin._engine.jackknife import Doubt, taken_as_independent
 from jaxlin._engine.smooth import SmoothEvidence, gather_evidence, whiten
 from jaxlin._engine.summary import Request, Summary, by_student
 from jaxlin._engine.traits import customises
+from jaxlin._run.program import Program
 from jaxlin.linear import Linear
 from jaxlin.optim._curvature import MAX_EXPLICIT
 
 MOST_NUMBERS = 2**26  # in forming a Hessian for a model whose own `fit` forms none
+
+_gather_apart = Program(gather_evidence)  # so that a trace that fails leaves nothing in the fit's
 
 
 class SmoothReader(FitReader):
@@ -33,12 +36,14 @@ class SmoothReader(FitReader):
         if not customises(self.model, "fit"):
             return gather_evidence(self.model, self.params, data)
         try:  # such a fit needs neither a log-likelihood nor its derivatives
-            return jax.jit(gather_evidence)(self.model, self.params, data)
+            return _gather_apart(self.model, self.params, data)
         except (NotImplementedError, TypeError, ValueError):
             return None
 
     def summary(self, evidence: Any, request: Request) -> Summary:
-        values = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(self.params)])
+        if not (leaves := jax.tree.leaves(self.params)):
+            raise TypeError(f"This {self._name} has no summary, since it has no params.")
+        values = np.concatenate([np.ravel(leaf) for leaf in leaves])
         classes = request.classes if len(request.classes) == 2 else ()
         request = replace(request, columns=name_by_path(self.params), classes=classes, ratio=None)
         if not converged(request.status):
@@ -132,6 +137,6 @@ def _infer(
             return {}, request
         return {"errors": errors}, request.with_errors("from the Hessian of the log posterior")
     if found.doubt:
-        return found.inference(request, values, ~np.isnan(errors))
+        return found.inference(request, values, ~np.isnan(errors), limit="of so many params")
     request = taken_as_independent(request, found, "Wald's, from the observed information")
     return by_student(values, errors, np.inf, request.level), request

@@ -142,6 +142,35 @@ def test_a_fit_of_ones_own_has_errors_only_at_the_maximum():
         assert summary.standard_error is None and why in " ".join(summary.notes)
 
 
+def test_the_errors_of_a_fit_of_ones_own_follow_what_the_likelihood_closes_over():
+    noise = {"sd": 1.0}
+
+    @dataclass(frozen=True)
+    class Known(user_models.Normal):
+        def log_likelihood(self, params, data):
+            return norm.logpdf(data.X, params[None], noise["sd"]).sum(axis=1)
+
+        def log_prior(self, params, data):
+            return -1e-9 * params @ params
+
+    for noise["sd"] in 1.0, 2.0:
+        errors = jl.fit(Known(), X).summary().standard_error
+        assert_allclose(numbers(errors), noise["sd"] / 120**0.5)
+
+
+def test_a_model_without_params_has_no_summary():
+    @dataclass(frozen=True)
+    class Standard(jl.Model):
+        def fit(self, data):
+            return {}
+
+        def log_likelihood(self, params, data):
+            return norm.logpdf(data.X).sum(axis=1)
+
+    with pytest.raises(TypeError, match="has no params"):
+        jl.fit(Standard(), X).summary()
+
+
 def test_influence_takes_any_pytree():
     found, moved = jl.influence(Line(), X, Y, groups=GROUPS), changes(least_squares, GROUPS)
     assert found.features == ("line.b", "line.w[0]", "line.w[1]")

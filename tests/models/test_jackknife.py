@@ -218,7 +218,8 @@ def test_errors_are_withheld_for_sparse_rows_that_are_too_many_to_make_dense(mon
     monkeypatch.setattr(_jackknife, "MOST_CELLS", 0)
     rows = scipy.sparse.csr_array(ROWS[:, None] % 8 == np.arange(7), dtype=float)
     summary = jl.fit(GAUSSIAN, rows, AMOUNTS, groups=GROUPS).summary()
-    assert summary.standard_error is None and "too large for a jackknife" in summary.notes[-1]
+    assert summary.standard_error is None
+    assert "too large for a jackknife while it is sparse" in summary.notes[-1]
 
 
 def test_a_penalised_fit_of_groups_has_no_errors():
