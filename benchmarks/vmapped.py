@@ -46,7 +46,8 @@ def race(job: str, ours: Callable[[], Any], peer: str, theirs: Callable[[], Any]
     )
     apart = np.nanmax(np.abs(np.asarray(ours()) - np.asarray(theirs())))
     ratio = f"**{times[0] / times[1]:.2g}**"
-    return [job, show(times[0]), peer, show(times[1]), ratio, f"{apart:.0e}", show(first)]
+    first_call = "" if job.startswith("the same") else show(first)  # the row above compiled it
+    return [job, show(times[0]), peer, show(times[1]), ratio, f"{apart:.0e}", first_call]
 
 
 def simulated_outcomes(n_rows: int, n_features: int, count: int) -> tuple[Any, Any]:

@@ -23,6 +23,7 @@ from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin._engine.jackknife import Jackknife, first_doubt
 from jaxlin._run.control import seldom
+from jaxlin.optim._curvature import scaled_eigh
 
 OfPoint: TypeAlias = Callable[[Array], Array]
 
@@ -88,9 +89,7 @@ def whiten(hessian: Array) -> tuple[Float[Array, "size size"], Float[Array, " si
     A direction that does not curve upwards has a column of zeros in W, and the parameters that it
     moves have NaN.
     """
-    diagonal = jnp.abs(jnp.diag(hessian))
-    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
-    values, vectors = jnp.linalg.eigh(scale[:, None] * hessian * scale[None, :])
+    scale, values, vectors = scaled_eigh(hessian)
     curved = values > epsilon() ** 0.75 * jnp.maximum(values[-1], 1)
     root = scale[:, None] * vectors * jnp.where(curved, jax.lax.rsqrt(values), 0)[None]
     determined = vectors**2 @ (~curved).astype(float) < epsilon() ** 0.5

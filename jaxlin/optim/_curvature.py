@@ -55,11 +55,19 @@ def curvature(fn: Callable[[Array], Array], point: Array, rtol: float | None = N
     return Curvature(lambda b: _iterate(product, b, rtol or epsilon() ** 0.6), jnp.array(True))
 
 
-def _from_matrix(hessian: Array) -> Curvature:
-    # With a unit diagonal, the floor on the eigenvalues does not depend on the parameters' units.
+def scaled_eigh(hessian: Array) -> tuple[Array, Array, Array]:
+    """The scale s that gives s H s a unit diagonal, and that matrix's eigenvalues and vectors.
+
+    A floor on those eigenvalues does not depend on the parameters' units.
+    """
     diagonal = jnp.abs(jnp.diag(hessian))
     scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     values, vectors = jnp.linalg.eigh(scale[:, None] * hessian * scale[None, :])
+    return scale, values, vectors
+
+
+def _from_matrix(hessian: Array) -> Curvature:
+    scale, values, vectors = scaled_eigh(hessian)
     floor = 8 * epsilon() * jnp.maximum(jnp.max(jnp.abs(values)), 1)
     vectors = scale[:, None] * vectors
 

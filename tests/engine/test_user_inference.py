@@ -12,7 +12,6 @@ from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 
 import jaxlin as jl
-from jaxlin.evaluation._choice import _tune
 from tests import reference, user_models
 
 X, LABELS = reference.sample(120, 2)
@@ -195,32 +194,3 @@ def test_a_leaf_that_is_no_array_is_named(leaf):
 
     with pytest.raises(TypeError, match=r"Layer.init gave .* at \['activation'\].*jl.static"):
         jl.fit(Layer(), X, Y)
-
-
-def test_a_scan_stays_out_of_settings_where_fits_fail(monkeypatch):
-    @dataclass(frozen=True)
-    class Fragile(jl.Model):
-        l2: float = 1.0
-
-        def init(self, data):
-            return 0.0
-
-        def log_likelihood(self, params, data):
-            return -((data.y - params) ** 2) + 0 * jnp.sqrt(self.l2 - 0.05)
-
-        def log_prior(self, params, data):
-            return -self.l2 * params**2
-
-    tried, evaluate = [], _tune._evaluate
-
-    def watch(place, max_steps, job):
-        tried.append((np.exp(place[0]), int(max_steps)))
-        return evaluate(place, max_steps, job)
-
-    monkeypatch.setattr(_tune, "_evaluate", watch)
-    y = Y[:12] + 1
-    best = jl.tune(Fragile(), X[:12], y, over="l2").model.l2
-    assert_allclose(min(tried), (0.01, _tune.SCAN_STEPS))
-    assert tried[-1][1] == 200
-    others = y.sum() - y  # a fold predicts their sum over 11 + l2
-    assert_allclose(best, others @ others / (others @ y) - 11, rtol=1e-3)

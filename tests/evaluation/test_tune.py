@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import jaxlin as jl
+from jaxlin.evaluation._choice import _tune
 from tests import reference, user_models
 from tests import reference_generative as exact
 from tests import reference_study as study
@@ -112,3 +113,32 @@ def test_penalties_per_feature_are_found_whatever_each_columns_unit():
     for units in ([1e-3, 1, 1e3], [0.01, 1, 100], [1, 1e4, 1]):
         found = jl.tune(jl.Logistic(l2=np.ones(3)), rows * units, Y, over="l2")
         assert_allclose(found.log_loss, plain.log_loss, atol=1e-4)
+
+
+def test_a_scan_stays_out_of_settings_where_fits_fail(monkeypatch):
+    @dataclass(frozen=True)
+    class Fragile(jl.Model):
+        l2: float = 1.0
+
+        def init(self, data):
+            return 0.0
+
+        def log_likelihood(self, params, data):
+            return -((data.y - params) ** 2) + 0 * jnp.sqrt(self.l2 - 0.05)
+
+        def log_prior(self, params, data):
+            return -self.l2 * params**2
+
+    tried, evaluate = [], _tune._evaluate
+
+    def watch(place, max_steps, job):
+        tried.append((np.exp(place[0]), int(max_steps)))
+        return evaluate(place, max_steps, job)
+
+    monkeypatch.setattr(_tune, "_evaluate", watch)
+    y = 2 + 3 * np.random.default_rng(2).normal(size=12) + reference.sample(120, 2)[0][:12, 0]
+    best = jl.tune(Fragile(), X[:12], y, over="l2").model.l2
+    assert_allclose(min(tried), (0.01, _tune.SCAN_STEPS))
+    assert tried[-1][1] == 200
+    others = y.sum() - y  # a fold predicts their sum over 11 + l2
+    assert_allclose(best, others @ others / (others @ y) - 11, rtol=1e-3)

@@ -174,8 +174,8 @@ class Fit(Record):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients of a `GLM`, a `Logistic` or a `Firth`, and what they show.
 
-        For a model of your own, they are its params, named by their paths.
         With three classes or more, they are against the first, and keyed by `(class, column)`.
+        For a model of your own, they are its params as they stand, named by their paths.
 
         Args:
             level: The intervals' confidence level.

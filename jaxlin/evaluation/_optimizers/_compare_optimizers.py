@@ -31,6 +31,7 @@ from jaxlin.evaluation._common._arguments import (
     read_arguments,
     read_count,
 )
+from jaxlin.evaluation._common._runs import SECONDS
 from jaxlin.evaluation._fitting._start import read_init
 from jaxlin.evaluation._optimizers._minibatches import Epochs, Minibatches
 from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
@@ -44,7 +45,6 @@ from jaxlin.evaluation._optimizers._steps import (
 from jaxlin.optim._solver import Solver, is_optimizer, read_solver
 
 STEPS = 1000
-SECONDS = 0.25  # that a call should last at most, for the progress bar and Ctrl-C
 
 
 @follows_rows
@@ -120,8 +120,9 @@ def compare_optimizers(
             f"In {type(inner).__name__}.log_likelihood, a row's value depends on other rows or "
             "on the weights, so minibatches would change the objective. Leave out batch_size."
         )
+    start = _first_params(inner, data, init)
     for name, entrant in entrants.items():  # all are checked before the first long run
-        _check_steps(name, entrant, _first_params(inner, data, init))
+        _check_steps(name, entrant, start)
     fits = Fits(inner, data, None, batches, init)
     if leave_one_out:
         fits = replace(fits, model=model, data=table.data).on_all_folds(n_runs)

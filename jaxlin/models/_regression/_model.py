@@ -166,10 +166,10 @@ class GLM(Penalised):
 
     def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         values_only = not (task.plain or task.keep_params or task.differentiated)
-        suits = task.design is None and folds.width <= MAX_RANK
-        suits &= not surely(np.logical_not, task.data.weights)
+        suits = task.differentiable and values_only
+        suits &= task.design is None and folds.width <= MAX_RANK
         suits &= task.mesh is None  # whose devices must not each choose a way by their own rounding
-        if task.differentiable and values_only and suits and self._is_ridge(task.data.X):
+        if suits and self._is_ridge(task.data.X) and not surely(np.logical_not, task.data.weights):
             return hold_out_ridge(task, folds)
         return super()._hold_out(task, folds, progress)
 
