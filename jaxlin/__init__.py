@@ -30,6 +30,7 @@ from jaxlin.evaluation._model_traits import ModelTraits, traits
 from jaxlin.evaluation._optimizers._compare_optimizers import compare_optimizers
 from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
 from jaxlin.evaluation._report._report import report
+from jaxlin.evaluation._report._reports import Reports
 from jaxlin.evaluation._report._result import Report
 from jaxlin.families import Family
 from jaxlin.linear import Linear, is_separable
@@ -95,6 +96,7 @@ __all__ = [
     "PrincipalComponents",
     "Quadratic",
     "Report",
+    "Reports",
     "SelectFeatures",
     "Stability",
     "Status",

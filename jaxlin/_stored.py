@@ -36,6 +36,7 @@ from jaxlin.evaluation._evidence import (
 )
 from jaxlin.evaluation._fitting import _fit, _held_out, _prediction_interval
 from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
+from jaxlin.evaluation._report._reports import Reports
 from jaxlin.evaluation._report._result import Figure, Report
 from jaxlin.linear import Linear
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
@@ -148,6 +149,7 @@ CLASSES: dict[str, type] = {
     "PermutationTest": _permutation_test.PermutationTest,
     "PredictionInterval": _prediction_interval.PredictionInterval,
     "Report": Report,
+    "Reports": Reports,
     "Scatters": Scatters,
     "Stability": _stability.Stability,
     "Summary": summary.Summary,

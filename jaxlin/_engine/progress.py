@@ -38,13 +38,13 @@ def counting(total: int, unit: str, progress: Progress, n_settings: int = 1) -> 
     yield tick
 
 
-def progress_bar(total: int | None, unit: str, progress: bool | None) -> Any:
+def progress_bar(total: int | None, unit: str, progress: bool | None, **options: Any) -> Any:
     """By default it appears after a second, on the first host's terminal or notebook."""
     if progress is not None:
-        return tqdm(total=total, unit=unit, disable=not progress, leave=False)
+        return tqdm(total=total, unit=unit, disable=not progress, leave=False, **options)
     # With `None`, tqdm hides itself unless on a terminal, which a notebook's output is not.
     hidden = jax.process_index() > 0 or (False if _in_notebook() else None)
-    return tqdm(total=total, unit=unit, disable=hidden, delay=1, leave=False)
+    return tqdm(total=total, unit=unit, disable=hidden, delay=1, leave=False, **options)
 
 
 def _in_notebook() -> bool:

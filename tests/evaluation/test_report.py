@@ -19,7 +19,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import jaxlin as jl
-from jaxlin.evaluation._report import _calibration, _figures, _runs
+from jaxlin.evaluation._report import _calibration, _draws, _figures, _runs
 from tests import reference
 
 N, MODEL, RANDOM = 18, jl.LDA(), np.random.default_rng(4)
@@ -133,7 +133,7 @@ def test_the_intervals_are_a_jackknife_of_the_whole_validation():
 
 
 def test_a_sample_of_the_pairs_serves_the_jackknife_and_all_serve_the_estimate(monkeypatch):
-    monkeypatch.setattr(_runs, "PAIRS_FOR_A_ROW", 5)
+    monkeypatch.setattr(_draws, "PAIRS_FOR_A_ROW", 5)
     report = jl.report(MODEL, X, Y)
     assert "under 10 pairs" in report["calibration_slope"].reason
     sampled, whole = report["auc"], by_rows()["auc"]
@@ -195,7 +195,8 @@ def test_predictions_that_hardly_vary_keep_their_ranks_and_their_slope():
 
 def test_near_ties_within_a_group_do_not_form_a_chain():
     log_odds, y = np.arange(200.0)[None] * 1e-15, np.arange(200) // 100
-    runs = _runs.Runs(y, None, np.ones((1, 200)), {"log_odds": log_odds}, np.zeros(1))
+    values, weights = {"log_odds": log_odds}, np.ones((1, 200))
+    runs = _runs.Runs(y=y, weights=weights, values=values, status=np.zeros(1), jackknife=None)
     assert 0.999 < _figures._auc_within_groups(runs)[0] < 1
 
 

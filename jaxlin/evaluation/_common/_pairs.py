@@ -1,6 +1,6 @@
 """Pairs of a row of each class, and whether a fit ranks them rightly."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import converged, quietly
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.model import Model
-from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.task import Outcome, tie_width
 from jaxlin._run.memory import check_fits
 from jaxlin.evaluation._common._validation import Validation
@@ -84,25 +83,16 @@ class HeldOutPairs:
 
 
 def hold_out_pairs(
-    model: Model,
-    validation: Validation,
-    pairs: Int[np.ndarray, "pairs 2"],
-    progress: bool | None,
-    batch: int | None = None,
+    model: Model, validation: Validation, pairs: Int[np.ndarray, "pairs 2"], progress: bool | None
 ) -> HeldOutPairs:
-    """A pair is solved further if the error bounds leave its order open.
+    outcome = replace(validation, folds=Folds.of_members(pairs)).outcome(model, progress)
+    return settle_ties(model, validation, pairs, HeldOutPairs.of(outcome))
 
-    Args:
-        batch: So many are held out at a time, for a program that other runs of that size share.
-    """
-    size = batch or len(pairs)
-    batches, parts = np.resize(pairs, (-(-len(pairs) // size), size, 2)), []
-    with progress_bar(len(batches), "batch of pairs", progress if batch else False) as bar:
-        for some in batches:
-            own = replace(validation, folds=Folds.of_members(some))
-            parts.append(astuple(HeldOutPairs.of(own.outcome(model, False if batch else progress))))
-            bar.update()
-    found = HeldOutPairs(*(np.concatenate(each)[: len(pairs)] for each in zip(*parts, strict=True)))
+
+def settle_ties(
+    model: Model, validation: Validation, pairs: Int[np.ndarray, "pairs 2"], found: HeldOutPairs
+) -> HeldOutPairs:
+    """Solve a pair further if the error bounds leave its order open."""
     gaps, widths = found.gaps, found.widths
     unsure = found.tied & (gaps != 0) & (widths > 4 * negligible())
     if unsure.any() and not model._traits.closed_form:

@@ -39,8 +39,17 @@ def kfold(key: PRNGKeyArray, y: Any, k: int) -> np.ndarray:
     shuffled = np.asarray(_shuffled(key, np.arange(len(y))))
     codes, labels = encode(y, "y", None, "")
     if are_amounts(labels, len(y)):
-        codes[shuffled[np.argsort(codes[shuffled], kind="stable")]] = np.arange(len(y)) // k
-    else:
-        codes, _ = encode_classes(y, None)  # for its refusals
-    dealt = shuffled[np.argsort(codes[shuffled], kind="stable")]
-    return np.argsort(dealt) % k
+        return stratify(shuffled, codes, k, by_rank=True)
+    return stratify(shuffled, encode_classes(y, None)[0], k, by_rank=False)
+
+
+def stratify(shuffled: np.ndarray, strata: np.ndarray, k: int, *, by_rank: bool) -> np.ndarray:
+    """Each row's fold, when the `shuffled` rows are dealt out stratum by stratum.
+
+    With `by_rank`, a stratum is `k` rows whose values in `strata` are neighbours.
+    """
+
+    def in_order(strata: np.ndarray) -> np.ndarray:
+        return np.argsort(shuffled[np.argsort(strata[shuffled], kind="stable")])
+
+    return in_order(in_order(strata) // k if by_rank else strata) % k

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, log_expit
 
-from jaxlin.evaluation._report._intervals import Jackknife, Jackknifed, linear
+from jaxlin.evaluation._report._intervals import Jackknifed, linear
 from jaxlin.evaluation._report._runs import Pairs, Runs, mean_by_run, rounding_of
 
 MOST_STEPS, FEW_STEPS = 200, 6
@@ -61,9 +61,9 @@ class _Regression:
             coef, value = coef + step, new
         return np.full_like(coef, np.nan)
 
-    def last_term(self, coef: Float[np.ndarray, " terms"]) -> Float[np.ndarray, " runs"]:
+    def near(self, coef: Float[np.ndarray, " terms"]) -> Float[np.ndarray, "terms runs"]:
         """After one Newton step from `coef`, which is finite even if a run's classes are apart."""
-        return coef[-1] + self.newton_steps(coef, slice(None))[:, -1]
+        return (coef + self.newton_steps(coef, slice(None))).T
 
 
 def intercept(runs: Runs) -> Jackknifed | str:
@@ -72,7 +72,7 @@ def intercept(runs: Runs) -> Jackknifed | str:
     log_odds = runs.values["log_odds"][0, kept]
     if not np.isfinite(log_odds).all():
         return INFINITE
-    if _extreme_gaps(runs)[0] > 0 and np.sum(expit(log_odds) * expit(-log_odds)) < 1:
+    if _extreme_gaps(runs)[0] > 0 and np.sum(expit(log_odds) * expit(-log_odds)) < runs.copies:
         return CERTAIN
     centred, means = _centred(runs)
     regression = _Regression.of([signs], signs * centred, runs.weights)
@@ -82,16 +82,18 @@ def intercept(runs: Runs) -> Jackknifed | str:
     return Jackknifed(found[:, 0] - means, linear)
 
 
-def slope_of_one_fit(runs: Runs) -> Jackknifed | str:
-    """The usual one, beside a free intercept."""
+def line_of_one_fit(runs: Runs) -> tuple[Jackknifed | str, Jackknifed | str]:
+    """The intercept and the slope of one regression, as `val.prob` of R's rms has them."""
     signs, kept = 2.0 * runs.y - 1, runs.weights[0] > 0
     rounding = rounding_of(runs.values["log_odds"][0, kept]).max()
     if reason := _without_slope(_extreme_gaps(runs), rounding):
-        return reason
-    centred, _ = _centred(runs)
+        return reason, reason
+    centred, means = _centred(runs)
     unit = centred[0, kept].std()
     regression = _Regression.of([signs, signs * centred / unit], 0 * signs, runs.weights)
-    return Jackknifed(regression.last_term(regression.fit(np.zeros(2))) / unit, linear)
+    at_mean, per_sd = regression.near(regression.fit(np.zeros(2)))
+    slopes = per_sd / unit
+    return Jackknifed(at_mean - slopes * means, linear), Jackknifed(slopes, linear)
 
 
 def _centred(runs: Runs) -> tuple[Float[np.ndarray, "runs rows"], Float[np.ndarray, " runs"]]:
@@ -108,7 +110,7 @@ def _extreme_gaps(runs: Runs) -> Float[np.ndarray, " 2"]:
     return np.array([second.min() - first.max(), second.max() - first.min()])
 
 
-def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Jackknifed | str:
+def slope_by_pairs(runs: Runs) -> Jackknifed | str:
     def regression(pairs: Pairs, weights: np.ndarray) -> _Regression:
         return _Regression.of([pairs.gaps], np.zeros(1), pairs.weights(weights))
 
@@ -124,10 +126,10 @@ def slope_by_pairs(runs: Runs, jackknife: Jackknife) -> Jackknifed | str:
         return NEARLY_SEPARATED
 
     def in_all_runs(slope: np.ndarray) -> np.ndarray:
-        return np.append(slope, others.last_term(slope)[1 - len(runs.weights) :])
+        return np.append(slope, others.near(slope)[0, 1 - len(runs.weights) :])
 
     # A lucky data set understates the error at its own slope, but not that of the score at 0.
-    at_zero, _ = jackknife.spread(in_all_runs(np.zeros(1)))
+    at_zero, _ = runs.jackknife.spread(in_all_runs(np.zeros(1)))
     return Jackknifed(in_all_runs(whole.fit(np.zeros(1))), linear, least_error=at_zero)
 
 

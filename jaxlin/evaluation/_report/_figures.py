@@ -10,39 +10,34 @@ from scipy.special import expit, log_expit
 
 from jaxlin._data.constant import is_constant
 from jaxlin.evaluation._report import _calibration
-from jaxlin.evaluation._report._intervals import Jackknife, Jackknifed, linear, logarithmic, wilson
+from jaxlin.evaluation._report._intervals import Jackknifed, linear, logarithmic, wilson
 from jaxlin.evaluation._report._runs import Runs, mean_by_run, rounding_of
 
 Figures: TypeAlias = dict[str, Jackknifed | str]
 
+CALIBRATION = "calibration_slope", "calibration_intercept", "calibration_in_the_large"
 ONE_CLASS = "the rows have one class"
 NO_PAIRS = "no group has both classes, so no fit ranks a row of each"
 CHANCE = "the AUC is not clearly above 0.5, and the slope of what may be noise is biased"
 
 
-def estimate_all(
-    runs: Runs, metrics: tuple[str, ...], threshold: float | None, jackknife: Jackknife
-) -> Figures:
+def estimate_all(runs: Runs, metrics: tuple[str, ...], threshold: float | None) -> Figures:
     figures: Figures = {name: _metric(name, runs) for name in metrics}
     if "squared_error" in metrics:
         figures["r2"] = _r2(runs)
     if "log_odds" not in runs.values:
         return figures
-    auc, slope, intercept = _of_both_classes(runs, jackknife)
-    figures = {
-        "auc": auc,
-        **figures,
-        "calibration_slope": slope,
-        "calibration_intercept": intercept,
-    }
+    auc, *calibration = _of_both_classes(runs)
+    names = CALIBRATION[: 2 + runs.is_external]
+    figures = {"auc": auc, **figures, **dict(zip(names, calibration, strict=False))}
 
     # A count at a threshold is a step function, whose steps the deleting of a part may not reach.
     # So its interval also holds the values at plausible shifts of all the log odds together.
-    shift = np.prod(jackknife.spread(_common_shifts(runs)))
+    shift = np.prod(runs.jackknife.spread(_common_shifts(runs)))
     shifted = runs.values["log_odds"][0] + np.array([[-shift], [shift]])
     wrong = mean_by_run((shifted > 0) != runs.y, runs.weights[[0, 0]])
     # An error of 1 on two equal classes shifts to just a half, which is no less a sample's share.
-    margin = np.sqrt(wrong * (1 - wrong) / _count(runs.weights[0]))
+    margin = np.sqrt(wrong * (1 - wrong) / runs.count(runs.weights[0]))
     figures["error"] = _holding(
         figures["error"], np.append(wrong - margin, wrong + margin).clip(0, 1)
     )
@@ -57,19 +52,20 @@ def estimate_all(
     return figures
 
 
-def _of_both_classes(runs: Runs, jackknife: Jackknife) -> tuple[Jackknifed | str, ...]:
-    """The AUC, and the calibration slope and intercept."""
+def _of_both_classes(runs: Runs) -> tuple[Jackknifed | str, ...]:
+    """The AUC, and then the figures of `CALIBRATION`."""
     if not np.ptp(runs.y[runs.weights[0] > 0]):
-        return (ONE_CLASS,) * 3
+        return (ONE_CLASS,) * 4
     intercept = _calibration.intercept(runs)
-    if runs.some_pairs is None:  # all rows were held out together
-        return _auc(runs), _calibration.slope_of_one_fit(runs), intercept
+    if runs.some_pairs is None:  # one fit has predicted all rows
+        beside_slope, slope = _calibration.line_of_one_fit(runs)
+        return _auc(runs), slope, *[beside_slope] * runs.is_external, intercept
     if not len(runs.some_pairs.rows):
         return NO_PAIRS, NO_PAIRS, intercept
     # The slope is a ratio, whose denominator is the spread of the log odds. Where that may be noise
     # alone, the ratio is biased below 0, and its tail is so long that no interval covers its mean.
-    low, _ = (auc := _auc(runs)).interval(replace(jackknife, level=0.95))
-    return auc, _calibration.slope_by_pairs(runs, jackknife) if low > 0.5 else CHANCE, intercept
+    low, _ = (auc := _auc(runs)).interval(replace(runs.jackknife, level=0.95))
+    return auc, _calibration.slope_by_pairs(runs) if low > 0.5 else CHANCE, intercept
 
 
 def _common_shifts(runs: Runs) -> Float[np.ndarray, " runs"]:
@@ -83,29 +79,24 @@ def _holding(estimate: Jackknifed | str, values: np.ndarray) -> Jackknifed | str
     return estimate if isinstance(estimate, str) else replace(estimate, plausible=tuple(values))
 
 
-def _count(weights: Float[np.ndarray, " rows"]) -> float:
-    """How many equal weights would give a mean of the same variance."""
-    shares = weights / weights.sum()
-    return 1 / (shares @ shares)
-
-
 def _share(
-    hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = ""
+    runs: Runs, hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = ""
 ) -> Jackknifed | str:
     """A run without any such rows says nothing, and takes the value of the first."""
     if not weights[0].any():
         return if_none
     values = mean_by_run(hits, weights)
-    return Jackknifed(np.where(weights.any(axis=1), values, values[0]), wilson(_count(weights[0])))
+    values = np.where(weights.any(axis=1), values, values[0])
+    return Jackknifed(values, wilson(runs.count(weights[0])))
 
 
 def _metric(name: str, runs: Runs) -> Jackknifed | str:
     losses, weights = runs.values[name], runs.weights
     if name == "balanced_error":
         totals = np.stack([np.bincount(runs.y, own)[runs.y] for own in weights])
-        return _share(losses, weights / np.where(totals > 0, totals, 1))
+        return _share(runs, losses, weights / np.where(totals > 0, totals, 1))
     if name == "error":
-        return _share(losses, weights)
+        return _share(runs, losses, weights)
     means = mean_by_run(losses, weights)
     if name == "log_loss" and "error" not in runs.values:  # only a family has a least value
         floors = mean_by_run(runs.values.get("floor", 0), weights)
@@ -113,7 +104,7 @@ def _metric(name: str, runs: Runs) -> Jackknifed | str:
         return Jackknifed(means + floors, scale)
     # Fitting even an intercept moves a loss by about one part in n. That is of second order, so
     # the jackknife misses it where nothing else varies, as on two equal classes of noise.
-    one_row = 1 / _count(weights[0])
+    one_row = 1 / runs.count(weights[0])
     if "error" not in runs.values:
         return Jackknifed(means, logarithmic(0), means[0] * one_row)
     # However sure of these rows a classifier is, the next data set may have one that it gets wrong.
@@ -145,10 +136,12 @@ def _auc(runs: Runs) -> Jackknifed:
         first = mean_by_run(runs.all_pairs.wins, runs.all_pairs.weights(runs.weights[:1]))
         others = mean_by_run(runs.some_pairs.wins, runs.some_pairs.weights(runs.weights[1:]))
         values = np.append(first, others)
-    auc, (n0, n1) = values[0], (_count(runs.weights[0] * (runs.y == code)) for code in range(2))
+    auc, (n0, n1) = values[0], (runs.count(runs.weights[0] * (runs.y == code)) for code in range(2))
     # Hanley and McNeil's variance is auc * (1 - auc) / trials, here with the classes' mean size.
     shared = (1 - auc) / (2 - auc) + auc / (1 + auc)
     trials = n0 * n1 / (1 + ((n0 + n1) / 2 - 1) * shared)
+    if runs.jackknife.n_splits and runs.some_pairs is not None:  # small folds hold few pairs
+        trials = min(trials, len(runs.some_pairs.rows))
     return Jackknifed(np.where(np.isnan(values), auc, values), wilson(trials))
 
 
@@ -180,12 +173,12 @@ def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures
     event, weights, odds = runs.y == 1, runs.weights, threshold / (1 - threshold)
     benefit = mean_by_run(positive * np.where(event, 1, -odds), weights)
     return {
-        "sensitivity": _share(positive, weights * event, "no row is of the second class"),
-        "specificity": _share(~positive, weights * ~event, "no row is of the first class"),
-        "ppv": _share(event, weights * positive, "no row reaches the threshold"),
-        "npv": _share(~event, weights * ~positive, "every row reaches the threshold"),
+        "sensitivity": _share(runs, positive, weights * event, "no row is of the second class"),
+        "specificity": _share(runs, ~positive, weights * ~event, "no row is of the first class"),
+        "ppv": _share(runs, event, weights * positive, "no row reaches the threshold"),
+        "npv": _share(runs, ~event, weights * ~positive, "every row reaches the threshold"),
         # If no run has a positive row, the next data set may still have one.
         "net_benefit": Jackknifed(
-            benefit, linear, max(1, odds) / _count(weights[0]), within=(-odds, 1)
+            benefit, linear, max(1, odds) / runs.count(weights[0]), within=(-odds, 1)
         ),
     }

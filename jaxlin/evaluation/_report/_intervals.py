@@ -19,16 +19,25 @@ Scale: TypeAlias = Callable[[float, float, float], tuple[float, float]]
 
 @dataclass(frozen=True)
 class Jackknife:
-    """`sizes` counts the runs, after the first, for each source of variance. The variances add."""
+    """How the runs after the first give a standard error.
+
+    Attributes:
+        sizes: The runs for each source of variance. The variances add.
+        n_splits: The runs of all rows that come before those, each with one split into folds. The
+            later runs take the splits in turn, and count by their change from that split's own.
+    """
 
     sizes: tuple[int, ...]
     level: float
+    n_splits: int = 0
 
     def spread(self, values: Float[np.ndarray, " runs"]) -> tuple[float, float]:
         """The standard error, and Student's quantile at Satterthwaite's degrees of freedom."""
         freedoms = np.array(self.sizes) - 1
         unit = np.abs(values).max() or 1  # or the squares might leave the floats' range
-        sources = np.split(values[1:] / unit, np.cumsum(self.sizes)[:-1])
+        whole, deleted = np.split(values[1:] / unit, [self.n_splits])
+        changes = deleted - np.resize(whole, len(deleted)) if self.n_splits else deleted
+        sources = np.split(changes, np.cumsum(self.sizes)[:-1])
         variances = freedoms * [each.var() for each in sources]
         total = variances.sum()
         freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else freedoms.max()

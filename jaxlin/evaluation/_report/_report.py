@@ -1,12 +1,14 @@
 """The held-out figures of a paper, each with an interval."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import numbers
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import optax
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
@@ -25,30 +27,63 @@ from jaxlin.evaluation._common._arguments import (
     read_solver_for,
 )
 from jaxlin.evaluation._common._culprits import name_culprits
-from jaxlin.evaluation._common._families import has_default_dispersion
+from jaxlin.evaluation._common._families import has_default_dispersion, incomparable
 from jaxlin.evaluation._common._scores import metrics_of
 from jaxlin.evaluation._common._validation import Validation
+from jaxlin.evaluation._fitting._fit import Fit
+from jaxlin.evaluation._report._differences import subtract
+from jaxlin.evaluation._report._draws import Draws
+from jaxlin.evaluation._report._external import NewRows
 from jaxlin.evaluation._report._figures import Figures, estimate_all
-from jaxlin.evaluation._report._intervals import Jackknife
-from jaxlin.evaluation._report._parts import LEAST_ROWS, deal, draw_parts
-from jaxlin.evaluation._report._result import Figure, Report
-from jaxlin.evaluation._report._runs import Runs, run_all
+from jaxlin.evaluation._report._lines import members_of_groups, of_group, with_intervals
+from jaxlin.evaluation._report._reports import Reports
+from jaxlin.evaluation._report._result import Report
+from jaxlin.evaluation._report._runs import Runs
+from jaxlin.evaluation._report._validating import validate_all
 
-# The rows of each class that a group needs for an interval of its own. Few rows may be all but
-# separated, which gives their slope a tail that no interval covers.
-LEAST_IN_A_GROUP = {"auc": 3, "calibration_intercept": 3, "calibration_slope": 20}
-BY_CONSTRUCTION = (
-    "it is near 0 by construction, since each fit has nearly the same share of events as all rows; "
-    "only a group's own, or that of new data, tests calibration"
-)
+NESTED_FOLDS = 10
+ALONE: Any = object()  # the name of a model that is not in a dict
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    """A model, and the rows as it has read them."""
+
+    name: Any
+    model: Model
+    table: Table
+
+    @property
+    def ranks(self) -> bool:
+        """Whether it gives the probabilities of two classes."""
+        gives_probabilities = self.model._traits.prediction is Prediction.PROBABILITIES
+        return gives_probabilities and self.table.data.n_classes == 2
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(
+            m for m in metrics_of(self.model) if not (self.ranks and m == "balanced_error")
+        )
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        return () if self.table.labels is None else self.table.labels.values
+
+    @property
+    def outcome(self) -> str:
+        """What it predicts, in words."""
+        if self.model._traits.is_classifier:
+            return f"the classes {list(self.classes)}"
+        return "a numeric y" if self.model._traits.has_mean else "only a density"
 
 
 @follows_rows
 def report(
-    model: Model,
+    model: Model | Fit | Mapping[Any, Model] | Mapping[Any, Fit],
     X: Any,
     y: Any = None,
     *,
+    folds: int | None = None,
     threshold: float | None = None,
     level: float = 0.95,
     key: PRNGKeyArray | None = None,
@@ -62,8 +97,8 @@ def report(
     max_steps: int | None = None,
     progress: bool | None = None,
     mesh: Mesh = None,
-) -> Report:
-    """How well the model predicts held-out rows, in the figures of a paper.
+) -> Any:
+    """How well a model predicts held-out or new rows, in the figures of a paper.
 
     Each interval is for the figure's mean over data sets of this size from the same source. It
     comes from a jackknife: the whole validation is repeated without each of 20 parts of the rows.
@@ -74,11 +109,19 @@ def report(
     they also have `sensitivity`, `specificity`, `ppv`, `npv` and `net_benefit`.
 
     Args:
+        model: A model, to be cross-validated. Or a `Fit`, to be validated on new rows; the
+            intervals are then for that fitted model. Or a dict of either kind, by name.
+        folds: Hold out this many stratified folds, and average over up to ten random splits. By
+            default each row is held out, unless a model is `Tuned`, which gets ten folds.
         threshold: A row is positive if its held-out probability of the second class is at least
             this.
         level: The intervals' confidence level.
-        key: Draws the parts, and a sample of the pairs. By default it is `jax.random.key(0)`.
+        key: Draws the parts, the folds and a sample of the pairs. By default it is
+            `jax.random.key(0)`.
         groups: They are held out whole and deleted whole, and each gets figures of its own.
+
+    Returns:
+        A `Report`. A dict gives `Reports`, with paired differences from its first entry.
 
     Examples:
         >>> import jaxlin as jl
@@ -86,51 +129,136 @@ def report(
         >>> round(found["auc"].estimate, 3), found["auc"].low < 0.8
         (0.917, True)
     """
-    level = read_level(level)
-    model, table = read_arguments(model, X, y, weights, groups, n_classes, n_groups, offset)
-    solver = read_solver_for(model, optimizer, tol, max_steps)
-    check_concrete("report", key, model, table.data, solver)
-    two_classes = model._traits.prediction is Prediction.PROBABILITIES and table.data.n_classes == 2
-    threshold = _read_threshold(threshold, two_classes=two_classes)
-    metrics = metrics_of(model)
-    metrics = tuple(name for name in metrics if not (two_classes and name == "balanced_error"))
+    level, named = read_level(level), _by_name(model)
+    entrants, validations, new_rows = list[_Entrant](), list[Validation](), list[NewRows]()
+    for name, each in named.items():  # all are checked before the first long run
+        with _concerning(name):
+            if isinstance(each, Fit):
+                fitting = {"folds": folds, "optimizer": optimizer, "tol": tol, "mesh": mesh}
+                _refuse_for_a_fit(
+                    **fitting, max_steps=max_steps, n_classes=n_classes, n_groups=n_groups
+                )
+                check_concrete("report", key, each, X, y, weights, groups, offset)
+                new_rows.append(NewRows.read(each, X, y, weights, groups, offset))
+                entrants.append(_Entrant(name, each.model, new_rows[-1].table))
+                continue
+            own, table = read_arguments(each, X, y, weights, groups, n_classes, n_groups, offset)
+            solver = read_solver_for(own, optimizer, tol, max_steps)
+            check_concrete("report", key, own, table.data, solver)
+            entrants.append(_Entrant(name, own, table))
+            metrics = entrants[-1].metrics
+            validations.append(Validation.of(own, table.data, solver, metrics, mesh, (key, folds)))
+    _check_one_outcome(entrants)
+    threshold = _read_threshold(threshold, two_classes=all(each.ranks for each in entrants))
+
     rng = generator_or_fixed(key, 1)
-    parts = draw_parts(rng, table)
+    if new_rows:
+        parts = new_rows[0].draw_parts(rng)
+        pairs = zip(new_rows, entrants, strict=True)
+        every = [rows.runs(entrant.metrics, parts, level) for rows, entrant in pairs]
+    else:
+        folds, ranks = _read_folds(folds, entrants), any(each.ranks for each in entrants)
+        draws = Draws.of(rng, key, entrants[0].table, folds, ranks=ranks)
+        simplified = [
+            validation.simplified(entrant.model, Shared(validation.data.X))
+            for entrant, validation in zip(entrants, validations, strict=True)
+        ]
+        parts, every = draws.parts, validate_all(simplified, draws, level, progress)
+    warn_of([line for pair in zip(entrants, every, strict=True) for line in _doubts(*pair)])
 
-    given = model
-    validation = Validation.of(model, table.data, solver, metrics, mesh, key)
-    model, validation = validation.simplified(model, Shared(table.data.X))
-    runs = run_all(model, validation, parts, generator_or_fixed(key), progress)
-    status = np.bitwise_or.reduce(runs.status)
-    spoilt = (
-        "The figures are NaN."
-        if runs.status[0]
-        else "That was with a part of the rows deleted, so the intervals are NaN."
-    )
-    faults = explain_flags(status, given._traits.advice) + name_culprits(given, table, status)
-    warn_of(faults + [spoilt] * bool(status) + list(runs.doubts))
+    with np.errstate(all="ignore"):  # a figure that is not finite gets a reason
+        reports = _assemble(entrants, every, threshold, folds, parts, rng)
+    return reports[ALONE] if ALONE in named else reports
 
-    def lines(runs: Runs, sizes: tuple[int, ...]) -> Report:
-        jackknife = Jackknife(sizes, level)
-        with np.errstate(all="ignore"):  # a figure that is not finite gets a reason
-            found = estimate_all(runs, metrics, threshold, jackknife)
-            figures = tuple(_with_intervals(found, runs, jackknife))
+
+def _assemble(
+    entrants: list[_Entrant],
+    every: list[Runs],
+    threshold: float | None,
+    folds: int | None,
+    parts: np.ndarray,
+    rng: np.random.Generator,
+) -> Reports:
+    def lines(entrant: _Entrant, found: Figures, runs: Runs) -> Report:
+        families = entrant.model._fit_reader(None).families()
         return Report(
             names=tuple(found),
-            classes=() if table.labels is None else table.labels.values,
-            n_rows=int(np.count_nonzero(runs.weights[0])),
-            level=level,
+            classes=entrant.classes,
+            n_rows=int(np.count_nonzero(runs.weights[0])) // runs.copies,
+            level=runs.jackknife.level,
             threshold=threshold,
-            status=status,
-            _figures=figures,
-            _is_group=len(sizes) > 1,
-            _lacks_dispersion=all(map(has_default_dispersion, given._fit_reader(None).families())),
+            status=np.bitwise_or.reduce(runs.status),
+            _figures=tuple(with_intervals(found, runs)),
+            _lacks_dispersion=all(map(has_default_dispersion, families)),
+            _folds=None if folds is None else (folds, runs.copies),
+            _is_external=runs.is_external,
         )
 
-    whole = lines(runs, (len(runs.weights) - 1,))
-    members = _members_of_groups(table)
-    own = [lines(*_of_group(runs, rows, parts, rng)) for rows in members.values()]
-    return replace(whole, _groups=tuple(members), _of_groups=tuple(own))
+    members, reports, differences = members_of_groups(entrants[0].table), [], []
+    found = [
+        estimate_all(runs, e.metrics, threshold) for e, runs in zip(entrants, every, strict=True)
+    ]
+    start = rng.bit_generator.state
+    for entrant, figures, runs in zip(entrants, found, every, strict=True):
+        whole, own = lines(entrant, figures, runs), []
+        rng.bit_generator.state = start  # a model's report must not depend on the other models
+        for rows in members.values():
+            some = of_group(runs, rows, parts, rng)
+            group = lines(entrant, estimate_all(some, entrant.metrics, threshold), some)
+            own.append(replace(group, status=whole.status, _is_group=True))
+        reports.append(replace(whole, _groups=tuple(members), _of_groups=tuple(own)))
+        if entrant is not entrants[0]:
+            withheld = incomparable([entrants[0].model, entrant.model])
+            paired = lines(entrant, *subtract(figures, found[0], runs, every[0], withheld))
+            differences.append(replace(paired, _between=(entrant.name, entrants[0].name)))
+    names = tuple(entrant.name for entrant in entrants)
+    return Reports(_names=names, _reports=tuple(reports), _differences=tuple(differences))
+
+
+def _by_name(model: Any) -> dict[Any, Any]:
+    if not isinstance(model, Mapping):
+        if isinstance(model, list | tuple):
+            raise TypeError('Several models go in a dict by name, such as {"lda": jl.LDA()}.')
+        return {ALONE: model}
+    if not model:
+        raise ValueError('model is an empty dict. Name the models, as in {"lda": jl.LDA()}.')
+    fits = [name for name, each in model.items() if isinstance(each, Fit)]
+    if 0 < len(fits) < len(model):
+        raise TypeError(
+            f"{fits[0]!r} is a Fit, which needs new rows, and others are models, which would be "
+            "fitted to these rows. Pass only fits, or only models."
+        )
+    return dict(model)
+
+
+@contextmanager
+def _concerning(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if name is not ALONE:
+            error.add_note(f"That concerns the model {name!r}.")
+        raise
+
+
+def _refuse_for_a_fit(**options: Any) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise TypeError(
+            f"{given[0]} does not apply to a Fit, which is validated on new rows as it stands. "
+            "Leave it out, or pass the model to cross-validate it."
+        )
+
+
+def _check_one_outcome(entrants: list[_Entrant]) -> None:
+    first = entrants[0]
+    for other in entrants[1:]:
+        alike = other.classes == first.classes and (first.classes or other.outcome == first.outcome)
+        if not alike or first.model._traits.is_classifier != other.model._traits.is_classifier:
+            raise TypeError(
+                f"The models of one report must predict the same outcome, but {first.name!r} "
+                f"predicts {first.outcome}, and {other.name!r} predicts {other.outcome}. Give each "
+                "a report of its own."
+            )
 
 
 def _read_threshold(threshold: Any, *, two_classes: bool) -> float | None:
@@ -148,55 +276,32 @@ def _read_threshold(threshold: Any, *, two_classes: bool) -> float | None:
     return float(threshold)
 
 
-def _members_of_groups(table: Table) -> dict[Any, np.ndarray]:
-    """Each group's rows of positive weight, if it has any."""
-    if table.groups is None or table.data.groups is None:
-        return {}
-    rows = np.flatnonzero(table.data.weights)
-    rows = rows[np.argsort(table.data.groups[rows], kind="stable")]
-    codes, starts = np.unique(table.data.groups[rows], return_index=True)
-    names = [table.groups.values[code] for code in codes]
-    return dict(zip(names, np.split(rows, starts[1:]), strict=True))
+def _read_folds(folds: Any, entrants: list[_Entrant]) -> int | None:
+    """`None` if each row or group is a fold."""
+    table = entrants[0].table
+    if folds is None:
+        nests = any(entrant.model._traits.nests for entrant in entrants)
+        folds = NESTED_FOLDS if nests and table.groups is None else len(table.kept)
+    elif table.groups is not None:
+        raise ValueError(
+            "folds and groups are both given, but groups are the folds: random folds of rows would "
+            "split them. Leave folds out. To hold out several groups together, give them one name."
+        )
+    elif not isinstance(folds, numbers.Integral) or not 2 <= folds <= len(table.kept):
+        raise ValueError(
+            f"folds must be an integer from 2 to the number of rows, {len(table.kept)}, not "
+            f"{brief(folds)}. For folds of your own, pass groups."
+        )
+    return int(folds) if folds < table.kept.sum() else None
 
 
-def _of_group(
-    runs: Runs, rows: Int[np.ndarray, " own"], parts: np.ndarray, rng: np.random.Generator
-) -> tuple[Runs, tuple[int, int]]:
-    """A group's figures vary with the groups that were fitted, and with its own rows.
-
-    The runs without other parts show the first. Deleting parts of its own rows shows the second,
-    and needs no fit.
-    """
-    others = np.delete(np.arange(len(runs.weights)), 1 + parts[rows[0]])
-    own_parts = deal(rng, len(rows))
-    n_own = own_parts.max() + 1
-    taken = np.append(others, np.zeros(n_own, int))
-    weights = runs.weights[np.ix_(taken, rows)]
-    weights[len(others) + own_parts, np.arange(len(rows))] = 0
-    values = {name: each[np.ix_(taken, rows)] for name, each in runs.values.items()}
-    y = None if runs.y is None else runs.y[rows]
-    return Runs(y, None, weights, values, runs.status[taken]), (len(others) - 1, n_own)
-
-
-def _with_intervals(found: Figures, runs: Runs, jackknife: Jackknife) -> Iterator[Figure]:
-    kept, least = runs.weights[0] > 0, LEAST_IN_A_GROUP if runs.some_pairs is None else {}
-    for name, estimate in found.items():
-        if runs.status[0] or isinstance(estimate, str):
-            reason = "a fold is flagged" if runs.status[0] else str(estimate)
-            yield Figure(estimate=np.nan, low=np.nan, high=np.nan, reason=reason)
-            continue
-        value, fault = float(estimate.values[0]), None
-        if name == "calibration_intercept" and runs.some_pairs is not None:
-            fault = BY_CONSTRUCTION
-        elif runs.status.any():
-            fault = "a fold of the jackknife is flagged"
-        elif kept.sum() < LEAST_ROWS:
-            fault = f"an interval needs {LEAST_ROWS} rows"
-        elif name in least and np.bincount(runs.y[kept]).min() < least[name]:
-            fault = f"an interval needs {least[name]} rows of each class"
-        elif not np.isfinite(estimate.values).all():
-            fault = "it is not finite in every run of the jackknife"
-        low, high = (np.nan, np.nan) if fault else estimate.interval(jackknife)
-        if not (fault or np.isfinite([low, high]).all()):
-            low, high, fault = np.nan, np.nan, "it varies too much for a finite interval"
-        yield Figure(estimate=value, low=float(low), high=float(high), reason=fault)
+def _doubts(entrant: _Entrant, runs: Runs) -> list[str]:
+    status = np.bitwise_or.reduce(runs.status)
+    lines = explain_flags(status, entrant.model._traits.advice)
+    lines += [] if runs.is_external else name_culprits(entrant.model, entrant.table, status)
+    if runs.status[0]:
+        lines.append("The figures are NaN.")
+    elif status:
+        lines.append("That was with a part of the rows deleted, so the intervals are NaN.")
+    lines += runs.doubts
+    return lines if entrant.name is ALONE or not lines else [f"For {entrant.name!r}:", *lines]

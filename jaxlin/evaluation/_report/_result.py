@@ -12,10 +12,15 @@ from jaxlin._data.status import describe
 from jaxlin._data.text import as_html, escaped, show, tabulate
 from jaxlin.evaluation._common._chance import chance_note
 
+LEAST_TO_PRINT = 20  # rows of a group. With fewer, its intervals hold nearly any value
 # Those that the printed table of groups has room for, in the order of preference.
 OF_GROUPS = (
     *("auc", "calibration_slope", "calibration_intercept"),
     *("squared_error", "r2", "error", "log_loss"),
+)
+ONE_REGRESSION = (
+    "The calibration slope and intercept are those of one regression; calibration_in_the_large is "
+    "the intercept with the slope held at 1."
 )
 
 
@@ -67,6 +72,9 @@ class Report(Record):
     _groups: tuple[Any, ...] = static(())
     _of_groups: tuple["Report", ...] = ()
     _lacks_dispersion: bool = added(False, since=3, static=True)
+    _folds: tuple[int, int] | None = added(None, since=3, static=True)  # and the number of splits
+    _is_external: bool = added(False, since=3, static=True)
+    _between: tuple[Any, Any] | None = added(None, since=3, static=True)  # a difference's models
 
     def _migrated(self, number: int) -> dict[str, Any]:
         """Before format 3, the Brier score of two classes was twice today's."""
@@ -79,7 +87,7 @@ class Report(Record):
 
     @property
     def by_group(self) -> dict[Any, "Report"]:
-        """Each group's own figures, from the fit without it. Empty without `groups`."""
+        """Each group's own figures, from a fit that has not seen it. Empty without `groups`."""
         return dict(zip(self._groups, self._of_groups, strict=True))
 
     def __getitem__(self, name: str) -> Figure:
@@ -107,49 +115,77 @@ class Report(Record):
             columns[field] = [float(getattr(figure, field)) for *_, figure in lines]
         return columns | {"reason": [figure.reason or "" for *_, figure in lines]}
 
-    def _title(self) -> str:
+    def _subject(self) -> str:
         unit = f"each of {len(self._groups)} groups" if self._groups else "each row"
-        held = (
-            "of one group, held out together" if self._is_group else f"with {unit} held out in turn"
-        )
+        rows = f"{self.n_rows} rows with {unit} held out in turn"
+        if self._is_external:
+            rows = f"{self.n_rows} new rows" + " of one group" * self._is_group
+            rows += f" in {len(self._groups)} groups" * bool(self._groups)
+        elif self._is_group:
+            rows = f"{self.n_rows} rows of one group, held out together"
+        elif self._folds:
+            folds, splits = self._folds
+            rows = f"{self.n_rows} rows in {folds} folds"
+            rows += f", averaged over {splits} random splits" * (splits > 1)
         event = f" The event is y = {self.classes[1]!r}." if "auc" in self.names else ""
-        return f"Report on {self.n_rows} rows {held}.{event} Status {describe(self.status)}."
+        return f"on {rows}.{event}"
+
+    def _title(self) -> str:
+        if self._between is None:
+            return f"Report {self._subject()} Status {describe(self.status)}."
+        own, first = self._between
+        return f"Paired differences, {own!r} less {first!r}. Status {describe(self.status)}."
+
+    @property
+    def _shown(self) -> list[str]:
+        return [name for name in self.names if not (name == "log_loss" and self._lacks_dispersion)]
+
+    def _in_brief(self, name: str) -> str:
+        if name not in self._shown or np.isnan((figure := self[name]).estimate):
+            return "none"
+        return f"{figure.estimate:.3g}" + f" ({figure._span})" * (figure.reason is None)
+
+    def _large_groups(self) -> dict[Any, "Report"]:
+        return {name: own for name, own in self.by_group.items() if own.n_rows >= LEAST_TO_PRINT}
 
     def _tables(self) -> list[dict[str, Any]]:
-        names = [name for name in self.names if not (name == "log_loss" and self._lacks_dispersion)]
-        shown = [self[name] for name in names]
+        shown = [self[name] for name in self._shown]
         figures = {
-            "": names,
+            "": self._shown,
             "estimate": ["none" if np.isnan(f.estimate) else f.estimate for f in shown],
             f"{100 * self.level:g}% interval": [figure._span for figure in shown],
         }
-        if not self._groups:
+        if not (large := self._large_groups()):
             return [figures]
-        groups = {"group": self._groups, "rows": [each.n_rows for each in self._of_groups]}
-        for name in [name for name in OF_GROUPS if name in names][:3]:
-            groups[name] = [_in_brief(each[name]) for each in self._of_groups]
+        groups = {"group": list(large), "rows": [each.n_rows for each in large.values()]}
+        for name in [name for name in OF_GROUPS if name in self._shown][:3]:
+            groups[name] = [each._in_brief(name) for each in large.values()]
         return [figures, groups]
 
-    def _notes(self) -> str:
-        source = "from the same source"
-        source += ", with this group among them" * self._is_group
+    def _method_notes(self) -> list[str]:
+        source = "from the same source" + ", with this group among them" * self._is_group
         notes = [f"An interval is for the figure's mean over data sets of this size {source}."]
-        if "auc" in self.names and not self._is_group:
+        if self._is_external:
+            notes = ["An interval is for this fitted model, in the population of the new rows."]
+            notes += [ONE_REGRESSION] * ("auc" in self.names)
+        elif "auc" in self.names and not self._is_group:
             pairs = "within a group" if self._groups else "that are held out together"
             notes.append(f"The AUC and the calibration slope compare pairs of rows {pairs}.")
         if self._lacks_dispersion:
             notes.append("The log loss is not shown, since the family's dispersion is left at 1.")
         estimates = {name: self[name].estimate for name in self.names}
-        if not self._is_group:
+        if not (self._is_group or self._is_external or self._between):
             notes += chance_note(
                 len(self.classes) or None, *map(estimates.get, ("error", "log_loss"))
             )
         if self.threshold is not None:
             notes.append(f"A row is positive from a probability of {show(self.threshold)}.")
-        by_reason: dict[str, list[str]] = {}
-        for name in self.names:
-            by_reason.setdefault(self[name].reason or "", []).append(name)
-        notes += [f"{', '.join(names)}: {why}." for why, names in by_reason.items() if why]
+        return notes
+
+    def _notes(self) -> str:
+        notes = self._method_notes() + reasons([self])
+        if small := len(self._groups) - len(self._large_groups()):
+            notes.append(f"Groups of under {LEAST_TO_PRINT} rows are not shown: {small}.")
         if self._groups:
             notes.append(
                 "`by_group` has all of a group's figures, and the reason for any it lacks."
@@ -164,7 +200,10 @@ class Report(Record):
         return as_html(self._title(), *self._tables(), notes=self._notes())
 
 
-def _in_brief(figure: Figure) -> str:
-    if np.isnan(figure.estimate):
-        return "none"
-    return f"{figure.estimate:.3g}" + f" ({figure._span})" * (figure.reason is None)
+def reasons(reports: list[Report]) -> list[str]:
+    """A note for each reason why a figure of these reports lacks an interval."""
+    names: dict[str, dict[str, None]] = {}
+    for report in reports:
+        for name in report:
+            names.setdefault(report[name].reason or "", {})[name] = None
+    return [f"{', '.join(own)}: {why}." for why, own in names.items() if why]

@@ -1,4 +1,4 @@
-"""The validation of all rows, and again without each part of them."""
+"""Held-out values in the validation of all rows, and again without each part of them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,29 +8,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.constant import rounding_at
-from jaxlin._engine.folds import Folds
 from jaxlin._engine.forecast import Forecast
-from jaxlin._engine.model import Model
-from jaxlin._engine.progress import progress_bar
 from jaxlin._engine.task import tie_width
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._metrics import METRICS
-from jaxlin.evaluation._common._pairs import (
-    MAX_PAIRS,
-    HeldOutPairs,
-    draw_pairs,
-    hold_out_pairs,
-    too_flat,
-)
-from jaxlin.evaluation._common._validation import Validation, stack
-
-# The runs without a part hold out only a sample of the pairs: this many for each row of the rarer
-# class, whose size sets the AUC's variance. The sample's own noise can only widen an interval.
-PAIRS_FOR_A_ROW = 50
-ONE_MORE = (
-    "That is after report has deleted a part of the rows or groups, so it needs more of them."
-)
-MOST_BATCHES = 20  # of the sample's size, in which the first run holds out all pairs
+from jaxlin.evaluation._report._intervals import Jackknife
 
 
 def mean_by_run(values: Any, weights: Float[np.ndarray, "runs rows"]) -> Float[np.ndarray, " runs"]:
@@ -55,113 +37,57 @@ class Pairs:
         return of_rows[:, self.rows[:, 0]] * of_rows[:, self.rows[:, 1]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Runs:
-    """Held-out values of each row. The first run is of all rows, and each other lacks a part.
+    """Held-out values of each entry. The first run is of all, and `jackknife` describes the others.
+
+    An entry is a row. With several splits into folds, each split has an entry for each row.
 
     Attributes:
-        weights: They are 0 in the part that a run lacks.
+        groups: The entries that one fit has predicted, unless all are of one fit or each of its own.
+        weights: They are 0 in the part that a run lacks, and in the splits that it does not use.
         values: Each metric's losses. Two classes also have their `log_odds`, and the `width` up to
             which a probability is unsure.
         status: All flags of each run's folds.
-        all_pairs: For two classes without groups, those of the first run.
-        some_pairs: Those of the other runs. With groups they are those of all runs.
+        all_pairs: For two classes that are held out row by row, those of the first run.
+        some_pairs: Those of the other runs. With `groups` they are those of all runs.
         doubts: What to warn of, besides `status`.
+        is_external: Whether the rows are new to one given fit.
     """
 
     y: Any
-    groups: Int[np.ndarray, " rows"] | None
-    weights: Float[np.ndarray, "runs rows"]
-    values: dict[str, Float[np.ndarray, "runs rows"]]
+    groups: Int[np.ndarray, " entries"] | None = None
+    weights: Float[np.ndarray, "runs entries"]
+    values: dict[str, Float[np.ndarray, "runs entries"]]
     status: Int[np.ndarray, " runs"]
+    jackknife: Jackknife
     all_pairs: Pairs | None = None
     some_pairs: Pairs | None = None
     doubts: tuple[str, ...] = ()
+    is_external: bool = False
+
+    @property
+    def copies(self) -> int:
+        """The entries of each row."""
+        return self.jackknife.n_splits or 1
+
+    def count(self, weights: Float[np.ndarray, " entries"]) -> float:
+        """How many rows of equal weight would give a mean of the same variance."""
+        shares = weights / weights.sum()
+        return 1 / (shares @ shares) / self.copies
 
     def first(self) -> "Runs":
-        """That of all rows alone, without its pairs."""
+        """The run of all rows alone."""
         values = {name: each[:1] for name, each in self.values.items()}
-        return Runs(self.y, self.groups, self.weights[:1], values, self.status[:1])
-
-
-def run_all(
-    model: Model,
-    validation: Validation,
-    parts: Int[np.ndarray, " rows"],
-    rng: np.random.Generator,
-    progress: bool | None,
-) -> Runs:
-    data = validation.data
-    weights = data.weights * (np.arange(-1, parts.max() + 1)[:, None] != parts)
-    values, status = list[dict[str, np.ndarray]](), list[int]()
-    with progress_bar(len(weights), "run", progress) as bar:
-        for own in weights:
-            try:
-                found, flags = _hold_out_rows(model, validation.on(weights=own))
-            except ValueError as error:
-                if values:
-                    error.add_note(ONE_MORE)
-                raise
-            values.append(found)
-            status.append(flags)
-            bar.update()
-    runs = Runs(data.y, data.groups, weights.astype(float), stack(values), np.array(status))
-    if "log_odds" not in runs.values:
-        return runs
-    if data.groups is None:
-        return _with_held_out_pairs(runs, model, validation, rng, progress)
-    pairs, _ = draw_pairs(rng, MAX_PAIRS, data.y, data.weights > 0, data.groups)
-    low, high = np.moveaxis(runs.values["log_odds"][:, pairs], -1, 0)
-    gaps = np.subtract(high, low, out=np.zeros_like(low), where=high != low)
-    widths = rounding_of(np.nan_to_num(low, posinf=0, neginf=0))
-    doubts = tuple(too_flat(gaps[0], widths[0], data.X))
-    gaps = np.where(np.abs(gaps) <= widths, 0, gaps)
-    return replace(runs, some_pairs=Pairs(pairs, gaps), doubts=doubts)
-
-
-def _hold_out_rows(model: Model, validation: Validation) -> tuple[dict[str, np.ndarray], int]:
-    outcome, data, folds = validation.outcome(model), validation.data, validation.folds
-    y = None if data.y is None else data.y[folds.rows]
-    values = _values_of(validation.metrics, outcome.values, outcome.error_bound, y)
-    entry_of_row, counted = np.argsort(folds.rows), folds.owners[data.weights[folds.rows] > 0]
-    by_row = {name: np.asarray(each, float)[entry_of_row] for name, each in values.items()}
-    return by_row, np.bitwise_or.reduce(np.asarray(outcome.status)[counted])
+        return replace(self, weights=self.weights[:1], values=values, status=self.status[:1])
 
 
 @partial(Program, n_static=1)
-def _values_of(metrics: Any, values: Any, bound: Array, y: Any) -> dict[str, Array]:
-    found = {name: METRICS[name].losses(values, bound, y) for name in metrics}
-    if isinstance(values, Forecast):
-        found["floor"] = values.floor  # which `losses` leaves out of the log loss
-    elif "brier" in metrics and values.shape[1] == 2:
-        found |= {"log_odds": values[:, 1] - values[:, 0], "width": tie_width(bound)}
+def values_of(metrics: Any, predictions: Any, bound: Array, y: Any) -> dict[str, Array]:
+    """One run's `Runs.values`."""
+    found = {name: METRICS[name].losses(predictions, bound, y) for name in metrics}
+    if isinstance(predictions, Forecast):
+        found["floor"] = predictions.floor  # which `losses` leaves out of the log loss
+    elif "brier" in metrics and predictions.shape[1] == 2:
+        found |= {"log_odds": predictions[:, 1] - predictions[:, 0], "width": tie_width(bound)}
     return found
-
-
-def _with_held_out_pairs(
-    runs: Runs,
-    model: Model,
-    validation: Validation,
-    rng: np.random.Generator,
-    progress: bool | None,
-) -> Runs:
-    data, status = validation.data, runs.status.copy()
-    kept = data.weights > 0
-    pairs, _ = draw_pairs(rng, MAX_PAIRS, data.y, kept)
-    limit = max(PAIRS_FOR_A_ROW * np.bincount(data.y[kept]).min(), len(pairs) // MOST_BATCHES)
-    sample, _ = draw_pairs(rng, min(limit, MAX_PAIRS), data.y, kept)
-    found = hold_out_pairs(model, validation, pairs, progress, batch=len(sample))
-    status[0] |= np.bitwise_or.reduce(found.status)
-    doubts = tuple(too_flat(found.gaps, found.widths, data.X))
-    all_pairs = Pairs(pairs, np.where(found.tied, 0, found.gaps)[None], found.wins[None])
-
-    validation, gaps, wins = replace(validation, folds=Folds.of_members(sample)), [], []
-    with progress_bar(len(status) - 1, "run of pairs", progress) as bar:
-        for run, own in enumerate(runs.weights[1:].astype(data.weights.dtype), start=1):
-            found = HeldOutPairs.of(validation.on(weights=own).outcome(model))
-            status[run] |= np.bitwise_or.reduce(found.status[own[sample].all(axis=1)])
-            gaps.append(np.where(found.tied, 0, found.gaps))
-            wins.append(found.wins)
-            bar.update()
-    some_pairs = Pairs(sample, np.array(gaps), np.array(wins))
-    return replace(runs, status=status, all_pairs=all_pairs, some_pairs=some_pairs, doubts=doubts)

@@ -1,0 +1,203 @@
+"""Holding out for every run of every model, under one progress bar."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxlin._data.data import Data
+from jaxlin._engine.folds import Folds, partition
+from jaxlin._engine.model import Model
+from jaxlin._engine.progress import Share, progress_bar
+from jaxlin._engine.task import Outcome
+from jaxlin.evaluation._common._pairs import HeldOutPairs, settle_ties, too_flat
+from jaxlin.evaluation._common._validation import Validation, stack
+from jaxlin.evaluation._report._draws import Draws, apart
+from jaxlin.evaluation._report._intervals import Jackknife
+from jaxlin.evaluation._report._runs import Pairs, Runs, rounding_of, values_of
+
+ONE_MORE = (
+    "That is after report has deleted a part of the rows or groups, so it needs more of them."
+)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One call that holds out `folds`. `read` keeps what is needed of its outcome."""
+
+    weights: Float[np.ndarray, " rows"]
+    folds: Folds
+    read: Callable[[Validation, Outcome], Any]
+
+
+def validate_all(
+    models: Sequence[tuple[Model, Validation]], draws: Draws, level: float, progress: bool | None
+) -> list[Runs]:
+    """The models have the same rows, though each may have read them in its own way."""
+    data = models[0][1].data
+    without = data.weights * (np.arange(draws.parts.max() + 1)[:, None] != draws.parts)
+    of_rows, of_pairs = _jobs_of_rows(data, draws, without), _jobs_of_pairs(data, draws, without)
+    queues = [
+        (model, validation, jobs if jobs is of_rows or _ranks(validation) else [])
+        for model, validation in models
+        for jobs in (of_rows, *of_pairs)
+    ]
+    found, every = _run_side_by_side(queues, progress), []
+    for number, (model, validation) in enumerate(models):
+        rows, batches, samples = found[3 * number : 3 * number + 3]
+        runs = _gather(data, draws, without, rows, level)
+        if samples:
+            runs = _with_held_out_pairs(runs, model, validation, draws, batches, samples)
+        elif _ranks(validation):
+            runs = _with_pairs_of_one_fit(runs, draws, validation.data)
+        every.append(runs)
+    return every
+
+
+def _ranks(validation: Validation) -> bool:
+    return "brier" in validation.metrics and validation.data.n_classes == 2
+
+
+def _jobs_of_rows(data: Data, draws: Draws, without: np.ndarray) -> list[_Job]:
+    """All rows in each split, and then the rows without each part, with the splits in turn."""
+    splits = [data] if draws.splits is None else [_in_folds(data, each) for each in draws.splits]
+    folds = [partition(each)[0] for each in splits]
+    weights = [data.weights] * len(folds) + list(without)
+    return [_Job(own, folds[run % len(folds)], _read_rows) for run, own in enumerate(weights)]
+
+
+def _in_folds(data: Data, split: Int[np.ndarray, " rows"]) -> Data:
+    return replace(data, groups=split, n_groups=int(split.max()) + 1)
+
+
+def _jobs_of_pairs(data: Data, draws: Draws, without: np.ndarray) -> tuple[list[_Job], list[_Job]]:
+    """All pairs, in batches of the sample's size so that one program serves; and the sample."""
+    if draws.pairs is None or draws.sample is None:
+        return [], []
+    size = len(draws.sample)
+    batches = np.resize(draws.pairs, (-(-len(draws.pairs) // size), size, 2))
+    return (
+        [_Job(data.weights, Folds.of_members(batch), _read_pairs) for batch in batches],
+        [_Job(own, Folds.of_members(draws.sample), _read_pairs) for own in without],
+    )
+
+
+def _run_side_by_side(
+    queues: list[tuple[Model, Validation, list[_Job]]], progress: bool | None
+) -> list[list[Any]]:
+    """All queues advance by equal shares, so the pace so far foretells the time that is left."""
+    order = sorted(
+        (place / len(jobs), number, place)
+        for number, (*_, jobs) in enumerate(queues)
+        for place in range(len(jobs))
+    )
+    total = sum(job.folds.count for *_, jobs in queues for job in jobs)
+    found, done = [list[Any]() for _ in queues], 0
+    with progress_bar(total, "fold", progress, smoothing=0) as bar:
+        for _, number, place in order:
+            model, whole, jobs = queues[number]
+            job = jobs[place]
+            validation = replace(whole.on(weights=job.weights), folds=job.folds)
+            try:
+                outcome = validation.outcome(model, Share(bar.update, job.folds.count))
+            except ValueError as error:
+                if not np.array_equal(job.weights, whole.data.weights):
+                    error.add_note(ONE_MORE)
+                raise
+            found[number].append(job.read(validation, outcome))
+            done += job.folds.count
+            bar.update(done - bar.n)  # a model need not count its folds
+    return found
+
+
+def _read_rows(validation: Validation, outcome: Outcome) -> tuple[dict[str, np.ndarray], int]:
+    data, folds = validation.data, validation.folds
+    y = None if data.y is None else data.y[folds.rows]
+    values = values_of(validation.metrics, outcome.values, outcome.error_bound, y)
+    entry_of_row, counted = np.argsort(folds.rows), folds.owners[data.weights[folds.rows] > 0]
+    by_row = {name: np.asarray(each, float)[entry_of_row] for name, each in values.items()}
+    return by_row, np.bitwise_or.reduce(np.asarray(outcome.status)[counted])
+
+
+def _read_pairs(validation: Validation, outcome: Outcome) -> HeldOutPairs:
+    return HeldOutPairs.of(outcome)
+
+
+def _gather(data: Data, draws: Draws, without: np.ndarray, rows: list[Any], level: float) -> Runs:
+    values, status = stack([each for each, _ in rows]), np.array([flags for _, flags in rows])
+    weights = np.vstack([[data.weights] * (len(rows) - len(without)), without]).astype(float)
+    jackknife = Jackknife((len(without),), level)
+    runs = Runs(
+        y=data.y,
+        groups=data.groups,
+        weights=weights,
+        values=values,
+        status=status,
+        jackknife=jackknife,
+    )
+    return runs if draws.splits is None else _in_entries(runs, draws.splits)
+
+
+def _in_entries(runs: Runs, splits: Int[np.ndarray, "splits rows"]) -> Runs:
+    """Put each run on the entries of its own split, after a new first run that has all splits."""
+    count, each_run = len(splits), np.arange(len(runs.weights))
+
+    def spread(values: np.ndarray, elsewhere: Any) -> np.ndarray:
+        entries = np.empty((1 + len(values), count, values.shape[1]))
+        entries[0], entries[1:] = values[:count], elsewhere
+        entries[1 + each_run, each_run % count] = values
+        return entries.reshape(len(entries), -1)
+
+    return Runs(
+        y=None if runs.y is None else np.concatenate([runs.y] * count),
+        groups=apart(splits),
+        weights=spread(runs.weights, 0),
+        values={name: spread(each, each[:count]) for name, each in runs.values.items()},
+        status=np.append(np.bitwise_or.reduce(runs.status[:count]), runs.status),
+        jackknife=replace(runs.jackknife, n_splits=count),
+    )
+
+
+def _with_pairs_of_one_fit(runs: Runs, draws: Draws, data: Data) -> Runs:
+    assert draws.pairs is not None
+    low, high = np.moveaxis(runs.values["log_odds"][:, draws.pairs], -1, 0)
+    gaps = np.subtract(high, low, out=np.zeros_like(low), where=high != low)
+    widths = rounding_of(np.nan_to_num(low, posinf=0, neginf=0))
+    doubts = tuple(too_flat(gaps[0], widths[0], data.X))
+    gaps = np.where(np.abs(gaps) <= widths, 0, gaps)
+    return replace(runs, some_pairs=Pairs(draws.pairs, gaps), doubts=doubts)
+
+
+def _with_held_out_pairs(
+    runs: Runs,
+    model: Model,
+    validation: Validation,
+    draws: Draws,
+    batches: list[HeldOutPairs],
+    samples: list[HeldOutPairs],
+) -> Runs:
+    pairs, sample = draws.pairs, draws.sample
+    assert pairs is not None and sample is not None
+    fields = (
+        np.concatenate(each)[: len(pairs)] for each in zip(*map(astuple, batches), strict=True)
+    )
+    whole = settle_ties(model, validation, pairs, HeldOutPairs(*fields))
+    counted = [slice(None), *runs.weights[1:, sample].all(axis=2)]
+    flags = [
+        np.bitwise_or.reduce(found.status[own])
+        for found, own in zip([whole, *samples], counted, strict=True)
+    ]
+
+    def of_runs(rows: np.ndarray, found: list[HeldOutPairs]) -> Pairs:
+        gaps = [np.where(each.tied, 0, each.gaps) for each in found]
+        return Pairs(rows, np.array(gaps), np.array([each.wins for each in found]))
+
+    return replace(
+        runs,
+        status=runs.status | np.array(flags),
+        all_pairs=of_runs(pairs, [whole]),
+        some_pairs=of_runs(sample, samples),
+        doubts=tuple(too_flat(whole.gaps, whole.widths, validation.data.X)),
+    )
