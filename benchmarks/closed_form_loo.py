@@ -1,6 +1,9 @@
 """Leave-one-out for the closed forms, beside a single scikit-learn fit.
 
 python -m benchmarks.closed_form_loo [--data DIR] [--only NAME]
+
+scikit-learn uses its quickest solver, on one thread or on all cores, whichever is quicker. Ten
+times the rows can take over ten times as long, probably as the arrays outgrow the cache.
 """
 
 import itertools

@@ -1,4 +1,32 @@
-"""The public data sets that the benchmarks use. docs/data.md gives their formats."""
+"""The public data sets that the benchmarks use. docs/data.md gives their formats.
+
+These files differ from their sources, or need more than `X` and `y`:
+
+- 20newsgroups: the posts with their headers, as counts from scikit-learn's `CountVectorizer`. The
+  array `is_test` marks the later posts. The stripped file lacks headers, footers and quotes, by
+  scikit-learn's rules.
+- adult, optdigits: the training and test files, joined.
+- alon_colon: raw intensities. The benchmark takes their logarithms.
+- boston: the label says whether `medv` is above 21.2.
+- credit: it has text columns, and 455 missing values in 415 rows.
+- haxby_slice: one masked slice of one subject's brain. The array `group` holds each row's scanning
+  run, and `voxel_ij` each voxel's position.
+- indo_rct: the predictors are `age`, `risk`, `gender`, `sod`, `pep`, `recpanc` and `rx`. The column
+  `group` holds the site.
+- lenses: words replace the numeric codes.
+- liver_bupa: the customary label, `selector`, is not a diagnosis.
+- magic_gamma: the rows come from its authors' simulation of the telescope.
+- meats: the target is the fat content. The columns for water and protein are dropped.
+- medpar: the target is the days in hospital, and `group` is the hospital. `type` is dropped.
+- ng_jordan_figure1: the curves were read from the figure's vector graphics, into the columns
+  `panel`, `m`, `naive_bayes_error` and `logistic_error`.
+- nmes_visits: the target is the number of office visits. The five other counts are dropped.
+- pbc: the column `time` holds days, and the target is 1 for a death. The benchmark predicts death
+  within 1,461 days, and drops the rows that were censored earlier.
+- sms_spam: the only feature is the column `text`.
+
+`PUBLISHED` names further sources. The promoters are also `promotergene` in R's kernlab.
+"""
 
 import argparse
 import os

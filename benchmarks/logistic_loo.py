@@ -1,6 +1,9 @@
 """Exact leave-one-out for logistic regression, beside scikit-learn's refits.
 
 python -m benchmarks.logistic_loo [--data DIR] [--only NAME]
+
+An error is the largest in any log probability, over the ten worst-predicted rows and ten others. On
+raw columns, the baseline includes a `StandardScaler`.
 """
 
 from dataclasses import dataclass

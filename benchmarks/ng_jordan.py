@@ -1,4 +1,17 @@
-"""Figure 1 of Ng and Jordan (2001): naive Bayes against logistic regression, by training size."""
+"""Figure 1 of Ng and Jordan (2001): naive Bayes against logistic regression, by training size.
+
+The paper leaves some details open. These choices are ours, and are the same for all panels:
+
+- A split is random, with both classes in it, and is tested on at most `TEST_ROWS` other rows.
+- Continuous inputs are scaled to [0, 1], and have one variance each, plus an epsilon. Ours is 0.001
+  times the largest variance.
+- Discrete inputs have Laplace smoothing. `ng_jordan_panels.py` says how they are coded.
+- The paper's logistic regression has no penalty, and ours has the `VANISHING` one.
+- For a separable set, the paper draws a random separating plane by MCMC. Ours comes from
+  `separating_planes.py`, and a set counts as separable if the fitted model separates it.
+- The paper calls lenses "hard vs. soft", but has 23 training rows. So our classes are "no lenses"
+  and "either kind of lens".
+"""
 
 import multiprocessing
 import time

@@ -1,4 +1,8 @@
-"""Seven optimizers on logistic regression, for one fit and for all leave-one-out refits."""
+"""Seven optimizers on logistic regression, for one fit and for all leave-one-out refits.
+
+Gradient ascent also runs at many step sizes. Above 2 over the largest curvature its iterates
+oscillate, and above 2 over the penalty they grow without limit.
+"""
 
 import warnings
 from functools import partial

@@ -1,6 +1,9 @@
 """Ordinary scikit-learn scripts, as they are and with one import changed.
 
 python -m benchmarks.scripts [--only NUMBER]
+
+scikit-learn has its default tolerance, and runs on one thread, where it is quickest. Both errors
+are the largest difference from its result at a tight tolerance.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""A block of folds in the dual, where a shared step is one product with the hat matrix."""
+"""A block of folds in the dual, where a shared step is one product with the hat matrix.
+
+In the primal it would be four. The allowance for rounding includes what the fit passes on from
+other rows, and grows where a fold's curvatures depart from the shared ones. Long sums are split
+into parts, so that their rounding does not grow with their length.
+"""
 
 from dataclasses import dataclass
 

@@ -6,7 +6,19 @@ $s$ of a fold's values in them, the fold's design is
 $$A + M \operatorname{diag}(s).$$
 
 So a fold's gradient is that on $A$, plus a correction from the incomplete rows alone.
-docs/exactness.md derives what the shift adds to the bound.
+
+The same holds after a basis in which each feature is a function of one column. Then $s$ is the
+difference between the features of the two fills.
+
+The shift adds a vector to each incomplete row $j$, whose reach $\rho_j$ is at most the sum of the
+reaches of its entries. The bound of `bound.py` changes in three places:
+
+- Every reach is multiplied by the largest $1 + \rho_j / r_j$, where $r_j$ is the row's own reach.
+- The spread that the added vectors cause in a training row's `eta` is added to the drift.
+- They change the Hessian's root by a share of at most
+  $\delta = \sqrt{\gamma \sum_j w_j c_j \rho_j^2}$. Here $w_j$ is the row's weight, $c_j$ the trace
+  of its curvature, and $\gamma$ the largest eigenvalue of $P^{-1} H$. So the Hessian stays between
+  $(1 - \delta)^2$ and $(1 + \delta)^2$ times itself, and the drift gains a term for $2 \delta$.
 """
 
 from dataclasses import dataclass, replace

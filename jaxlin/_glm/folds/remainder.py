@@ -9,6 +9,14 @@ where $H_\ell$ is the loss's Hessian, $A$ the design and $W$ the weights. The fi
 digit, but no pass over the rows. The *remainder* is of second order: if no row has moved by more
 than $m$, its norm is at most $\tfrac12 (e^m - 1) \lVert\delta\rVert$. So it needs few digits, as
 long as the loss computes $\rho$ without that subtraction.
+
+With several classes, $m$ limits the change in any log probability, and so that in the curvature.
+
+The error of a rough gradient enters the bound as the expansion's does in `tall/`. It is an
+estimate, with two main terms. One is `SCATTERED` times the limit on the remainder's norm, times the
+root of the mean variance inflation factor. The other is `ALIKE` times the rows that are summed at
+once, times the remainder with each coordinate multiplied by its standard error. The tests compare
+it with the true error on repeated, collinear and heavy-tailed rows.
 """
 
 from dataclasses import dataclass, replace

@@ -8,6 +8,9 @@ $$|\Delta g_j| \le \lVert a_j \rVert \, \max_i \sqrt{w_i\, \ell''_i} \; T.$$
 
 If each stays below its `l1`, the optimum of the working set is that of all columns. Otherwise the
 next *round* chooses the set again.
+
+On a path through very wide rows, those gradients are first found in float32, and the worst case of
+that rounding is added.
 """
 
 from dataclasses import dataclass, replace
