@@ -1,4 +1,10 @@
-"""The kind of device that a call runs on. Every choice between CPU and accelerator asks here."""
+"""The kind of device that a call runs on. Every choice between CPU and accelerator asks here.
+
+What a CPU takes in turn, an accelerator takes as one block: folds with their own columns or Newton
+steps, settings, permutations, and the members of a user's `vmap`. The rows are sent to it once. The
+solvers' loops are compiled whole, so Python only hands out chunks of folds, and queues the next one
+before it reads the results of the last.
+"""
 
 import functools
 from contextlib import AbstractContextManager, nullcontext

@@ -4,7 +4,8 @@ Compiling takes about a second, and a small fit a few milliseconds. So a concret
 traced as usual, and its jaxpr is then evaluated with NumPy. Each program keeps an account of that
 work, for each shape of its arguments, and is compiled once the work nears the cost of compiling.
 As with renting skis until the rent adds up to their price, that costs at most about twice the
-better choice.
+better choice. A call that needs more work than its shapes suggest may lose about the time of
+compiling before it is compiled.
 
 Work is counted from the equations and their sizes, and never read from a clock. So a script
 switches at the same call in each run, and gives the same digits.

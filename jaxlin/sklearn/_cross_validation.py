@@ -34,6 +34,14 @@ def cross_val_predict(
     A call that is not covered goes to scikit-learn, with one `EfficiencyWarning` that says why.
     `n_jobs` shares out the folds that are fitted one by one. A `verbose` above 0 shows progress.
 
+    As in scikit-learn, no spellings of labels are merged, the classes of an ordered categorical are
+    sorted, a scorer gets `y` in the type that was passed, and liblinear penalises the intercept.
+    For float32 data, the result is scikit-learn's for `X.astype(float)`.
+
+    A fold that changes what a step learns, such as a column's range, levels or median, gets steps
+    of its own. Where the penalty is on the mean loss, a fold of another total weight gets its own
+    penalty. Folds that agree in those are computed together.
+
     Examples:
         >>> from sklearn.model_selection import LeaveOneOut
         >>> from sklearn.naive_bayes import GaussianNB

@@ -54,6 +54,8 @@ class Sweep(Estimates):
     The standard errors treat held-out losses as independent, so are often too small. They guide a
     choice, and give no 95% interval. For that, use `report` of a `Tuned` model.
 
+    In a notebook, it shows as a table.
+
     Attributes:
         grid: Maps each of `axes` to its values.
         metric: The one that `best` and `simplest` go by. A function of your own is
@@ -91,7 +93,8 @@ class Sweep(Estimates):
 
         Simpler means a larger penalty, smoothing, shrinkage or width, or a smaller `k` or degree.
         Earlier `axes` decide first. Those of switches or of whole models keep their best value. It
-        refuses where the grid does not say which of two models is simpler.
+        refuses where the grid does not say which of two models is simpler: if no axis has numbers,
+        if vectors are not multiples of one, or if fields that move together disagree.
 
         Args:
             simpler: Says which values are simpler, for fields of your own: `{"scale": "smaller"}`.
@@ -214,7 +217,8 @@ def sweep(
 
     Args:
         grid: Maps a field's name, or a path such as `"model.l2"`, to its values. Fields that move
-            together are one axis, as in `{("l1", "l2"): [(4, 2), (2, 1)]}`.
+            together are one axis, as in `{("l1", "l2"): [(4, 2), (2, 1)]}`. Under `jit`, `vmap` and
+            `grad`, only real-valued settings can be traced.
         metric: `"log_loss"`, `"error"`, `"balanced_error"` or `"brier"`; for a numeric `y`,
             `"log_loss"`, `"squared_error"`, `"absolute_error"` or `"deviance"`. Or a JAX function
             of `y` and the held-out predictions that gives each row's loss: for a classifier, of

@@ -96,11 +96,18 @@ def tune(
     `loo` of `Tuned`. The arguments not listed here are those of `loo`: `optimizer`, `tol` and
     `max_steps` govern each fit.
 
+    The scan goes up to six powers of ten to either side of a setting, and on while the loss does
+    not rise. The descent ends once five steps together lower the loss by less than `tol`, which for
+    a `GLM` is a share of the loss's excess over that of a perfect fit. A setting that is far from
+    its column's scale has almost no gradient, so each is then tried at further powers of ten. If
+    that helps, the descent resumes. The minimum found is a local one.
+
     Args:
         over: The fields' names or paths. Every entry of an array is tuned. A dict gives each field
             limits `(low, high)`, which may be infinite. By default a field keeps to its own range,
-            and one of your own model's stays above 0.
-        steps: The most steps of the descent.
+            and one of your own model's stays above 0. One that starts at a limit is first moved
+            inside.
+        steps: The most steps of the descent, after which the result is flagged `MAX_STEPS`.
 
     Examples:
         >>> import jaxlin as jl

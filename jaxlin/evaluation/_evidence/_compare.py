@@ -39,6 +39,8 @@ class Comparison(Estimates):
     The standard errors treat held-out losses as independent, so are often too small, and give no
     95% interval or test. For each model's intervals, use `report`.
 
+    In a notebook, it shows as a table.
+
     Attributes:
         status: For each model, all flags of its folds.
     """

@@ -48,17 +48,20 @@ SHOWN = 5  # folds
 class Influence(Record):
     """What `influence` found. Each array has an entry for each fold: a row, or one of `groups`.
 
-    A fold of weight 0 changes nothing, and a flagged one is NaN throughout.
+    A fold of weight 0 changes nothing, and a row of weight 2 is two copies that are both deleted.
+    A flagged fold is NaN throughout, as when it holds every row of a class or of an unpenalised
+    level. If the fit to all rows is flagged, every fold is.
 
     Attributes:
         features: The names of what the coefficients multiply, along their last axis. Params of
             your own that are no `Linear` all count as coefficients, and are named by their paths.
         coef_change: The coefficients fitted to all rows, less those fitted without the fold. Its
             shape is `(folds, *coef.shape)`.
-        intercept_change: The same for the intercept.
-        dfbetas: `coef_change` in standard errors.
+        intercept_change: The same for the intercept. It is 0 for params that are no `Linear`.
+        dfbetas: `coef_change` in standard errors. NaN for a constant column that is left out.
         cooks_distance: The change in all parameters together, on the scale of their covariance.
-            For a model without a Hessian these two are NaN, and the printed result says why.
+            For a model without a Hessian, or a perfect fit that has no dispersion, these two are
+            NaN, and the printed result says why.
         status: The `Status` flags of the fold's fit, and of the fit to all rows.
     """
 
@@ -144,6 +147,12 @@ def influence(
     the information of the fit to all rows plus its `l2` penalty, and $p$ is the number of free
     parameters. For the Gaussian and Gamma families, $\phi$ is Pearson's estimate of the dispersion
     over the family's own, and $\phi_{(i)}$ is that without the fold. Otherwise both are 1.
+    The estimate is Pearson's statistic over the rows' total weight less $p$. It takes a pass over
+    the rows for each fold, so its time grows with the square of their number.
+
+    A penalty does not reduce $p$. With three classes or more, the coefficients sum to zero over the
+    classes, and $p$ counts one class fewer. Cook's distance does not depend on that convention.
+    For `SelectFeatures` and `PrincipalComponents`, the coefficients are of the original columns.
 
     The arguments not listed here are those of `loo`.
 
@@ -152,7 +161,8 @@ def influence(
             may be within `Encoded` or `WithBasis`.
         groups: Rows of one group are deleted together.
         tol: By default 1e-10 in float64 and 1e-5 in float32, since the changes are small. Where
-            rounding forbids that, it is loosened, at most to the default of `loo`.
+            rounding forbids that, it is loosened, at most to the default of `loo`. With `Tuned` or
+            an `optimizer` it is that default. In float32 the smallest changes are lost in rounding.
 
     Examples:
         >>> import jaxlin as jl

@@ -24,13 +24,17 @@ def permutations(
 
     Each order is a permutation of the rows, unless `blocks` of different sizes trade labels. A
     longer block then repeats rows of a shorter one, so apply such an order only to what is
-    constant within blocks. The true order is not added.
+    constant within blocks. The true order is not added, though a shuffle may equal it by chance.
+
+    To match `permutation_test`, first drop the rows of weight 0, and index an offset, and any
+    weights that move with `y`, by the order too. As there, a `FitWarning` says if the labels have
+    fewer than 20 arrangements.
 
     Args:
         key: A JAX key. With a larger `n`, the first orders stay the same.
         y: A label or a number for each row, or a table with a column for each outcome. It is
             checked against `blocks` and `within`, and the orders do not depend on its values.
-        n: How many orders.
+        n: How many orders. The result has shape `(n, rows)`.
         blocks: A name for each row. The rows of one block have one label, and keep a common one.
         within: A name for each row. Labels move only among the rows of one name.
 

@@ -43,7 +43,7 @@ class Stability(Record):
     """What `stability` found.
 
     Attributes:
-        features: The names of what the model selects among, such as `"age"` and `"stage=II"`.
+        features: The names of the columns at the step that selects, such as `"stage=II"`.
         frequency: For each, the share of the halves that select it. Flagged halves are left out,
             and if all are flagged it is NaN.
         status: `Status` flags for each half.
@@ -87,7 +87,16 @@ def stability(
 ) -> Stability:
     """Fit to random halves of the rows, and count how often each feature is selected.
 
-    A half has half of each class. Its weights are doubled, so that a penalty keeps its strength.
+    A half has half of each class, rounded up or down at random. A numeric `y` is not stratified,
+    and rows of weight 0 are never drawn. A half's weights are doubled, so that a penalty keeps its
+    strength. At least four rows or groups are needed, and each class must be in two of them.
+
+    A lasso selects a feature if its coefficient is not 0, for any class. An unpenalised feature has
+    frequency 1, and exact copies are selected together. With a lasso directly within
+    `SelectFeatures`, a feature must pass both. `Tuned` passes over a setting that fails in a half,
+    with a warning. A model with no step that selects is refused, and so is an `l1` so large that no
+    half selects anything.
+
     The arguments not listed here are those of `loo`.
 
     Args:

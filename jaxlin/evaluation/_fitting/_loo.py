@@ -53,10 +53,12 @@ def loo(
     Args:
         groups: Rows of one group are held out together.
         method: `"auto"` takes the model's shortcut if it has one. `"refit"` forces a whole
-            fit for each fold, and so does an `optimizer`.
+            fit for each fold, by mapping the model's `fit` over the folds' row weights with
+            `jax.vmap`, and so does an `optimizer`.
         keep_params: Whether to keep the parameters fitted without each row.
         tol: For the shortcut of `Logistic` and `GLM`, the limit on `error_bound`. With the
             identity link, that limit is `tol` times the standard deviation of `y`.
+        max_steps: A shortcut allows that many of each kind of step.
         progress: Whether to show a progress bar. By default a call that lasts over a second shows
             one on a terminal or in a notebook. A transformed call shows none.
         mesh: A `jax.sharding.Mesh`, whose devices share the folds. Each holds all rows.
