@@ -34,7 +34,8 @@ class Family(Settings):
 
     Write `log_likelihood`, and optionally `mean`, `variance`, `deviance` and `log_proba`, as pure
     JAX functions that take vectors and treat each entry by itself. Fields are traced, as a
-    `Model`'s are.
+    `Model`'s are. A call gets only some of the rows, so a field cannot hold a value for each row.
+    Prefer functions such as `jnp.logaddexp` to formulas that can overflow.
 
     Attributes:
         curvature_rate: A class attribute. It promises an $M$ such that the derivatives in $\eta$
@@ -80,7 +81,11 @@ class Family(Settings):
         raise TypeError(f"{type(self).__name__} defines no deviance(eta, y).")
 
     def log_proba(self, eta: Float[Array, " rows"]) -> Float[Array, "rows 2"]:
-        """Defining this makes a classifier of two classes, whose `y` is 0 or 1."""
+        """Defining this makes a classifier of two classes, whose `y` is 0 or 1.
+
+        Its `error_bound` is on these log probabilities. If they change faster than `eta`, the bound
+        can exceed `tol` by the same factor.
+        """
         raise TypeError(
             f"This GLM is not a classifier: {type(self).__name__} defines no log_proba(eta). Use "
             "predict for the means, or log_score(X, y)."

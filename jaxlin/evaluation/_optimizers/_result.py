@@ -19,7 +19,8 @@ class OptimizerTrace(Record):
     Attributes:
         gap: The objective over all rows, less its minimum: the median over seeds, at the best rate.
         seconds: The time since the start, without compiling and without computing `gap`. Where
-            runs were stepped together, it is their time divided by their number.
+            runs were stepped together, it is their time divided by their number. It leaves out
+            the drawing of batches. It is measured as the steps double, and interpolated between.
         compile_seconds: The time to trace and compile the steps, or to find them compiled.
         status: `OK` if `gap` ended within `tol`, `DIVERGED` if it ended above its start or not
             finite, and otherwise `MAX_STEPS`.

@@ -57,7 +57,12 @@ class GLM(Penalised):
     + \sum_j \mathrm{l1}_j\, |\mathrm{coef}_j|,
     \qquad \eta_i = \mathrm{intercept} + \mathrm{coef} \cdot x_i + \mathrm{offset}_i$$
 
-    The intercept is not penalised, and `X` may have no columns.
+    The intercept is not penalised, and `X` may have no columns. An unpenalised Poisson model then
+    estimates the total count over the total exposure, as `jl.Poisson` does without a prior.
+
+    `tol` limits the error in $\eta$, which for a mean of $e^\eta$ is the mean's relative error.
+    With `Gaussian` it is relative to the standard deviation of `y`, unless `y` is constant. The
+    penalty that `sweep`, `tune` and `Tuned` choose does not depend on the units of `y`.
 
     Attributes:
         family: One of `jl.families`, or a `jl.Family` of your own. With `Gaussian`, the model is

@@ -27,7 +27,9 @@ class Fisher(LDA):
 
     Attributes:
         threshold: `"gaussian"` cuts where LDA's posteriors meet, `"midpoint"` halfway between the
-            projected means, and `"min_error"` where the training error is least.
+            projected means, and `"min_error"` where the training error is least. That is halfway
+            between two neighbouring rows, at the lowest such place, or else 1 unit of log odds
+            beyond the outermost row if one class for all is better still.
         shrinkage: As in `LDA`. At 1, the direction is the difference of the means.
         class_prior: As in `LDA`, for the `"gaussian"` threshold.
         class_alpha: As in `LDA`, for the `"gaussian"` threshold.

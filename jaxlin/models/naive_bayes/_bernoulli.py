@@ -64,6 +64,9 @@ class BernoulliNB(Smoothed):
 
     $$\theta_{kj} = (n_{kj} + \alpha) \big/ (n_k + 2 \alpha)$$
 
+    On sparse rows, `loo` makes a pass over the columns for each distinct value in `weights`, and
+    refits each fold if there are groups.
+
     Attributes:
         alpha: Added to the counts of both presence and absence.
         class_prior: Fixed probabilities, in the order of the classes, in place of estimated ones.

@@ -109,7 +109,8 @@ class GaussianNB(NaiveBayes):
     """A Gaussian for each class and feature, by maximum likelihood. A missing cell is skipped.
 
     A class that has no value of a feature takes the mean and variance of all training rows. A
-    feature that is constant in them is ignored, unless it is tied to the others.
+    feature that is constant in them is ignored, and its `variance` is infinite, unless it is tied
+    to the others.
 
     Attributes:
         tie_classes: Pool each feature's variance over the classes. The boundary is then linear.

@@ -90,6 +90,9 @@ class MixedParams(Classes):
 class MixedNB(NaiveBayes):
     """Naive Bayes on columns of different types. A missing cell is skipped.
 
+    In `parts`, text is a column's name and an integer is its position. An integer that is also the
+    name of a different column is refused.
+
     Attributes:
         parts: Pairs of a naive Bayes model and its columns, by name or position. A column in no
             part is not used. By default numbers are Gaussian, booleans Bernoulli and the rest
