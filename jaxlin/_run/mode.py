@@ -1,8 +1,8 @@
-"""The user's choice between compiling and evaluating."""
+"""What the user and the verbs say of the choice between compiling and evaluating."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
@@ -12,6 +12,7 @@ MODES = ("auto", "always", "never")
 VARIABLE = "JAXLIN_COMPILATION"
 
 _chosen: ContextVar[str | None] = ContextVar("compilation", default=None)
+_repeats = ContextVar("repeats", default=1)
 
 
 @contextmanager
@@ -35,6 +36,15 @@ def compilation(mode: Literal["auto", "always", "never"]) -> Iterator[None]:
     """
     with holding(_chosen, _checked(mode, "mode")):
         yield
+
+
+def repeated(times: int) -> AbstractContextManager[None]:
+    """A block whose programs will be called for this many such blocks, this one included."""
+    return holding(_repeats, times * _repeats.get())
+
+
+def count_repeats() -> int:
+    return _repeats.get()
 
 
 def current_mode() -> str:

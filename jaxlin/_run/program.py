@@ -27,7 +27,7 @@ from jaxlin._run.evaluator import Evaluator, Meter, TooMuchWork
 from jaxlin._run.lapack import without_deadlock
 from jaxlin._run.memory import check_fits
 from jaxlin._run.memory_maps import make_room, note_new_program
-from jaxlin._run.mode import current_mode
+from jaxlin._run.mode import count_repeats, current_mode
 from jaxlin._run.primitives import NotUnderstood
 from jaxlin._run.threads import compile_safely, count_threads, on_threads
 from jaxlin._run.tracing import in_transform, pinned, unchanged
@@ -222,7 +222,7 @@ def _allowance(evaluator: Evaluator, account: Account, calls: int) -> float:
         return math.inf
     left = COMPILING + COMPILING_EQUATION * evaluator.n_equations - account.spent
     each = evaluator.predicted_work if account.latest is None else account.latest
-    if calls * each > left or evaluator.largest_array > LARGEST:
+    if calls * count_repeats() * each > left or evaluator.largest_array > LARGEST:
         raise TooMuchWork
     return left
 

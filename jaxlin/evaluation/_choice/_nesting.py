@@ -24,6 +24,7 @@ from jaxlin._engine.refits import most_in_block
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, FoldByFold
 from jaxlin._engine.task import Cache, Outcome, Task
+from jaxlin._run.mode import repeated
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import unchanged
 from jaxlin.evaluation._choice._candidates import Candidates
@@ -120,7 +121,11 @@ def _scores_of_each(
 ) -> list[Score]:
     """`_inner_scores`. Lassos go through them together, one outer fold after another."""
     if not models[0]._traits.follows_path:
-        return [_inner_scores(each, validation, folds, tick) for each in models]
+        scores = []
+        for done, model in enumerate(models):
+            with repeated(len(models) - done):
+                scores.append(_inner_scores(model, validation, folds, tick))
+        return scores
     data = validation.data
     by_fold = [
         scores_along(models, replace(validation, data=without(data, members)), tick)

@@ -18,6 +18,7 @@ from jaxlin._engine.progress import Tick
 from jaxlin._run.blockwise import map_blockwise
 from jaxlin._run.device import on_cpu, scaled
 from jaxlin._run.program import to_device
+from jaxlin._run.threads import count_threads
 from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._common._validation import Score, Validation
 
@@ -74,20 +75,34 @@ def _in_batches(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> S
 
 
 def _by_the_clock(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> Score:
-    """Calls of about `SECONDS`, in which each device takes up to `slots` runs in turn."""
+    """Rounds of about `SECONDS`, in which each device takes up to `slots` runs in turn.
+
+    A small run keeps only one core busy. So without a mesh, each core gets a call of its own.
+    """
     count, devices = len(jax.tree.leaves(items)[0]), count_devices(mesh)
     turns = np.arange(slots * devices).reshape(slots, devices).T.ravel()
-    parts, done, size = [], 0, 1
+
+    def call(runs: np.ndarray) -> tuple[Any, ...]:
+        batch = _picked(items, np.minimum(runs[0] + turns, count - 1)), turns < len(runs)
+        return _run_first, mesh, job, batch
+
+    parts, done, size, cores = [], 0, 1, 1
     while done < count:
-        taken, start = min(size * devices, count - done), time.perf_counter()
-        batch = _picked(items, np.minimum(done + turns, count - 1)), turns < taken
-        parts.append(
-            _picked(fetch(spread(_run_first, mesh, job, batch)), np.argsort(turns)[:taken])
-        )
-        tick(taken)
-        done += taken
         # The clock must not decide at which run compiling sets in, as that changes last digits.
-        if spread.expect(count - done, _run_first, mesh, job, batch):
+        if compiled := spread.expect(count - done, *call(np.arange(1))):
+            cores = count_threads() if mesh is None else 1
+        runs, start = (
+            np.arange(done, min(done + size * devices * cores, count)),
+            time.perf_counter(),
+        )
+        shares = np.array_split(runs, min(cores, len(runs)))
+        calls = list(map(call, shares))
+        found = spread.side_by_side(calls) or (spread(*each) for each in calls)
+        for own, score in zip(shares, found, strict=True):
+            parts.append(_picked(fetch(score), np.argsort(turns)[: len(own)]))
+            tick(len(own))
+        done += len(runs)
+        if compiled:
             in_time = size * SECONDS // (time.perf_counter() - start)
             size = int(agreed(mesh, np.clip(in_time, 1, slots)))
     return join(parts)

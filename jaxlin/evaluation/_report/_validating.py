@@ -12,6 +12,7 @@ from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Share, progress_bar
 from jaxlin._engine.task import Outcome
+from jaxlin._run.mode import repeated
 from jaxlin.evaluation._common._pairs import HeldOutPairs, settle_ties, too_flat
 from jaxlin.evaluation._common._validation import Validation, stack
 from jaxlin.evaluation._report._draws import Draws, apart
@@ -101,7 +102,8 @@ def _run_side_by_side(
             job = jobs[place]
             validation = replace(whole.on(weights=job.weights), folds=job.folds)
             try:
-                outcome = validation.outcome(model, Share(bar.update, job.folds.count))
+                with repeated(len(jobs) - place):
+                    outcome = validation.outcome(model, Share(bar.update, job.folds.count))
             except ValueError as error:
                 if not np.array_equal(job.weights, whole.data.weights):
                     error.add_note(ONE_MORE)
