@@ -1,13 +1,16 @@
 """How often the intervals of `report` cover, and how wide they are, in simulated data.
 
-python -m benchmarks.intervals [--repeats N] [--only NUMBER] [--figures]
+python -m benchmarks.intervals [--repeats N] [--only NUMBER ...] [--figures]
 
-An interval is for its figure's mean over data sets, which is taken from the same simulation.
+An interval is for its figure's mean over data sets, which is taken from the same simulation. That
+of a fit on new rows is for the figure in the population, which is taken from 200,000 new rows.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +20,9 @@ from scipy.stats import binom
 
 import jaxlin as jl
 from benchmarks.timing import in_new_process, print_row, print_table
+from jaxlin.basis import Columns
 
+NESTED_REPEATS = 200
 FLOOR = 0.92  # no coverage may be significantly below this
 Draw = Callable[[np.random.Generator], dict[str, Any]]
 
@@ -66,8 +71,41 @@ def counts(rng: np.random.Generator) -> dict[str, Any]:
     return {"X": X, "y": rng.poisson(np.exp(1 + X[:, 0] / 3) * rng.gamma(8, 1 / 8, 150))}
 
 
-LOGISTIC = jl.Logistic()
-DESIGNS: dict[str, tuple[jl.Model, Draw]] = {
+def in_folds(draw: Draw) -> Draw:
+    return lambda rng: draw(rng) | {"folds": 10}
+
+
+def with_marker(model: Callable[[jl.Model], jl.Model], marker: int) -> dict[str, jl.Model]:
+    """Columns 0 to 2, without and with a marker. Column 3 has a signal, and column 4 has none."""
+    choices = {"clinical": [0, 1, 2], "marker": [0, 1, 2, marker]}
+    return {name: model(jl.WithBasis(LOGISTIC, Columns(own))) for name, own in choices.items()}
+
+
+def tuned(model: jl.Model) -> jl.Model:
+    return jl.Tuned(model, {"l2" if model is LOGISTIC else "model.l2": np.logspace(-1, 3, 5)})
+
+
+def plain(model: jl.Model) -> jl.Model:
+    return model
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    """Models that are fitted once, to 150 rows with a stronger signal and more events."""
+
+    models: Any
+    population: Draw
+
+    def fits(self) -> Any:
+        rows = two_classes(150, 5, 2)(np.random.default_rng(1))
+        fit = partial(jl.fit, X=rows["X"], y=rows["y"])
+        named = isinstance(self.models, dict)
+        return {name: fit(m) for name, m in self.models.items()} if named else fit(self.models)
+
+
+LOGISTIC, CLINIC = jl.Logistic(), partial(two_classes, n_features=5, signal=1.5, intercept=-1.5)
+MANY, MANY_CENTRES = CLINIC(200_000), centres(10_000, 20)
+DESIGNS: dict[str, tuple[Any, Draw]] = {
     "1. noise, 30 x 5": (LOGISTIC, two_classes(30, 5, 0)),
     "2. signal, 30 x 5": (LOGISTIC, two_classes(30, 5, 1.5)),
     "3. noise, 80 x 10": (LOGISTIC, two_classes(80, 10, 0)),
@@ -83,34 +121,58 @@ DESIGNS: dict[str, tuple[jl.Model, Draw]] = {
         jl.Logistic(l2=1e3),
         two_classes(40, 20, 0),
     ),
+    "13. ten folds, signal, 40 x 5": (LOGISTIC, in_folds(two_classes(40, 5, 1.5))),
+    "14. nested, signal, 100 x 10": (tuned(LOGISTIC), two_classes(100, 10, 1.5, -1.5)),
+    "15. nested, noise, 60 x 10": (tuned(LOGISTIC), two_classes(60, 10, 0)),
+    "16. difference, a useful marker, 100 rows": (with_marker(plain, 3), CLINIC(100)),
+    "17. difference, a useless marker, 100 rows": (with_marker(plain, 4), CLINIC(100)),
+    "18. difference, nested, a useful marker, 100 rows": (with_marker(tuned, 3), CLINIC(100)),
+    "19. difference, a useless marker, 25 centres": (with_marker(plain, 4), centres(25, 20)),
+    "20. difference, ridge, a useless marker, 50 rows": (
+        {"clinical": jl.WithBasis(jl.GLM(), Columns([0, 1, 2, 3])), "marker": jl.GLM()},
+        amounts,
+    ),
+    "21. new rows, 60": (Elsewhere(LOGISTIC, MANY), CLINIC(60)),
+    "22. new rows, 300": (Elsewhere(LOGISTIC, MANY), CLINIC(300)),
+    "23. new rows, 25 centres": (Elsewhere(LOGISTIC, MANY_CENTRES), centres(25, 20)),
+    "24. difference, new rows, 200": (Elsewhere(with_marker(plain, 3), MANY), CLINIC(200)),
 }
 
 
+def figures_of(model: Any, rows: dict[str, Any]) -> dict[str, Any]:
+    """Of several models, only their differences."""
+    whole = jl.report(model, **rows, progress=False)
+    whole = whole.difference["marker"] if isinstance(whole, jl.Reports) else whole
+    is_external = "calibration_in_the_large" in whole.names
+    found = {name: whole[name] for name in whole if is_external or name != "calibration_intercept"}
+    first = whole.by_group[0] if whole.by_group and not is_external else {}
+    return found | {f"first centre's {name}": first[name] for name in first}
+
+
 def simulate(design: str, repeats: int) -> dict[str, np.ndarray]:
-    """Each figure's estimate, low and high in each data set."""
+    """Each figure's estimate, low, high and true value in each data set."""
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("error", jl.FitWarning)
-    (model, draw), rng, found = DESIGNS[design], np.random.default_rng(2), {}
-    for _ in range(repeats):
-        whole = jl.report(model, **draw(rng), progress=False)
-        reports = {"": whole} | ({"first centre's ": whole.by_group[0]} if whole.by_group else {})
-        for prefix, report in reports.items():
-            for name in report:
-                if report is whole and name == "calibration_intercept":  # it has no interval
-                    continue
-                figure = report[name]
-                found.setdefault(prefix + name, []).append(
-                    [figure.estimate, figure.low, figure.high]
-                )
-    return {name: np.array(lines).T for name, lines in found.items()}
+    (model, draw), rng, found, population = DESIGNS[design], np.random.default_rng(2), {}, {}
+    if isinstance(model, Elsewhere):
+        model, rows = model.fits(), model.population(np.random.default_rng(3))
+        population = figures_of(model, rows | {"groups": None})
+    for _ in range(min(repeats, NESTED_REPEATS) if "nested" in design else repeats):
+        for name, figure in figures_of(model, draw(rng)).items():
+            found.setdefault(name, []).append([figure.estimate, figure.low, figure.high])
+    for name, lines in found.items():
+        true = population[name].estimate if population else np.nanmean(np.array(lines)[:, 0])
+        found[name] = np.vstack([np.transpose(lines), np.full(len(lines), true)])
+    return found
 
 
-def judge(estimate: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float, int]:
+def judge(
+    estimate: np.ndarray, low: np.ndarray, high: np.ndarray, true: np.ndarray
+) -> tuple[float, float, int]:
     """The coverage, the median width over 3.92 standard deviations, and the intervals given."""
     if not (given := ~np.isnan(low)).any():
         return 1.0, np.nan, 0
-    mean = np.nanmean(estimate)
-    covered = (low[given] <= mean) & (mean <= high[given])
+    covered = ((low <= true) & (true <= high))[given]
     return covered.mean(), np.nanmedian(high - low) / (3.92 * np.nanstd(estimate)), given.sum()
 
 
@@ -137,13 +199,13 @@ def summarise(design: str, found: dict[str, np.ndarray]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=500)
-    parser.add_argument("--only", help="the number of one design")
+    parser.add_argument("--only", nargs="+", help="the numbers of some designs")
     parser.add_argument("--figures", action="store_true", help="also a line for each figure")
     options = parser.parse_args()
     coverage = "median coverage|lowest|significantly below 92%"
     print_table(f"design|figures|{coverage}|median width|widest|mostly left out", [])
     for design in DESIGNS:
-        if options.only in (None, design.partition(".")[0]):
+        if not options.only or design.partition(".")[0] in options.only:
             found = in_new_process(simulate, design, options.repeats)
             print_row(summarise(design, found))
             for name, lines in found.items() if options.figures else ():

@@ -20,6 +20,7 @@ from jaxlin.evaluation._evidence._pair_auc import PairAUC, pair_auc
 from jaxlin.evaluation._evidence._permutation_test import PermutationTest, permutation_test
 from jaxlin.evaluation._evidence._permutations import permutations
 from jaxlin.evaluation._evidence._stability import Stability, stability
+from jaxlin.evaluation._fitting._effects import Contrast, Interval
 from jaxlin.evaluation._fitting._fit import Fit, fit
 from jaxlin.evaluation._fitting._held_out import HeldOut
 from jaxlin.evaluation._fitting._kfold import kfold
@@ -62,6 +63,7 @@ __all__ = [
     "BernoulliNB",
     "CategoricalNB",
     "Comparison",
+    "Contrast",
     "Data",
     "Encoded",
     "Family",
@@ -74,6 +76,7 @@ __all__ = [
     "GaussianNB",
     "HeldOut",
     "Influence",
+    "Interval",
     "L1Path",
     "LearningCurve",
     "Linear",

@@ -10,12 +10,15 @@ from typing import Any
 
 from jaxlin import basis, families
 from jaxlin._data import categories, data, labels, lineage, sparse, status
+from jaxlin._data.extent import Extent
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine import summary
+from jaxlin._engine.covariance import CentredCovariance, Joint
 from jaxlin._engine.jackknife import Jackknife
 from jaxlin._engine.smooth import SmoothEvidence
+from jaxlin._engine.terms import Covariance, Term, Terms
 from jaxlin._quadratic import Quadratic
-from jaxlin.basis._base import _Joined
+from jaxlin.basis._base import _Crossed, _Joined
 from jaxlin.evaluation._choice import (
     _candidates,
     _grid,
@@ -34,7 +37,7 @@ from jaxlin.evaluation._evidence import (
     _permutation_test,
     _stability,
 )
-from jaxlin.evaluation._fitting import _fit, _held_out, _prediction_interval
+from jaxlin.evaluation._fitting import _effects, _fit, _held_out, _prediction_interval
 from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
 from jaxlin.evaluation._report._reports import Reports
 from jaxlin.evaluation._report._result import Figure, Report
@@ -90,6 +93,7 @@ CLASSES: dict[str, type] = {
     "Candidates": _candidates.Candidates,
     "Cohort": _candidates.Cohort,
     "Columns": basis.Columns,
+    "Crossed": _Crossed,
     "Fourier": basis.Fourier,
     "Function": basis.Function,
     "Gamma": poisson.Gamma,
@@ -134,11 +138,14 @@ CLASSES: dict[str, type] = {
     "TunedParams": _tuned_params.TunedParams,
     # Results
     "Comparison": _compare.Comparison,
+    "Contrast": _effects.Contrast,
+    "Covariance": Covariance,
     "Estimates": _scores.Estimates,
     "Figure": Figure,
     "Fit": _fit.Fit,
     "HeldOut": _held_out.HeldOut,
     "Influence": _influence.Influence,
+    "Interval": _effects.Interval,
     "L1Path": _l1_path.L1Path,
     "LearningCurve": _learning_curve.LearningCurve,
     "Metrics": _scores.Metrics,
@@ -154,12 +161,17 @@ CLASSES: dict[str, type] = {
     "Stability": _stability.Stability,
     "Summary": summary.Summary,
     "Sweep": _sweep.Sweep,
+    "Term": Term,
+    "Terms": Terms,
     "Trace": Trace,
     "Tuning": _tune.Tuning,
     # What they keep of the data
+    "CentredCovariance": CentredCovariance,
     "Data": data.Data,
     "FirthDesign": FirthRows,
     "FirthEvidence": firth._Evidence,
+    "Extent": Extent,
+    "Joint": Joint,
     "Jackknife": Jackknife,
     "SmoothEvidence": SmoothEvidence,
     "Kinds": categories.Kinds,

@@ -94,7 +94,7 @@ def is_keyed(X: Any) -> bool:
 def _open(X: Any, takes: Takes, expected: Names) -> tuple[Any, Names]:
     """`open_features`, also of a row as a dict, a list of those, or a dict of columns."""
     series = expected is not None and nw.dependencies.is_pandas_series(X)
-    if series and len(X) == len(expected or ()) and set(X.index) == set(expected or ()):
+    if series and _is_one_row(X.index, expected or ()):
         X = X.to_dict()  # one row of a frame
     if not is_keyed(X):
         return open_features(X, takes)
@@ -114,16 +114,26 @@ def _open(X: Any, takes: Takes, expected: Names) -> tuple[Any, Names]:
     return open_features(cells.reshape(len(rows), -1), takes)[0], names
 
 
+def _is_one_row(index: Any, columns: tuple[Any, ...]) -> bool:
+    """Whether a series is a frame's row. A single column, named 0, is also in a default index."""
+    may_have_more = len(columns) > 1 or isinstance(columns[0], str) if columns else False
+    return (
+        index.is_unique
+        and set(index) >= set(columns)
+        and (may_have_more or len(index) == len(columns))
+    )
+
+
 def _places(names: tuple[Any, ...], columns: tuple[Any, ...]) -> list[int]:
-    """Where each of the fit's `columns` lies among `names`."""
-    places, known = {name: place for place, name in enumerate(names)}, set(columns)
-    missing = [name for name in columns if name not in places]
-    extra = [name for name in names if name not in known]
-    if missing or extra:
-        faults = [f"lacks {missing[:5]}"] * bool(missing) + [f"adds {extra[:5]}"] * bool(extra)
-        remedy = "Add what it lacks." if missing else "Keep only those of fitted.columns."
+    """Where each of the fit's `columns` lies among `names`, which may have others too."""
+    places = {name: place for place, name in enumerate(names)}
+    if missing := [name for name in columns if name not in places]:
+        known = set(columns)
+        extra = [name for name in names if name not in known]
         raise ValueError(
-            f"X does not have the columns of the fit: it {' and '.join(faults)}. {remedy}"
+            f"X does not have the columns of the fit: it lacks {missing[:5]}"
+            + f" and adds {extra[:5]}" * bool(extra)
+            + ". Add what it lacks."
         )
     return [places[name] for name in columns]
 

@@ -15,7 +15,7 @@ _verbatim = ContextVar("verbatim", default=False)
 
 
 def verbatim() -> AbstractContextManager[None]:
-    """A block in which all text is taken just as it is spelt, as scikit-learn takes it."""
+    """A block that takes rows as scikit-learn does: text as it is spelt, and no value as odd."""
     return holding(_verbatim, True)
 
 

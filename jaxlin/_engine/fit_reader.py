@@ -1,11 +1,12 @@
 """What a `Fit` can tell of its parameters, besides probabilities and log scores."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
@@ -13,6 +14,8 @@ from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.summary import Request, Summary
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
+
+Sources: TypeAlias = tuple[tuple[int, ...], ...]  # for each feature, the places of columns of `X`
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,28 @@ class FitReader:
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         """The names of what the innermost model sees, from those of this model's columns."""
         return columns
+
+    def sources(self, of_columns: Sources) -> Sources | None:
+        """Where the innermost model's features come from, given that of this model's columns.
+
+        It is `None` if a wrapper mixes columns in a way that it does not tell.
+        """
+        return of_columns
+
+    def model_matrix(self, X: Any) -> Float[Array, "rows features"]:
+        """The rows as the coefficients of `summary` multiply them."""
+        raise TypeError(
+            f"contrast and interval need the linear predictor of a GLM, a Logistic or a Firth, and "
+            f"this {self._name} has a likelihood or a fit of its own. Use its summary's covariance."
+        )
+
+    def inverse_link(self, eta: Any) -> Any:
+        """The mean, or the probability of the second class, at one linear predictor."""
+        return scipy.special.expit(eta)
+
+    def may_be_unpenalised(self) -> bool:
+        """False if `summary` will surely have no intervals. This does not read the params."""
+        return False
 
     def doubts(self) -> list[str]:
         """What to warn of after a concrete fit, besides its status."""

@@ -4,13 +4,15 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
-from jaxlin._engine.summary import Request, by_student
+from jaxlin._engine.covariance import CentredCovariance, by_student
+from jaxlin._engine.summary import Request
 
 LEAST_UNITS = 3  # effective ones. A treatment that 2 of 30 groups were given rejects 16% of nulls
 INDEPENDENT = "Rows are taken as independent, and weights as counts."
@@ -47,11 +49,14 @@ class Jackknife(Record):
     count: Float[Array, ""]
     errors: Float[Array, "*classes 1+features"]
     effective: Float[Array, "*classes 1+features"]
+    covariance: CentredCovariance | None
 
     @classmethod
-    def unmade(cls, doubt: Array, shape: tuple[int, ...]) -> "Jackknife":
-        blank = jnp.full(shape, jnp.nan, float)
-        return cls(doubt=doubt, count=jnp.full((), jnp.nan, float), errors=blank, effective=blank)
+    def unmade(cls, doubt: Array, shape: tuple[int, ...], like: Any = None) -> "Jackknife":
+        """`like` is a covariance of the shape that a made one would have."""
+        blank, count = jnp.full(shape, jnp.nan, float), jnp.full((), jnp.nan, float)
+        covariance = jax.tree.map(lambda each: jnp.full_like(each, jnp.nan), like)
+        return cls(doubt=doubt, count=count, errors=blank, effective=blank, covariance=covariance)
 
     def inference(
         self, request: Request, coef: Any, known: Any, limit: str = "while it is sparse"
@@ -84,7 +89,8 @@ class Jackknife(Record):
             f"Intervals and p-values use Student's t. Its degrees of freedom, df, count the "
             f"{units} that in effect determine the coefficient."
         )
-        return by_student(coef, errors, freedom, request.level) | {"freedom": freedom}, request
+        found = by_student(coef, errors, freedom, request.level, self.covariance, jackknifed=True)
+        return found | {"freedom": freedom}, request
 
 
 def first_doubt(data: Data, *, counts: Any, rejected: Any = False) -> Int[Array, ""]:

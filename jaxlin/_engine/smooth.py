@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.data import Data
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
+from jaxlin._engine.covariance import CentredCovariance
 from jaxlin._engine.jackknife import Jackknife, first_doubt
 from jaxlin._run.control import seldom
 from jaxlin.optim._curvature import scaled_eigh
@@ -46,6 +47,7 @@ class SmoothEvidence(Record):
     has_prior: Bool[Array, ""]
     at_maximum: Bool[Array, ""]
     jackknife: Jackknife
+    covariance: CentredCovariance | None
 
 
 def gather_evidence(model: Any, params: Any, data: Data) -> SmoothEvidence:
@@ -66,7 +68,8 @@ def gather_evidence(model: Any, params: Any, data: Data) -> SmoothEvidence:
     gradients = data.weights[:, None] * jax.jacfwd(losses)(point) @ root
     unweighted = jnp.all(data.weights * (data.weights - 1) == 0)
     doubt = first_doubt(data, counts=unweighted, rejected=_reject(gradients, data.weights, root))
-    found = Jackknife.unmade(doubt, point.shape)
+    covariance = CentredCovariance.of_params(root @ root.T)
+    found = Jackknife.unmade(doubt, point.shape, covariance)
     n_units, squared = data.n_groups or len(data.weights), point.size**2
     if n_units * squared <= MOST_NUMBERS and len(data.weights) * squared <= MOST_WORK:
         found = seldom(
@@ -80,6 +83,7 @@ def gather_evidence(model: Any, params: Any, data: Data) -> SmoothEvidence:
         has_prior=pulls.any(),
         at_maximum=jnp.linalg.norm(gradients.sum(axis=0) - pulls[0] @ root) <= NEAR,
         jackknife=found,
+        covariance=covariance,
     )
 
 
@@ -138,4 +142,5 @@ def _jackknife(
         count=count,
         errors=jnp.sqrt((1 - 1 / count) * jnp.sum(changes**2, axis=0)),
         effective=jnp.where(identified, shares.sum(axis=0) ** 2 / jnp.sum(shares**2, axis=0), 0),
+        covariance=CentredCovariance.of_params((1 - 1 / count) * changes.T @ changes),
     )

@@ -12,11 +12,12 @@ from jaxtyping import Array
 
 from jaxlin._data.data import Data
 from jaxlin._data.status import converged
+from jaxlin._engine.covariance import by_student
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.jackknife import Doubt, taken_as_independent
 from jaxlin._engine.smooth import SmoothEvidence, gather_evidence, whiten
-from jaxlin._engine.summary import Request, Summary, by_student
+from jaxlin._engine.summary import Request, Summary
 from jaxlin._engine.traits import customises
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear
@@ -29,6 +30,9 @@ _gather_apart = Program(gather_evidence)  # so that a trace that fails leaves no
 
 class SmoothReader(FitReader):
     """Params that are no `Linear` are its coefficients all the same, named by their paths."""
+
+    def may_be_unpenalised(self) -> bool:
+        return True
 
     def evidence(self, data: Data, *, jackknife: bool) -> Any:
         if not self._has_hessian(data):
@@ -45,7 +49,8 @@ class SmoothReader(FitReader):
             raise TypeError(f"This {self._name} has no summary, since it has no params.")
         values = np.concatenate([np.ravel(leaf) for leaf in leaves])
         classes = request.classes if len(request.classes) == 2 else ()
-        request = replace(request, columns=name_by_path(self.params), classes=classes, ratio=None)
+        request = replace(request, columns=name_by_path(self.params), classes=classes)
+        request = replace(request, ratio=None, sources=None)
         if not converged(request.status):
             request = request.objecting("the fit is flagged")
         if evidence is None:
@@ -60,7 +65,11 @@ class SmoothReader(FitReader):
             inferred, request = _infer(evidence, values, request)
         has_prior = customises(self.model, "log_prior") if evidence is None else evidence.has_prior
         # A summary's first place is the intercept's.
+        joint = inferred.pop("joint", None)
         padded: Any = {name: np.concatenate([each[:1], each]) for name, each in inferred.items()}
+        if joint is not None:
+            coef, freedom = (np.pad(a, ((0, 0), (1, 0))) for a in (joint.coef, joint.freedom))
+            padded["joint"] = replace(joint, coef=coef, freedom=freedom)
         withheld = tuple((np.append(False, marks), why) for marks, why in request.withheld)
         return replace(request, withheld=withheld).answer(
             Linear(coef=values.astype(float), intercept=0.0),
@@ -139,4 +148,4 @@ def _infer(
     if found.doubt:
         return found.inference(request, values, ~np.isnan(errors), limit="of so many params")
     request = taken_as_independent(request, found, "Wald's, from the observed information")
-    return by_student(values, errors, np.inf, request.level), request
+    return by_student(values, errors, np.inf, request.level, evidence.covariance), request

@@ -7,14 +7,16 @@ from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.special
 
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
 from jaxlin._data.text import MAX_LINES, as_html, escaped, show, tabulate
+from jaxlin._engine.covariance import Joint
+from jaxlin._engine.terms import Covariance, Term, Terms
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
+MOST_IF_TRACED = 32  # coefficients whose covariance a fit keeps, where a `vmap` may make thousands
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,6 +55,10 @@ class Summary(Record):
     _splines: tuple[Any, ...] = added((), since=3, static=True)
     _freedom: Any = added(None, since=3)
     _unpenalised: Any = added(None, since=3)
+    _joint: Joint | None = added(None, since=3)
+    _objection: str | None = added(None, since=3, static=True)
+    # For each feature, the names of the columns of `X` that it is made from.
+    _sources: tuple[tuple[Any, ...], ...] | None = added(None, since=3, static=True)
 
     _dropped: ClassVar[dict[str, range]] = {"_aliases": range(2, 3)}
 
@@ -106,6 +112,54 @@ class Summary(Record):
         """Two-sided, for a coefficient of 0."""
         return self._by_name(self._p_values)
 
+    @property
+    def spline_features(self) -> tuple[Any, ...]:
+        """The features of splines and of their interactions, which mean nothing singly."""
+        return self._splines
+
+    @property
+    def covariance(self) -> Covariance:
+        """The covariance of `coef`. It is refused wherever the intervals are withheld."""
+        matrix = self._joint_for("covariance").in_units()
+        first = matrix.shape[1] - len(self._names) // len(matrix)  # 1 without an intercept
+        matrix = matrix[:, first:, :, first:].reshape(len(self._names), -1)
+        return Covariance(names=self._names, matrix=matrix)
+
+    @property
+    def terms(self) -> Terms:
+        """One joint test for each column of `X`, over all the features that are made from it.
+
+        Those are a factor's indicators, a spline's features, and the column's interactions. It is
+        refused wherever the intervals are withheld.
+        """
+        joint = self._joint_for("terms")
+        if self._sources is None:
+            raise TypeError(
+                "terms needs to know the columns of X that each coefficient comes from, which "
+                "principal components, your own model and a basis function of whole rows do not "
+                "tell. Give a function its columns, as in Columns(['age'], jnp.log)."
+            )
+        columns = tuple(dict.fromkeys(name for names in self._sources for name in names))
+        marks = (np.array([False, *(name in own for own in self._sources)]) for name in columns)
+        terms = (Term(statistic=w, df=q, p_value=p) for w, q, p in map(joint.test, marks))
+        return Terms(_columns=columns, _terms=tuple(terms))
+
+    def _joint_for(self, name: str) -> Joint:
+        """Refuses `name`, unless the coefficients have intervals and a covariance."""
+        if self._joint is not None and self._intervals is not None:
+            return self._joint
+        if self._objection is not None:
+            remedy = " For inference, use l2=0 and columns that were chosen beforehand."
+            raise ValueError(
+                f"{name} is refused, since this fit's intervals are withheld: {self._objection}."
+                + remedy * (self.penalty != "none" and not self.status)
+            )
+        raise ValueError(
+            f"{name} needs a covariance, and this fit was stored without one: by an earlier "
+            f"jaxlin, or under jit, vmap or grad with over {MOST_IF_TRACED} coefficients. Fit the "
+            "model again."
+        )
+
     def to_dict(self) -> dict[str, list[Any]]:
         """Columns for a data frame, with a row for each coefficient, those of 0 included.
 
@@ -144,14 +198,18 @@ class Summary(Record):
         plain = [tuple(each) if isinstance(each, list) else each for each in values.tolist()]
         return dict(zip(self._names, plain, strict=True))
 
+    @property
+    def _reference(self) -> Any:
+        """The class that three or more are compared with."""
+        compared = set(self._name_columns()["class"])
+        return next(label for label in self.classes if label not in compared)
+
     def _title(self) -> str:
         family, odds = f"Family: {self._family}. " if self._family else "", ""
         if len(self.classes) == 2:
             odds = "The event is y = {1!r}, against {0!r}. ".format(*self.classes)
         elif self.classes and self._names:
-            compared = set(self._name_columns()["class"])
-            reference = next(label for label in self.classes if label not in compared)
-            odds = f"The odds are of each class against y = {reference!r}. "
+            odds = f"The odds are of each class against y = {self._reference!r}. "
         return f"{family}{odds}Penalty: {self.penalty}. Status {describe(self.status)}."
 
     def _errors_used(self) -> list[str]:
@@ -233,6 +291,7 @@ class Request:
         splines: The columns that are features of a spline.
         withheld: Marks on single coefficients that have no inference, each with the reason.
         unpenalised: Marks such columns, if the model may have others.
+        sources: For each feature, the names of the columns of `X` that it is made from, if known.
     """
 
     classes: tuple[Any, ...]
@@ -249,6 +308,7 @@ class Request:
     splines: tuple[Any, ...] = ()
     withheld: tuple[tuple[Any, str], ...] = ()
     unpenalised: Any = None
+    sources: tuple[tuple[Any, ...], ...] | None = None
 
     def through(self, passed_on: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> "Request":
         """For the model within a wrapper, which gets other columns."""
@@ -276,6 +336,7 @@ class Request:
         intervals: Any = None,
         p_values: Any = None,
         freedom: Any = None,
+        joint: Joint | None = None,
         intercept: bool = True,
         reference: int | None = None,
     ) -> Summary:
@@ -294,6 +355,8 @@ class Request:
         if self.objection is not None:
             withheld = "Standard errors, intervals" if errors is None else "Intervals"
             notes += (f"{withheld} and p-values are withheld: {self.objection}.",)
+        elif self.splines and joint is not None:
+            notes += ("For a spline's effect, see `terms` and the fit's `contrast`.",)
 
         coef = with_intercept(linear)
         if sd is not None:
@@ -338,16 +401,10 @@ class Request:
             _splines=self.splines,
             _freedom=rows(freedom),
             _unpenalised=rows(free),
+            _joint=joint if joint is None or reference is None else joint.without_score(reference),
+            _objection=self.objection,
+            _sources=self.sources,
         )
-
-
-def by_student(coef: Any, errors: Any, freedom: Any, level: float) -> dict[str, Any]:
-    """The inference, as `Request.answer` takes it. Infinite `freedom` gives the normal."""
-    margins = errors * scipy.special.stdtrit(freedom, (1 + level) / 2)
-    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of 0
-        p_values = 2 * scipy.special.stdtr(freedom, -np.abs(coef / errors))
-    intervals = np.stack([coef - margins, coef + margins], axis=-1)
-    return {"errors": errors, "intervals": intervals, "p_values": p_values}
 
 
 def with_intercept(linear: Linear) -> np.ndarray:

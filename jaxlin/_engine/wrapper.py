@@ -7,7 +7,7 @@ from jaxlin._data.data import Data
 from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.text import brief
-from jaxlin._engine.fit_reader import FitReader, Selected
+from jaxlin._engine.fit_reader import FitReader, Selected, Sources
 from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import Posterior
 from jaxlin._engine.traits import Traits, customises
@@ -73,6 +73,20 @@ class WrapperReader(FitReader):
 
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return self.inner.features(self.passed_on(columns))
+
+    def sources(self, of_columns: Sources) -> Sources | None:
+        made = self.made_from(of_columns)
+        return None if made is None else self.inner.sources(made)
+
+    def made_from(self, of_columns: Sources) -> Sources | None:
+        """The sources of what the model within gets."""
+        return None
+
+    def inverse_link(self, eta: Any) -> Any:
+        return self.inner.inverse_link(eta)
+
+    def may_be_unpenalised(self) -> bool:
+        return self.model.model._fit_reader(None).may_be_unpenalised()
 
     def selects(self) -> bool:
         return self.model.model._fit_reader(None).selects()

@@ -41,6 +41,7 @@ SEARCHED = 8  # the steps that get a line search
 SETTLED, MOST_ROUNDS = 0.05, 16  # its last correction, and its rounds. One still growing is endless
 
 Steps: TypeAlias = Float[Array, "units scores size"]
+Products: TypeAlias = Float[Array, "contrasts size contrasts size"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,10 +89,12 @@ class Deletions(Record):
         """G: the units of positive weight."""
         return jnp.sum(self._by_unit(self.problem.weights) > 0, dtype=float)
 
-    def spread(self) -> tuple[Float[Array, "contrasts size"], Float[Array, "contrasts size"]]:
-        """The variance of each coefficient of the scaled columns, and its effective units.
+    def spread(
+        self,
+    ) -> tuple[Float[Array, "contrasts size"], Float[Array, "contrasts size"], Products]:
+        """Each scaled column's variance and its effective units, and the covariance of w.
 
-        The intercept comes first, and is that of the unshifted columns. A coefficient that some
+        In the first two, the intercept is that of the unshifted columns. A coefficient that some
         deletion leaves unidentified or infinite has 0 effective units.
         """
         if self.problem.shape[1] == 1:  # outside a loop, XLA forms the rows' H⁻¹a only once
@@ -111,26 +114,29 @@ class Deletions(Record):
         residuals = jnp.stack([weights * self.residual, jnp.sqrt(jnp.abs(curvature)) * noise])
         solve = self._solver(curvature, has_leader)
 
-        def sums_of_squares(job: tuple[Array, Array]) -> Array:
+        def sums_of_squares(job: tuple[Array, Array]) -> tuple[Array, Products]:
             residual, made_up = job
             return jax.lax.cond(
                 has_leader | ~made_up,
                 lambda: self._sum_of_squares(solve(residual), search=~made_up),
-                lambda: jnp.zeros_like(assumed),
+                lambda: (jnp.zeros_like(assumed), jnp.zeros(2 * assumed.shape)),
             )
 
-        squares, probed = jax.lax.map(sums_of_squares, (residuals, np.array([False, True])))
+        jobs = residuals, np.array([False, True])
+        (squares, probed), (products, _) = jax.lax.map(sums_of_squares, jobs)
         identified = (probed < assumed * epsilon() ** (-1 / 3)) & (squares < jnp.inf)
-        return (1 - 1 / self.count) * squares, jnp.where(identified, effective, 0)
+        share = 1 - 1 / self.count
+        return share * squares, jnp.where(identified, effective, 0), share * products
 
-    def _sum_of_squares(self, steps: Steps, *, search: Array) -> Float[Array, "contrasts size"]:
-        """Σ δ², which is infinite for a coefficient that a deletion sends to infinity."""
+    def _sum_of_squares(self, steps: Steps, *, search: Array) -> tuple[Array, Products]:
+        """Σ δ², infinite for a coefficient that a deletion sends to infinity; and Σ δδ'."""
         one_score = steps.shape[1] == 1
         changes = steps if one_score else jnp.einsum("ck,gkj->gcj", self.contrasts, steps)
         squares = self._unshifted(changes) ** 2
         total = jnp.sum(squares, axis=0)
+        products = jnp.tensordot(changes, changes, (0, 0))
 
-        def lengthened() -> Array:
+        def lengthened() -> tuple[Array, Products]:
             shares = jnp.nan_to_num(squares / total[None])
             units = jax.lax.top_k(shares.max(axis=(1, 2)), min(SEARCHED, len(steps)))[1]
             lengths, growing = (
@@ -138,11 +144,12 @@ class Deletions(Record):
             )
             endless = growing & (shares[units] > LEADING)
             added = jnp.where(endless, jnp.inf, (lengths**2 - 1) * squares[units])
-            return total + jnp.sum(added, axis=0)
+            more = jnp.tensordot((lengths**2 - 1) * changes[units], changes[units], (0, 0))
+            return total + jnp.sum(added, axis=0), products + more
 
         matters = jnp.any(jnp.max(squares, axis=0) > LEADING * total)
         curved = self.problem.loss.curvature_rate > 0
-        return jax.lax.cond(search & matters & curved, lengthened, lambda: total)
+        return jax.lax.cond(search & matters & curved, lengthened, lambda: (total, products))
 
     def _line_search(self, steps: Steps, units: Int[Array, " units"]) -> tuple[Array, Array]:
         """Each step's multiple of least loss without its unit, and whether it was still growing."""

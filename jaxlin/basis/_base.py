@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Self
 
 import jax
@@ -23,7 +24,10 @@ from jaxlin._run.user_code import call_watched
 
 @dataclass(frozen=True)
 class _Basis(Settings):
-    """A pytree that maps `(rows, features)` to `(rows, new features)`, each row by itself."""
+    """A pytree that maps `(rows, features)` to `(rows, new features)`, each row by itself.
+
+    `a + b` has the features of both, and `a * b` every product of a feature of each.
+    """
 
     @follows_rows
     def __call__(self, X: Any) -> Float[Array, "rows new"]:
@@ -39,6 +43,12 @@ class _Basis(Settings):
 
     def __radd__(self, other: Any) -> "_Basis":
         return _as_basis(other) + self
+
+    def __mul__(self, other: Any) -> "_Basis":
+        return _Crossed(self, _as_basis(other))
+
+    def __rmul__(self, other: Any) -> "_Basis":
+        return _as_basis(other) * self
 
     @property
     def _parts(self) -> tuple["_Basis", ...]:
@@ -73,6 +83,11 @@ class _Basis(Settings):
         return False
 
     @property
+    def _hides_sources(self) -> bool:
+        """True if a feature may be made from fewer columns than `_sources` says."""
+        return False
+
+    @property
     def _function_name(self) -> str:
         return type(self).__name__.lower()
 
@@ -91,6 +106,8 @@ class Function(_Basis):
     """
 
     fn: Callable[[Array], Any] = static()
+
+    _hides_sources = True
 
     def _of_row(self, x: Array) -> Array:
         try:
@@ -136,8 +153,47 @@ class _Joined(_Basis):
     def _is_additive(self) -> bool:
         return all(basis._is_additive for basis in self.bases)
 
+    @property
+    def _hides_sources(self) -> bool:
+        return any(basis._hides_sources for basis in self.bases)
+
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.bases))
+
+
+@dataclass(frozen=True, repr=False)
+class _Crossed(_Basis):
+    """An interaction: each feature of `left` times each of `right`, which changes fastest."""
+
+    left: _Basis
+    right: _Basis
+
+    def _of_row(self, x: Array) -> Array:
+        return jnp.outer(self.left._of_row(x).ravel(), self.right._of_row(x).ravel())
+
+    def _checked(self, names: Names, n_features: int) -> Self:
+        left, right = (basis._checked(names, n_features) for basis in (self.left, self.right))
+        return replace(self, left=left, right=right)
+
+    def _feature_names(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+        pairs = product(self.left._feature_names(columns), self.right._feature_names(columns))
+        return tuple(f"{a}:{b}" for a, b in pairs)
+
+    def _sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        pairs = product(self.left._sources(n_columns), self.right._sources(n_columns))
+        return [a + b for a, b in pairs]
+
+    def _spline_marks(self, marks: tuple[bool, ...]) -> tuple[bool, ...]:
+        pairs = product(self.left._spline_marks(marks), self.right._spline_marks(marks))
+        return tuple(map(any, pairs))
+
+    @property
+    def _hides_sources(self) -> bool:
+        return self.left._hides_sources or self.right._hides_sources
+
+    def __repr__(self) -> str:
+        sides = self.left, self.right
+        return " * ".join(f"({b!r})" if isinstance(b, _Joined) else repr(b) for b in sides)
 
 
 def _as_basis(basis: Any) -> _Basis:

@@ -229,10 +229,22 @@ class Columns(_Basis):
         return self.basis._is_additive
 
     def _checked(self, names: Names, n_features: int) -> Self:
-        wanted = [each for column in self.columns for each in _indicators_of(column, names or ())]
-        positions = find_columns(tuple(wanted), names, n_features)
+        by_column = [_indicators_of(column, names or ()) for column in self.columns]
+        if any(isinstance(part, Product) for part in self.basis._parts):
+            _refuse_product_of_levels(self.columns, by_column)
+        positions = find_columns(tuple(itertools.chain(*by_column)), names, n_features)
         chosen = None if names is None else tuple(names[position] for position in positions)
         return replace(self, columns=positions, basis=self.basis._checked(chosen, len(positions)))
+
+
+def _refuse_product_of_levels(columns: tuple[Any, ...], indicators: list[list[Any]]) -> None:
+    for column, own in zip(columns, indicators, strict=True):
+        if len(own) > 1:
+            crossed = " * ".join(f"Columns([{each!r}])" for each in columns)
+            raise ValueError(
+                f"Product() would multiply the indicators {brief(own)} of {column!r} by each "
+                f"other, which gives 0 in every row. For an interaction, use *, as in {crossed}."
+            )
 
 
 def _indicators_of(column: int | str, names: tuple[Any, ...]) -> list[Any]:

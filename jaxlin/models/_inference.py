@@ -15,8 +15,9 @@ from jaxlin._data.data import Data
 from jaxlin._data.record import Record, added
 from jaxlin._data.status import Status, converged
 from jaxlin._data.text import show
+from jaxlin._engine.covariance import CentredCovariance, by_student
 from jaxlin._engine.jackknife import Doubt, Jackknife, first_doubt, taken_as_independent
-from jaxlin._engine.summary import Request, Summary, by_student, with_intercept
+from jaxlin._engine.summary import Request, Summary, with_intercept
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.deletions import Deletions
 from jaxlin._glm.problem import Problem
@@ -25,7 +26,7 @@ from jaxlin._glm.space import Space
 from jaxlin._glm.specification import Specification
 from jaxlin.linear import Linear
 from jaxlin.models._information import pose_at
-from jaxlin.models._jackknife import are_whole, jackknife_of
+from jaxlin.models._jackknife import are_whole, centred, jackknife_of
 
 # Classes x (1 + columns), up to which a fit of K classes inverts its Hessian once more. Every fit
 # pays for that, whether or not its summary is read, and the cost grows with the cube.
@@ -43,6 +44,7 @@ class Evidence(Record):
         freedom: For a `GLM`, the number of rows less that of the parameters.
         pearson: Pearson's statistic over that, which is about 1 if the family's variance is right.
         jackknife: `None` where `errors` is, and in a fit that was stored before format 3.
+        covariance: Wald's. It is `None` in those cases too, and where a `Fit` does not keep it.
     """
 
     sd: Float[Array, " features"]
@@ -50,6 +52,7 @@ class Evidence(Record):
     freedom: Float[Array, ""] | None = added(None, since=2)
     pearson: Float[Array, ""] | None = added(None, since=2)
     jackknife: Jackknife | None = added(None, since=3)
+    covariance: CentredCovariance | None = added(None, since=3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,14 +108,16 @@ def gather(
     inverse = informed.invert(hessian, eta, least_jitter(len(hessian)))
     space, covariance = problem.space, inverse.matrix
     if shapes.n_scores == 1:
-        errors = _standard_errors(space, covariance)
+        errors, covariance = _standard_errors(space, covariance), covariance[None, :, None]
     else:
-        errors = jax.vmap(partial(_standard_errors, space))(_of_differences(problem, covariance))
+        covariance, k = _of_differences(problem, covariance), np.arange(shapes.n_scores)
+        errors = jax.vmap(partial(_standard_errors, space))(covariance[k, :, k])
     doubt = first_doubt(data, counts=dispersion.counts, rejected=dispersion.rejected)
     known = (hessian, inverse) if informed is problem else None
     deletions = partial(Deletions.of, problem, eta, data, known)
     found = jackknife_of(doubt, problem, deletions if jackknife else None)
-    return Evidence(column_sd(data), errors, dispersion.freedom, dispersion.pearson, found)
+    wald = centred(space, covariance)
+    return Evidence(column_sd(data), errors, dispersion.freedom, dispersion.pearson, found, wald)
 
 
 def _standard_errors(space: Space, covariance: Float[Array, "size size"]) -> Float[Array, " size"]:
@@ -122,14 +127,16 @@ def _standard_errors(space: Space, covariance: Float[Array, "size size"]) -> Flo
     return space.to_units * jnp.sqrt(variances)
 
 
-def _of_differences(problem: Problem, covariance: Array) -> Float[Array, "classes size size"]:
-    """Cov(wₖ - wᵣ) = Cₖₖ - Cₖᵣ - Cᵣₖ + Cᵣᵣ, for each class k and the first r that has rows.
+def _of_differences(
+    problem: Problem, covariance: Array
+) -> Float[Array, "classes size classes size"]:
+    """Cov(wₖ - wᵣ, wₗ - wᵣ) = Cₖₗ - Cₖᵣ - Cᵣₗ + Cᵣᵣ, where r is the first class that has rows.
 
     The solver holds one class at 0, which need not be r. No difference depends on that choice.
     """
-    C = covariance.reshape(*problem.shape, *problem.shape).transpose(1, 3, 0, 2)
-    k, r = np.arange(len(C)), jnp.argmax(problem.loss.seen)
-    return C[k, k] - C[:, r] - C[r] + C[r, r][None]
+    C = covariance.reshape(*problem.shape, *problem.shape).transpose(1, 0, 3, 2)
+    C = C - C[(r := jnp.argmax(problem.loss.seen))][None]
+    return C - C[:, :, r][:, :, None]
 
 
 def _against_first_class(params: Linear, request: Request) -> tuple[Linear, int, Request]:
@@ -210,18 +217,19 @@ def _by_wald(
     request: Request, coef: Any, errors: Any, evidence: Evidence, estimated_dispersion: bool
 ) -> tuple[dict[str, Any], Request]:
     """What `Request.answer` takes of the inference."""
-    freedom = np.inf
+    freedom, covariance = np.inf, evidence.covariance
     if estimated_dispersion:
         if not (freedom := float(np.asarray(evidence.freedom))) > 0:
             return {}, request.objecting("the rows leave none to find a dispersion")
         errors = errors * np.sqrt(np.asarray(evidence.pearson))
+        covariance = covariance and covariance.times(float(np.asarray(evidence.pearson)))
     request = taken_as_independent(request, evidence.jackknife, "Wald's")
     if request.objection is not None:  # only a penalty gets this far
         note = "The standard errors are from the penalised Hessian."
         return {"errors": errors}, request.noting(note)
     kind = f", with Student's t on {freedom:g} degrees of freedom" * estimated_dispersion
     request = request.noting(f"Intervals and p-values are Wald's{kind}.")
-    return by_student(coef, errors, freedom, request.level), request
+    return by_student(coef, errors, freedom, request.level, covariance), request
 
 
 def _describe_penalty(model: Any, params: Linear, request: Request) -> tuple[str, Request]:

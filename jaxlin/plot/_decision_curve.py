@@ -6,52 +6,44 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import jaxlin as jl
-from jaxlin.plot._inputs import expect, gives_metric, held_out_codes, read_weights, rows_to_draw
-from jaxlin.plot._style import COLOURS, axes, legend
+from jaxlin.plot._risks import Risks
+from jaxlin.plot._style import Series, axes, legend, reference
 
 DEPTH = 0.25  # how far the picture reaches below 0, as a share of the largest possible benefit
 
 
 def decision_curve(
-    held_out: jl.HeldOut,
+    held_out: jl.HeldOut | jl.Fit,
     y: Any,
     *,
+    X: Any = None,
+    offset: Any = None,
     weights: Any = None,
     thresholds: Any = None,
+    label: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     r"""The net benefit at each threshold, beside that of treating all rows and of treating none.
 
     $$\text{net benefit} = \frac{TP}{n} - \frac{FP}{n} \cdot \frac{t}{1 - t}$$
 
-    A row is positive if its held-out probability of the second class is at least the threshold
+    A row is positive if its predicted probability of the second class is at least the threshold
     $t$. $TP$ and $FP$ are the weights of the true and the false positives, and $n$ is that of all
     rows. Rows whose fit failed are left out of all three curves, and counted. For an interval at
     one threshold, use `jl.report`.
 
     Args:
-        held_out: From `jl.loo`, for two classes.
-        y: The labels that it was given.
-        weights: The weights that it was given.
+        held_out: From `jl.loo`, for two classes. Or a `Fit`, with new rows `X`.
+        y: The labels of those rows.
+        X: For a `Fit`, the new rows.
+        offset: Their offset, if the fit has one.
+        weights: The rows' weights, as `jl.loo` was given them.
         thresholds: Probabilities between 0 and 1. By default 0.01, 0.02 and so on to 0.99.
+        label: The model's name in the legend.
     """
-    expect(held_out, jl.HeldOut, "jl.loo")
     thresholds = _read_thresholds(thresholds)
-    if held_out.classes is None:
-        raise TypeError("This plot is for two classes. For a numeric y, use predicted_observed.")
-    if len(held_out.classes) != 2:
-        raise ValueError(
-            f"A decision curve needs two classes, but y has {len(held_out.classes)}. Give jl.loo "
-            "y == a class."
-        )
-    event = held_out_codes(held_out, y) == 1
-    weights = read_weights(weights, len(event))
-    kept, left_out = rows_to_draw(held_out, weights)
-    brier = np.mean((np.asarray(held_out.proba) - np.column_stack([~event, event])) ** 2, axis=1)
-    if not gives_metric(brier, weights, held_out.brier):
-        raise ValueError("weights are not what jl.loo was given. Pass the same, in the same order.")
-
-    log_risk, event, shares = _log_risk(held_out)[kept], event[kept], weights[kept]
+    risks = Risks.read(held_out, y, X, offset, weights).of_two_classes("A decision curve", held_out)
+    log_risk, event, shares = _log_risk(risks), risks.codes == 1, risks.weights
     shares, odds = shares / shares.sum(), thresholds / (1 - thresholds)
     true, false = shares * event, shares * ~event
     positives = (log_risk >= np.log(t) for t in thresholds)
@@ -59,16 +51,21 @@ def decision_curve(
 
     ax = axes(ax, "threshold probability", "net benefit")
     marker = "o" if len(thresholds) == 1 else None
-    for benefit, label, colour, dashes in (
-        (tp - fp * odds, "treat by the model", COLOURS[0], "-"),
-        (true.sum() - false.sum() * odds, "treat all", COLOURS[1], "--"),
-        (0 * odds, "treat none", "0.4", ":"),
-    ):
-        ax.plot(thresholds, benefit, color=colour, linestyle=dashes, marker=marker, label=label)
+    series = Series.next(ax, label)
+    ax.plot(
+        thresholds,
+        tp - fp * odds,
+        marker=marker,
+        label=series.named("treat by the model"),
+        **series.line,
+    )
+    everyone = true.sum() - false.sum() * odds
+    reference(ax, thresholds, everyone, "treat all", marker=marker, linewidth=1, linestyle="-")
+    reference(ax, thresholds, 0 * odds, "treat none", marker=marker)
     # Treating all falls without limit, and would flatten the part that decides anything.
-    largest = true.sum() or 1.0
+    largest = max(true.sum(), ax.get_ylim()[1] / 1.05 if series.number else 0) or 1.0
     ax.set_ylim(-DEPTH * largest, 1.05 * largest)
-    return legend(ax, title=left_out)
+    return legend(ax, notes=[risks.left_out])
 
 
 def _read_thresholds(thresholds: Any) -> np.ndarray:
@@ -84,12 +81,12 @@ def _read_thresholds(thresholds: Any) -> np.ndarray:
     return np.unique(values.astype(float))
 
 
-def _log_risk(held_out: jl.HeldOut) -> np.ndarray:
+def _log_risk(risks: Risks) -> np.ndarray:
     """The second class's log probability, raised by its possible error.
 
     As in `jl.report`, a solver's last digits must not decide a row that lies on a threshold.
     """
-    log_proba, bound = np.asarray(held_out.log_proba), np.asarray(held_out.error_bound)
+    log_proba, bound = risks.log_proba, risks.bound
     tol = 1e-6 if log_proba.dtype == np.float64 else 1e-3  # the solver's default
     rounding = np.finfo(log_proba.dtype).eps ** 0.75
     return log_proba[:, 1] + np.where(bound <= tol, 2 * bound, 0) + rounding

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
 import jaxlin as jl
@@ -12,6 +14,24 @@ from jaxlin.plot._style import METRICS
 def expect(value: Any, kind: type, source: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"This plot draws the result of {source}, not a {type(value).__name__}.")
+
+
+def columns_of(X: Any, names: tuple[Any, ...] | None) -> list[np.ndarray]:
+    """Floats with NaN for gaps, or else objects with `None`. They are in the order of `names`."""
+    if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+        if lacking := [name for name in names or () if name not in frame.columns]:
+            raise ValueError(f"X does not have the columns of the fit: it lacks {lacking[:5]}.")
+        frame = frame[:, [frame.columns.index(name) for name in names or frame.columns]]
+        table: Any = np.array(frame.rows(), object)
+        gaps = np.column_stack([column.is_null().to_numpy() for column in frame.iter_columns()])
+        numeric = [dtype.is_numeric() for dtype in frame.schema.dtypes()]
+    else:
+        X = X.toarray() if scipy.sparse.issparse(X) else X
+        table = np.asarray(np.ma.array(X, object).filled(np.nan)).reshape(len(X), -1)
+        gaps = table != table
+        numeric = [not any(isinstance(each, str | bool) for each in column) for column in table.T]
+    table[gaps] = None
+    return [c.astype(float) if number else c for c, number in zip(table.T, numeric, strict=True)]
 
 
 def class_codes(y: Any, classes: np.ndarray | None, n_rows: int) -> Int[np.ndarray, " rows"]:

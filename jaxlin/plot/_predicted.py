@@ -7,13 +7,13 @@ from matplotlib.axes import Axes
 
 import jaxlin as jl
 from jaxlin.plot._inputs import expect, gives_metric, read_weights, rows_to_draw
-from jaxlin.plot._style import COLOURS, axes, legend, points
+from jaxlin.plot._style import COLOURS, Series, axes, legend, reference
 
 AREA, LARGEST_AREA = 18, 200  # in square points: of a row of the mean weight, and of any row
 
 
 def predicted_observed(
-    held_out: jl.HeldOut, y: Any, *, weights: Any = None, ax: Axes | None = None
+    held_out: jl.HeldOut, y: Any, *, weights: Any = None, label: Any = None, ax: Axes | None = None
 ) -> Axes:
     """A point for each row, with its held-out prediction across and its observed `y` upwards.
 
@@ -24,6 +24,7 @@ def predicted_observed(
         held_out: From `jl.loo`, for a model of a numeric `y`.
         y: The responses that it was given. If a row has several, each gets a marker of its own.
         weights: The weights that it was given. A point's area is in proportion to its weight.
+        label: The model's name in the legend.
     """
     expect(held_out, jl.HeldOut, "jl.loo")
     if held_out.classes is not None:
@@ -44,12 +45,14 @@ def predicted_observed(
     areas = weights * min(AREA / weights.mean(), LARGEST_AREA / weights.max())
     ax, n_responses = axes(ax, "held-out prediction", "observed"), observed.shape[1]
     ends = [min(predicted.min(), observed.min()), max(predicted.max(), observed.max())]
-    ax.plot(ends, ends, color="0.4", linestyle=":", label="perfect prediction")
+    reference(ax, ends, ends, "perfect prediction")
     named = 1 < n_responses <= len(COLOURS)
-    for j, style in enumerate(points(n_responses)):
-        label = f"response {j}" if named else None
-        ax.scatter(predicted[:, j], observed[:, j], areas, alpha=0.6, lw=0, label=label, **style)
-    return legend(ax, title=left_out, loc="upper left")
+    for j in range(n_responses):
+        series = Series.next(ax, label, same_model=j > 0)
+        text = series.named(f"response {j}" if named else None) if named or not j else ""
+        style: Any = {"color": series.colour, "marker": series.points["marker"], "label": text}
+        ax.scatter(predicted[:, j], observed[:, j], areas, alpha=0.6, lw=0, **style)
+    return legend(ax, notes=[left_out], loc="upper left")
 
 
 def _read_responses(y: Any, predicted: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 from matplotlib.axes import Axes
@@ -12,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 import jaxlin as jl
-from jaxlin.plot._inputs import class_codes, expect
+from jaxlin.plot._inputs import class_codes, columns_of, expect
 from jaxlin.plot._style import axes, colours, legend, plain, points
 
 RESOLUTION = 400
@@ -63,7 +62,8 @@ def decision_regions(fitted: jl.Fit, X: Any, y: Any = None, *, ax: Axes | None =
     """
     expect(fitted, jl.Fit, "jl.fit")
     X = X.toarray() if scipy.sparse.issparse(X) else X
-    columns = _columns(X, fitted.columns)
+    if len(columns := columns_of(X, fitted.columns)) != 2:
+        raise ValueError(f"Decision regions need two features, and X has {len(columns)}.")
     fitted.predict(X)  # refuses rows that the fit does not know
     try:
         coded = _category_columns(fitted.model)
@@ -99,24 +99,6 @@ def decision_regions(fitted: jl.Fit, X: Any, y: Any = None, *, ax: Axes | None =
             axis.set_ticks(np.arange(len(side.values)), list(map(plain, side.values)))
     ax.set(xlim=across.edges[[0, -1]], ylim=up.edges[[0, -1]])
     return legend(ax, handles=handles, loc="upper left", bbox_to_anchor=(1, 1))
-
-
-def _columns(X: Any, names: tuple[Any, ...] | None) -> list[np.ndarray]:
-    """Floats with NaN for gaps, or else objects with `None`. They are in the order of `names`."""
-    if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        if set(frame.columns) == set(names or ()):
-            frame = frame[:, [frame.columns.index(name) for name in names or ()]]
-        table: Any = np.array(frame.rows(), object)
-        gaps = np.column_stack([column.is_null().to_numpy() for column in frame.iter_columns()])
-        numeric = [dtype.is_numeric() for dtype in frame.schema.dtypes()]
-    else:
-        table = np.asarray(np.ma.array(X, object).filled(np.nan)).reshape(len(X), -1)
-        gaps = table != table
-        numeric = [not any(isinstance(each, str | bool) for each in column) for column in table.T]
-    if len(numeric) != 2:
-        raise ValueError(f"Decision regions need two features, and X has {len(numeric)}.")
-    table[gaps] = None
-    return [c.astype(float) if number else c for c, number in zip(table.T, numeric, strict=True)]
 
 
 def _category_columns(model: Any) -> set[int]:

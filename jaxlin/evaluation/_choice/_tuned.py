@@ -18,7 +18,7 @@ from jaxlin._data.record import static
 from jaxlin._data.status import converged, explain_flags, warn_of
 from jaxlin._data.text import show_settings
 from jaxlin._engine.estimate import Estimate
-from jaxlin._engine.fit_reader import FitReader, Selected
+from jaxlin._engine.fit_reader import FitReader, Selected, Sources
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
@@ -238,6 +238,9 @@ class _ChosenReader(FitReader):
 
     def features(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return self._concrete_choice().features(columns)
+
+    def sources(self, of_columns: Sources) -> Sources | None:
+        return self._concrete_choice().sources(of_columns)
 
     def doubts(self) -> list[str]:
         tuned, params, chosen = self.model, self.params, self._concrete_choice()

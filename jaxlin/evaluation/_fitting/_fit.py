@@ -1,5 +1,6 @@
 """Fitting a model to all rows, and predicting new ones."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_result, follows_rows
+from jaxlin._data.extent import Extent, empty_rows
 from jaxlin._data.inputs import (
     Response,
     Table,
@@ -23,22 +25,27 @@ from jaxlin._data.inputs import (
     read_response,
 )
 from jaxlin._data.labels import Labels
+from jaxlin._data.matrix import dense
 from jaxlin._data.memory import bytes_of
 from jaxlin._data.names import Names, column_names
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.rows import or_one_row, read_new_rows
-from jaxlin._data.status import Status, converged, describe, report
+from jaxlin._data.sparse import Sparse
+from jaxlin._data.spelling import is_verbatim
+from jaxlin._data.status import Status, converged, describe, report, warn_of
 from jaxlin._data.text import is_printable, show_settings
+from jaxlin._engine.covariance import without_covariances
 from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unless
+from jaxlin._engine.fit_reader import Sources
 from jaxlin._engine.forecast import means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import MOST_IF_TRACED, Request, Summary
 from jaxlin._engine.traits import Prediction
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.memory import check_fits
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import if_concrete, opaque, surely
+from jaxlin._run.tracing import if_concrete, in_transform, opaque, runs_traced, surely
 from jaxlin.evaluation._choice._tuned_params import TunedParams
 from jaxlin.evaluation._common import _metrics
 from jaxlin.evaluation._common._arguments import (
@@ -50,6 +57,7 @@ from jaxlin.evaluation._common._arguments import (
 )
 from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._scores import own_copy
+from jaxlin.evaluation._fitting._effects import Contrast, Interval, contrast_of, interval_of
 from jaxlin.evaluation._fitting._start import read_init
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
@@ -62,7 +70,10 @@ _or_one_row = or_one_row(lambda fitted: fitted._n_features)
 class Fit(Record):
     """A fitted model. It is a pytree, and can be pickled.
 
-    If it was made with an `offset`, its methods need one for their new rows too.
+    If it was made with an `offset`, its methods need one for their new rows too. A frame of new
+    rows may have further columns. There is a warning for a row with every value missing, and for a
+    value far outside its column's training range: by three times that range's width, or under a
+    tenth of the least value of a column that keeps clear of 0. So a fit keeps those ranges.
 
     Attributes:
         model: The model, with any settings that it left to the data filled in.
@@ -80,11 +91,22 @@ class Fit(Record):
     _labels: Labels | None = static()
     _kinds: Kinds = static()
     _has_offset: bool = added(False, since=2, static=True)
+    _extent: Extent | None = added(None, since=3)
 
     @classmethod
-    def _of(cls, model: Model, table: Table, params: Any, status: Any, evidence: Any) -> "Fit":
+    def _of(
+        cls,
+        model: Model,
+        table: Table,
+        *,
+        params: Any = None,
+        status: Any = 0,
+        evidence: Any = None,
+        extent: Any,
+    ) -> "Fit":
         described = table.columns, table.data.X.shape[1], table.labels, table.kinds
-        return cls(model, params, status, evidence, *described, table.data.offset is not None)
+        has_offset = table.data.offset is not None
+        return cls(model, params, status, evidence, *described, has_offset, extent)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -184,15 +206,82 @@ class Fit(Record):
         level, params = read_level(level), self._single_params()
         classes = () if self._labels is None else self._labels.values
         columns = column_names(self.columns, self._n_features)
-        request = Request(classes, columns, level, np.asarray(self.status))
+        sources = self._sources()
+        named = sources and tuple(tuple(columns[j] for j in each) for each in sources)
+        request = Request(classes, columns, level, np.asarray(self.status), sources=named)
         return self.model._fit_reader(params).summary(self._evidence, request)
+
+    @_in_own_precision
+    def interval(self, X: Any, *, level: float = 0.95, offset: Any = None) -> Interval:
+        """Each new row's mean or probability, with a confidence interval.
+
+        The interval is that of the linear predictor, from the summary's covariance, taken through
+        the link. It is refused wherever the summary withholds intervals, as with a penalty.
+
+        Args:
+            level: The confidence level.
+        """
+        check_concrete("interval", self, X, offset)
+        summary, reader = self.summary(level=level), self.model._fit_reader(self.params)
+        joint, rows = summary._joint_for("interval"), self._read(X, offset)
+        return interval_of(summary, joint, self._features(rows.X), rows.offset, reader.inverse_link)
+
+    @_in_own_precision
+    def contrast(self, a: Any, b: Any, *, level: float = 0.95) -> Contrast:
+        """The linear predictor of rows `a` less that of rows `b`, with an interval and a p-value.
+
+        It prints the odds or rate ratio too, at equal offsets. It uses the summary's covariance,
+        and is refused wherever the summary withholds intervals, as with a penalty.
+
+        Args:
+            a: Rows in the columns of `X`, as for `predict`: a frame, say, or one row as a dict.
+            b: As many rows, paired by position. A single row of either serves all of the other's.
+            level: The confidence level.
+
+        Examples:
+            >>> import jaxlin as jl
+            >>> fitted = jl.fit(jl.GLM(l2=0), [0, 1, 2, 3], [1, 3, 4, 8])
+            >>> fitted.contrast([3], [1]).estimate.round(2).tolist()
+            [4.4]
+        """
+        check_concrete("contrast", self, a, b)
+        summary = self.summary(level=level)
+        joint = summary._joint_for("contrast")
+        return contrast_of(summary, joint, *(self._features(self._rows(X)) for X in (a, b)))
+
+    def _features(self, rows: Any) -> np.ndarray:
+        return np.asarray(_model_matrix(self.model, self.params, rows), float)
+
+    def _sources(self) -> Sources | None:
+        each = tuple((j,) for j in range(self._n_features))
+        return self.model._fit_reader(self.params).sources(each)
+
+    def _rows(self, X: Any) -> Any:
+        traits = self.model._traits
+        rows = read_new_rows(X, self._n_features, self.columns, traits.takes, self._kinds)
+        self.model._check_rows(rows, self.columns)
+        # scikit-learn gives no such warnings, and a density is there to score unusual rows.
+        silent = is_verbatim() or traits.prediction is Prediction.DENSITY
+        if not (
+            silent or isinstance(rows, Sparse) or runs_traced(self, rows) or np.ndim(self.status)
+        ):
+            values, names = np.asarray(rows), column_names(self.columns, self._n_features)
+            doubts = empty_rows(values) if traits.takes.missing else []
+            if self._extent is not None and traits.takes.fractions:
+                doubts += self._extent.doubts(values, names, self._measurements_used)
+            warn_of(doubts)
+        return rows
+
+    def _measurements_used(self) -> set[int]:
+        """The columns of numbers that reach the innermost model."""
+        sources = None if self.params is None else self._sources()
+        used = {j for each in sources or [range(self._n_features)] for j in each}
+        return used - dict(self._kinds.text).keys()
 
     def _read(self, X: Any, offset: Any, name: str = "offset") -> Data:
         """New rows. `name` is that of their offset."""
-        model = self.model
-        rows = read_new_rows(X, self._n_features, self.columns, model._traits.takes, self._kinds)
-        model._check_rows(rows, self.columns)
-        check_takes_offset(model, offset)
+        rows = self._rows(X)
+        check_takes_offset(self.model, offset)
         if self._has_offset and offset is None:
             raise ValueError(
                 f"This fit was made with an offset, so new rows need theirs: pass {name}=. For the "
@@ -289,23 +378,32 @@ def fit(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     if init is not None:
         solver = replace(solver, init=read_init(model, table, init))
-    jackknife = model._fit_reader(None).may_jackknife(table.data)
-    fitted, evidence = _fit_with_evidence(jackknife, model, table.data, solver)
+    reader, most = model._fit_reader(None), MOST_IF_TRACED if in_transform() else math.inf
+    kept = most if reader.may_be_unpenalised() or not table.data.X.shape[1] else 0
+    jackknife = reader.may_jackknife(table.data)
+    fitted, evidence, extent = _fit_with_evidence(jackknife, kept, model, table.data, solver)
     if (found := if_concrete((model, fitted))) is not None:
         doubts = name_culprits(model, table, found[1].status)
         doubts += found[0]._fit_reader(found[1].params).doubts()
         report(fitted.status, model._traits.advice, doubts)
-    return Fit._of(own_copy(model), table, fitted.params, fitted.status, evidence)
+    return Fit._of(
+        own_copy(model),
+        table,
+        params=fitted.params,
+        status=fitted.status,
+        evidence=evidence,
+        extent=extent,
+    )
 
 
 def fit_rows(model: Model, data: Data, solver: Solver) -> Estimate:
-    return _fit_with_evidence(False, model, data, solver)[0]
+    return _fit_with_evidence(False, 0, model, data, solver)[0]
 
 
-@partial(Program, n_static=1)
+@partial(Program, n_static=2)
 def _fit_with_evidence(
-    jackknife: bool, model: Model, data: Data, solver: Solver
-) -> tuple[Estimate, Any]:
+    jackknife: bool, most_covaried: float, model: Model, data: Data, solver: Solver
+) -> tuple[Estimate, Any, Extent | None]:
     data = opaque(data)
     found, valid = estimate(model, data, solver), model._accepts(data)
     check_fits(bytes_of(found.params), "The parameters", "Fit fewer columns or classes.")
@@ -314,7 +412,8 @@ def _fit_with_evidence(
     status = jnp.where(valid, found.status | missing_class(data), np.int32(Status.INVALID_INPUT))
     fixed, params, data = jax.lax.stop_gradient((model, found.params, data))
     evidence = fixed._fit_reader(params).evidence(data, jackknife=jackknife)
-    return Estimate(nan_unless(valid, found.params), status), evidence
+    evidence = without_covariances(evidence, above=most_covaried)
+    return Estimate(nan_unless(valid, found.params), status), evidence, Extent.of(data)
 
 
 def params_bytes(model: Model, data: Data, solver: Solver) -> int:
@@ -350,6 +449,11 @@ def _log_score(model: Model, params: Any, rows: Data) -> Array:
     for support in model._traits.supports:
         scores = jnp.where(support.holds(rows.y), scores, jnp.nan)
     return scores
+
+
+@Program
+def _model_matrix(model: Model, params: Any, X: Any) -> Array:
+    return dense(model._fit_reader(params).model_matrix(X))
 
 
 _means = Program(means_for)

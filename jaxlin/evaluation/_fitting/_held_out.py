@@ -34,6 +34,7 @@ class HeldOut(Record):
             `y`, it is on the linear predictor.
         status: `Status` flags.
         params: With `keep_params=True`, the parameters fitted without each row, stacked.
+        fold: Each row's fold, as a number. It is `None` in a result that an earlier jaxlin stored.
     """
 
     error_bound: Float[Array, " rows"]
@@ -50,6 +51,7 @@ class HeldOut(Record):
     _means: Float[Array, "rows ..."] | None = added(None, since=2)
     _deviances: Float[Array, " rows"] | None = added(None, since=2)
     _fits: Any = added(None, since=2)  # only from pickles of format 2: see `stored_predictions`
+    fold: Int[Array, " rows"] | None = added(None, since=3)
 
     @property
     def classes(self) -> np.ndarray | None:

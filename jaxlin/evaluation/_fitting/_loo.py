@@ -137,6 +137,7 @@ def _by_row(task: Task, outcome: Outcome, folds: Folds, fold_of_row: Any, table:
         "error_bound": outcome.error_bound[entry_of_row],
         "status": outcome.status[fold_of_row],
         "params": rows_of(outcome.params, fold_of_row),
+        "fold": fold_of_row.astype(np.int32),
         "_log_score": values,
         "_scores": None,
         "_ambiguous": None if traits.ambiguous is None else traits.ambiguous(values),

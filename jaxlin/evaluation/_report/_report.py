@@ -287,7 +287,7 @@ def _read_folds(folds: Any, entrants: list[_Entrant]) -> int | None:
             "folds and groups are both given, but groups are the folds: random folds of rows would "
             "split them. Leave folds out. To hold out several groups together, give them one name."
         )
-    elif not isinstance(folds, numbers.Integral) or not 2 <= folds <= len(table.kept):
+    elif not isinstance(folds, numbers.Integral) or not 2 <= int(folds) <= len(table.kept):
         raise ValueError(
             f"folds must be an integer from 2 to the number of rows, {len(table.kept)}, not "
             f"{brief(folds)}. For folds of your own, pass groups."

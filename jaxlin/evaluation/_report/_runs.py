@@ -44,7 +44,7 @@ class Runs:
     An entry is a row. With several splits into folds, each split has an entry for each row.
 
     Attributes:
-        groups: The entries that one fit has predicted, unless all are of one fit or each of its own.
+        groups: Each entry's fold, unless all are of one fit, or each is of its own.
         weights: They are 0 in the part that a run lacks, and in the splits that it does not use.
         values: Each metric's losses. Two classes also have their `log_odds`, and the `width` up to
             which a probability is unsure.
@@ -83,7 +83,7 @@ class Runs:
 
 
 @partial(Program, n_static=1)
-def values_of(metrics: Any, predictions: Any, bound: Array, y: Any) -> dict[str, Array]:
+def values_of(metrics: Any, predictions: Any, bound: Any, y: Any) -> dict[str, Array]:
     """One run's `Runs.values`."""
     found = {name: METRICS[name].losses(predictions, bound, y) for name in metrics}
     if isinstance(predictions, Forecast):

@@ -186,7 +186,7 @@ def _with_held_out_pairs(
         np.concatenate(each)[: len(pairs)] for each in zip(*map(astuple, batches), strict=True)
     )
     whole = settle_ties(model, validation, pairs, HeldOutPairs(*fields))
-    counted = [slice(None), *runs.weights[1:, sample].all(axis=2)]
+    counted = [slice(None), *(own[sample].all(axis=1) for own in runs.weights[1:])]
     flags = [
         np.bitwise_or.reduce(found.status[own])
         for found, own in zip([whole, *samples], counted, strict=True)

@@ -14,6 +14,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record, added
 from jaxlin._data.status import Status, flag
+from jaxlin._engine.covariance import CentredCovariance, by_student
 from jaxlin._engine.estimate import Estimate, nan_unless
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
@@ -33,7 +34,7 @@ from jaxlin.models._firth._objective import FirthRows, loss
 from jaxlin.models._firth._profile import Profile
 from jaxlin.models._inference import checked_request, column_sd
 from jaxlin.models._information import information_of
-from jaxlin.models._jackknife import are_whole, jackknife_of
+from jaxlin.models._jackknife import are_whole, centred, jackknife_of
 from jaxlin.models.logistic import Logistic
 from jaxlin.optim._implicit import implicit
 from jaxlin.optim._solver import Solver
@@ -50,6 +51,7 @@ class _Evidence(Record):
 
     Attributes:
         jackknife: `None` in a fit that was stored before format 3.
+        covariance: The inverse of Fisher's information; also `None` there.
     """
 
     design: FirthRows
@@ -57,6 +59,7 @@ class _Evidence(Record):
     directions: Float[Array, "size size"]
     sd: Float[Array, " features"]
     jackknife: Jackknife | None = added(None, since=3)
+    covariance: CentredCovariance | None = added(None, since=3)
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,10 @@ class Firth(Model):
 
 
 class _FirthReader(SmoothReader):
+    def model_matrix(self, X: Any) -> Any:
+        own = customises(self.model, "log_likelihood", "log_prior", "fit")
+        return super().model_matrix(X) if own else X
+
     def may_jackknife(self, data: Data) -> bool:
         return True  # its trace is little beside that of the fit
 
@@ -165,7 +172,10 @@ class _FirthReader(SmoothReader):
         )
         deletions = partial(_deletions, problem, w, data)
         found = jackknife_of(doubt, problem, deletions if jackknife else None)
-        return _Evidence(FirthRows.of(problem), w, directions, column_sd(data), found)
+        design = FirthRows.of(problem)
+        inverse = problem.inverse_hessian(problem.eta(w[:, None]), least_jitter(len(w)))
+        wald = centred(problem.space, inverse.matrix[None, :, None])
+        return _Evidence(design, w, directions, column_sd(data), found, wald)
 
     def information(self, data: Data) -> Information | NoInformation:
         """Fisher's, at Firth's estimate, as for the summary's standard errors."""
@@ -184,9 +194,10 @@ class _FirthReader(SmoothReader):
             request = request.noting(
                 "NaN marks a constant column, or a profile that was not found."
             )
+        coef, errors = with_intercept(self.params), inferred["errors"]
+        inferred = by_student(coef, errors, np.inf, request.level, evidence.covariance) | inferred
         if evidence.jackknife is not None and evidence.jackknife.doubt:
-            coef, known = with_intercept(self.params), ~np.isnan(inferred["errors"])
-            found, request = evidence.jackknife.inference(request, coef, known)
+            found, request = evidence.jackknife.inference(request, coef, ~np.isnan(errors))
             inferred = _wider_of(found, inferred)
             request = request.noting("Where the profile likelihood's are larger, they are used.")
         else:
@@ -222,6 +233,8 @@ def _wider_of(jackknife: dict[str, Any], profile: dict[str, Any]) -> dict[str, A
     ends = np.stack([jackknife["intervals"], profile["intervals"]])
     larger = {name: np.maximum(jackknife[name], profile[name]) for name in ("errors", "p_values")}
     intervals = np.column_stack([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
+    if "joint" in jackknife:
+        larger["joint"] = jackknife["joint"].at_least(profile["joint"])
     return jackknife | larger | {"intervals": intervals}
 
 

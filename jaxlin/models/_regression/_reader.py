@@ -27,6 +27,11 @@ RATIOS = {Link.LOG: "rate", Link.LOGIT: "odds"}
 _link_of = Program(link_of)
 
 
+@Program
+def _mean(family: Any, eta: Array) -> Array:
+    return family.mean(eta)
+
+
 class GLMReader(SmoothReader):
     def means(self, data: Data) -> Float[Array, " rows"]:
         if defines_predict(self.model):
@@ -42,6 +47,16 @@ class GLMReader(SmoothReader):
 
     def families(self) -> list[Any]:
         return [self.model.family]
+
+    def may_be_unpenalised(self) -> bool:
+        return self.model._may_be_unpenalised
+
+    def model_matrix(self, X: Any) -> Any:
+        own = not self.model._keeps_fit or defines_predict(self.model)
+        return super().model_matrix(X) if own else X
+
+    def inverse_link(self, eta: Any) -> Any:
+        return _mean(self.model.family, eta)
 
     def may_jackknife(self, data: Data) -> bool:
         tested = not (self._has_free_scale or self.model._traits.is_classifier)

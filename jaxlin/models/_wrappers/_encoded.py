@@ -18,7 +18,7 @@ from jaxlin._data.numbers import as_narwhals
 from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._engine.design import Design, Gaps
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Sources
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
@@ -187,6 +187,9 @@ class Encoded(Preparation):
 class _EncodedReader(MappedReader):
     def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return replace(self.params._layout, columns=columns).features
+
+    def made_from(self, of_columns: Sources) -> Sources:
+        return tuple(of_columns[j] for j, _ in self.params._layout._sources)
 
     def summary(self, evidence: Any, request: Request) -> Summary:
         request = request.through(self.passed_on)

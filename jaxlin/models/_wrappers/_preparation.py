@@ -193,5 +193,8 @@ class MappedReader(WrapperReader):
     def spreads(self, data: Data) -> Float[Array, " rows"]:
         return self.inner.spreads(self.model._mapped(self.params, data))
 
+    def model_matrix(self, X: Any) -> Float[Array, "rows features"]:
+        return self.inner.model_matrix(self.model._features(self.params, X))
+
     def evidence(self, data: Data, *, jackknife: bool) -> Any:
         return self.inner.evidence(self.model._mapped(self.params, data), jackknife=jackknife)

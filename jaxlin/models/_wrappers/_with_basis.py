@@ -14,11 +14,13 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.data import Data, is_valid
 from jaxlin._data.inputs import Table
 from jaxlin._data.lineage import Making
-from jaxlin._data.names import Names, names_any
-from jaxlin._data.status import Status, flag
+from jaxlin._data.names import Names, column_names, names_any
+from jaxlin._data.spelling import is_verbatim
+from jaxlin._data.status import Status, flag, warn_of
+from jaxlin._data.text import brief
 from jaxlin._engine.design import FoldColumns, Step
 from jaxlin._engine.estimate import Estimate, estimate
-from jaxlin._engine.fit_reader import FitReader
+from jaxlin._engine.fit_reader import FitReader, Sources
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.model import Model
@@ -31,7 +33,7 @@ from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
-from jaxlin._run.tracing import on_host, surely
+from jaxlin._run.tracing import is_traced, on_host, surely
 from jaxlin.basis._base import _as_basis
 from jaxlin.linear import Linear
 from jaxlin.models._checks import stand_in_names
@@ -88,6 +90,7 @@ class WithBasis(Wrapper):
         super()._checked(table)
         basis = self.basis._checked(table.columns, table.data.X.shape[1])
         features = _checked_features(basis, table.data.X)
+        _warn_of_zeros(basis, features, table)
         names = stand_in_names(self.model, table, features.shape[1])
         if names is not None:
             own = _distinct_names(basis, table.columns)
@@ -190,6 +193,16 @@ class _BasisReader(WrapperReader):
     def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return _distinct_names(self.model.basis, columns)
 
+    def made_from(self, of_columns: Sources) -> Sources | None:
+        basis = self.model.basis
+        if basis._hides_sources and len(set(of_columns)) > 1:
+            return None
+        made = basis._sources(len(of_columns))
+        return tuple(tuple(sorted({k for j in each for k in of_columns[j]})) for each in made)
+
+    def model_matrix(self, X: Any) -> Float[Array, "rows features"]:
+        return self.inner.model_matrix(self.model._features(X))
+
     def linear(self) -> Linear:
         raise TypeError(_not_in_x("linear"))
 
@@ -232,6 +245,16 @@ def _checked_features(basis: Any, X: Any) -> Any:
             "Scale the columns, or choose a basis that is defined for every row."
         )
     return features
+
+
+def _warn_of_zeros(basis: Any, features: Any, table: Table) -> None:
+    if is_verbatim() or is_traced(features):
+        return
+    if (zeros := np.flatnonzero(~(features != 0)[table.kept].any(axis=0))).size:
+        names = _distinct_names(basis, column_names(table.columns, table.data.X.shape[1]))
+        shown = brief([names[j] for j in zeros])
+        remedy = "If they cross levels that never occur together, merge levels or leave them out."
+        warn_of([f"Features that are 0 in every row have no estimate: {shown}. {remedy}"])
 
 
 def _not_in_x(form: str) -> str:

@@ -127,6 +127,12 @@ class Logistic(Penalised):
 
 
 class _LogisticReader(SmoothReader):
+    def may_be_unpenalised(self) -> bool:
+        return self.model._may_be_unpenalised
+
+    def model_matrix(self, X: Any) -> Any:
+        return X if self.model._keeps_fit else super().model_matrix(X)
+
     def may_jackknife(self, data: Data) -> bool:
         return self.model._may_be_unpenalised and may_be_doubted(data)
 

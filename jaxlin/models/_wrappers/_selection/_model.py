@@ -20,7 +20,7 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.rows import read_new_rows
 from jaxlin._data.sparse import Sparse
 from jaxlin._engine.design import Design, on_all_rows
-from jaxlin._engine.fit_reader import FitReader, Selected
+from jaxlin._engine.fit_reader import FitReader, Selected, Sources
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
 from jaxlin._engine.progress import Progress
@@ -146,6 +146,12 @@ _positions = Program(SelectFeatures._positions)
 class _SelectionReader(MappedReader):
     def passed_on(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(columns[j] for j in np.flatnonzero(self.params.selected))
+
+    def made_from(self, of_columns: Sources) -> Sources:
+        return self.passed_on(of_columns)
+
+    def may_be_unpenalised(self) -> bool:
+        return False
 
     def may_jackknife(self, data: Data) -> bool:
         return False
