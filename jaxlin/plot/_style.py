@@ -108,7 +108,8 @@ class Series:
 def reference(ax: Axes, x: Any, y: Any, label: str, **style: Any) -> None:
     """A grey line to compare with, unless another model has drawn the same."""
     alike = [line for line in ax.lines if line.get_label() in (label, f"_{label}")]
-    if not any(np.array_equal(np.round(line.get_ydata(), 9), np.round(y, 9)) for line in alike):
+    drawn = (np.asarray(line.get_ydata()).round(9) for line in alike)
+    if not any(np.array_equal(heights, np.round(y, 9)) for heights in drawn):
         style = {"color": "0.4", "linestyle": ":"} | style
         ax.plot(x, y, label="_" * bool(alike) + label, **style)
 

@@ -12,12 +12,14 @@ from jaxlin.evaluation._common._arguments import generator_or_fixed
 from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs
 from jaxlin.evaluation._fitting._kfold import stratify
 
-MOST_PARTS = 20
+# With folds, each run is several validations. And larger parts magnify less the noise that comes
+# from a choice of settings, which jumps.
+MOST_PARTS, PARTS_WITH_FOLDS = 20, 10
 LEAST_ROWS, LEAST_GROUPS = 10, 3
 LEAST_OF_A_CLASS = 3  # rows or groups: one to delete, one to hold out, and one to fit
 TRIES = 1000
 # The luck of a split shrinks with the rows, so many rows get fewer splits.
-MOST_SPLITS, ROWS_IN_ALL_SPLITS = 10, 20_000
+MOST_SPLITS, ROWS_IN_ALL_SPLITS = 5, 10_000
 # The runs without a part hold out only a sample of the pairs: this many for each row of the rarer
 # class, whose size sets the AUC's variance. The sample's own noise can only widen an interval.
 PAIRS_FOR_A_ROW = 50
@@ -45,7 +47,8 @@ class Draws:
         cls, rng: np.random.Generator, key: Any, table: Table, folds: int | None, *, ranks: bool
     ) -> "Draws":
         """`ranks` says whether a model gives the probabilities of two classes."""
-        data, parts, rng_of_pairs = table.data, draw_parts(rng, table), generator_or_fixed(key)
+        data, rng_of_pairs = table.data, generator_or_fixed(key)
+        parts = draw_parts(rng, table, MOST_PARTS if folds is None else PARTS_WITH_FOLDS)
         splits = None if folds is None else _draw_splits(generator_or_fixed(key, 2), data, folds)
         if not ranks:
             return cls(parts, splits)
@@ -76,11 +79,11 @@ def _draw_splits(rng: np.random.Generator, data: Data, k: int) -> Int[np.ndarray
     return splits
 
 
-def deal(rng: np.random.Generator, count: int) -> Int[np.ndarray, " count"]:
-    return rng.permutation(count) % MOST_PARTS
+def deal(rng: np.random.Generator, count: int, most: int = MOST_PARTS) -> Int[np.ndarray, " count"]:
+    return rng.permutation(count) % most
 
 
-def draw_parts(rng: np.random.Generator, table: Table) -> Int[np.ndarray, " rows"]:
+def draw_parts(rng: np.random.Generator, table: Table, most: int) -> Int[np.ndarray, " rows"]:
     """Each row's part. A group lies within one.
 
     The parts are not stratified, since the classes' sizes also vary between data sets.
@@ -90,7 +93,7 @@ def draw_parts(rng: np.random.Generator, table: Table) -> Int[np.ndarray, " rows
     count, unit = units.max() + 1, "rows" if data.groups is None else "groups"
     classes = [] if table.labels is None else _units_of_classes(table, units, unit)
     for _ in range(TRIES):
-        dealt = deal(rng, count)
+        dealt = deal(rng, count, most)
         if all(len(own) - np.bincount(dealt[own]).max() >= 2 for own in classes):
             parts = np.zeros(len(kept), int)
             parts[kept] = dealt[units]

@@ -17,7 +17,7 @@ from jaxlin._data.status import Status
 from jaxlin._engine.model import Model
 from jaxlin._run.program import Program
 from jaxlin.evaluation._fitting._fit import Fit
-from jaxlin.evaluation._report._draws import MOST_PARTS, units_of
+from jaxlin.evaluation._report._draws import MOST_PARTS, deal, units_of
 from jaxlin.evaluation._report._intervals import Jackknife
 from jaxlin.evaluation._report._runs import Runs, values_of
 
@@ -68,7 +68,7 @@ class NewRows:
         units = units_of(self.table.data, remedy)
         most = np.clip(MOST_ENTRIES // len(units), MOST_PARTS, MANY_PARTS)
         parts = np.zeros(len(kept), int)
-        parts[kept] = (rng.permutation(units.max() + 1) % most)[units]
+        parts[kept] = deal(rng, units.max() + 1, most)[units]
         return parts
 
     def runs(self, metrics: tuple[str, ...], parts: Int[np.ndarray, " rows"], level: float) -> Runs:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, ndtr
 
 from jaxlin._data.constant import is_constant
 from jaxlin.evaluation._report import _calibration
@@ -79,19 +79,35 @@ def _holding(estimate: Jackknifed | str, values: np.ndarray) -> Jackknifed | str
     return estimate if isinstance(estimate, str) else replace(estimate, plausible=tuple(values))
 
 
-def _share(
-    runs: Runs, hits: Any, weights: Float[np.ndarray, "runs rows"], if_none: str = ""
-) -> Jackknifed | str:
+def _smoothed(marks: Any, margins: np.ndarray, runs: Runs) -> Float[np.ndarray, "runs entries"]:
+    """The first run's `marks`, plus each other run's change in the chance that a margin is above 0.
+
+    A deletion flips a few marks by chance, and the jackknife would multiply that noise by its
+    number of parts. The chance is that of a normal error, as large as the margins' own.
+    """
+    margins = np.clip(np.where(runs.weights > 0, margins, margins[:1]), -30, 30)
+    margins = np.where(runs.weights[:1] > 0, margins, 0)
+    doubt = runs.weights * expit(margins[0]) * expit(-margins[0])
+    error = np.sqrt(np.nansum(mean_by_run((margins - margins[0]) ** 2, doubt)))
+    chances = ndtr(margins / error) if error > 0 else np.zeros_like(margins)
+    return marks + (chances - chances[0])
+
+
+def _share(runs: Runs, hits: Any, weights: np.ndarray, if_none: str = "") -> Jackknifed | str:
     """A run without any such rows says nothing, and takes the value of the first."""
     if not weights[0].any():
         return if_none
-    values = mean_by_run(hits, weights)
-    values = np.where(weights.any(axis=1), values, values[0])
-    return Jackknifed(values, wilson(runs.count(weights[0])))
+    totals = weights.sum(axis=1)
+    values = np.sum(weights * hits, axis=1, where=weights != 0) / totals
+    values = np.where(totals > 0, values, values[0]).clip(0, 1)
+    count = runs.count(weights[0])
+    return Jackknifed(values, wilson(count), one_row=1 / count)
 
 
 def _metric(name: str, runs: Runs) -> Jackknifed | str:
     losses, weights = runs.values[name], runs.weights
+    if name in ("error", "balanced_error"):
+        losses = _smoothed(losses[0], -runs.values["margin"], runs)
     if name == "balanced_error":
         totals = np.stack([np.bincount(runs.y, own)[runs.y] for own in weights])
         return _share(runs, losses, weights / np.where(totals > 0, totals, 1))
@@ -140,7 +156,7 @@ def _auc(runs: Runs) -> Jackknifed:
     # Hanley and McNeil's variance is auc * (1 - auc) / trials, here with the classes' mean size.
     shared = (1 - auc) / (2 - auc) + auc / (1 + auc)
     trials = n0 * n1 / (1 + ((n0 + n1) / 2 - 1) * shared)
-    if runs.jackknife.n_splits and runs.some_pairs is not None:  # small folds hold few pairs
+    if runs.n_splits and runs.some_pairs is not None:  # small folds hold few pairs
         trials = min(trials, len(runs.some_pairs.rows))
     return Jackknifed(np.where(np.isnan(values), auc, values), wilson(trials))
 
@@ -169,16 +185,21 @@ def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
 
 def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures:
     # A solver's last digits must not decide a row whose probability is the threshold itself.
-    positive = log_expit(log_odds) >= np.log(threshold) - runs.values["width"]
+    positive = log_expit(log_odds[0]) >= np.log(threshold) - runs.values["width"][0]
     event, weights, odds = runs.y == 1, runs.weights, threshold / (1 - threshold)
+    positive = _smoothed(positive, log_odds - np.log(odds), runs)
     benefit = mean_by_run(positive * np.where(event, 1, -odds), weights)
     return {
         "sensitivity": _share(runs, positive, weights * event, "no row is of the second class"),
-        "specificity": _share(runs, ~positive, weights * ~event, "no row is of the first class"),
+        "specificity": _share(runs, 1 - positive, weights * ~event, "no row is of the first class"),
         "ppv": _share(runs, event, weights * positive, "no row reaches the threshold"),
-        "npv": _share(runs, ~event, weights * ~positive, "every row reaches the threshold"),
+        "npv": _share(runs, ~event, weights * (1 - positive), "every row reaches the threshold"),
         # If no run has a positive row, the next data set may still have one.
         "net_benefit": Jackknifed(
-            benefit, linear, max(1, odds) / runs.count(weights[0]), within=(-odds, 1)
+            benefit,
+            linear,
+            max(1, odds) / runs.count(weights[0]),
+            within=(-odds, 1),
+            one_row=max(1, odds) / runs.count(weights[0]),
         ),
     }

@@ -19,25 +19,16 @@ Scale: TypeAlias = Callable[[float, float, float], tuple[float, float]]
 
 @dataclass(frozen=True)
 class Jackknife:
-    """How the runs after the first give a standard error.
-
-    Attributes:
-        sizes: The runs for each source of variance. The variances add.
-        n_splits: The runs of all rows that come before those, each with one split into folds. The
-            later runs take the splits in turn, and count by their change from that split's own.
-    """
+    """`sizes` counts the runs, after the first, for each source of variance. The variances add."""
 
     sizes: tuple[int, ...]
     level: float
-    n_splits: int = 0
 
     def spread(self, values: Float[np.ndarray, " runs"]) -> tuple[float, float]:
         """The standard error, and Student's quantile at Satterthwaite's degrees of freedom."""
         freedoms = np.array(self.sizes) - 1
         unit = np.abs(values).max() or 1  # or the squares might leave the floats' range
-        whole, deleted = np.split(values[1:] / unit, [self.n_splits])
-        changes = deleted - np.resize(whole, len(deleted)) if self.n_splits else deleted
-        sources = np.split(changes, np.cumsum(self.sizes)[:-1])
+        sources = np.split(values[1:] / unit, np.cumsum(self.sizes)[:-1])
         variances = freedoms * [each.var() for each in sources]
         total = variances.sum()
         freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else freedoms.max()
@@ -52,6 +43,7 @@ class Jackknifed:
         least_error: A floor on the standard error, where the jackknife may miss a part of it.
         plausible: Further values that the interval must hold.
         within: The least and the most that the figure can be.
+        one_row: For a count, what one row adds to it.
     """
 
     values: Float[np.ndarray, " runs"]
@@ -59,6 +51,7 @@ class Jackknifed:
     least_error: float = 0.0
     plausible: tuple[float, ...] = ()
     within: tuple[float, float] = (-np.inf, np.inf)
+    one_row: float = 0.0
 
     def interval(self, jackknife: Jackknife) -> tuple[float, float]:
         error, quantile = jackknife.spread(self.values)

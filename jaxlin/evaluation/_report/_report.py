@@ -101,8 +101,8 @@ def report(
     """How well a model predicts held-out or new rows, in the figures of a paper.
 
     Each interval is for the figure's mean over data sets of this size from the same source. It
-    comes from a jackknife: the whole validation is repeated without each of 20 parts of the rows.
-    The arguments not listed here are those of `loo`.
+    comes from a jackknife: the whole validation is repeated without each of 20 parts of the rows,
+    or 10 with `folds`. The arguments not listed here are those of `loo`.
 
     The figures are the model's metrics, under their names in `HeldOut`. Two classes have `auc`,
     `calibration_slope` and `calibration_intercept` in place of `balanced_error`. With a `threshold`
@@ -111,7 +111,7 @@ def report(
     Args:
         model: A model, to be cross-validated. Or a `Fit`, to be validated on new rows; the
             intervals are then for that fitted model. Or a dict of either kind, by name.
-        folds: Hold out this many stratified folds, and average over up to ten random splits. By
+        folds: Hold out this many stratified folds, and average over up to five random splits. By
             default each row is held out, unless a model is `Tuned`, which gets ten folds.
         threshold: A row is positive if its held-out probability of the second class is at least
             this.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -45,14 +46,17 @@ class Runs:
 
     Attributes:
         groups: Each entry's fold, unless all are of one fit, or each is of its own.
-        weights: They are 0 in the part that a run lacks, and in the splits that it does not use.
-        values: Each metric's losses. Two classes also have their `log_odds`, and the `width` up to
+        weights: They are 0 in the part that a run lacks.
+        values: Each metric's losses. A classifier has the `margin` of the true class's score over the
+            best other's. Two classes also have their `log_odds`, and the `width` up to
             which a probability is unsure.
         status: All flags of each run's folds.
         all_pairs: For two classes that are held out row by row, those of the first run.
         some_pairs: Those of the other runs. With `groups` they are those of all runs.
         doubts: What to warn of, besides `status`.
         is_external: Whether the rows are new to one given fit.
+        n_splits: The random splits into folds, if there are any.
+        nests: Whether each of those folds has chosen its settings.
     """
 
     y: Any
@@ -65,11 +69,13 @@ class Runs:
     some_pairs: Pairs | None = None
     doubts: tuple[str, ...] = ()
     is_external: bool = False
+    n_splits: int | None = None
+    nests: bool = False
 
     @property
     def copies(self) -> int:
         """The entries of each row."""
-        return self.jackknife.n_splits or 1
+        return self.n_splits or 1
 
     def count(self, weights: Float[np.ndarray, " entries"]) -> float:
         """How many rows of equal weight would give a mean of the same variance."""
@@ -88,6 +94,10 @@ def values_of(metrics: Any, predictions: Any, bound: Any, y: Any) -> dict[str, A
     found = {name: METRICS[name].losses(predictions, bound, y) for name in metrics}
     if isinstance(predictions, Forecast):
         found["floor"] = predictions.floor  # which `losses` leaves out of the log loss
-    elif "brier" in metrics and predictions.shape[1] == 2:
+    if "error" in metrics:
+        own = y[:, None] == jnp.arange(predictions.shape[1])[None]
+        best, rival = (jnp.where(each, predictions, -jnp.inf).max(axis=1) for each in (own, ~own))
+        found["margin"] = jnp.where(best == rival, 0, best - rival)
+    if "brier" in metrics and predictions.shape[1] == 2:
         found |= {"log_odds": predictions[:, 1] - predictions[:, 0], "width": tie_width(bound)}
     return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,10 @@ def validate_all(
 ) -> list[Runs]:
     """The models have the same rows, though each may have read them in its own way."""
     data = models[0][1].data
-    without = data.weights * (np.arange(draws.parts.max() + 1)[:, None] != draws.parts)
-    of_rows, of_pairs = _jobs_of_rows(data, draws, without), _jobs_of_pairs(data, draws, without)
+    weights = data.weights * (np.arange(-1, draws.parts.max() + 1)[:, None] != draws.parts)
+    folds, places = _all_folds(data, draws.splits)
+    of_rows = [_Job(own, folds, partial(_read_rows, places)) for own in weights]
+    of_pairs = _jobs_of_pairs(data, draws, weights[1:])
     queues = [
         (model, validation, jobs if jobs is of_rows or _ranks(validation) else [])
         for model, validation in models
@@ -48,7 +51,8 @@ def validate_all(
     found, every = _run_side_by_side(queues, progress), []
     for number, (model, validation) in enumerate(models):
         rows, batches, samples = found[3 * number : 3 * number + 3]
-        runs = _gather(data, draws, without, rows, level)
+        runs = _gather(data, draws.splits, weights, rows, level)
+        runs = replace(runs, nests=model._traits.nests and draws.splits is not None)
         if samples:
             runs = _with_held_out_pairs(runs, model, validation, draws, batches, samples)
         elif _ranks(validation):
@@ -61,16 +65,14 @@ def _ranks(validation: Validation) -> bool:
     return "brier" in validation.metrics and validation.data.n_classes == 2
 
 
-def _jobs_of_rows(data: Data, draws: Draws, without: np.ndarray) -> list[_Job]:
-    """All rows in each split, and then the rows without each part, with the splits in turn."""
-    splits = [data] if draws.splits is None else [_in_folds(data, each) for each in draws.splits]
-    folds = [partition(each)[0] for each in splits]
-    weights = [data.weights] * len(folds) + list(without)
-    return [_Job(own, folds[run % len(folds)], _read_rows) for run, own in enumerate(weights)]
-
-
-def _in_folds(data: Data, split: Int[np.ndarray, " rows"]) -> Data:
-    return replace(data, groups=split, n_groups=int(split.max()) + 1)
+def _all_folds(data: Data, splits: np.ndarray | None) -> tuple[Folds, Int[np.ndarray, " entries"]]:
+    """The folds of all splits, for one call; and where each entry of `Runs` lies among their rows."""
+    n_rows = len(data.weights)
+    if splits is not None:
+        each = apart(splits)
+        data = replace(data, weights=np.ones(len(each)), groups=each, n_groups=int(each.max()) + 1)
+    folds, _ = partition(data)
+    return replace(folds, rows=folds.rows % n_rows), np.argsort(folds.rows)
 
 
 def _jobs_of_pairs(data: Data, draws: Draws, without: np.ndarray) -> tuple[list[_Job], list[_Job]]:
@@ -114,12 +116,14 @@ def _run_side_by_side(
     return found
 
 
-def _read_rows(validation: Validation, outcome: Outcome) -> tuple[dict[str, np.ndarray], int]:
+def _read_rows(
+    places: np.ndarray, validation: Validation, outcome: Outcome
+) -> tuple[dict[str, np.ndarray], int]:
     data, folds = validation.data, validation.folds
     y = None if data.y is None else data.y[folds.rows]
     values = values_of(validation.metrics, outcome.values, outcome.error_bound, y)
-    entry_of_row, counted = np.argsort(folds.rows), folds.owners[data.weights[folds.rows] > 0]
-    by_row = {name: np.asarray(each, float)[entry_of_row] for name, each in values.items()}
+    counted = folds.owners[data.weights[folds.rows] > 0]
+    by_row = {name: np.asarray(each, float)[places] for name, each in values.items()}
     return by_row, np.bitwise_or.reduce(np.asarray(outcome.status)[counted])
 
 
@@ -127,38 +131,18 @@ def _read_pairs(validation: Validation, outcome: Outcome) -> HeldOutPairs:
     return HeldOutPairs.of(outcome)
 
 
-def _gather(data: Data, draws: Draws, without: np.ndarray, rows: list[Any], level: float) -> Runs:
-    values, status = stack([each for each, _ in rows]), np.array([flags for _, flags in rows])
-    weights = np.vstack([[data.weights] * (len(rows) - len(without)), without]).astype(float)
-    jackknife = Jackknife((len(without),), level)
-    runs = Runs(
-        y=data.y,
-        groups=data.groups,
-        weights=weights,
-        values=values,
-        status=status,
-        jackknife=jackknife,
-    )
-    return runs if draws.splits is None else _in_entries(runs, draws.splits)
-
-
-def _in_entries(runs: Runs, splits: Int[np.ndarray, "splits rows"]) -> Runs:
-    """Put each run on the entries of its own split, after a new first run that has all splits."""
-    count, each_run = len(splits), np.arange(len(runs.weights))
-
-    def spread(values: np.ndarray, elsewhere: Any) -> np.ndarray:
-        entries = np.empty((1 + len(values), count, values.shape[1]))
-        entries[0], entries[1:] = values[:count], elsewhere
-        entries[1 + each_run, each_run % count] = values
-        return entries.reshape(len(entries), -1)
-
+def _gather(
+    data: Data, splits: np.ndarray | None, weights: np.ndarray, rows: list[Any], level: float
+) -> Runs:
+    copies = 1 if splits is None else len(splits)
     return Runs(
-        y=None if runs.y is None else np.concatenate([runs.y] * count),
-        groups=apart(splits),
-        weights=spread(runs.weights, 0),
-        values={name: spread(each, each[:count]) for name, each in runs.values.items()},
-        status=np.append(np.bitwise_or.reduce(runs.status[:count]), runs.status),
-        jackknife=replace(runs.jackknife, n_splits=count),
+        y=None if data.y is None else np.concatenate([data.y] * copies),
+        groups=data.groups if splits is None else apart(splits),
+        weights=np.tile(weights.astype(float), copies),
+        values=stack([values for values, _ in rows]),
+        status=np.array([flags for _, flags in rows]),
+        jackknife=Jackknife((len(weights) - 1,), level),
+        n_splits=None if splits is None else copies,
     )
 
 
