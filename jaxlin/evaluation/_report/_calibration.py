@@ -125,20 +125,22 @@ def slope_by_pairs(runs: Runs) -> Jackknifed | str:
     if np.count_nonzero(whole.design[0] < 0) < LEAST_WRONG:
         return NEARLY_SEPARATED
 
-    def in_all_runs(slope: np.ndarray, others: _Regression = others) -> np.ndarray:
-        return np.append(slope, others.near(slope)[0, 1 - len(runs.weights) :])
+    def jackknifed(others: _Regression) -> Jackknifed:
+        def in_all_runs(slope: np.ndarray) -> np.ndarray:
+            return np.append(slope, others.near(slope)[0, 1 - len(runs.weights) :])
 
-    # A lucky data set understates the error at its own slope, but not that of the score at 0.
-    at_zero, _ = runs.jackknife.spread(in_all_runs(np.zeros(1)))
-    slopes = in_all_runs(slope := whole.fit(np.zeros(1)))
-    if runs.nests:
-        # A tuned penalty pulls the slope towards 1, so it varies no more than that of given
-        # predictions. But it does so in jumps, which the jackknife may magnify.
-        given = replace(runs.some_pairs, gaps=np.tile(runs.some_pairs.gaps[0], (len(slopes), 1)))
-        slopes = min(
-            slopes, in_all_runs(slope, regression(given, runs.weights)), key=runs.jackknife.spread
-        )
-    return Jackknifed(slopes, linear, least_error=at_zero)
+        # A lucky data set understates the error at its own slope, but not that of the score at 0.
+        at_zero, _ = runs.jackknife.spread(in_all_runs(np.zeros(1)))
+        return Jackknifed(in_all_runs(slope), linear, least_error=at_zero)
+
+    slope, pairs = whole.fit(np.zeros(1)), runs.some_pairs
+    if not runs.nests or runs.all_pairs is not None:
+        return jackknifed(others)
+    # A tuned penalty pulls the slope towards 1, so it varies no more than that of given
+    # predictions. But it does so in jumps, which the jackknife may magnify.
+    given = replace(pairs, gaps=np.broadcast_to(pairs.gaps[0], pairs.gaps.shape))
+    both = map(jackknifed, (others, regression(given, runs.weights)))
+    return min(both, key=lambda each: np.ptp(each.interval(runs.jackknife)))
 
 
 def _without_slope(gaps: np.ndarray, rounding: float) -> str | None:

@@ -6,21 +6,21 @@ $\kappa$. An interval that is symmetric in $s$ then has the limits $D \pm t s + 
 Only the limit that this moves outwards is moved, since $\kappa$ is uncertain where $s$ is small.
 
 The runs give that rate. Take $s^2$ to be in proportion to $\Lambda$, the mean squared difference
-of the rows' losses. Then $\kappa / s^2$ is the slope of $\log \Lambda$ on $D$. It is half of that
-for other figures than a mean loss, since the rows or pairs that two models judge differently grow
-in number only as $\sqrt\Lambda$.
+of the rows' losses. Then $\kappa / s^2$ is the slope of $\log \Lambda$ on $D$.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._report._figures import Figures
 from jaxlin.evaluation._report._intervals import Jackknifed, Scale
 from jaxlin.evaluation._report._runs import Runs, mean_by_run
 
 DISTANCES = "log_loss", "squared_error", "error"  # the first that both models have gives Λ
+# The share of κ for an AUC of held-out pairs. Its jackknife is not smoothed, and so is too wide
+# already where the models are close.
+OF_PAIRS = 1 / 3
 
 
 def subtract(
@@ -45,7 +45,7 @@ def subtract(
         changes = values[1:] - values[1:].mean()
         slope = np.nan_to_num(changes @ growth / (changes @ changes), posinf=0, neginf=0)
         # Two models that count the same rows here may differ in one of the next data set.
-        scale = _skewed(slope if name in METRICS and not ours.one_row else slope / 2)
+        scale = _skewed(slope * (OF_PAIRS if name == "auc" and runs.all_pairs else 1))
         return Jackknifed(values, scale, least_error=ours.one_row / 2)
 
     figures = {name: difference(name) for name in own if name in first}

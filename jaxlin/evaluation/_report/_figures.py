@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit, ndtr
 from jaxlin._data.constant import is_constant
 from jaxlin.evaluation._report import _calibration
 from jaxlin.evaluation._report._intervals import Jackknifed, linear, logarithmic, wilson
-from jaxlin.evaluation._report._runs import Runs, mean_by_run, rounding_of
+from jaxlin.evaluation._report._runs import Pairs, Runs, mean_by_run, rounding_of
 
 Figures: TypeAlias = dict[str, Jackknifed | str]
 
@@ -48,8 +48,18 @@ def estimate_all(runs: Runs, metrics: tuple[str, ...], threshold: float | None) 
     for name, estimate in found.items():
         # A share that another data set may lack could be anything in the next.
         values = [[0, 1] if isinstance(end := each[name], str) else end.values for each in ends]
+        if name == "net_benefit":  # where all rows cross together, it is no less a sample's mean
+            values += [_with_margin(each, runs, threshold) for each in shifted]
         figures[name] = _holding(estimate, np.concatenate(values))
     return figures
+
+
+def _with_margin(log_odds: np.ndarray, runs: Runs, threshold: float) -> Float[np.ndarray, " 2"]:
+    """The net benefit of these predictions, less and plus one standard error."""
+    odds, weights = threshold / (1 - threshold), runs.weights[:1]
+    gains = (log_odds >= np.log(odds)) * np.where(runs.y == 1, 1, -odds)
+    mean, square = mean_by_run(gains, weights), mean_by_run(gains**2, weights)
+    return mean + np.array([-1, 1]) * np.sqrt(np.abs(square - mean**2) / runs.count(weights[0]))
 
 
 def _of_both_classes(runs: Runs) -> tuple[Jackknifed | str, ...]:
@@ -79,15 +89,17 @@ def _holding(estimate: Jackknifed | str, values: np.ndarray) -> Jackknifed | str
     return estimate if isinstance(estimate, str) else replace(estimate, plausible=tuple(values))
 
 
-def _smoothed(marks: Any, margins: np.ndarray, runs: Runs) -> Float[np.ndarray, "runs entries"]:
+def _smoothed(
+    marks: Any, margins: np.ndarray, weights: np.ndarray
+) -> Float[np.ndarray, "runs entries"]:
     """The first run's `marks`, plus each other run's change in the chance that a margin is above 0.
 
     A deletion flips a few marks by chance, and the jackknife would multiply that noise by its
     number of parts. The chance is that of a normal error, as large as the margins' own.
     """
-    margins = np.clip(np.where(runs.weights > 0, margins, margins[:1]), -30, 30)
-    margins = np.where(runs.weights[:1] > 0, margins, 0)
-    doubt = runs.weights * expit(margins[0]) * expit(-margins[0])
+    margins = np.clip(np.where(weights > 0, margins, margins[:1]), -30, 30)
+    margins = np.where(weights[:1] > 0, margins, 0)
+    doubt = weights * expit(margins[0]) * expit(-margins[0])
     error = np.sqrt(np.nansum(mean_by_run((margins - margins[0]) ** 2, doubt)))
     chances = ndtr(margins / error) if error > 0 else np.zeros_like(margins)
     return marks + (chances - chances[0])
@@ -107,7 +119,7 @@ def _share(runs: Runs, hits: Any, weights: np.ndarray, if_none: str = "") -> Jac
 def _metric(name: str, runs: Runs) -> Jackknifed | str:
     losses, weights = runs.values[name], runs.weights
     if name in ("error", "balanced_error"):
-        losses = _smoothed(losses[0], -runs.values["margin"], runs)
+        losses = _smoothed(losses[0], -runs.values["margin"], runs.weights)
     if name == "balanced_error":
         totals = np.stack([np.bincount(runs.y, own)[runs.y] for own in weights])
         return _share(runs, losses, weights / np.where(totals > 0, totals, 1))
@@ -146,8 +158,12 @@ def _r2(runs: Runs) -> Jackknifed | str:
 
 
 def _auc(runs: Runs) -> Jackknifed:
-    if runs.all_pairs is None or runs.some_pairs is None:
+    if runs.some_pairs is None:
         values = _auc_within_groups(runs)
+    elif runs.all_pairs is None:
+        log_odds = np.broadcast_to(runs.values["log_odds"][0], runs.weights.shape)
+        values = _auc_within_groups(replace(runs, values={"log_odds": log_odds}))
+        values += _changes_of_order(runs, runs.some_pairs)
     else:
         first = mean_by_run(runs.all_pairs.wins, runs.all_pairs.weights(runs.weights[:1]))
         others = mean_by_run(runs.some_pairs.wins, runs.some_pairs.weights(runs.weights[1:]))
@@ -159,6 +175,19 @@ def _auc(runs: Runs) -> Jackknifed:
     if runs.n_splits and runs.some_pairs is not None:  # small folds hold few pairs
         trials = min(trials, len(runs.some_pairs.rows))
     return Jackknifed(np.where(np.isnan(values), auc, values), wilson(trials))
+
+
+def _changes_of_order(runs: Runs, pairs: Pairs) -> Float[np.ndarray, " runs"]:
+    """What each run's own fits add to the AUC of the first run's predictions, smoothed."""
+    assert runs.groups is not None
+    weights, gaps = pairs.weights(runs.weights), np.clip(np.nan_to_num(pairs.gaps), -30, 30)
+    folds = runs.groups[pairs.rows[:, 0]]
+    # No rank depends on the size of a fit's log odds, which a tuned penalty changes by jumps.
+    first, own = (
+        np.stack([np.bincount(folds, w) for w in weights * g**2]) for g in (gaps[0], gaps)
+    )
+    gaps = gaps * np.sqrt(np.divide(first, own, out=np.ones_like(own), where=own > 0))[:, folds]
+    return np.nan_to_num(mean_by_run(_smoothed(0, gaps, weights), weights))
 
 
 def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
@@ -187,7 +216,7 @@ def _at_threshold(log_odds: np.ndarray, runs: Runs, threshold: float) -> Figures
     # A solver's last digits must not decide a row whose probability is the threshold itself.
     positive = log_expit(log_odds[0]) >= np.log(threshold) - runs.values["width"][0]
     event, weights, odds = runs.y == 1, runs.weights, threshold / (1 - threshold)
-    positive = _smoothed(positive, log_odds - np.log(odds), runs)
+    positive = _smoothed(positive, log_odds - np.log(odds), weights)
     benefit = mean_by_run(positive * np.where(event, 1, -odds), weights)
     return {
         "sensitivity": _share(runs, positive, weights * event, "no row is of the second class"),

@@ -15,10 +15,11 @@ from jaxlin.evaluation._report._runs import Runs
 
 # The rows of each class that the figures of one fit need for an interval. Few rows may be all but
 # separated, which gives their slope a tail that no interval covers.
-LEAST_OF_EACH_CLASS = {"auc": 3, "calibration_intercept": 3, "calibration_slope": 20}
-LEAST_IF_EXTERNAL = LEAST_OF_EACH_CLASS | {
-    "calibration_intercept": 20,
+LEAST_OF_EACH_CLASS = {
+    "auc": 3,
+    "calibration_intercept": 3,
     "calibration_in_the_large": 3,
+    "calibration_slope": 20,
 }
 BY_CONSTRUCTION = (
     "it is near 0 by construction, since each fit has nearly the same share of events as all rows; "
@@ -44,7 +45,7 @@ def with_intervals(found: Figures, runs: Runs) -> Iterator[Figure]:
 def _fault(name: str, values: np.ndarray, runs: Runs) -> str | None:
     """Why this figure gets no interval, if it does not."""
     kept, of_one_fit = runs.weights[0] > 0, runs.some_pairs is None
-    least = (LEAST_IF_EXTERNAL if runs.is_external else LEAST_OF_EACH_CLASS).get(name)
+    least = LEAST_OF_EACH_CLASS.get(name)
     if name == "calibration_intercept" and not of_one_fit:
         return BY_CONSTRUCTION
     if runs.status.any():

@@ -56,7 +56,7 @@ class Runs:
         doubts: What to warn of, besides `status`.
         is_external: Whether the rows are new to one given fit.
         n_splits: The random splits into folds, if there are any.
-        nests: Whether each of those folds has chosen its settings.
+        nests: Whether each fold has chosen its settings.
     """
 
     y: Any

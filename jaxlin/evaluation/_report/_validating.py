@@ -52,7 +52,7 @@ def validate_all(
     for number, (model, validation) in enumerate(models):
         rows, batches, samples = found[3 * number : 3 * number + 3]
         runs = _gather(data, draws.splits, weights, rows, level)
-        runs = replace(runs, nests=model._traits.nests and draws.splits is not None)
+        runs = replace(runs, nests=model._traits.nests)
         if samples:
             runs = _with_held_out_pairs(runs, model, validation, draws, batches, samples)
         elif _ranks(validation):
