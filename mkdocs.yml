@@ -8,19 +8,14 @@ theme:
 
 nav:
   - Getting started: index.md
-  - Tutorials:
-      - tutorials/clinical.md
-      - tutorials/lasso.md
-      - tutorials/own-likelihood.md
+  - Tutorial: tutorials/clinical.md
   - Guides to validation:
       - validation.md
       - leave-one-out.md
       - report.md
       - choosing.md
       - evidence.md
-      - many-outcomes.md
       - coefficients.md
-      - standard-errors.md
       - influence.md
       - plots.md
       - scikit-learn.md

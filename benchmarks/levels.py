@@ -4,6 +4,7 @@ python -m benchmarks.levels [--repeats N] [--only TEXT]
 
 The first column of each design is a treatment, and the second a normal covariate. The peer is
 statsmodels' `GLM` with its sandwich errors: by cluster if there are groups, and otherwise HC0.
+The table that `--only terms` selects is of joint tests and contrasts.
 A last table, which `--only costs` selects, has what the jackknife adds to the time of `fit`.
 """
 
@@ -15,6 +16,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.stats
 import statsmodels.api as sm
 from scipy.special import expit
@@ -22,6 +24,7 @@ from scipy.special import expit
 import jaxlin as jl
 from benchmarks.timing import print_row, print_table, show, warm_time
 from jaxlin import families
+from jaxlin.basis import Columns, Spline
 
 ALPHA, MOST = 0.05, 0.07
 LOGISTIC, GAUSSIAN = jl.Logistic(l2=0.0), jl.GLM(l2=0.0)
@@ -197,6 +200,34 @@ def rejections(model: jl.Model, draw: Callable[..., Rows], effect: float, repeat
     return np.transpose(found)
 
 
+def joint_p_values(model: jl.Model, respond: Any, sizes: list[int], rng: Rng) -> list[float]:
+    """Of a factor that whole groups get, a spline within them, and a contrast of each."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    arm = np.array(list("abc"))[rng.permutation(len(sizes)) % 3]
+    X = pd.DataFrame({"arm": arm[groups], "x": rng.normal(size=len(groups))})
+    y = respond(rng, rng.normal(size=len(sizes))[groups])
+    terms = Columns("arm") + Columns("x", Spline(knots=[-1.5, -0.5, 0.5, 1.5]))
+    fitted = jl.fit(jl.Encoded(jl.WithBasis(model, terms)), X, y, groups=groups)
+    if fitted.status:
+        return [np.nan] * 4
+    gaps = fitted.contrast({"arm": ["b", "c"], "x": [0, 2]}, {"arm": "c", "x": 0})
+    return [*(term.p_value for term in fitted.summary().terms.values()), *gaps.p_value]
+
+
+def print_joint(repeats: int) -> None:
+    """The levels of `terms` and `contrast` under a jackknife, among the p-values that are given."""
+    print_table("design|factor|spline|two levels|two points|withheld", [])
+    for name, design in {
+        "Gaussian, 12 groups of 10": (GAUSSIAN, amounts, [10] * 12),
+        "Gaussian, 30 groups of 2 to 100": (GAUSSIAN, amounts, UNEQUAL),
+        "logistic, 30 groups of 8": (LOGISTIC, events, [8] * 30),
+    }.items():
+        rng = np.random.default_rng(0)
+        p = np.array([joint_p_values(*design, rng) for _ in range(repeats)])
+        shares = [*np.sum(p < ALPHA, axis=0) / np.sum(~np.isnan(p), axis=0), np.isnan(p).mean()]
+        print_row([name, *(f"{each:.1%}" for each in shares)])
+
+
 def print_costs() -> None:
     """Of a warm `fit` with a jackknife, over the same fit without groups or weights."""
     print_table("warm fit|240 x 4|5,000 x 20|50,000 x 50", [])
@@ -240,6 +271,8 @@ def main() -> None:
         print_row([name, *("none" if np.isnan(each) else f"{each:.1%}" for each in figures)])
         too_high += [name] * bool(scipy.stats.binom.sf(rejected - 1, given, MOST) < 0.05)
     print(f"\nSignificantly above {MOST:.0%}: {', '.join(too_high) or 'none'}")
+    if arguments.only in "terms":
+        print_joint(arguments.repeats)
     if arguments.only in "costs":
         print_costs()
 

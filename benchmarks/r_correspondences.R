@@ -43,6 +43,16 @@ keep("lda-CV", MASS::lda(X, three, method = "mle", CV = TRUE)$posterior)
 levels_of <- data.frame(lapply(data.frame(X > 0), factor))
 keep("naiveBayes", predict(e1071::naiveBayes(levels_of, three), levels_of, type = "raw"))
 
-packages <- c("glmnet", "boot", "MASS", "e1071")
+risks <- predict(logistic, transform(rows, b = -b), type = "response")
+keep("val.prob", rms::val.prob(risks, two, pl = FALSE)[c("C (ROC)", "Brier", "Intercept", "Slope")])
+rows$g <- factor(ifelse(rows$c > 0, "high", "low"))
+rcs <- rms::rcs
+curved <- rms::lrm(two ~ rcs(a, c(-1, 0, 1)) * g, rows, eps = 1e-12, maxit = 100)
+tests <- anova(curved)
+keep("anova.rms", tests[grep("^[ag] +.Factor", rownames(tests)), c("Chi-Square", "d.f.", "P")])
+gap <- rms::contrast(curved, list(a = 1.5, g = "low"), list(a = 0, g = "high"))
+keep("contrast.rms", unlist(gap[c("Contrast", "SE", "Pvalue")]))
+
+packages <- c("glmnet", "rms", "boot", "MASS", "e1071")
 cat(R.version.string, paste(packages, sapply(packages, function(p) format(packageVersion(p)))), sep = ", ")
 cat("\n")

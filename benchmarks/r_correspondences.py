@@ -1,4 +1,4 @@
-"""Each line of docs/r.md, checked against R. It needs the packages glmnet, boot, MASS and e1071.
+"""Each line of docs/r.md, checked against R. It needs glmnet, rms, boot, MASS and e1071.
 
 python -m benchmarks.r_correspondences
 """
@@ -17,6 +17,7 @@ from scipy.special import expit
 import jaxlin as jl
 from benchmarks.timing import print_table
 from jaxlin import families
+from jaxlin.basis import Columns, Spline
 
 AGREEMENT, N = 1e-6, 90
 
@@ -55,6 +56,12 @@ def ours(rows: pd.DataFrame) -> dict[str, Any]:
     gaussian["l2"] /= np.std(amount)
     path = {"l1": (N - 1) * np.array([0.1, 0.03, 0.01])}
     lasso, signs = jl.Logistic(l2=0.0, standardize=True), (X > 0).astype(str)
+    external = jl.report(jl.fit(plain, X, two), X.assign(b=-X["b"]), two)
+    validated = "auc", "brier", "calibration_intercept", "calibration_slope"
+    curve, side = Columns("a", Spline(knots=[-1, 0, 1])), Columns("g")
+    sided = X[["a"]].assign(g=np.where(X["c"] > 0, "high", "low"))
+    curved = jl.fit(jl.Encoded(jl.WithBasis(plain, curve + side + curve * side)), sided, two)
+    gap = curved.contrast({"a": 1.5, "g": "low"}, {"a": 0, "g": "high"})
     return {
         "glm-binomial": table(plain, two),
         "confint.default": list(jl.fit(plain, X, two).summary().interval.values()),
@@ -68,7 +75,10 @@ def ours(rows: pd.DataFrame) -> dict[str, Any]:
         "glmnet-gaussian": coef(jl.GLM(**gaussian), amount),
         "penalty.factor": coef(jl.Logistic(**net(1, 0.05 * factors / factors.mean())), two),
         "cv.glmnet": 2 * jl.sweep(lasso, X, two, grid=path).log_loss,
-        "ns": jl.basis.Spline(knots=[-3, -1, 0, 2.5, 4])(X[["b"]]),
+        "ns": Spline(knots=[-3, -1, 0, 2.5, 4])(X[["b"]]),
+        "val.prob": [external[name].estimate for name in validated],
+        "anova.rms": [(t.statistic, t.df, t.p_value) for t in curved.summary().terms.values()],
+        "contrast.rms": [gap.estimate, gap.standard_error, gap.p_value],
         "lda": jl.fit(jl.LDA(), X, three).proba(X),
         "qda": jl.fit(jl.QDA(), X, three).proba(X),
         "lda-CV": jl.loo(jl.LDA(class_prior=np.bincount(three) / N), X, three).proba,

@@ -1,4 +1,4 @@
-"""What `report` costs, beside one `loo`.
+"""What `report` costs, beside one `loo`; and a nested one on pbc, beside one nested `loo`.
 
 python -m benchmarks.report [--data DIR]
 """
@@ -13,8 +13,9 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 import jaxlin as jl
 from benchmarks import datasets
 from benchmarks.timing import in_new_process, print_table, show, timed, warm_time
+from jaxlin.basis import Columns, Spline
 
-ROUNDS = 3
+ROUNDS, FOUR_YEARS = 3, 1461
 LOGISTIC = jl.Logistic(standardize=True)
 
 
@@ -26,8 +27,21 @@ def measure(name: str, model: jl.Model, X: Any, y: Any, groups: Any = None) -> l
     return [name, show(first), show(ours), show(one), f"**{ours / one:.0f}**"]
 
 
+def pbc_first_call(frame: Any, verb: str) -> float:
+    """Four-year deaths, with four splines and ten penalties. `loo` gets the rows already filled."""
+    frame = frame[(frame["time"] > FOUR_YEARS) | (frame["target"] == 1)]
+    X, y = frame.drop(columns=["time", "target"]), frame["time"] <= FOUR_YEARS
+    curved, impute = ["age", "bili", "albumin", "protime"], verb == "report"
+    others = [name for name in X if name not in curved]
+    basis = Columns(curved, Spline.at_quantiles(X[curved])) + Columns(others)
+    model = jl.Encoded(jl.WithBasis(LOGISTIC, basis), impute=impute)
+    tuned = jl.Tuned(model, {"model.model.l2": np.logspace(-1, 2.5, 10)})
+    rows = X if impute else X.fillna(X.mean(numeric_only=True))
+    return timed(partial(getattr(jl, verb), tuned, rows, y, progress=False))
+
+
 def main() -> None:
-    options = datasets.parser(__doc__, ["indo_rct"]).parse_args()
+    options = datasets.parser(__doc__, ["indo_rct", "pbc"]).parse_args()
     print(in_new_process(datasets.versions))
     X, y = load_breast_cancer(return_X_y=True)
     jobs = [
@@ -42,6 +56,11 @@ def main() -> None:
         jobs += [("indo_rct, 602 x 7, with 41,317 pairs", *trial)]
     rows = [in_new_process(measure, *job) for job in jobs]
     print_table("job|first call|warm|one `loo`, warm|times as long", rows)
+    if datasets.exists("pbc", options.data):
+        frame = datasets.read_table(options.data, "pbc")
+        ours, one = (in_new_process(pbc_first_call, frame, verb) for verb in ("report", "loo"))
+        row = ["pbc, 345 x 17", show(ours), show(one), f"**{ours / one:.1f}**", "6"]
+        print_table("first calls|nested `report`|one nested `loo`|times as long|target", [row])
 
 
 if __name__ == "__main__":

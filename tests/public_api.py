@@ -13,6 +13,7 @@ from jaxlin.basis._base import _Basis
 # What results hold is public too, though users neither import nor build it.
 HELD = [name for name in _stored.CLASSES if name.endswith("Params")]
 HELD += ["Estimates", "Metrics", "Minimum", "Part", "Scatters", "Trace"]
+HELD += ["Covariance", "Term", "Terms"]
 BUILT_BY_USERS = jl.Model, jl.Data, jl.Linear, jl.Quadratic, jl.Gamma, jl.Normal, _Basis
 BUILT_BY_USERS += (jl.Family,)
 

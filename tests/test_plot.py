@@ -11,7 +11,8 @@ import scipy.linalg
 import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, roc_auc_score
+from statsmodels.nonparametric.smoothers_lowess import lowess
 from statsmodels.stats.proportion import proportion_confint
 
 import jaxlin as jl
@@ -235,6 +236,80 @@ def test_calibration_counts_rows_by_their_weights(ax):
         expected = np.average([held.proba[:, code], y == code], axis=1, weights=weights)
         assert_allclose(points.get_xydata()[0], expected)
     assert len(ax.containers) == 3
+
+
+def test_calibrations_curve_is_lowess_and_two_models_differ_in_colour_and_name(ax):
+    held = jl.loo(jl.LDA(), X, Y)
+    plot.calibration(held, Y, label="LDA", ax=ax)
+    x, smooth = ax.lines[-1].get_data()
+    expected = lowess(Y, held.proba[:, 1], frac=2 / 3, it=0, xvals=x)
+    assert_allclose(smooth, expected.clip(0, 1), atol=1e-9)
+    first = ax.lines[-1].get_color()
+    plot.calibration(jl.fit(jl.LDA(), X, Y), Y[:30], X=X[:30], ax=ax)
+    assert legend(ax) == ["perfect calibration", "LDA: y = 1", "model 2: y = 1"]
+    assert ax.lines[-1].get_color() != first
+
+
+def test_an_roc_curve_is_of_new_rows_or_of_folds_or_else_says_that_it_is_pooled(ax):
+    def area():
+        return np.trapezoid(*ax.lines[-1].get_data()[::-1])
+
+    rows, weights, fitted = X.round(), 1 + np.arange(40) % 3, jl.fit(jl.LDA(), X, Y)
+    plot.roc(fitted, Y, X=rows, weights=weights, ax=ax)
+    risks = np.round(fitted.proba(rows)[:, 1], 12)
+    assert area() == pytest.approx(roc_auc_score(Y, risks, sample_weight=weights))
+    folds = np.arange(40) % 3
+    plot.roc(jl.loo(jl.LDA(), rows, Y, groups=folds), Y, ax=ax)
+    assert area() == pytest.approx(jl.report(jl.LDA(), rows, Y, groups=folds)["auc"].estimate)
+    assert "mean of 3 folds" in legend(ax)[-1] and not ax.get_legend().get_title().get_text()
+    plot.roc(jl.loo(jl.LDA(), X, Y), Y, ax=ax)
+    assert "biased" in ax.get_legend().get_title().get_text()
+    with pytest.raises(TypeError, match="Pass them as X="):
+        plot.roc(fitted, Y)
+    with pytest.raises(ValueError, match="different indexes"):
+        plot.roc(fitted, pd.Series(Y)[::-1], X=pd.DataFrame(X))
+
+
+PATIENTS = pd.DataFrame({"age": X[:, 0], "stage": ["I", "II", "II", "III"] * 10, "x": X[:, 1]})
+
+
+def test_an_effect_is_the_interval_along_a_column_with_the_others_at_typical_values(ax):
+    fitted = jl.fit(jl.Encoded(jl.Logistic(l2=0)), PATIENTS, Y)
+    plot.effect(fitted, PATIENTS.assign(id="a"), "age", ax=ax)
+    ages, risks = ax.lines[0].get_data()
+    rows = pd.DataFrame({"age": ages, "stage": "II", "x": np.sort(X[:, 1])[19]})
+    expected, band = fitted.interval(rows), ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert_allclose(risks, expected.estimate)
+    assert_allclose([band.min(), band.max()], [expected.low.min(), expected.high.max()])
+    ax.clear()
+    penalised = jl.fit(jl.Encoded(jl.Logistic()), PATIENTS, Y)
+    plot.effect(
+        penalised, pl.DataFrame(PATIENTS.to_dict("list")), "stage", at={"age": 1, "x": 0}, ax=ax
+    )
+    rows = {"age": [1] * 3, "stage": ["I", "II", "III"], "x": [0] * 3}
+    assert_allclose(np.array(ax.lines[0].get_ydata(), float), penalised.proba(rows)[:, 1])
+    assert legend(ax) == ["age = 1, x = 0"] and "No band" in ax.get_legend().get_title().get_text()
+    with pytest.raises(ValueError, match="no column 'Age'"):
+        plot.effect(fitted, PATIENTS, "Age")
+
+
+def test_a_forest_has_ratios_by_name_without_the_intercept_or_a_spline():
+    curve = jl.basis.Columns("age", jl.basis.Spline(knots=[-1, 0, 1]))
+    model = jl.WithBasis(jl.Logistic(l2=0), curve + jl.basis.Columns(["stage"]))
+    fitted = jl.fit(jl.Encoded(model), PATIENTS, Y)
+    ax, summary = plot.forest(fitted.summary()), fitted.summary()
+    points, _, (bars,) = ax.containers[0]
+    assert_allclose(
+        np.array(bars.get_segments())[1, :, 0], summary.odds_ratio_interval["stage=III"]
+    )
+    contrast = fitted.contrast(PATIENTS[:1], PATIENTS[1:2])
+    plot.forest({"older": contrast, "stage=II": contrast}, label="other", ax=ax)
+    plt.close("all")
+    assert [each.get_text() for each in ax.get_yticklabels()] == ["stage=II", "stage=III", "older"]
+    assert ax.get_xscale() == "log" and ax.containers[1][0].get_color() != points.get_color()
+    assert_allclose(ax.containers[1][0].get_xydata()[0], [np.exp(contrast.estimate[0]), 2.15])
+    with pytest.raises(TypeError, match="summary"):
+        plot.forest(fitted)
 
 
 def test_without_axes_a_plot_makes_a_figure():

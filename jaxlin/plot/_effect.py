@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 import jaxlin as jl
 from jaxlin.plot._inputs import columns_of, expect
-from jaxlin.plot._style import Series, axes, legend, places_on, plain
+from jaxlin.plot._style import Series, axes, legend, places_on
 
 POINTS, FEW = 100, 5  # along a curve; and the most distinct numbers that are drawn as points
 TAIL = 0.01  # of the rows at each end, where a curve would rest on one or two
@@ -76,7 +76,7 @@ def effect(
             bars = None if ends is None else np.abs(ends[:, :, place] - mean)
             ax.errorbar(x + series.nudge, mean, bars, label=text, **series.points)
             ax.set_xlim(-0.5, len(ax.get_xticks()) - 0.5)
-    note = NO_BAND if ends is None else plain(f"with {100 * level:g}% intervals")
+    note = NO_BAND if ends is None else f"With {100 * level:g}% intervals"
     return legend(ax, notes=[note])
 
 

@@ -67,7 +67,7 @@ def forest(
         drawn = np.append([estimate, *ends], 1)
         log_axis(ax, drawn[(drawn > 0) & (drawn < np.inf)])
     ax.set_ylim(len(ax.get_yticks()) - 0.5, -0.5)
-    notes += [f"with {100 * level:g}% intervals"] * (not lacking.all())
+    notes += [f"Bars are {100 * level:g}% intervals"] * (not lacking.all())
     notes += ["A point without a bar has no interval"] * bool(lacking.any())
     return legend(ax, notes=notes, beside=True)
 

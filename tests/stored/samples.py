@@ -102,6 +102,12 @@ def make():
         jl.fit(user_models.Probit(l2=0.0), X, Y, groups=np.arange(len(X)) // 2)._evidence,
         jl.Linear(coef=pd.Series({"size": 1.0, "depth": 2.0}), intercept=0.0),
     ]
+    crossed = basis.Identity() + basis.Columns([0]) * basis.Columns([1])
+    plain = jl.fit(jl.WithBasis(jl.GLM(l2=0.0), crossed), X, counts * X[::-1, 1])
+    fits.append((plain, "X"))
+    results += [plain.interval(X), plain.contrast(X[:2], X[2:4])]
+    results += [plain.summary().terms, plain.summary().covariance]
+    results.append(jl.report({"a": fits[0][0], "b": fits[2][0]}, X[::-1], Y))
     return fits + [(result, None) for result in results]
 
 
@@ -133,6 +139,7 @@ def _walk(thing, path):
             if name[0] != "_" and not inspect.isfunction(getattr(type(thing), name, None)):
                 yield from _attempt(lambda n=name: getattr(thing, n), f"{path}.{name}").items()
         keys = getattr(thing, "names", thing if hasattr(thing, "keys") else ())
+        keys = () if hasattr(thing, "matrix") else keys  # a covariance takes two names
         yield from _walk({key: thing[key] for key in keys}, path)
     else:
         yield path, np.asarray(repr(thing) if callable(thing) else thing).tolist()
