@@ -34,6 +34,7 @@ def aligned(values):
     return rows
 
 
+@pytest.mark.filterwarnings("ignore:X holds .* far outside")
 def test_each_prediction_of_a_partial_dependence_loop_is_of_its_own_rows():
     rows = aligned(np.random.default_rng(0).normal(size=(60_000, 50)))
     fitted = jl.fit(jl.GLM(), rows[:200], rows[:200, 0])

@@ -12,18 +12,20 @@ from jaxtyping import Array, Float
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
+from jaxlin._run.program import Program
 
 FAR = 3  # widths of the range, beyond its end. A skewed column's next value may lie at one or two
-SMALL = 0.1  # of the value nearest to 0, in a column that keeps clear of 0
+SMALL = 1 / 3  # of the least value, in a column that keeps clearly above 0
 CLEAR = 0.25  # widths, by which such a column does
 
 
 @dataclass(frozen=True)
 class Extent(Record):
-    """Each column's least and largest value in the rows of positive weight."""
+    """Each column's least and largest value, and its sum, in the rows of positive weight."""
 
     low: Float[Array, " columns"]
     high: Float[Array, " columns"]
+    total: Float[Array, " columns"]
 
     @classmethod
     def of(cls, data: Data) -> "Extent | None":
@@ -32,7 +34,15 @@ class Extent(Record):
             return None
         X = jax.lax.stop_gradient(data.X)
         known = (data.weights > 0)[:, None] & ~jnp.isnan(X)
-        return cls(jnp.where(known, X, jnp.inf).min(0), jnp.where(known, X, -jnp.inf).max(0))
+        low, high, values = (jnp.where(known, X, fill) for fill in (jnp.inf, -jnp.inf, 0))
+        return cls(low.min(axis=0), high.max(axis=0), values.sum(axis=0))
+
+    def is_of(self, data: Data) -> bool:
+        """Whether concrete rows have this very extent, as the training rows do in any order."""
+        if (other := extent_of(data)) is None:
+            return False
+        ours, theirs = (np.array(jax.tree.leaves(each)) for each in (self, other))
+        return np.allclose(ours, theirs, rtol=np.finfo(ours.dtype).eps ** 0.75, atol=0)
 
     def doubts(
         self, X: np.ndarray, columns: tuple[Any, ...], used: Callable[[], Collection[int]]
@@ -43,13 +53,17 @@ class Extent(Record):
             width = np.where(high > low, high - low, np.nan)
             least, most = low - FAR * width, high + FAR * width
             # Years in place of days are close to the range, as measured by its width.
-            least = np.where(low > CLEAR * width, np.maximum(least, SMALL * low), least)
-            most = np.where(high < -CLEAR * width, np.minimum(most, SMALL * high), most)
-        far = np.flatnonzero((np.fmin.reduce(X) < least) | (np.fmax.reduce(X) > most))
-        if not far.size or not (far := np.intersect1d(far, list(used()))).size:
+            small = np.where(low > CLEAR * width, SMALL * low, -np.inf)
+        near = (np.fmin.reduce(X) >= np.fmax(least, small)) & ~(np.fmax.reduce(X) > most)
+        suspects = np.flatnonzero(~near)
+        values = X[:, suspects]
+        marks = (values < least[suspects]) | (values > most[suspects])
+        marks |= (values < small[suspects]) & (values != 0)  # which is 0 in any units
+        if marks.any():
+            marks &= np.isin(suspects, list(used()))
+        if not (far := suspects[marks.any(axis=0)]).size:
             return []
-        j = int(far[0])
-        rows = np.flatnonzero((X[:, j] < least[j]) | (X[:, j] > most[j]))
+        j, rows = int(far[0]), np.flatnonzero(marks[:, marks.any(axis=0).argmax()])
         others = [columns[int(each)] for each in far[1:6]]
         return [
             f"X holds {X[rows[0], j]:g} at row {rows[0]}, column {columns[j]!r}, far outside the "
@@ -58,6 +72,9 @@ class Extent(Record):
             + ". Check its units: the prediction is an extrapolation."
             + f" Other such columns: {others}." * bool(others)
         ]
+
+
+extent_of = Program(Extent.of)
 
 
 def empty_rows(X: np.ndarray) -> list[str]:

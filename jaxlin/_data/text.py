@@ -29,6 +29,14 @@ def show(value: Any) -> str:
     return escaped(brief(value) if isinstance(value, dict | list | tuple) else str(value))
 
 
+def span(low: float, high: float) -> str:
+    """An interval in three digits, or in as many more as tell its ends apart."""
+    for digits in range(3, 10):
+        if low == high or not abs(high - low) < 10.0 ** (1 - digits) * max(abs(low), abs(high)):
+            break
+    return f"{low:.{digits}g} to {high:.{digits}g}"
+
+
 def brief(value: Any) -> str:
     """`repr`, but a long array by its size and range, and a long list or dict by its start."""
     if type(value) in (dict, list, tuple):

@@ -10,12 +10,13 @@ import numpy as np
 
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import MAX_LINES, as_html, escaped, show, tabulate
+from jaxlin._data.text import MAX_LINES, as_html, escaped, show, span, tabulate
 from jaxlin._engine.covariance import Joint
 from jaxlin._engine.terms import Covariance, Term, Terms
 from jaxlin.linear import Linear
 
 INTERCEPT = "(intercept)"
+CONDITIONAL = "Within an interaction, a coefficient is the effect where the other features are 0."
 MOST_IF_TRACED = 32  # coefficients whose covariance a fit keeps, where a `vmap` may make thousands
 
 
@@ -114,7 +115,7 @@ class Summary(Record):
 
     @property
     def spline_features(self) -> tuple[Any, ...]:
-        """The features of splines and of their interactions, which mean nothing singly."""
+        """The features of splines, and those crossed with them, which mean nothing singly."""
         return self._splines
 
     @property
@@ -142,7 +143,7 @@ class Summary(Record):
         columns = tuple(dict.fromkeys(name for names in self._sources for name in names))
         marks = (np.array([False, *(name in own for own in self._sources)]) for name in columns)
         terms = (Term(statistic=w, df=q, p_value=p) for w, q, p in map(joint.test, marks))
-        return Terms(_columns=columns, _terms=tuple(terms))
+        return Terms(_columns=columns, _terms=tuple(terms), _by_f=not np.isinf(joint.freedom).any())
 
     def _joint_for(self, name: str) -> Joint:
         """Refuses `name`, unless the coefficients have intervals and a covariance."""
@@ -326,6 +327,14 @@ class Request:
     def withholding(self, marks: Any, reason: str) -> "Request":
         return replace(self, withheld=(*self.withheld, (marks, reason)))
 
+    def _crossed_with(self, features: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The features whose columns also enter one of these, together with further columns."""
+        if self.sources is None or not any(len(each) > 1 for each in self.sources):
+            return ()
+        sources = dict(zip(self.columns, map(frozenset, self.sources), strict=True))
+        wholes = {sources[name] for name in features if len(sources[name]) > 1}
+        return tuple(name for name, own in sources.items() if any(own < each for each in wholes))
+
     def answer(
         self,
         linear: Linear,
@@ -357,6 +366,7 @@ class Request:
             notes += (f"{withheld} and p-values are withheld: {self.objection}.",)
         elif self.splines and joint is not None:
             notes += ("For a spline's effect, see `terms` and the fit's `contrast`.",)
+        notes += (CONDITIONAL,) * bool(self._crossed_with(self.columns))
 
         coef = with_intercept(linear)
         if sd is not None:
@@ -398,7 +408,7 @@ class Request:
             _selects=self.selects,
             _method=None if errors is None else self.method,
             _dispersion=self.dispersion,
-            _splines=self.splines,
+            _splines=tuple(dict.fromkeys(self.splines + self._crossed_with(self.splines))),
             _freedom=rows(freedom),
             _unpenalised=rows(free),
             _joint=joint if joint is None or reference is None else joint.without_score(reference),
@@ -415,9 +425,7 @@ def with_intercept(linear: Linear) -> np.ndarray:
 def _spans(intervals: Any) -> list[str] | None:
     if intervals is None:
         return None
-    return [
-        "none" if np.isnan(ends).all() else "{:.3g} to {:.3g}".format(*ends) for ends in intervals
-    ]
+    return ["none" if np.isnan(ends).all() else span(*ends) for ends in intervals]
 
 
 def _listed(names: list[Any]) -> str:

@@ -70,6 +70,7 @@ class Terms(Record, Mapping[Any, Term]):
 
     _columns: tuple[Any, ...] = static()
     _terms: tuple[Term, ...]
+    _by_f: bool = static()
 
     def __getitem__(self, column: Any) -> Term:
         if column not in self._columns:
@@ -92,7 +93,9 @@ class Terms(Record, Mapping[Any, Term]):
         return dict(zip(("", "chi-squared", "df", "p"), self.to_dict().values(), strict=True))
 
     def _notes(self) -> str:
-        return UNTESTED * any(np.isnan(term.p_value) for term in self._terms)
+        notes = ["The p-values use the F distribution, as the summary's use t."] * self._by_f
+        notes += [UNTESTED] * any(np.isnan(term.p_value) for term in self._terms)
+        return " ".join(notes)
 
     def __repr__(self) -> str:
         return "\n".join([TITLE, *tabulate(self._table()), *textwrap.wrap(self._notes(), 100)])

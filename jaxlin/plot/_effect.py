@@ -22,7 +22,7 @@ def effect(
     column: Any,
     *,
     at: Mapping[Any, Any] | None = None,
-    offset: float | None = None,
+    offset: Any = None,
     level: float = 0.95,
     label: Any = None,
     ax: Axes | None = None,
@@ -45,6 +45,8 @@ def effect(
     expect(fitted, jl.Fit, "jl.fit")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    if np.ndim(offset):
+        raise ValueError("offset must be one number for the whole curve, such as 0.")
     if not fitted.converged:
         raise ValueError("This fit is flagged, so there is nothing to draw. See its `status`.")
     columns, at = columns_of(X, fitted.columns), dict(at or {})

@@ -82,7 +82,10 @@ def _read(effects: Any) -> tuple[dict[Any, dict[str, Any]], float, list[str]]:
             for row, name in enumerate(effects.coef)
             if columns["column"][row] not in hidden
         }
-        return lines, effects.level, ["Splines are left out"] * bool(effects.spline_features)
+        notes = ["Splines are left out"] * bool(effects.spline_features)
+        if any("interaction" in note for note in effects.notes):
+            notes.append("In an interaction, an effect is\nthat where the others are 0")
+        return lines, effects.level, notes
     contrasts = list(effects.values()) if isinstance(effects, Mapping) else [effects]
     if not isinstance(effects, Mapping) or not all(isinstance(c, jl.Contrast) for c in contrasts):
         raise TypeError("This plot draws a fit's summary(), or a dict of its contrasts by name.")

@@ -98,7 +98,6 @@ def test_loo_refuses_a_single_group_and_an_unknown_method():
         (X[:, :2], "X has 2 column.*the fit has 3"),
         (X[0], "A single row needs"),
         (GAP, "row 4, column 1"),
-        (FRAME.assign(height=1), r"adds \['height'\]. Keep only"),
         (FRAME.rename(columns={"age": "years"}), r"lacks \['age'\] and adds \['years'\]"),
     ],
 )

@@ -23,6 +23,7 @@ DATES = [datetime.date(2020, 1, day) for day in np.arange(30) % 3 + 1]
 ENCODED = jl.Encoded(jl.GaussianNB())
 
 
+@pytest.mark.filterwarnings("ignore:Every value is missing")
 def test_a_masked_cell_is_a_gap_everywhere():
     masked = np.ma.array(X, mask=X > 1.5)
     gaps, model = masked.filled(np.nan), jl.GaussianNB()
@@ -106,6 +107,7 @@ def test_a_few_dates_are_levels_with_a_warning_and_equal_in_any_library(model):
 
 
 @pytest.mark.parametrize("model", [jl.MixedNB(), jl.CategoricalNB()], ids=type)
+@pytest.mark.filterwarnings("ignore:Every value is missing")
 def test_a_level_that_the_fit_has_not_seen_is_a_gap_with_a_warning(model):
     fitted = jl.fit(model, pd.DataFrame({"soil": SOIL}), Y)
     with pytest.warns(jl.FitWarning, match="'clai' at row 0, column 'soil'.*missing"):

@@ -99,10 +99,12 @@ def test_results_print_their_ratios_and_become_frames():
     assert_allclose(pd.DataFrame(contrast.to_dict())["odds_ratio_low"], np.exp(contrast.low))
     assert "rate ratio" in repr(ours("poisson").contrast(PAIRS, PATIENT))
     assert "ratio" not in repr(ours("gaussian").contrast(PAIRS, PATIENT))
-    same = ours("logistic").contrast(PATIENT, PATIENT)
+    with pytest.warns(jl.FitWarning, match="do not differ"):
+        same = ours("logistic").contrast(PATIENT, PATIENT | {"Age": 70})
     assert (same.estimate, same.low, same.high, same.p_value) == (0, 0, 0, 1)
     summary = pickle.loads(pickle.dumps(ours("logistic"))).summary()
     assert "x:stage=III" in summary.coef and "age[2]:stage=II" in summary.spline_features
+    assert "stage=II" in summary.spline_features and "interaction" in summary.notes[-1]
     assert pd.DataFrame(summary.terms.to_dict()).shape == (3, 4)
 
 
@@ -224,7 +226,9 @@ def test_an_empty_cell_is_named_and_only_the_rows_that_need_it_lack_an_interval(
     found = fitted.contrast(rows, rows.assign(x=False))
     means = AMOUNT[frame.stage == "II"].groupby(frame.x).mean()
     assert_allclose(found.estimate, [means[True] - means[False], np.nan])
-    assert np.isnan(fitted.interval(rows).low).tolist() == [False, True] and "NaN" in repr(found)
+    assert np.isnan(fitted.interval(rows).estimate).tolist() == [False, True] and "NaN" in repr(
+        found
+    )
     assert fitted.summary().terms["x"].df == 2
 
 
@@ -273,6 +277,11 @@ def test_all_are_refused_where_the_summary_has_no_intervals(model, message):
             ask()
 
 
+def test_an_interval_near_1_is_printed_with_enough_digits_to_read():
+    fitted = jl.fit(jl.Logistic(l2=0), 1000 * X, EVENT)
+    assert "1 to 1 " not in repr(fitted.summary()) + repr(fitted.contrast([[5e4, 1]], [[5e4, 0]]))
+
+
 def test_other_bad_requests_are_refused():
     with pytest.raises(ValueError, match="a has 2 rows and b has 3"):
         ours("logistic").contrast(PAIRS, FRAME[:3])
@@ -286,7 +295,7 @@ def test_a_fit_that_was_stored_without_a_covariance_says_to_fit_again():
     stored = pickle.loads((samples.FOLDER / "format-2.pickle").read_bytes())
     fits = [thing for thing, *_ in stored if isinstance(thing, jl.Fit)]
     rates = next(each for each in fits if each._has_offset)
-    with pytest.raises(ValueError, match="stored without one.* Fit the model again"):
+    with pytest.raises(ValueError, match=r"stored without one.* Fit the model again"):
         rates.contrast(samples.X[:1], samples.X[1:2])
 
 
@@ -308,7 +317,7 @@ def test_new_rows_may_have_further_columns_in_any_form():
         fitted.proba(more.rename(columns={"age": "Age"}))
 
 
-@pytest.mark.parametrize("age", [50 * 365, 50 / 100, -200])
+@pytest.mark.parametrize("age", [50 * 365, 50 / 10, -200])
 def test_a_value_in_other_units_gets_a_warning_that_names_it(age):
     with pytest.warns(jl.FitWarning, match=f"{age:g} at row 1, column 'age', far outside"):
         ours("gaussian").predict([PATIENT, PATIENT | {"age": age}])

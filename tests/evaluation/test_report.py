@@ -299,7 +299,8 @@ def test_only_a_groups_calibration_intercept_has_an_interval():
     by_groups = jl.report(MODEL, *reference.sample(120, 2), groups=groups)
     for whole in (by_rows()["calibration_intercept"], by_groups["calibration_intercept"]):
         assert np.isfinite(whole.estimate) and np.isnan([whole.low, whole.high]).all()
-        assert "by construction" in whole.reason
+        assert "group's own" in whole.reason
+    assert "by construction" not in by_groups["calibration_intercept"].reason
     assert all(each["calibration_intercept"].reason is None for each in by_groups.by_group.values())
 
 

@@ -79,6 +79,7 @@ def test_folds_are_stratified_and_the_figures_are_those_of_refits_in_all_splits(
     assert "in 4 folds, averaged over 5 random splits" in repr(report)
 
 
+@pytest.mark.filterwarnings("ignore:The best shrinkage")
 def test_a_tuned_model_gets_ten_folds_which_each_choose_as_fit_does(drawn, monkeypatch):
     monkeypatch.setattr(_draws, "MOST_SPLITS", 1)
     monkeypatch.setattr(_draws, "PARTS_WITH_FOLDS", 2)
@@ -221,6 +222,17 @@ def test_new_rows_may_lack_a_class_or_have_a_numeric_y_and_fits_are_compared():
     errors = [metrics.mean_squared_error(NEW[:, 1], f.predict(NEW[:, 0])) for f in fits.values()]
     found = jl.report(fits, NEW[:, 0], NEW[:, 1]).difference[100]["squared_error"]
     assert found.low < found.estimate == pytest.approx(errors[1] - errors[0])
+
+
+def test_training_rows_and_an_offset_that_the_fit_never_had_do_not_pass_for_new():
+    with pytest.warns(jl.FitWarning, match="look like those that the fit was trained on"):
+        jl.report(jl.fit(LDA, X, Y), X[::-1], Y[::-1])
+    offset = np.arange(N) % 2
+    fits = {"none": jl.fit(jl.Logistic(), X, Y), "own": jl.fit(jl.Logistic(), X, Y, offset=offset)}
+    with pytest.raises(ValueError, match="made without one"):
+        jl.report(fits["none"], NEW, NEW_Y, offset=offset)
+    found = jl.report(fits, NEW, NEW_Y, offset=offset)["none"]
+    assert_allclose(limits(found), limits(jl.report(fits["none"], NEW, NEW_Y)))
 
 
 def test_a_flagged_fit_has_no_figures_on_new_rows():

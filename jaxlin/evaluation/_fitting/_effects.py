@@ -10,13 +10,14 @@ from jaxtyping import Float
 from scipy.special import logsumexp, softmax
 
 from jaxlin._data.record import Record, static
-from jaxlin._data.text import as_html, escaped, tabulate
+from jaxlin._data.status import warn_of
+from jaxlin._data.text import as_html, escaped, span, tabulate
 from jaxlin._engine.covariance import Joint, student
 from jaxlin._engine.summary import Summary
 
 UNKNOWN = (
-    "NaN marks a row that needs a coefficient for which the summary has no interval, such as that "
-    "of a feature which was constant in training."
+    "NaN marks a row that needs a coefficient for which the summary has no interval. Its notes "
+    "say why."
 )
 
 
@@ -36,7 +37,7 @@ class _Estimates(Record):
         raise NotImplementedError
 
     def _spans(self, low: Any, high: Any) -> dict[str, list[str]]:
-        spans = [f"{a:.3g} to {b:.3g}" for a, b in zip(np.ravel(low), np.ravel(high), strict=True)]
+        spans = [span(a, b) for a, b in zip(np.ravel(low), np.ravel(high), strict=True)]
         return {f"{100 * self.level:g}% interval": spans}
 
     def _notes(self) -> str:
@@ -129,6 +130,8 @@ def contrast_of(summary: Summary, joint: Joint, a: np.ndarray, b: np.ndarray) ->
     if len(a) != len(b) and 1 not in (len(a), len(b)):
         raise ValueError(f"a has {len(a)} rows and b has {len(b)}. Pass equally many, or one.")
     rows = np.pad(a - b, ((0, 0), (1, 0)))
+    if not rows.any():
+        warn_of(["a and b do not differ in any column that the model uses. Check their names."])
     errors, freedom = (each[:, 0] for each in joint.spread(rows, np.ones((len(rows), 1, 1))))
     estimate = np.where(joint.is_estimable(rows), rows @ joint.coef[0], np.nan)
     low, high, p_value = student(estimate, errors, freedom, summary.level)
@@ -163,6 +166,7 @@ def interval_of(
         eta = rows @ joint.coef[0] + (0 if offset is None else np.asarray(offset))
         errors, freedom = (each[:, 0] for each in joint.spread(rows, np.ones((len(rows), 1, 1))))
         title = f"The probability of y = {classes[1]!r}" if classes else "The mean of y"
+    eta[~joint.is_estimable(rows)] = np.nan
     ends = student(eta, errors, freedom, summary.level)[:2]
     estimate, *limits = (np.asarray(inverse_link(each), float) for each in (eta, *ends))
     return Interval(

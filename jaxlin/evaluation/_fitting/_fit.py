@@ -73,7 +73,7 @@ class Fit(Record):
     If it was made with an `offset`, its methods need one for their new rows too. A frame of new
     rows may have further columns. There is a warning for a row with every value missing, and for a
     value far outside its column's training range: by three times that range's width, or under a
-    tenth of the least value of a column that keeps clear of 0. So a fit keeps those ranges.
+    third of the least value of a column that keeps above 0. So a fit keeps those ranges.
 
     Attributes:
         model: The model, with any settings that it left to the data filled in.

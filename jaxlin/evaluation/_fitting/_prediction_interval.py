@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.entry import follows_rows
-from jaxlin._data.extent import Extent
+from jaxlin._data.extent import extent_of
 from jaxlin._data.matrix import dense, take_rows
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import consequences, converged, describe, explain_flags, warn_of
@@ -39,8 +39,6 @@ WIDENED = (
 )
 CLEAR = 2.33  # standard errors, which a trend that is not there exceeds in 1% of data sets
 LEAST_IN_A_THIRD = 10  # rows, for a trend
-
-_extent_of = Program(Extent.of)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,7 +122,7 @@ def prediction_interval(
     if new_offset is not None and offset is None:
         raise ValueError("new_offset is given, but the rows of X have no offset. Pass both.")
     try:
-        unfitted = Fit._of(model, table, extent=_extent_of(data))
+        unfitted = Fit._of(model, table, extent=extent_of(data))
         rows = unfitted._read(new, new_offset, "new_offset")
     except (TypeError, ValueError) as error:
         error.add_note("That concerns the rows in `new`.")

@@ -23,6 +23,10 @@ from jaxlin.evaluation._report._runs import Runs, values_of
 
 # A part costs no fit here, and more parts make the limits depend less on the key.
 MANY_PARTS, MOST_ENTRIES = 200, 2**21
+SEEN = (
+    "These rows look like those that the fit was trained on, which would flatter it. Pass new "
+    "rows, or pass the model to cross-validate it."
+)
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ class NewRows:
             values=values,
             status=np.full(len(weights), status, np.int32),
             jackknife=Jackknife((len(weights) - 1,), level),
+            doubts=(SEEN,) * bool(fitted._extent and fitted._extent.is_of(data)),
             is_external=True,
         )
 

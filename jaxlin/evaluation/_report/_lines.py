@@ -25,6 +25,10 @@ BY_CONSTRUCTION = (
     "it is near 0 by construction, since each fit has nearly the same share of events as all rows; "
     "only a group's own, or that of new data, tests calibration"
 )
+POOLED = (
+    "risks that are too high in some groups cancel those that are too low in others, so judge it "
+    "by each group's own"
+)
 
 
 def with_intervals(found: Figures, runs: Runs) -> Iterator[Figure]:
@@ -47,7 +51,7 @@ def _fault(name: str, values: np.ndarray, runs: Runs) -> str | None:
     kept, of_one_fit = runs.weights[0] > 0, runs.some_pairs is None
     least = LEAST_OF_EACH_CLASS.get(name)
     if name == "calibration_intercept" and not of_one_fit:
-        return BY_CONSTRUCTION
+        return POOLED if runs.groups is not None and not runs.n_splits else BY_CONSTRUCTION
     if runs.status.any():
         return "a fold of the jackknife is flagged"
     if kept.sum() < LEAST_ROWS:

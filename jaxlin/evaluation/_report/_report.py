@@ -139,7 +139,8 @@ def report(
                     **fitting, max_steps=max_steps, n_classes=n_classes, n_groups=n_groups
                 )
                 check_concrete("report", key, each, X, y, weights, groups, offset)
-                new_rows.append(NewRows.read(each, X, y, weights, groups, offset))
+                own_offset = offset if each._has_offset else None
+                new_rows.append(NewRows.read(each, X, y, weights, groups, own_offset))
                 entrants.append(_Entrant(name, each.model, new_rows[-1].table))
                 continue
             own, table = read_arguments(each, X, y, weights, groups, n_classes, n_groups, offset)
@@ -149,7 +150,11 @@ def report(
             metrics = entrants[-1].metrics
             validations.append(Validation.of(own, table.data, solver, metrics, mesh, (key, folds)))
     _check_one_outcome(entrants)
-    threshold = _read_threshold(threshold, two_classes=all(each.ranks for each in entrants))
+    for entrant in entrants:
+        with _concerning(entrant.name):
+            threshold = _read_threshold(threshold, two_classes=entrant.ranks)
+    if new_rows and offset is not None and not any(each._has_offset for each in named.values()):
+        raise ValueError("offset is given, but the fit was made without one. Leave it out.")
 
     rng = generator_or_fixed(key, 1)
     if new_rows:
@@ -192,6 +197,7 @@ def _assemble(
             _lacks_dispersion=all(map(has_default_dispersion, families)),
             _folds=None if folds is None else (folds, runs.copies),
             _is_external=runs.is_external,
+            _is_weighted=not entrant.table.groups and not np.isin(runs.weights[0], (0, 1)).all(),
         )
 
     members, reports, differences = members_of_groups(entrants[0].table), [], []

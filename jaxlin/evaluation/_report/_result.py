@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlin._data.record import Record, added, static
 from jaxlin._data.status import describe
-from jaxlin._data.text import as_html, escaped, show, tabulate
+from jaxlin._data.text import as_html, escaped, show, span, tabulate
 from jaxlin.evaluation._common._chance import chance_note
 
 LEAST_TO_PRINT = 20  # rows of a group. With fewer, its intervals hold nearly any value
@@ -41,7 +41,7 @@ class Figure(Record):
 
     @property
     def _span(self) -> str:
-        return "none" if np.isnan(self.low) else f"{self.low:.3g} to {self.high:.3g}"
+        return "none" if np.isnan(self.low) else span(self.low, self.high)
 
     def __repr__(self) -> str:
         value = "none" if np.isnan(self.estimate) else f"{self.estimate:.3g}"
@@ -74,6 +74,7 @@ class Report(Record):
     _lacks_dispersion: bool = added(False, since=3, static=True)
     _folds: tuple[int, int] | None = added(None, since=3, static=True)  # and the number of splits
     _is_external: bool = added(False, since=3, static=True)
+    _is_weighted: bool = added(False, since=3, static=True)
     _between: tuple[Any, Any] | None = added(None, since=3, static=True)  # a difference's models
 
     def _migrated(self, number: int) -> dict[str, Any]:
@@ -171,6 +172,8 @@ class Report(Record):
         elif "auc" in self.names and not self._is_group:
             pairs = "within a group" if self._groups else "that are held out together"
             notes.append(f"The AUC and the calibration slope compare pairs of rows {pairs}.")
+        if self._is_weighted:
+            notes.append("A row is one unit, whatever its weight: for counts, repeat the rows.")
         if self._lacks_dispersion:
             notes.append("The log loss is not shown, since the family's dispersion is left at 1.")
         estimates = {name: self[name].estimate for name in self.names}

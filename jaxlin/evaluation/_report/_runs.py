@@ -47,9 +47,9 @@ class Runs:
     Attributes:
         groups: Each entry's fold, unless all are of one fit, or each is of its own.
         weights: They are 0 in the part that a run lacks.
-        values: Each metric's losses. A classifier has the `margin` of the true class's score over the
-            best other's. Two classes also have their `log_odds`, and the `width` up to
-            which a probability is unsure.
+        values: Each metric's losses. A classifier has the `margin` of the true class's score over
+            the best other's. Two classes also have their `log_odds`, and the `width` up to which
+            a probability is unsure.
         status: All flags of each run's folds.
         all_pairs: For two classes that are held out row by row, those of the first run.
         some_pairs: Those of the other runs. With `groups` they are those of all runs.

@@ -66,7 +66,7 @@ def _ranks(validation: Validation) -> bool:
 
 
 def _all_folds(data: Data, splits: np.ndarray | None) -> tuple[Folds, Int[np.ndarray, " entries"]]:
-    """The folds of all splits, for one call; and where each entry of `Runs` lies among their rows."""
+    """The folds of all splits, for one call; and each entry's place among their rows."""
     n_rows = len(data.weights)
     if splits is not None:
         each = apart(splits)

@@ -193,7 +193,9 @@ class _EncodedReader(MappedReader):
 
     def summary(self, evidence: Any, request: Request) -> Summary:
         request = request.through(self.passed_on)
-        if references := self.params._layout.references:
+        used = request.sources and {name for names in request.sources for name in names}
+        every = self.params._layout.references.items()
+        if references := [text for name, text in every if not used or name in used]:
             request = request.noting(f"Levels are compared with {', '.join(references)}.")
         if self.model._fills:
             request = request.noting(

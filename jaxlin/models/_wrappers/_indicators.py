@@ -42,8 +42,10 @@ class Layout(Stored):
         return Making(len(self._sources), lambda: [[j] for j, _ in self._sources], rename)
 
     @property
-    def references(self) -> list[str]:
-        return [f"{self.columns[j]}={levels[0]}" for j, levels in self.given.text if levels]
+    def references(self) -> dict[Any, str]:
+        """Each factor's first level, by its column."""
+        names = self.columns
+        return {names[j]: f"{names[j]}={levels[0]}" for j, levels in self.given.text if levels}
 
     @property
     def kinds(self) -> Kinds:

@@ -104,6 +104,7 @@ def test_wild_cells_on_their_own_classs_side_leave_the_others_to_the_expansion(
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.filterwarnings("ignore:X holds .* far outside")
 def test_awkward_problems_keep_their_bound(seed, screened):
     """Wild cells of any size on either side, in columns that may be skewed, offset or rare."""
     rng = np.random.default_rng(seed)

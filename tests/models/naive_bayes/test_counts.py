@@ -110,6 +110,7 @@ def test_the_textbook_example_from_raw_text():
     assert_allclose(fitted.proba(query)[0, 0], 0.689759, atol=5e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Every value is missing")
 def test_the_list_of_categories_is_the_same_in_every_fold():
     x, y = [0, 1, 0, 1, 2], [0, 0, 0, 1, 1]
     assert_allclose(jl.loo(jl.CategoricalNB(), x, y).proba[-1], [2 / 3, 1 / 3])

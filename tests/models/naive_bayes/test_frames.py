@@ -90,6 +90,7 @@ def test_numbers_with_a_marker_among_them_are_refused():
         jl.fit(jl.MixedNB(), PANDAS.assign(mass=[1.0, "?", *range(6)]), Y)
 
 
+@pytest.mark.filterwarnings("ignore:Every value is missing")
 def test_categories_that_are_numbers_are_found_in_any_form_of_new_rows():
     fitted = jl.fit(jl.CategoricalNB(), pd.DataFrame({"dose": pd.Categorical(1 + CODES[:, 0])}), Y)
     assert fitted.params.categories == [(1, 2, 3)]
