@@ -1,6 +1,7 @@
 """The progress bar of a long call."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -38,13 +39,29 @@ def counting(total: int, unit: str, progress: Progress, n_settings: int = 1) -> 
     yield tick
 
 
-def progress_bar(total: int | None, unit: str, progress: bool | None, **options: Any) -> Any:
+class _Bar(tqdm):  # type: ignore[misc]
+    _pace_since: tuple[float, float] | None = None  # a time, and the count then
+
+    def measure_from_here(self) -> None:
+        """Foretell the time left by the mean pace from now on, and not by the latest ticks'."""
+        self._pace_since = time.perf_counter(), self.n
+
+    @property
+    def format_dict(self) -> Any:
+        fields = super().format_dict
+        if self._pace_since is not None:
+            start, count = self._pace_since
+            fields["rate"] = (self.n - count) / max(time.perf_counter() - start, 1e-9)
+        return fields
+
+
+def progress_bar(total: int | None, unit: str, progress: bool | None) -> Any:
     """By default it appears after a second, on the first host's terminal or notebook."""
     if progress is not None:
-        return tqdm(total=total, unit=unit, disable=not progress, leave=False, **options)
+        return _Bar(total=total, unit=unit, disable=not progress, leave=False)
     # With `None`, tqdm hides itself unless on a terminal, which a notebook's output is not.
     hidden = jax.process_index() > 0 or (False if _in_notebook() else None)
-    return tqdm(total=total, unit=unit, disable=hidden, delay=1, leave=False, **options)
+    return _Bar(total=total, unit=unit, disable=hidden, delay=1, leave=False)
 
 
 def _in_notebook() -> bool:

@@ -2,6 +2,7 @@
 
 import pickle
 from functools import cache
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.special import expit
 from sklearn import metrics
 
 import jaxlin as jl
+from jaxlin._engine import progress
 from jaxlin.basis import Columns
 from jaxlin.evaluation._report import _draws, _validating
 from tests.evaluation.test_report import (
@@ -165,6 +167,16 @@ def test_one_bar_counts_all_models_and_pairs_at_an_even_pace(monkeypatch):
     jl.report(MODELS, X[:20], Y[:20], progress=True)
     (bar,) = bars
     assert bar.n == bar.total and calls == sorted(calls) and calls[0] < 0.1 * bar.total
+
+
+def test_the_time_left_leaves_out_the_compiling(monkeypatch):
+    clock = iter([100.0, 102.0])
+    with _validating.progress_bar(50, "fold", True) as bar, monkeypatch.context() as patch:
+        bar.update(10)
+        patch.setattr(progress, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+        bar.measure_from_here()
+        bar.n += 20
+        assert "<00:02" in str(bar)
 
 
 def test_only_groups_that_can_say_something_are_printed():

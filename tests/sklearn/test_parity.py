@@ -133,7 +133,7 @@ def test_a_scorer_gets_y_in_its_own_type(y):
 def test_only_verbose_shows_a_bar(verbose, monkeypatch):
     bars = []
     monkeypatch.setattr(
-        progress, "tqdm", lambda disable, **_: bars.append(disable) or tqdm(file=io.StringIO())
+        progress, "_Bar", lambda disable, **_: bars.append(disable) or tqdm(file=io.StringIO())
     )
     cross_val_predict(GaussianNB(), X, Y, cv=3, verbose=verbose)
     assert bars == [not verbose]

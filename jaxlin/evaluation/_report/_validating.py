@@ -98,7 +98,7 @@ def _run_side_by_side(
     )
     total = sum(job.folds.count for *_, jobs in queues for job in jobs)
     found, done = [list[Any]() for _ in queues], 0
-    with progress_bar(total, "fold", progress, smoothing=0) as bar:
+    with progress_bar(total, "fold", progress) as bar:
         for _, number, place in order:
             model, whole, jobs = queues[number]
             job = jobs[place]
@@ -113,6 +113,8 @@ def _run_side_by_side(
             found[number].append(job.read(validation, outcome))
             done += job.folds.count
             bar.update(done - bar.n)  # a model need not count its folds
+            if not place:  # a queue's first job has compiled its programs
+                bar.measure_from_here()
     return found
 
 
