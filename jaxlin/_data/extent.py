@@ -13,10 +13,12 @@ from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._run.program import Program
+from jaxlin._run.reductions import reduce_together
 
 FAR = 3  # widths of the range, beyond its end. A skewed column's next value may lie at one or two
 SMALL = 1 / 3  # of the least value, in a column that keeps clearly above 0
 CLEAR = 0.25  # widths, by which such a column does
+TOGETHER = 256  # rows
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ class Extent(Record):
             return None
         X = jax.lax.stop_gradient(data.X)
         known = (data.weights > 0)[:, None] & ~jnp.isnan(X)
-        low, high, values = (jnp.where(known, X, fill) for fill in (jnp.inf, -jnp.inf, 0))
-        return cls(low.min(axis=0), high.max(axis=0), values.sum(axis=0))
+        ends = [jnp.where(known, each, -jnp.inf) for each in (-X, X)]
+        (total,), (minus_low, high) = reduce_together(sums=[jnp.where(known, X, 0)], maxima=ends)
+        return cls(-minus_low, high, total)
 
     def is_of(self, data: Data) -> bool:
         """Whether concrete rows have this very extent, as the training rows do in any order."""
@@ -54,7 +57,7 @@ class Extent(Record):
             least, most = low - FAR * width, high + FAR * width
             # Years in place of days are close to the range, as measured by its width.
             small = np.where(low > CLEAR * width, SMALL * low, -np.inf)
-        near = (np.fmin.reduce(X) >= np.fmax(least, small)) & ~(np.fmax.reduce(X) > most)
+        near = ~(_by_column(np.fmin, X) < np.fmax(least, small)) & ~(_by_column(np.fmax, X) > most)
         suspects = np.flatnonzero(~near)
         values = X[:, suspects]
         marks = (values < least[suspects]) | (values > most[suspects])
@@ -75,6 +78,15 @@ class Extent(Record):
 
 
 extent_of = Program(Extent.of)
+
+
+def _by_column(extreme: np.ufunc, X: np.ndarray) -> np.ndarray:
+    """NumPy is several times quicker on long rows, so short ones are first put side by side."""
+    if len(X) < TOGETHER or not X.size or not X.flags.c_contiguous:
+        return extreme.reduce(X)
+    body, rest = np.split(X, [len(X) - len(X) % TOGETHER])
+    partly = extreme.reduce(body.reshape(-1, TOGETHER * X.shape[1])).reshape(TOGETHER, -1)
+    return extreme.reduce(np.vstack([partly, rest]))
 
 
 def empty_rows(X: np.ndarray) -> list[str]:

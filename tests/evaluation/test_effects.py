@@ -323,6 +323,14 @@ def test_a_value_in_other_units_gets_a_warning_that_names_it(age):
         ours("gaussian").predict([PATIENT, PATIENT | {"age": age}])
 
 
+@pytest.mark.parametrize("row", [5, 299])
+def test_so_does_one_among_many_rows(row):
+    rows = np.tile(X, (2, 1))
+    rows[row, 1] = 99
+    with pytest.warns(jl.FitWarning, match=f"99 at row {row}, column 'x1'"):
+        jl.fit(jl.GLM(), X, AMOUNT).predict(np.ascontiguousarray(rows))
+
+
 def test_an_unusual_value_or_an_unused_column_gets_none_but_an_empty_row_does():
     assert np.isfinite(ours("gaussian").predict([PATIENT | {"age": a} for a in (18, 105)])).all()
     model = jl.Encoded(jl.WithBasis(jl.GLM(), Columns("x")), impute=True)

@@ -102,6 +102,10 @@ def test_as_many_folds_as_rows_hold_out_each_row_and_a_weight_of_0_deletes_one()
     assert_allclose(limits(report), limits(both()["<b>"]), rtol=1e-7)
 
 
+def test_folds_that_seldom_hold_both_classes_give_no_auc():
+    assert "Use fewer" in jl.report(LDA, X[:20], Y[:20], folds=19)["auc"].reason
+
+
 def test_folds_serve_a_numeric_y_and_a_density(drawn):
     report, y = jl.report(jl.GLM(l2=0), X[:, 0], X[:, 1], folds=3), X[:, 1]
     misses = [

@@ -23,6 +23,7 @@ from jaxlin._run.tracing import namespace
 from jaxlin.evaluation._common._validation import Score, Validation
 
 SMALL = 2**26  # numbers in all folds' fits, up to which a run is over too soon to need watching
+ONE_CORE = 2**24  # such numbers, up to which XLA keeps only one core busy with a run
 BATCH = 32  # small runs in one call, at most
 SECONDS = 0.25  # that such a call should last, for the progress bar and Ctrl-C
 
@@ -50,15 +51,18 @@ def run_each(run: Run, validation: Validation, model: Model, items: Any, tick: T
     if validation.traced:
         padded = _picked(items, np.minimum(np.arange(count + -count % devices), count - 1))
         return _picked(spread(_run_all, mesh, job, padded), np.arange(count))
-    small = model._workspace(validation.data) * validation.folds.count <= scaled(SMALL)
-    small &= not (model._traits.selects and on_cpu())
+    numbers = model._workspace(validation.data) * validation.folds.count
+    small = numbers <= scaled(SMALL) and not (model._traits.selects and on_cpu())
     if not small and mesh is None:
         return _in_turn(run, validation, model, items, tick)
 
     # Going back to Python after each small run would take as long as the run.
     job = replace(job, validation=replace(job.validation, traced=True, differentiable=False))
     job, slots = replicated(mesh, to_device(job)), scaled(BATCH) if small else 1
-    return (_by_the_clock if on_cpu() else _in_batches)(job, mesh, items, slots, tick)
+    if not on_cpu():
+        return _in_batches(job, mesh, items, slots, tick)
+    cores = count_threads() if mesh is None and numbers <= ONE_CORE else 1
+    return _by_the_clock(job, mesh, items, slots, cores, tick)
 
 
 def _in_batches(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> Score:
@@ -74,10 +78,10 @@ def _in_batches(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> S
     return join(parts)
 
 
-def _by_the_clock(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) -> Score:
+def _by_the_clock(job: _Runs, mesh: Mesh, items: Any, slots: int, cores: int, tick: Tick) -> Score:
     """Rounds of about `SECONDS`, in which each device takes up to `slots` runs in turn.
 
-    A small run keeps only one core busy. So without a mesh, each core gets a call of its own.
+    Once they are compiled, a round has a call for each of `cores`.
     """
     count, devices = len(jax.tree.leaves(items)[0]), count_devices(mesh)
     turns = np.arange(slots * devices).reshape(slots, devices).T.ravel()
@@ -86,16 +90,16 @@ def _by_the_clock(job: _Runs, mesh: Mesh, items: Any, slots: int, tick: Tick) ->
         batch = _picked(items, np.minimum(runs[0] + turns, count - 1)), turns < len(runs)
         return _run_first, mesh, job, batch
 
-    parts, done, size, cores = [], 0, 1, 1
+    parts, done, size = [], 0, 1
     while done < count:
         # The clock must not decide at which run compiling sets in, as that changes last digits.
-        if compiled := spread.expect(count - done, *call(np.arange(1))):
-            cores = count_threads() if mesh is None else 1
+        compiled = spread.expect(count - done, *call(np.arange(1)))
+        n_calls = cores if compiled else 1
         runs, start = (
-            np.arange(done, min(done + size * devices * cores, count)),
+            np.arange(done, min(done + size * devices * n_calls, count)),
             time.perf_counter(),
         )
-        shares = np.array_split(runs, min(cores, len(runs)))
+        shares = np.array_split(runs, min(n_calls, len(runs)))
         calls = list(map(call, shares))
         found = spread.side_by_side(calls) or (spread(*each) for each in calls)
         for own, score in zip(shares, found, strict=True):

@@ -18,6 +18,7 @@ Figures: TypeAlias = dict[str, Jackknifed | str]
 CALIBRATION = "calibration_slope", "calibration_intercept", "calibration_in_the_large"
 ONE_CLASS = "the rows have one class"
 NO_PAIRS = "no group has both classes, so no fit ranks a row of each"
+SMALL_FOLDS = "the folds are so small that few hold both classes. Use fewer, or one for each row"
 CHANCE = "the AUC is not clearly above 0.5, and the slope of what may be noise is biased"
 
 
@@ -72,10 +73,21 @@ def _of_both_classes(runs: Runs) -> tuple[Jackknifed | str, ...]:
         return _auc(runs), slope, *[beside_slope] * runs.is_external, intercept
     if not len(runs.some_pairs.rows):
         return NO_PAIRS, NO_PAIRS, intercept
+    if runs.n_splits and _mostly_unpaired(runs):
+        return SMALL_FOLDS, SMALL_FOLDS, intercept
     # The slope is a ratio, whose denominator is the spread of the log odds. Where that may be noise
     # alone, the ratio is biased below 0, and its tail is so long that no interval covers its mean.
     low, _ = (auc := _auc(runs)).interval(replace(runs.jackknife, level=0.95))
     return auc, _calibration.slope_by_pairs(runs) if low > 0.5 else CHANCE, intercept
+
+
+def _mostly_unpaired(runs: Runs) -> bool:
+    """Whether most rows of the rarer class share their fold with no row of the other."""
+    assert runs.groups is not None
+    rare, common = sorted(
+        (runs.groups[(runs.y == k) & (runs.weights[0] > 0)] for k in (0, 1)), key=len
+    )
+    return np.isin(rare, common).mean() < 0.5
 
 
 def _common_shifts(runs: Runs) -> Float[np.ndarray, " runs"]:
