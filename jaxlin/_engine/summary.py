@@ -332,8 +332,16 @@ class Request:
         if self.sources is None or not any(len(each) > 1 for each in self.sources):
             return ()
         sources = dict(zip(self.columns, map(frozenset, self.sources), strict=True))
-        wholes = {sources[name] for name in features if len(sources[name]) > 1}
-        return tuple(name for name, own in sources.items() if any(own < each for each in wholes))
+        # By column, or a polynomial's thousands of features would all be compared in pairs.
+        wholes: dict[Any, list[frozenset[Any]]] = {}
+        for whole in {sources[name] for name in features}:
+            for column in whole:
+                wholes.setdefault(column, []).append(whole)
+        return tuple(
+            name
+            for name, own in sources.items()
+            if any(own < each for each in wholes.get(next(iter(own)), ()))
+        )
 
     def answer(
         self,
