@@ -35,6 +35,8 @@ from jaxlin.evaluation._report._reports import Reports
 from jaxlin.evaluation._report._result import Report
 from jaxlin.families import Family
 from jaxlin.linear import Linear, is_separable
+from jaxlin.models._coupled._cox import Cox
+from jaxlin.models._coupled._ordinal import Ordinal
 from jaxlin.models._discriminant import LDA, QDA
 from jaxlin.models._firth._model import Firth
 from jaxlin.models._regression._model import GLM
@@ -64,6 +66,7 @@ __all__ = [
     "CategoricalNB",
     "Comparison",
     "Contrast",
+    "Cox",
     "Data",
     "Encoded",
     "Family",
@@ -90,6 +93,7 @@ __all__ = [
     "OneVsRest",
     "OptimizerComparison",
     "OptimizerTrace",
+    "Ordinal",
     "PairAUC",
     "PermutationTest",
     "Poisson",

@@ -17,6 +17,8 @@ from jaxlin._engine.covariance import CentredCovariance, Joint
 from jaxlin._engine.jackknife import Jackknife
 from jaxlin._engine.smooth import SmoothEvidence
 from jaxlin._engine.terms import Covariance, Term, Terms
+from jaxlin._likelihoods.cumulative import OrdinalParams
+from jaxlin._likelihoods.partial import Baseline
 from jaxlin._quadratic import Quadratic
 from jaxlin.basis._base import _Crossed, _Joined
 from jaxlin.evaluation._choice import (
@@ -38,11 +40,14 @@ from jaxlin.evaluation._evidence import (
     _stability,
 )
 from jaxlin.evaluation._fitting import _effects, _fit, _held_out, _prediction_interval
+from jaxlin.evaluation._fitting._survival import FoldFits
 from jaxlin.evaluation._optimizers._result import OptimizerComparison, OptimizerTrace
 from jaxlin.evaluation._report._reports import Reports
 from jaxlin.evaluation._report._result import Figure, Report
 from jaxlin.linear import Linear
 from jaxlin.models import fisher, gaussian, logistic, naive_bayes, poisson
+from jaxlin.models._coupled._cox import Cox
+from jaxlin.models._coupled._ordinal import Ordinal
 from jaxlin.models._discriminant import _lda, _qda
 from jaxlin.models._firth import _model as firth
 from jaxlin.models._firth._objective import FirthRows
@@ -70,6 +75,8 @@ CLASSES: dict[str, type] = {
     # Models
     "BernoulliNB": naive_bayes.BernoulliNB,
     "CategoricalNB": naive_bayes.CategoricalNB,
+    "Cox": Cox,
+    "Ordinal": Ordinal,
     "Encoded": _encoded.Encoded,
     "Firth": firth.Firth,
     "Fisher": fisher.Fisher,
@@ -129,6 +136,7 @@ CLASSES: dict[str, type] = {
     "MixedParams": _mixed.MixedParams,
     "MultinomialParams": _multinomial.MultinomialParams,
     "OneVersusParams": _one_versus.OneVersusParams,
+    "OrdinalParams": OrdinalParams,
     "PoissonNBParams": _poisson.PoissonNBParams,
     "PoissonParams": PoissonParams,
     "QDAParams": _qda.QDAParams,
@@ -166,6 +174,8 @@ CLASSES: dict[str, type] = {
     "Trace": Trace,
     "Tuning": _tune.Tuning,
     # What they keep of the data
+    "Baseline": Baseline,
+    "FoldFits": FoldFits,
     "CentredCovariance": CentredCovariance,
     "Data": data.Data,
     "FirthDesign": FirthRows,

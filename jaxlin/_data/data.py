@@ -39,6 +39,8 @@ class Data(Record):
     n_groups: int | None = static(None)
     # How many groups have at most how many rows, for a model whose fit holds them out in turn.
     _buckets: tuple[tuple[int, int], ...] = added((), since=3, static=True, repr=False)
+    # The time at which a report asks for each held-out row's risk.
+    _horizon: Any = added(None, since=3, repr=False)
 
     def __post_init__(self) -> None:
         floats = isinstance(self.X, np.ndarray | jax.Array) and self.X.dtype.kind == "f"

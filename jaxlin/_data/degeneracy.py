@@ -48,6 +48,28 @@ def separating_alone(X: Rows, sides: Int[np.ndarray, " rows"]) -> Places:
     return np.setdiff1d(np.flatnonzero(apart), constant(X))
 
 
+def ordering_events(X: Rows, y: np.ndarray) -> Places:
+    """Those in which each event has the largest value of the rows at risk, or each the least."""
+    latest_first = np.argsort(-y[:, 0])
+    last_at_risk = np.searchsorted(-y[latest_first, 0], -y[y[:, 1] > 0, 0], side="right") - 1
+    ordered = [
+        np.all(each[y[:, 1] > 0] >= np.maximum.accumulate(each[latest_first])[last_at_risk], axis=0)
+        for each in (X, -X)
+    ]
+    return np.flatnonzero(ordered[0] != ordered[1])  # both hold of a constant column
+
+
+def ordering_levels(X: Rows, y: np.ndarray) -> Places:
+    """Those that never fall from one level to a higher one, or never rise."""
+    levels = [X[y == level] for level in np.unique(y)]
+    low, high = (
+        np.array([extreme(rows, axis=0) for rows in levels]) for extreme in (np.min, np.max)
+    )
+    return np.flatnonzero(
+        np.all(high[:-1] <= low[1:], axis=0) != np.all(low[:-1] >= high[1:], axis=0)
+    )
+
+
 def separating_together(X: Rows, sides: Int[np.ndarray, " rows"]) -> Places:
     """Few that have such a threshold in a combination of them."""
     varying, Z = _standardised(X)

@@ -13,11 +13,19 @@ from jaxlin._data.categories import Kinds
 from jaxlin._data.constant import without_float32_rounding
 from jaxlin._data.data import Data
 from jaxlin._data.features import Takes, convert_features, open_features
-from jaxlin._data.labels import Labels, declared_order, encode, encode_classes, warn_of_amounts
+from jaxlin._data.labels import (
+    Labels,
+    declared_order,
+    encode,
+    encode_classes,
+    encode_levels,
+    warn_of_amounts,
+)
 from jaxlin._data.lineage import Lineage
 from jaxlin._data.names import Names, column_names
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
+from jaxlin._data.survival import read_censored
 from jaxlin._data.typed_numbers import misread_level
 from jaxlin._run.tracing import is_traced, surely
 
@@ -29,12 +37,16 @@ class Response(enum.Enum):
     NUMBERS = "one number for each row"
     OPTIONAL = "numbers, labels or nothing"
     ARRAYS = "a number, or an array of numbers, for each row"
+    ORDERED = "ordered levels"
+    CENSORED = "a time and an event for each row"
 
 
 NEEDS = {
     Response.LABELS: "A classifier needs a label for each row.",
     Response.NUMBERS: "This model needs a number for each row.",
     Response.ARRAYS: "A model with a method named predict needs a number for each row.",
+    Response.ORDERED: "This model needs a level for each row.",
+    Response.CENSORED: "This model needs a time and an event for each row.",
 }
 
 
@@ -85,7 +97,7 @@ def read_table(
     kept = _kept(row_weights := read_weights(weights, n_rows))
     values, columns, kinds = convert_features(opened, columns, takes, None, kept)
     codes, labels = read_response(y, n_rows, n_classes, response)
-    if labels is not None and n_classes is None:
+    if labels is not None and n_classes is None and response is not Response.ORDERED:
         warn_of_amounts(y, codes, labels)
     values = without_float32_rounding(values, _float32_columns(X), kept)
     group_codes = names = None
@@ -137,8 +149,13 @@ def read_response(
         if response is Response.OPTIONAL:
             return None, None
         raise ValueError(f"y is missing. {NEEDS[response]}")
-    if response in (Response.NUMBERS, Response.ARRAYS) and n_classes is not None:
+    numeric = response in (Response.NUMBERS, Response.ARRAYS, Response.CENSORED)
+    if numeric and n_classes is not None:
         raise ValueError("n_classes is given, but this model's y is a number. Leave it out.")
+    if response is Response.CENSORED:
+        return read_censored(y, n_rows), None
+    if response is Response.ORDERED:
+        return encode_levels(as_vector(y, "y", n_rows), n_classes, declared_order(y))
     if response is Response.ARRAYS and _as_table(y).shape[1:] not in ((), (1,)):
         return _read_arrays(_as_table(y), n_rows), None
     given, y = y, as_vector(y, "y", n_rows)

@@ -26,6 +26,7 @@ from jaxlin._data.typed_numbers import is_missing_mark, misread_level
 from jaxlin._run.tracing import is_traced
 
 MANY_CLASSES, FEW_ROWS = 20, 5
+MOST_LEVELS = 200  # of an ordered y. Each is an unknown, and a column of every prediction
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,7 @@ def encode(values: Any, name: str, count: int | None, count_name: str) -> tuple[
 
 def encode_classes(y: Any, n_classes: int | None, order: Sequence[Any] = ()) -> tuple[Any, Labels]:
     """`encode`, refusing what cannot be class labels. They follow an `order` that has them all."""
-    codes, labels = encode(y, "y", n_classes, "n_classes")
-    places = {label: place for place, label in enumerate(order)}
-    if places and all(label in places for label in labels.values):
-        ranked = np.argsort([places[label] for label in labels.values])
-        codes, labels = np.argsort(ranked).astype(np.int32)[codes], Labels.of(labels.array[ranked])
+    codes, labels = _encode_in_order(y, n_classes, order)
     classes = labels.array
     if (
         classes.dtype.kind == "f"
@@ -108,6 +105,35 @@ def encode_classes(y: Any, n_classes: int | None, order: Sequence[Any] = ()) -> 
     if len(classes) < 2:
         raise ValueError(f"y has a single class, {labels.values[0]!r}. At least two are needed.")
     return codes, labels
+
+
+def encode_levels(y: Any, n_classes: int | None, order: Sequence[Any]) -> tuple[Any, Labels]:
+    """`encode`, for labels that have an order: the declared one, or that of numbers."""
+    codes, labels = _encode_in_order(y, n_classes, order)
+    levels = labels.values
+    if not order and not all(is_number(level) and np.isfinite(float(level)) for level in levels):
+        level = next(each for each in levels if not (is_number(each) and np.isfinite(float(each))))
+        level = misread_level(levels) or level
+        raise TypeError(
+            f"y holds {level!r} at row {np.argmax(codes == levels.index(level))}, which has no "
+            "order. Pass finite numbers, or declare the levels from the lowest up, as in "
+            "pd.Categorical(y, ['low', 'mid', 'high'], ordered=True) or with a Polars Enum."
+        )
+    if not 2 <= len(levels) <= MOST_LEVELS:
+        raise ValueError(
+            f"y has {len(levels)} level(s), and an ordered outcome takes 2 to {MOST_LEVELS}."
+            + " Round it, or for amounts use jl.GLM." * (len(levels) > 1)
+        )
+    return codes, labels
+
+
+def _encode_in_order(y: Any, n_classes: int | None, order: Sequence[Any]) -> tuple[Any, Labels]:
+    codes, labels = encode(y, "y", n_classes, "n_classes")
+    places = {label: place for place, label in enumerate(order)}
+    if not places or not all(label in places for label in labels.values):
+        return codes, labels
+    ranked = np.argsort([places[label] for label in labels.values])
+    return np.argsort(ranked).astype(np.int32)[codes], Labels.of(labels.array[ranked])
 
 
 def are_amounts(labels: Labels, n_rows: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -122,3 +122,8 @@ def in_tiles(array: Float[Array, "rows ..."], size: int) -> Float[Array, "tiles 
     """The last is filled with zeros."""
     padded = jnp.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))
     return padded.reshape(-1, size, *array.shape[1:])
+
+
+def batched_like(array: Array, batched: Any) -> Array:
+    """With an axis of length 1 for each further one that `batched` has."""
+    return array.reshape(array.shape + (1,) * (batched.ndim - array.ndim))

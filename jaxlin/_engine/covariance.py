@@ -10,7 +10,7 @@ import scipy.special
 from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.constant import rounding_at
-from jaxlin._data.record import Record
+from jaxlin._data.record import Record, static
 
 T = TypeVar("T")
 
@@ -26,11 +26,14 @@ class CentredCovariance(Record):
         matrix: With three classes or more, a score is one class's log odds against the first.
         scale: It is 0 for an intercept that the model lacks, and for a constant column.
         shift: It is 0 for the intercept. For a constant column, it is that constant.
+        n_cutpoints: So many last coordinates are subtracted from the linear predictor, and shift
+            with the columns as minus an intercept would.
     """
 
     matrix: Float[Array | np.ndarray, "scores size scores size"]
     scale: Float[Array, " size"]
     shift: Float[Array, " size"]
+    n_cutpoints: int = static(0)
 
     @classmethod
     def of_params(cls, matrix: Float[Array, "params params"]) -> "CentredCovariance":
@@ -92,7 +95,7 @@ class Joint(Record):
 
     def is_estimable(self, rows: Float[np.ndarray, "rows size"]) -> Bool[np.ndarray, " rows"]:
         """False for a row that needs the effect of a column which was constant in training."""
-        rounding = rounding_at(np.abs(rows[:, :1] * self.covariance.shift))
+        rounding = rounding_at(np.abs(rows - self._centred(rows)))
         return ~np.any(self._constant & (np.abs(self._centred(rows)) > rounding), axis=1)
 
     def spread(
@@ -135,7 +138,9 @@ class Joint(Record):
         return np.append(False, self.covariance.scale[1:] == 0)
 
     def _centred(self, rows: Float[np.ndarray, "rows size"]) -> Float[np.ndarray, "rows size"]:
-        return rows - rows[:, :1] * self.covariance.shift
+        of_cutpoints = rows[:, rows.shape[1] - self.covariance.n_cutpoints :]
+        origin = rows[:, :1] - of_cutpoints.sum(axis=1, keepdims=True)
+        return rows - origin * self.covariance.shift
 
 
 def by_student(

@@ -22,6 +22,7 @@ class Forecast(Record):
         floor: The part that no prediction changes, or 0 if that is not known.
         mean: `None` if the model gives none, and so is `deviance`.
         slopes: The derivatives of these in the linear predictor, which `error_bound` is on.
+        log_hazard: For a report of a censored `y`, the log cumulative hazard at its horizon.
     """
 
     floor: Any = None
@@ -29,6 +30,7 @@ class Forecast(Record):
     mean: Any = None
     deviance: Any = None
     slopes: "Forecast | None" = None
+    log_hazard: Any = None
 
     @classmethod
     def of_users_model(cls, log_score: Array, mean: Array) -> "Forecast":

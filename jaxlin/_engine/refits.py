@@ -15,6 +15,7 @@ from jaxlin._data.status import Status, converged, flag
 from jaxlin._engine.estimate import Estimate, Fittable, estimate, missing_class
 from jaxlin._engine.folds import without
 from jaxlin._engine.forecast import Forecast
+from jaxlin._engine.hazards import FollowUp
 from jaxlin._engine.posterior import shaped
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Derivatives, FoldByFold
@@ -77,8 +78,14 @@ def outcome_of_fit(task: Task, found: Estimate, members: Int[Array, " width"]) -
     """What a fit to one fold's training rows says of its `members`."""
     model, data = task.model, without(task.data, members)
     take = partial(jnp.take, indices=members, axis=0, mode="fill", fill_value=0)
-    values = jax.tree.map(take, predictions(model, found.params, data))
     status = found.status | missing_class(data)
+    if (ties := model._traits.ties) is None:
+        values = jax.tree.map(take, predictions(model, found.params, data))
+    else:
+        follow_up, eta = FollowUp.of(task.data, ties), model._fit_reader(found.params).means(data)
+        training = follow_up.everyone.sets.weighted(data.weights)
+        values = jax.tree.map(take, follow_up.forecast(training, eta))
+        status |= flag(~jnp.any(training.counts > 0), Status.SINGULAR)
     params = found.params if task.keep_params else None
     if model._traits.closed_form and task.solver.optimizer is None:
         return exact_outcome(values, status, params)

@@ -29,6 +29,7 @@ class Summary(Record):
 
     With three classes or more, the keys are `(class, column)`, and the odds are those of that
     class against the first. A class without training rows gets NaN, and does not count as first.
+    An `Ordinal` has one coefficient for each column, and its cutpoints come last.
 
     Attributes:
         classes: The labels. Of two, the odds are those of the second. A numeric `y` has none.
@@ -61,6 +62,9 @@ class Summary(Record):
     # For each feature, the names of the columns of `X` that it is made from.
     _sources: tuple[tuple[Any, ...], ...] | None = added(None, since=3, static=True)
 
+    _subject: str | None = added(None, since=3, static=True)
+    _cutpoints: tuple[str, ...] = added((), since=3, static=True)
+
     _dropped: ClassVar[dict[str, range]] = {"_aliases": range(2, 3)}
 
     @property
@@ -82,6 +86,16 @@ class Summary(Record):
     def rate_ratio(self) -> Any:
         """`exp(coef)`, with a log link: the factor on the mean."""
         return self._ratios("rate", self._coef)
+
+    @property
+    def hazard_ratio(self) -> Any:
+        """`exp(coef)`, of a `Cox`."""
+        return self._ratios("hazard", self._coef)
+
+    @property
+    def cutpoints(self) -> dict[str, float]:
+        """Those of an `Ordinal`, by the levels on each side, as in `"low|mid"`. Otherwise empty."""
+        return {name: self.coef[name] for name in self._cutpoints}
 
     @property
     def standard_error(self) -> Any:
@@ -107,6 +121,11 @@ class Summary(Record):
     def rate_ratio_interval(self) -> Any:
         """`exp(interval)`, with a log link."""
         return self._ratios("rate", self._intervals)
+
+    @property
+    def hazard_ratio_interval(self) -> Any:
+        """`exp(interval)`, of a `Cox`."""
+        return self._ratios("hazard", self._intervals)
 
     @property
     def p_value(self) -> Any:
@@ -141,7 +160,8 @@ class Summary(Record):
                 "tell. Give a function its columns, as in Columns(['age'], jnp.log)."
             )
         columns = tuple(dict.fromkeys(name for names in self._sources for name in names))
-        marks = (np.array([False, *(name in own for own in self._sources)]) for name in columns)
+        sources = [(), *self._sources, *[()] * len(self._cutpoints)]
+        marks = (np.array([name in own for own in sources]) for name in columns)
         terms = (Term(statistic=w, df=q, p_value=p) for w, q, p in map(joint.test, marks))
         return Terms(_columns=columns, _terms=tuple(terms), _by_f=not np.isinf(joint.freedom).any())
 
@@ -182,8 +202,12 @@ class Summary(Record):
     def _per_sd(self) -> Any:
         return None if self._sd is None else self._coef * self._sd
 
+    @property
+    def _is_by_class(self) -> bool:
+        return len(self.classes) > 2 and not self._cutpoints
+
     def _name_columns(self) -> dict[str, Any]:
-        if len(self.classes) <= 2:
+        if not self._is_by_class:
             return {"column": self._names}
         return {
             "class": [label for label, _ in self._names],
@@ -207,7 +231,9 @@ class Summary(Record):
 
     def _title(self) -> str:
         family, odds = f"Family: {self._family}. " if self._family else "", ""
-        if len(self.classes) == 2:
+        if self._subject is not None:
+            odds = f"{escaped(self._subject)} "
+        elif len(self.classes) == 2:
             odds = "The event is y = {1!r}, against {0!r}. ".format(*self.classes)
         elif self.classes and self._names:
             odds = f"The odds are of each class against y = {self._reference!r}. "
@@ -235,7 +261,7 @@ class Summary(Record):
         columns["df"] = None if self._freedom is None else np.round(self._freedom, 1)
         columns["p"] = self._p_values
         shown = {title: values for title, values in columns.items() if values is not None}
-        names = self._name_columns() if len(self.classes) > 2 else {"": self._names}
+        names = self._name_columns() if self._is_by_class else {"": self._names}
         rows = np.flatnonzero(self._coef) if self._selects else np.arange(len(self._names))
         zeros, smaller = len(self._names) - len(rows), len(rows) - MAX_LINES
         left_out = [f"Coefficients of 0, not shown: {zeros}"] * bool(zeros)
@@ -257,10 +283,10 @@ class Summary(Record):
         return np.sort(rows[order[:MAX_LINES]])
 
     def _where_a_ratio(self, values: Any) -> list[Any] | None:
-        """Blank for the intercept and a spline's features, which no row can change by 1 alone."""
+        """Blank for intercepts and a spline's features, which no row can change by 1 alone."""
         if values is None:
             return None
-        blank, names = {INTERCEPT, *self._splines}, self._name_columns()["column"]
+        blank, names = {INTERCEPT, *self._splines, *self._cutpoints}, self._name_columns()["column"]
         return ["" if name in blank else value for name, value in zip(names, values, strict=True)]
 
     def __repr__(self) -> str:
@@ -286,7 +312,9 @@ class Request:
     Attributes:
         objection: Why no inference holds, if it does not.
         family: A `GLM`'s, by name.
-        ratio: What `exp(coef)` is a ratio of, if anything: `"odds"` or `"rate"`.
+        ratio: What `exp(coef)` is a ratio of, if anything: `"odds"`, `"rate"` or `"hazard"`.
+        subject: The header's first sentence, if the classes do not give it.
+        cutpoints: The names of those that follow the columns' coefficients.
         selects: Whether an `l1` has set coefficients to 0.
         method: Which standard errors are used, and why.
         splines: The columns that are features of a spline.
@@ -303,6 +331,8 @@ class Request:
     objection: str | None = None
     family: str | None = None
     ratio: str | None = "odds"
+    subject: str | None = None
+    cutpoints: tuple[str, ...] = ()
     selects: bool = False
     method: str | None = None
     dispersion: float | None = None
@@ -362,10 +392,10 @@ class Request:
         With three classes or more, they and `linear` have a first axis of classes, and are all
         against the class whose place is `reference`.
         """
-        names = self.columns
-        if intercept and INTERCEPT in names:
+        names = self.columns + self.cutpoints
+        if taken := set(self.columns) & {*[INTERCEPT] * intercept, *self.cutpoints}:
             raise ValueError(
-                f"X has a column named {INTERCEPT!r}, which is the summary's name for the "
+                f"X has a column named {taken.pop()!r}, which is the summary's name for the "
                 "intercept. Rename the column and fit again, or read the fit's `linear`."
             )
         notes = self.notes
@@ -381,7 +411,9 @@ class Request:
             sd = np.broadcast_to(np.append(np.nan, np.asarray(sd, float)), coef.shape)
         free = self.unpenalised
         if free is not None:
-            free = np.broadcast_to(np.append(True, free), coef.shape)
+            free = np.broadcast_to(
+                np.pad(free, (1, len(self.cutpoints)), constant_values=True), coef.shape
+            )
         names = (INTERCEPT,) * intercept + names
         if reference is not None:
             compared = self.classes[:reference] + self.classes[reference + 1 :]
@@ -422,6 +454,8 @@ class Request:
             _joint=joint if joint is None or reference is None else joint.without_score(reference),
             _objection=self.objection,
             _sources=self.sources,
+            _subject=self.subject,
+            _cutpoints=self.cutpoints,
         )
 
 

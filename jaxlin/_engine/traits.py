@@ -22,6 +22,7 @@ class Prediction(enum.Enum):
     PROBABILITIES = "each class's log probability"
     FORECAST = "a `Forecast` of a numeric y"
     LABEL = "a score for each class, of which only the order counts"
+    HAZARD = "a `Forecast` of a censored y, whose mean is the log relative hazard"
 
     @property
     def of_classes(self) -> bool:
@@ -37,6 +38,8 @@ class Traits:
         has_mean: Whether it predicts a numeric `y`.
         scored_by_user: Whether a user's `log_likelihood` scores the held-out rows.
         supports: Such a `y` must lie in each of these.
+        ordered: Whether its classes must have an order.
+        ties: For `HAZARD`, the method for events at one time.
         closed_form: Whether the fit, without an optimizer, is known to be exact but for rounding.
         likes_pairs: Whether a fold of any two rows costs about as little as a fold of one.
         selects: Whether it has an `l1`. Its runs then size their work from the values, and each
@@ -49,6 +52,7 @@ class Traits:
         changes_values: Whether a wrapper gives that model new features in place of the columns.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
         invalid_advice: The same for `INVALID_INPUT`.
+        separated_advice: The same for `SEPARATED`.
         ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
     """
 
@@ -60,6 +64,8 @@ class Traits:
     has_deviance: bool = False
     scored_by_user: bool = False
     supports: tuple[Support, ...] = ()
+    ordered: bool = False
+    ties: str | None = None
     closed_form: bool = False
     likes_pairs: bool = False
     selects: bool = False
@@ -70,6 +76,7 @@ class Traits:
     changes_values: bool = False
     singular_advice: str | None = None
     invalid_advice: str | None = None
+    separated_advice: str | None = None
     ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
 
     def around(self, model: Any) -> "Traits":
@@ -79,7 +86,11 @@ class Traits:
 
     @property
     def advice(self) -> dict[Status, str | None]:
-        return {Status.SINGULAR: self.singular_advice, Status.INVALID_INPUT: self.invalid_advice}
+        return {
+            Status.SINGULAR: self.singular_advice,
+            Status.INVALID_INPUT: self.invalid_advice,
+            Status.SEPARATED: self.separated_advice,
+        }
 
     @property
     def is_classifier(self) -> bool:
@@ -97,7 +108,9 @@ class Traits:
         if self.prediction is Prediction.DENSITY:
             return Response.OPTIONAL
         if self.is_classifier:
-            return Response.LABELS
+            return Response.ORDERED if self.ordered else Response.LABELS
+        if self.prediction is Prediction.HAZARD:
+            return Response.CENSORED
         return Response.ARRAYS if self.takes_arrays else Response.NUMBERS
 
 

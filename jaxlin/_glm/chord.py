@@ -6,6 +6,7 @@ The bound allows for how far the rows have moved since $P$ was formed.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -36,9 +37,12 @@ class _State(Record):
 
 
 def take_chord_steps(
-    problem: Problem, point: Point, w: Array, allowed: Array, most: Array
+    problem: Problem, point: Point, w: Array, allowed: Array, most: Array, drift: Any = 0.0
 ) -> tuple[Point, Array]:
     """Go on from `w`, where the Newton step of `point` has led, for at `most` so many steps.
+
+    Args:
+        drift: That of the problem's Hessian at `point`, if $P$ is another's.
 
     Returns:
         The point, whose step is now the whole way if its end is proven within the `allowed`
@@ -61,6 +65,7 @@ def take_chord_steps(
             farthest=point.farthest,
             shares=[inverse.jitter_share],
             moved=problem.largest_spread(eta - point.eta),
+            log_ratio=drift,
         )
         better = (at.count == 0) | (decrement < SLOWEST * at.decrement)
         holds = jnp.isfinite(decrement)

@@ -17,7 +17,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data, class_count, class_totals
 from jaxlin._data.log_probabilities import log_softmax, two_class_log_proba
-from jaxlin._glm.loss import ByScores, Likelihood, Loss, Tangent, batched_like, exp_remainder
+from jaxlin._data.matrix import batched_like
+from jaxlin._glm.loss import ByScores, Likelihood, Loss, Tangent, exp_remainder
 from jaxlin.linear import Linear
 
 

@@ -6,7 +6,7 @@ Under an `l1` penalty, that holds on the support, and the other coefficients sta
 """
 
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.matrix import take_rows
 from jaxlin._glm.cholesky import least_jitter
+from jaxlin._glm.coupled.loss import CoupledLoss
 from jaxlin._glm.l1.support import solve_on_support
 from jaxlin._glm.loss import Loss
 from jaxlin._glm.problem import offset_of, pose, take_offset
@@ -37,19 +38,29 @@ def differentiable(
     return loss.to_linear(*implicit(objective, finite, (spec, data, space), solve_with_own_hessian))
 
 
-def output_tangent(
-    loss: Loss, data: Data, params: Linear, rows: Int[Array, " width"]
-) -> Float[Array, "width outputs"]:
+def output_tangent(loss: Loss, data: Data, params: Linear, rows: Int[Array, " width"]) -> Any:
     """Zeros that have the derivatives of these rows' outputs.
 
     Added to the solver's values, which are free of the cancellation between offset and intercept.
     """
     coef, intercept = loss.from_linear(params)
+    if isinstance(loss, CoupledLoss):
+        return jax.tree.map(
+            _zeros_with_slopes, loss.held_out(_eta(loss, data, coef, intercept), rows)
+        )
     few = isinstance(data.X, jax.Array) and len(rows) < len(data.X)
     eta = take_rows(data.X, rows) @ coef if few else take_rows(data.X @ coef, rows)
     eta = plus_offset(eta + intercept[None], take_offset(offset_of(loss, data), rows))
-    values = jnp.where(loss.seen[None], loss.outputs(eta), 0)
+    return _zeros_with_slopes(loss.outputs(eta))
+
+
+def _zeros_with_slopes(values: Array) -> Array:
+    values = jnp.where(jnp.isneginf(values), 0, values)  # of a class without training rows
     return values - jax.lax.stop_gradient(values)
+
+
+def _eta(loss: Loss, data: Data, coef: Array, intercept: Array) -> Float[Array, "rows scores"]:
+    return plus_offset(loss.predictors(data.X @ coef, intercept), offset_of(loss, data))
 
 
 def objective(params: Coefficients, given: Given) -> Float[Array, ""]:
@@ -62,8 +73,10 @@ def objective(params: Coefficients, given: Given) -> Float[Array, ""]:
 
 
 def data_term(spec: Specification, data: Data, coef: Array, intercept: Array) -> Float[Array, ""]:
-    loss, eta = spec.likelihood.loss(data), data.X @ coef + spec.intercept * intercept[None]
-    return spec.row_weights(data) @ loss.value(plus_offset(eta, offset_of(loss, data)))
+    loss, weights = spec.likelihood.loss(data), spec.row_weights(data)
+    if isinstance(loss, CoupledLoss):
+        weights = jnp.append(weights, loss.extra_weights)
+    return weights @ loss.value(_eta(loss, data, coef, spec.intercept * intercept))
 
 
 def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) -> Coefficients:
@@ -71,7 +84,7 @@ def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) 
     spec, data, space = given
     problem = pose(spec, data, space)
     space, loss = problem.space, problem.loss
-    eta = plus_offset(data.X @ params[0] + params[1][None], problem.offset)
+    eta = _eta(loss, data, *params)
     (pulled,) = jax.linear_transpose(problem.expand, jnp.zeros(problem.shape))(b)
     if problem.l1 is None:
         solved = problem.inverse_hessian(eta, least_jitter(pulled.size))(pulled)
@@ -81,7 +94,9 @@ def solve_with_own_hessian(params: Coefficients, given: Given, b: Coefficients) 
     if space.span is not None:
         # Outside the rows' span the only curvature is the penalty's, which is 1 in these units.
         scale = space.scale.at[space.span.apart].set(0)[:, None]
-        scaled = scale * loss.centred(b[0] - space.scaling.shift[:, None] * b[1][None])
+        scaled = scale * loss.centred(
+            b[0] - space.scaling.shift[:, None] * b[1][None, : loss.n_scores]
+        )
         outside = scale * (scaled - space.span.expand(space.span.project(scaled)))
-        coef, intercept = coef + outside, intercept - space.scaling.shift @ outside
+        coef, intercept = coef + outside, intercept - space.shift_of(outside).ravel()
     return coef, intercept if spec.intercept else jnp.zeros_like(intercept)

@@ -21,10 +21,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.columns import are_constant, describe_columns, find_moments, typical_value
 from jaxlin._data.data import Data
+from jaxlin._data.matrix import batched_like
 from jaxlin._data.precision import epsilon, float_dtype
 from jaxlin._data.record import OWN_CLASSES
 from jaxlin._engine.traits import customises
-from jaxlin._glm.loss import ByScores, Likelihood, Loss, batched_like
+from jaxlin._glm.loss import ByScores, Likelihood, Loss
 from jaxlin._run.user_code import call_watched
 from jaxlin.families import Family, Gaussian, _BuiltIn
 from jaxlin.linear import Linear
@@ -165,9 +166,6 @@ class FamilyLoss(Loss):
     def assumed_drift(self) -> float:
         return 0.0 if self.responses.has_bound else ASSUMED_DRIFT
 
-    def value(self, eta: Float[Array, "rows 1"]) -> Float[Array, " rows"]:
-        return _antiderivative(self, eta)[:, 0]
-
     def residual(self, eta: Array, change: Array | float = 0.0) -> Array:
         return self._derivative(1, eta + change)
 
@@ -261,18 +259,6 @@ class FamilyLoss(Loss):
         wild = (training == 0) & (jnp.abs(eta - self.centre) > farthest)
         eta = self.unit * jnp.where(wild, self.centre, eta)
         return derivative(self._family, order, eta, y) * self.unit ** (order - 2)
-
-
-@jax.custom_jvp
-def _antiderivative(loss: FamilyLoss, eta: Array) -> Array:
-    """Zeros whose derivative is the residual, which keeps digits that the value's would lose."""
-    return jnp.zeros_like(eta)
-
-
-@_antiderivative.defjvp
-def _antiderivative_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    loss, eta = primals
-    return _antiderivative(loss, eta), loss.residual(eta) * tangents[1]
 
 
 def stated_rate(family: Family) -> Any:

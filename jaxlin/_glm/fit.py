@@ -141,7 +141,7 @@ class Newton(Record):
     def solved_as(self, problem: Problem) -> Optimum:
         point = solve(problem, self.first_point(problem), self.solver, self.margin, self.warm)
         bounds = error_bounds(problem, point)
-        worst = jnp.max(jnp.where(self.decisive, bounds, 0))
+        worst = jnp.max(jnp.where(problem.padded(self.decisive), bounds, 0))
         status = explain(problem, point, worst, self.solver.tol)
         return self._optimum(problem, point.best, problem.eta(point.best), bounds, status)
 
@@ -154,6 +154,7 @@ class Newton(Record):
         self, problem: Problem, w: Array, eta: Array, bounds: Array, status: Array
     ) -> Optimum:
         unknown = has_unknown_effect(self.spec, self.data, problem, self.solver.scored)
+        unknown |= problem.loss.is_empty
         found = Optimum(
             params=problem.to_linear(w),
             eta=eta,
@@ -204,9 +205,9 @@ def pose_search(fit: Newton) -> tuple[Search, Selection]:
         problem=problem,
         solver=replace(fit.solver, init=None, scored=None),
         margin=jnp.array(fit.margin),
-        decisive=fit.decisive,
-        watched=fit.watched,
-        unique_for=none if scored is None or fit.is_fold else scored,
+        decisive=problem.padded(fit.decisive),
+        watched=None if fit.spec.likelihood.is_coupled else fit.watched,
+        unique_for=none if scored is None or fit.is_fold else problem.padded(scored),
         lengths=column_lengths(problem),
         warm=fit.warm,
         with_ties=fit.method is None or fit.method.with_ties,
@@ -236,7 +237,8 @@ def unless_refuted(spec: Specification, data: Data, found: Estimate) -> Estimate
     spec, data, params = jax.lax.stop_gradient((spec, data, found.params))
     loss = spec.likelihood.loss(data)
     coef, intercept = loss.from_linear(params)
-    refuted = loss.is_refuted(plus_offset(data.X @ coef + intercept[None], offset_of(loss, data)))
+    eta = plus_offset(loss.predictors(data.X @ coef, intercept), offset_of(loss, data))
+    refuted = loss.is_refuted(eta)
     if refuted is None:
         return found
     status = jnp.where(refuted, flag(True, Status.INVALID_INPUT), found.status)
@@ -247,7 +249,9 @@ def may_have_unknown_effect(spec: Specification, problem: Problem, scored: Any) 
     """Whether an unpenalised column is constant in training, and other rows are `scored`."""
     if scored is None or spec.penalty.standardises_all:
         return jnp.array(False)
-    return _undetermined(spec, problem).any() & jnp.any(scored & (problem.weights == 0))
+    return _undetermined(spec, problem).any() & jnp.any(
+        problem.padded(scored) & (problem.weights == 0)
+    )
 
 
 def _undetermined(spec: Specification, problem: Problem) -> Bool[Array, " features"]:
@@ -278,7 +282,7 @@ def faults_without_penalty(spec: Specification, data: Data, solver: Solver) -> I
     No penalty holds the intercept either, which counts that are all 0 send to infinity.
     """
     faults = int(Status.SEPARATED | Status.SINGULAR)
-    one_response = are_constant(data.y.astype(float)[:, None], data.weights)[0]
+    one_response = are_constant(data.y.astype(float).reshape(len(data.y), -1), data.weights)[-1]
     return jax.lax.cond(
         jnp.any(jnp.asarray(spec.penalty.l2) == 0) | one_response,
         lambda: fit_by_newton(spec, data, solver).status & faults,

@@ -9,13 +9,14 @@ $$|\ell'''| \le M \ell'', \qquad\text{and, for the expansion,}\quad |\ell''''| \
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data
+from jaxlin._data.matrix import take_rows
 from jaxlin._data.precision import epsilon
 from jaxlin._data.record import Record
 from jaxlin.linear import Linear
@@ -80,7 +81,7 @@ class Loss(Record):
 
     @property
     def centre(self) -> Any:
-        """The `eta` that a fit starts from."""
+        """The intercept that a fit starts from, or one for each if there are several."""
         return 0.0
 
     @property
@@ -89,8 +90,12 @@ class Loss(Record):
         return 1.0
 
     def value(self, eta: Float[Array, "rows scores"]) -> Float[Array, " rows"]:
-        """Up to a constant. Only implicit derivatives need it."""
-        raise NotImplementedError
+        """For implicit derivatives. These zeros have the residual as their own derivative."""
+        return _antiderivative(self, eta)[:, 0]
+
+    def predictors(self, products: Float[Array, "rows scores"], intercept: Array) -> Array:
+        """`eta` without the offsets, from the rows' products with the coefficients."""
+        return products + intercept[None]
 
     def residual(self, eta: Array, change: Array | float = 0.0) -> Array:
         """The gradient at `eta + change`, which may have axes of folds."""
@@ -115,6 +120,24 @@ class Loss(Record):
     def outputs(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows outputs"]:
         """What a fold says of a row, and what `error_bound` refers to."""
         return eta
+
+    def held_out(self, eta: Float[Array, "rows scores"], members: Int[Array, " width"]) -> Any:
+        """The outputs of a fold's rows, from the `eta` of all."""
+        return self.outputs(take_rows(eta, members))
+
+    def output_bounds(self, bounds: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        """Those on the outputs, from those on the spread of each row's `eta`."""
+        return bounds
+
+    @property
+    def tol_share(self) -> Any:
+        """The share of `tol` that each of the latter may have."""
+        return 1.0
+
+    @property
+    def is_empty(self) -> Any:
+        """Whether the training rows add nothing to it, as they do without an event."""
+        return False
 
     def own_offset(self, offset: Float[Array, " rows"]) -> Float[Array, " rows"]:
         """The user's offsets, as they enter `eta`."""
@@ -196,6 +219,8 @@ class Loss(Record):
 class Likelihood(Record):
     """A kind of loss, before it has seen any rows. Its fields may be traced."""
 
+    is_coupled: ClassVar[bool] = False  # whether its loss is a `CoupledLoss`
+
     @property
     def has_bound(self) -> bool:
         """Whether its $M$ is known."""
@@ -212,6 +237,10 @@ class Likelihood(Record):
     def n_scores(self, data: Data) -> int:
         return 1
 
+    def n_intercepts(self, data: Data) -> int:
+        """Those of each score."""
+        return 1
+
 
 def exp_remainder(u: Array) -> Array:
     """`exp(u) - 1 - u` to the relative precision of float32, or NaN above `FARTHEST`."""
@@ -222,6 +251,12 @@ def exp_remainder(u: Array) -> Array:
     return jnp.where(jnp.abs(u) < 0.75, series * u * u, far)
 
 
-def batched_like(array: Array, batched: Any) -> Array:
-    """With an axis of length 1 for each further one that `batched` has."""
-    return array.reshape(array.shape + (1,) * (batched.ndim - array.ndim))
+@jax.custom_jvp
+def _antiderivative(loss: Loss, eta: Array) -> Array:
+    return jnp.zeros_like(eta)
+
+
+@_antiderivative.defjvp
+def _antiderivative_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    loss, eta = primals
+    return _antiderivative(loss, eta), loss.residual(eta) * tangents[1]

@@ -21,6 +21,7 @@ from jaxlin._data.status import Status, flag
 from jaxlin._glm.bound import drift_from_share
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.chord import LONGEST, take_chord_steps
+from jaxlin._glm.coupled.loss import CoupledLoss
 from jaxlin._glm.point import SHORT, Point, inspect_point, span_error
 from jaxlin._glm.problem import Problem
 from jaxlin.optim._solver import Solver
@@ -60,6 +61,7 @@ def solve(
     warm: WarmStart | None = None,
 ) -> Point:
     """Step until every row, of any weight, is proven within `margin * tol`, or it is hopeless."""
+    loss = problem.loss
     unpenalised, chords = may_separate(problem), warm is not None and problem.has_inverse
     first = _State(
         w=start,
@@ -91,7 +93,7 @@ def solve(
         factored = jnp.isfinite(point.decrement)
         w, steps = jnp.where(factored, at.w - length * point.step, at.w), at.steps + 1
 
-        allowed = margin * (solver.tol - problem.loss.output_rounding(point.eta))
+        allowed = margin * (loss.tol_share * solver.tol - loss.output_rounding(point.eta))
         if chords:
             limit = jnp.min(allowed / point.reach)
             point, w = take_chord_steps(problem, point, w, limit, solver.max_steps)
@@ -136,6 +138,8 @@ def is_hopeless(
     total = jnp.sum(weights) * loss.typical_curvature
     sunk = (jitter_share >= 0.5) & (decrement**2 <= 16 * jitter * total)
     sunk |= decrement**2 < 32 * lightest * loss.least_residual
+    if isinstance(loss, CoupledLoss):  # whose residuals stay large, and round the gradient
+        sunk |= decrement**2 < 64 * epsilon() * jnp.sqrt(total * lightest)
     running_off = sunk & (loss.curvature_rate * moving > 0.1)
     failed = (jitter > 1) | ~jnp.isfinite(total_residual)
     return unpenalised & (all_rows_right | running_off) | failed
@@ -158,7 +162,12 @@ def explain(problem: Problem, point: Point, bound: Array, tol: Array) -> Int[Arr
     separated = may_separate(problem) & (point.distance == jnp.inf) & flat & (point.moving > 1e-3)
     mostly_jitter = drift_from_share(point.inverse.jitter_share) == jnp.inf
     singular = mostly_jitter | (span_error(problem, point) > tol)
-    faults = [bound <= tol, ~jnp.isfinite(point.total_residual), separated, singular]
+    overflowed = ~jnp.isfinite(point.total_residual)
+    if isinstance(problem.loss, CoupledLoss):
+        # Each step has descended, so this is a fit that improves until its hazards underflow.
+        separated |= overflowed & may_separate(problem) & jnp.isfinite(point.eta).all()
+        overflowed &= ~separated
+    faults = [bound <= tol, overflowed, separated, singular]
     kinds = [Status.OK, Status.DIVERGED, Status.SEPARATED, Status.SINGULAR]
     return jnp.select(faults, [flag(True, kind) for kind in kinds], flag(True, Status.MAX_STEPS))
 
@@ -198,5 +207,6 @@ def may_separate(problem: Problem) -> Bool[Array, ""]:
     penalty, loss = problem.space.penalty, problem.loss
     if problem.l1 is not None:
         penalty += problem.l1
-    free = jnp.any(penalty[1:] == 0) | (penalty[0] == 0) & loss.intercept_may_run_off()
+    free = jnp.any(penalty[problem.space.n_intercepts :] == 0)
+    free |= (penalty[0] == 0) & loss.intercept_may_run_off()
     return free & (loss.curvature_rate > 0)

@@ -14,6 +14,7 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.stage import Stage
 from jaxlin._engine.task import Task
+from jaxlin._glm.coupled.stage import SharedChords
 from jaxlin._glm.dual.stage import DualSteps
 from jaxlin._glm.fit import NEAR, Method, Newton
 from jaxlin._glm.folds.full_fit import share_hessian
@@ -69,6 +70,9 @@ def plan(
         # This fit aims far below `NEAR`, but is spared a Hessian if it proves that much.
         start, span = replace(_loosened(fit), margin=1e-6).warm_start(), None
         stages.append(DualSteps.prepare(task, fit, start))
+    elif shapes.suits_shared_chords(narrowest) and shared_columns:
+        (chords, start), span = SharedChords.prepare(task, spec, fit), None
+        stages.append(chords)
     elif downdates and (shared_columns or only_gaps_differ):
         full, start, space = share_hessian(fit, task, rough=rough, span_tol=span_tol)
         missing = describe_missing(task, full) if only_gaps_differ else None

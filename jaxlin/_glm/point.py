@@ -126,7 +126,7 @@ def gradient_at(
 def error_bounds(problem: Problem, point: Point) -> Float[Array, " rows"]:
     """The most that each row's outputs at `point.best` differ from those at the optimum."""
     rounding = span_error(problem, point) + problem.loss.output_rounding(point.eta)
-    return row_bounds(point.reach, point.distance, rounding)
+    return problem.loss.output_bounds(row_bounds(point.reach, point.distance, rounding))
 
 
 def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> Float[Array, "..."]:
@@ -138,7 +138,7 @@ def span_error(problem: Problem, point: Point, growth: Array | float = 1.0) -> F
     span, loss = problem.space.span, problem.loss
     if span is None:
         return jnp.zeros(jnp.shape(growth))
-    shift = span.noise[:, None] * point.residual
+    shift = problem.padded(span.noise)[:, None] * point.residual
     pulled = problem.pull_back(loss.hessian_times(point.eta, problem.weights)(shift))
     answer, _ = problem.newton_step(point.inverse, pulled)
     passed_on = 2 * growth * jnp.max(loss.spread(problem.change(answer)))

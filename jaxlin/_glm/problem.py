@@ -17,11 +17,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.data import Data, mean_weight, plus_offset
-from jaxlin._data.matrix import dense, dot, gram, quadratic_forms, take_rows
+from jaxlin._data.matrix import batched_like, dense, dot, gram, quadratic_forms, take_rows
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, identity
-from jaxlin._glm.loss import Loss, batched_like
+from jaxlin._glm.coupled.loss import CoupledLoss
+from jaxlin._glm.loss import Loss
 from jaxlin._glm.penalty import Penalty
 from jaxlin._glm.space import Space, choose_space
 from jaxlin._glm.specification import Specification, totals_of
@@ -108,11 +109,35 @@ class Problem(Record):
 
     def cold_start(self) -> Float[Array, "size scores"]:
         """An intercept alone, which puts the mean `eta` at the loss's centre."""
-        intercept = self.loss.centre
+        (size, scores), count = self.shape, self.space.n_intercepts
+        intercepts = jnp.broadcast_to(self.loss.centre, count)
         if self.offset is not None:
-            intercept -= self.weights @ self.offset / jnp.sum(self.weights)
-        first = jnp.where(self.space.penalty[0] == 0, intercept, 0)
-        return jnp.pad(jnp.full((1, self.shape[1]), first), ((0, self.shape[0] - 1), (0, 0)))
+            intercepts -= (np.arange(count) == 0) * (
+                self.weights @ self.offset / self.weights.sum()
+            )
+        first = jnp.where(self.space.penalty[:count] == 0, intercepts, 0)
+        return jnp.pad(jnp.tile(first[:, None], (1, scores)), ((0, size - count), (0, 0)))
+
+    def padded(self, by_row: Array) -> Array:
+        """With a 0 for each extra row of a coupled loss."""
+        extra = len(self.weights) - len(by_row)
+        return jnp.pad(by_row, (0, extra)) if extra else by_row
+
+    def without(self, members: Int[Array, " width"]) -> tuple["Problem", Any]:
+        """A fold's problem in the same coordinates, and whether these serve its loss."""
+        if not isinstance(self.loss, CoupledLoss):
+            return replace(self, weights=self.weights.at[members].set(0, mode="drop")), True
+        loss, serves = self.loss.reweighted(self.loss.weights.at[members].set(0, mode="drop"))
+        weights = jnp.append(loss.weights, loss.extra_weights)
+        return replace(self, loss=loss, weights=weights), serves
+
+    def with_variances(self, ratios: Float[Array, " features"]) -> "Problem":
+        """Under the penalties of standardised columns whose variances change by these ratios."""
+        ratios = jnp.pad(ratios, (self.space.n_intercepts, 0), constant_values=1)
+        space = replace(self.space, penalty=self.space.penalty * ratios)
+        return replace(
+            self, space=space, l1=None if self.l1 is None else self.l1 * jnp.sqrt(ratios)
+        )
 
     def weighted_residual(self, eta: Float[Array, "rows scores"]) -> Float[Array, "rows scores"]:
         """The gradient of the weighted loss in `eta`."""
@@ -125,11 +150,14 @@ class Problem(Record):
     def hessian(self, eta: Float[Array, "rows scores"]) -> Float[Array, "size*scores size*scores"]:
         """The Hessian at `eta`, from one block for each unordered pair of scores."""
         size, scores = self.shape
+        prior = self.space.penalty[:, None] * identity(size)
+        if isinstance(self.loss, CoupledLoss):
+            root, _ = self.loss.hessian_root(eta, dense(self.space.design))
+            return jax.lax.optimization_barrier(root.T) @ root + prior
         pairs, place = unordered(scores, 2)
         few_columns = scores >= MANY_SCORES and size <= FEW_COLUMNS
         by_columns = few_columns and not isinstance(self.space.design, Sparse)
         blocks = (self._by_pairs_of_columns if by_columns else self._by_pairs_of_scores)(eta, pairs)
-        prior = self.space.penalty[:, None] * identity(size)
         if scores == 1:
             return blocks[0] + prior
         coupling = self.loss.centring()[*pairs, None, None]
@@ -229,7 +257,10 @@ class Problem(Record):
 
 def pose(spec: Specification, data: Data, space: Space | None = None) -> Problem:
     space, loss = space or choose_space(spec, data), spec.likelihood.loss(data)
-    problem = Problem(space, loss, spec.row_weights(data), totals_of(data), offset_of(loss, data))
+    weights = spec.row_weights(data)
+    if isinstance(loss, CoupledLoss):
+        space, weights = loss.extended(space), jnp.append(weights, loss.extra_weights)
+    problem = Problem(space, loss, weights, totals_of(data), offset_of(loss, data))
     return problem if spec.penalty.l1 is None else penalised(problem, spec.penalty)
 
 
@@ -237,10 +268,11 @@ def penalised(problem: Problem, penalty: Penalty) -> Problem:
     """The problem under a `penalty` that has an `l1`, in the same coordinates."""
     space, scaling = problem.space, problem.space.scaling
     units = scaling.scale, scaling.columns.unit, scaling.moments and scaling.moments.variance
+    lead = space.n_intercepts
     used = scaling.scale > 0  # a column that is left out never enters
-    l1 = jnp.pad(jnp.where(used, penalty.slopes(*units) / problem.loss.unit, 1), (1, 0))
-    given = jnp.pad(jnp.broadcast_to(jnp.asarray(penalty.l1, float), used.shape), (1, 0))
-    ridge = jnp.append(space.penalty[0], jnp.where(used, penalty.diagonal(*units), 1))
+    l1 = jnp.pad(jnp.where(used, penalty.slopes(*units) / problem.loss.unit, 1), (lead, 0))
+    given = jnp.pad(jnp.broadcast_to(jnp.asarray(penalty.l1, float), used.shape), (lead, 0))
+    ridge = jnp.append(space.penalty[:lead], jnp.where(used, penalty.diagonal(*units), 1))
     return replace(problem, space=replace(space, penalty=ridge), l1=l1, given_l1=given)
 
 

@@ -24,6 +24,7 @@ LEAST_WORKING_SET = 48  # coordinates. Each further size is twice the last, and 
 WORKING_UNKNOWNS = 1400, 4096  # the range of the largest Hessian, in which it has two for each row
 DUAL_NUMBERS = 2**23  # in the columns of a working set that is larger still
 SHARING = 3, 12  # rows for each column, from which a lasso shares steps: alone, and on a path
+ROWS_FOR_CHORDS = 8  # for each unknown and held-out row
 
 
 class WorkingSize(NamedTuple):
@@ -52,6 +53,7 @@ class Shapes:
         standardize: Whether each fold has penalties of its own.
         balanced: Whether each fold has class weights of its own.
         has_bound: Whether the loss's curvature rate is known, as an expansion needs.
+        coupled: Whether the loss is a `CoupledLoss`, whose Hessian no downdate gives.
         selects: Whether there may be an `l1`. No Hessian then has more than a working set.
     """
 
@@ -64,6 +66,8 @@ class Shapes:
     balanced: bool
     has_bound: bool = True
     selects: bool = False
+    coupled: bool = False
+    n_intercepts: int = 1
 
     @classmethod
     def of(cls, spec: Specification, data: Data) -> "Shapes":
@@ -79,20 +83,24 @@ class Shapes:
             balanced=spec.balanced,
             has_bound=spec.likelihood.has_bound,
             selects=spec.penalty.l1 is not None,
+            coupled=spec.likelihood.is_coupled,
+            n_intercepts=spec.likelihood.n_intercepts(data),
         )
+
+    @property
+    def n_columns(self) -> int:
+        return self.n_intercepts + self.n_features
 
     @property
     def size(self) -> int:
         """The coordinates of each score: the intercept, then the columns or their span."""
         if self.selects:
-            return min(
-                1 + self.n_features, _most_unknowns(self.n_rows, self.n_scores) // self.n_scores
-            )
-        return 1 + min(self.n_features, self.n_rows + self.n_apart)
+            return min(self.n_columns, _most_unknowns(self.n_rows, self.n_scores) // self.n_scores)
+        return self.n_intercepts + min(self.n_features, self.n_rows + self.n_apart)
 
     @property
     def in_span(self) -> bool:
-        return self.size <= self.n_features and not self.selects
+        return self.size < self.n_columns and not self.selects
 
     @property
     def n_unknowns(self) -> int:
@@ -110,7 +118,7 @@ class Shapes:
     @property
     def matrix_free(self) -> bool:
         """Whether a fit first tries Newton steps that form no Hessian."""
-        return (self.sparse and self.n_scores == 1) or self.has_dear_hessian
+        return not self.coupled and ((self.sparse and self.n_scores == 1) or self.has_dear_hessian)
 
     @property
     def starts_from_eta(self) -> bool:
@@ -128,7 +136,12 @@ class Shapes:
 
     def suits_downdates(self, width: int) -> bool:
         """True if taking so many rows out of a Hessian is much cheaper than forming another."""
-        return width == 1 or width * self.n_scores <= min(MAX_RANK, max(32, self.n_unknowns))
+        few = width == 1 or width * self.n_scores <= min(MAX_RANK, max(32, self.n_unknowns))
+        return few and not self.coupled
+
+    def suits_shared_chords(self, width: int) -> bool:
+        """True if a fold of a coupled loss is likely to keep most of the Hessian."""
+        return self.coupled and self.n_rows >= ROWS_FOR_CHORDS * width * self.n_unknowns
 
     @property
     def tall(self) -> bool:
@@ -167,7 +180,7 @@ class Shapes:
 
         A fold's own steps are quicker on a path, where it starts from its own last fits.
         """
-        return self.size == 1 + self.n_features and self.n_rows >= SHARING[on_path] * self.size
+        return self.size == self.n_columns and self.n_rows >= SHARING[on_path] * self.size
 
     def likely_sizes(self, first: int, most: int, *, tight: bool) -> tuple[WorkingSize, ...]:
         """The working sets for folds whose full fits have from `first` to `most` in use.
@@ -186,7 +199,7 @@ class Shapes:
         return *lower, smaller if shrinks else top
 
     def working_sizes(self, *, few: bool) -> tuple[WorkingSize, ...]:
-        return working_sizes(self.n_rows, 1 + self.n_features, self.n_scores, few=few)
+        return working_sizes(self.n_rows, self.n_columns, self.n_scores, few=few)
 
 
 def working_sizes(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import Matrix, dense, dot, gram, take_rows, with_first_column
-from jaxlin._data.record import Record
+from jaxlin._data.record import Record, static
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, least_jitter
 from jaxlin._glm.scaling import Scaling, choose_scaling, rescale
@@ -50,6 +50,7 @@ class Space(Record):
     Attributes:
         transposed: `design.T`, stored: XLA's quick products on a CPU take no transposed left side.
         scale: Turns a coefficient, as `span` or the design has it, into the units of `X`.
+        n_intercepts: The coordinates before those of the columns. Only the first shifts with them.
     """
 
     design: Matrix
@@ -58,6 +59,12 @@ class Space(Record):
     scale: Float[Array, " features"]
     scaling: Scaling
     span: Span | None
+    n_intercepts: int = static(1)
+
+    @property
+    def origin(self) -> Float[Array, " columns"]:
+        """The row of the design that x = 0 would have, without the intercepts."""
+        return self._coordinates((-self.scaling.shift * self.scale)[:, None])[:, 0]
 
     @property
     def to_intercept(self) -> Float[Array, " size"]:
@@ -71,20 +78,34 @@ class Space(Record):
 
     def expand(self, w: Float[Array, "size scores"]) -> tuple[Array, Array]:
         """The coefficients and intercepts in the units of `X`."""
-        scaled = w[1:]
+        intercepts, scaled = jnp.split(w, [self.n_intercepts])
         if self.span is not None:
             apart, spanned = jnp.split(scaled, [len(self.span.apart)])
             scaled = self.span.expand(spanned).at[self.span.apart].add(apart)
         coef = self.scale[:, None] * scaled
-        return coef, w[0] - self.scaling.shift @ coef
+        return coef, (intercepts - self.shift_of(coef)).ravel()
 
     def restrict(self, coef: Float[Array, "features scores"], intercept: Array) -> Array:
         """The `w` that gives the training rows these coefficients' `eta`."""
         used = self.scale[:, None] > 0
         scaled = jnp.where(used, coef / self.scale[:, None], 0)
-        if self.span is not None:
-            scaled = jnp.concatenate([scaled[self.span.apart], self.span.project(scaled)])
-        return jnp.concatenate([(intercept + self.scaling.shift @ coef)[None], scaled])
+        intercepts = intercept.reshape(self.n_intercepts, -1) + self.shift_of(coef)
+        free = self.penalty[: self.n_intercepts, None] == 0
+        return jnp.concatenate([jnp.where(free, intercepts, 0), self._coordinates(scaled)])
+
+    def _coordinates(self, scaled: Float[Array, "features scores"]) -> Array:
+        if self.span is None:
+            return scaled
+        return jnp.concatenate([scaled[self.span.apart], self.span.project(scaled)])
+
+    def shift_of(self, coef: Float[Array, "features scores"]) -> Float[Array, "intercepts scores"]:
+        """What the shift of the columns adds to the intercepts."""
+        shift = (self.scaling.shift @ coef)[None]
+        return (
+            shift
+            if self.n_intercepts == 1
+            else jnp.pad(shift, ((0, self.n_intercepts - 1), (0, 0)))
+        )
 
 
 def choose_space(spec: Specification, data: Data, tol: Array | None = None) -> Space:

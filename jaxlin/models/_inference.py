@@ -1,4 +1,4 @@
-"""Standard errors, intervals and p-values of a `Logistic` or a `GLM`."""
+"""Standard errors, intervals and p-values of the models of linear predictors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -158,7 +158,7 @@ def checked_request(request: Request) -> Request:
     sound = not request.status if two_at_most else converged(request.status)
     if sound:
         return request
-    separated = request.status & int(Status.SEPARATED) and request.family is None
+    separated = request.status & int(Status.SEPARATED) and not (request.family or request.subject)
     remedy = "; Firth gives them on separated rows" * bool(separated and two_at_most)
     return request.objecting(f"the fit is flagged{remedy}")
 
@@ -183,7 +183,7 @@ def summarise(
         params, reference, request = _against_first_class(params, request)
     coef = with_intercept(params)
     has_errors = evidence is not None and evidence.errors is not None and not request.objection
-    penalty, request = _describe_penalty(model, params, request)
+    penalty, request = _describe_penalty(model, request)
     if balanced:
         request = request.objecting("balanced weights are not counts of rows")
     if evidence is None:
@@ -209,7 +209,12 @@ def summarise(
         request = request.objecting("there are too many columns")
     sd = None if evidence is None else evidence.sd
     return request.answer(
-        params, sd, penalty, **inferred, intercept=model.intercept, reference=reference
+        params,
+        sd,
+        penalty,
+        **inferred,
+        intercept=model.intercept and not request.cutpoints,
+        reference=reference,
     )
 
 
@@ -232,11 +237,11 @@ def _by_wald(
     return by_student(coef, errors, freedom, request.level, covariance), request
 
 
-def _describe_penalty(model: Any, params: Linear, request: Request) -> tuple[str, Request]:
+def _describe_penalty(model: Any, request: Request) -> tuple[str, Request]:
     """The penalty in words, and the request with any objection that follows from it."""
     l2, partly = np.asarray(model.l2), "" if np.all(model.standardize) else "partly "
     scaled = f", on {partly}standardised columns" if np.any(model.standardize) else ""
-    free = model._unpenalised(np.shape(params.coef)[-1])
+    free = model._unpenalised(len(request.columns))
     request = replace(request, unpenalised=free)
     if model.penalty_factor is not None:
         scaled = f", times penalty_factor{scaled}"

@@ -44,7 +44,7 @@ def information_of(
     # So a column's coefficients have the covariance C V C, from its block V and the centring C.
     blocks = jnp.diagonal(inverse.matrix.reshape(size, scores, size, scores), axis1=0, axis2=2)
     centring = problem.loss.centring()
-    variances = jnp.einsum("ka,abj,kb->kj", centring, blocks, centring)[:, 1:]
+    variances = jnp.einsum("ka,abj,kb->kj", centring, blocks, centring)[:, space.n_intercepts :]
     used = space.scale > 0
     errors = jnp.where(used, space.scale, jnp.nan)[None] * jnp.sqrt(variances)
     return Information(

@@ -1,4 +1,4 @@
-"""What `Logistic` and `GLM` share: a penalised loss of linear predictors, on the one solver."""
+"""What `Logistic`, `GLM`, `Cox` and `Ordinal` share: a penalised loss, on the one solver."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlin._data.absent import ABSENT, Absent
 from jaxlin._data.columns import describe_columns
 from jaxlin._data.data import Data
+from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.lineage import Level, by_feature, read_levels
 from jaxlin._data.names import in_order, names_of
@@ -30,7 +31,7 @@ from jaxlin._engine.route import Route
 from jaxlin._engine.shared import Shared
 from jaxlin._engine.stage import Plan
 from jaxlin._engine.task import Path, Task
-from jaxlin._engine.traits import customises
+from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.derivatives import differentiable
 from jaxlin._glm.fit import faults_without_penalty, fit_by_newton, unless_refuted
 from jaxlin._glm.lasso.all_rows import empty_from, fits_along
@@ -55,7 +56,7 @@ TIES = (
 
 @dataclass(frozen=True)
 class Penalised(Model):
-    """A model whose `params` are a `Linear` in the units of `X`. Subclasses declare the fields."""
+    """A model whose `params` have a `coef` in the units of `X`. Subclasses declare the fields."""
 
     if TYPE_CHECKING:
         l2: Any = 1.0
@@ -106,6 +107,18 @@ class Penalised(Model):
     def _advice_on_ties(self) -> str | None:
         return None if self._lasso_strength is None else TIES
 
+    def _penalised_traits(self, prediction: Prediction, takes: Takes) -> Traits:
+        return Traits(
+            prediction=prediction,
+            takes=takes,
+            takes_offset=self._keeps_fit,
+            likes_pairs=True,
+            selects=self._lasso_strength is not None,
+            follows_path=self._lasso_strength is not None and self._keeps_fit,
+            ignores_rotation=self._ignores_rotation,
+            singular_advice=self._advice_on_ties,
+        )
+
     @property
     def _solver_penalty(self) -> Penalty:
         chosen = np.atleast_1d(self.standardize).astype(bool)
@@ -147,7 +160,7 @@ class Penalised(Model):
             matched["l1"] = l1 if selects else ABSENT
         if self.penalty_factor is not None:
             matched["_levels"] = _read_factor(self.penalty_factor, table)
-        if np.any(self.standardize) and not self.intercept:
+        if np.any(self.standardize) and not self.intercept and self._traits.ties is None:
             _warn_of_lost_intercept(table, self.standardize)
         changed = {name: new for name, new in matched.items() if new is not getattr(self, name)}
         return replace(self, **changed) if changed else self
@@ -167,12 +180,14 @@ class Penalised(Model):
         unused = self._spec_for(data).left_out(describe_columns(data.X, data.weights))
         shape = self.init(data).coef.shape
 
-        def constrain(params: Linear) -> Linear:
+        def constrain(params: Any) -> Any:
             if np.shape(params.coef) != shape:
                 raise ValueError(
                     f"coef has shape {np.shape(params.coef)}, but X and y need {shape}."
                 )
             coef = jnp.where(jnp.broadcast_to(unused, shape), 0, params.coef)
+            if not isinstance(params, Linear):
+                return replace(params, coef=coef)
             kept = self.intercept | jnp.isinf(params.intercept)
             return Linear(coef=coef, intercept=jnp.where(kept, params.intercept, 0))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from jaxlin._data.matrix import take_rows
@@ -76,7 +77,7 @@ class OwnNewton(FoldByFold):
         def outcome(found: Optimum) -> Outcome:
             unfinished = found.stopped_short if self.method.with_ties else found.unproven
             return Outcome(
-                values=self.spec.likelihood.loss(data).outputs(take_rows(found.eta, members)),
+                values=self.spec.likelihood.loss(data).held_out(found.eta, members),
                 error_bound=take_rows(found.error_bound, members),
                 status=found.status | missing_class(data),
                 params=found.params if task.needs_params else None,
@@ -111,7 +112,7 @@ class OwnNewton(FoldByFold):
         (n, d), unknowns = task.data.X.shape, Shapes.of(self.spec, task.data).n_unknowns
         most = min(32, BLOCK_NUMBERS // max(n * d, unknowns**2)) if task.design is None else 1
         zeros, params = map_each(attach, (members, done.params), most)
-        return done.values + zeros, params
+        return jax.tree.map(jnp.add, done.values, zeros), params
 
 
 def most_with_own_hessians(task: Task, shapes: Shapes, width: int) -> int:

@@ -64,7 +64,7 @@ def solve_on(size: WorkingSize, attempt: Attempt) -> Solution:
     if warm is not None and warm.eta is not None:  # which only the start's coefficients may lack
         warm = replace(warm, used=warm.used & attempt.is_first, eta=start.eta)
     # A retry goes on to the limit of rounding, where fewer gradients are too near their `l1`.
-    allowed = jnp.where(attempt.is_retry, 0, 0.9 * search.margin * solver.tol)
+    allowed = jnp.where(attempt.is_retry, 0, 0.9 * loss.tol_share * search.margin * solver.tol)
     watched = search.of_watched(small.values.T)
     end = descend(small, start.w[chosen][:, None], watched, allowed, solver.max_steps, warm)
 
@@ -84,18 +84,20 @@ def solve_on(size: WorkingSize, attempt: Attempt) -> Solution:
     def with_ties(z: Array) -> Solution:
         band = 4 * end.leeway * small.lengths
         found = examine(small, z, band=jnp.where(band < small.l1, band, 0))
+        tied = loss.output_bounds(found.tied)
         return solution(
             found.point.w,
             found.point.eta,
             found.covered,
             found.leeway,
-            bounds=search.of_watched(error_bounds(small, found.point) + found.tied),
-            tied=search.of_watched(found.tied),
+            bounds=search.of_watched(error_bounds(small, found.point) + tied),
+            tied=search.of_watched(tied),
             fault=explain(small, found.point, jnp.array(jnp.inf), solver.tol),
         )
 
     eta = small.eta(end.w)
     bounds = row_bounds(end.reach, end.distance, loss.output_rounding(search.of_watched(eta)))
+    bounds = loss.output_bounds(bounds)
     solved = solution(
         end.w,
         eta,

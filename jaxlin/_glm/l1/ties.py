@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxlin._data.precision import epsilon, negligible
 from jaxlin._glm.cholesky import cholesky, identity, least_jitter
+from jaxlin._glm.coupled.loss import CoupledLoss
 from jaxlin._glm.l1.active_set import least_subgradient
 from jaxlin._glm.l1.working_set import WorkingSet
 from jaxlin._glm.point import Point, inspect_point
@@ -131,6 +132,8 @@ def sharing(problem: WorkingSet) -> Float[Array, "size size"]:
     """The matrix that takes coordinates to their equal split. No training row's `eta` changes."""
     assert problem.given_l1 is not None
     design, training = problem.values.T, (problem.weights > 0).astype(float)
+    if isinstance(problem.loss, CoupledLoss):  # whose extra rows are no data
+        training = problem.padded(problem.loss.weights > 0).astype(float)
     in_score = problem.scores[:, None] == problem.scores[None]
     constant = jnp.max(jnp.where(problem.columns == 0, design[0], 0))  # 0 without an intercept
     means = constant * (training @ design) / jnp.sum(training)

@@ -16,6 +16,7 @@ from jaxlin._data.matrix import dense, take_columns, with_vector
 from jaxlin._data.record import static
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import identity
+from jaxlin._glm.coupled.loss import CoupledLoss
 from jaxlin._glm.l1.hessian import Dual, Hessian, Primal
 from jaxlin._glm.problem import Problem
 from jaxlin._glm.shapes import WorkingSize
@@ -93,6 +94,8 @@ class WorkingSet(Problem):
         return (self.columns[:, None] == self.columns[None]).astype(float)
 
     def hessian(self, eta: Float[Array, "rows scores"]) -> Float[Array, "size size"]:
+        if isinstance(self.loss, CoupledLoss):
+            return super().hessian(eta)
         values, each = self.values, np.arange(self.loss.n_scores)
         own = (self.weights[:, None] * self.loss.curvature(eta)(each, each)).T
         ridge = self.space.penalty[:, None] * identity(len(values))
@@ -118,6 +121,9 @@ class WorkingSet(Problem):
     def solver_at(self, eta: Float[Array, "rows scores"], jitter: ArrayLike) -> Hessian:
         if not self.dual:
             return Primal.of(self.hessian(eta), jitter)
+        if isinstance(self.loss, CoupledLoss):
+            root, _ = self.loss.hessian_root(eta, self.values.T)
+            return Dual.of(root.T, self.space.penalty, jitter)
         roots = jnp.sqrt(self.weights)[:, None, None] * self.loss.curvature_root(eta)
         root = self.values[:, None] * roots.transpose(1, 2, 0)[self.scores]
         return Dual.of(root.reshape(len(root), -1), self.space.penalty, jitter)

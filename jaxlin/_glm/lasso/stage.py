@@ -50,12 +50,15 @@ def select_on_all_rows(fit: Newton, task: Task, *, roughly: bool) -> LassoFit:
     """A concrete run starts from the fit that the last one left in the task's cache."""
     shapes, cache = Shapes.of(fit.spec, fit.data), None if task.traced else task.cache
     coef: Any = np.zeros((shapes.n_features, shapes.n_scores))
-    start = Start(coef=(coef, coef.sum(axis=0)), eta=None, found=coef.any())
+    intercept: Any = np.zeros(shapes.n_intercepts * shapes.n_scores)
+    start = Start(coef=(coef, intercept), eta=None, found=coef.any())
     if cache is not None and cache.fit is not None and cache.fit.coef[0].shape == coef.shape:
         start = cache.fit
     sizes = shapes.working_sizes(few=task.traced)
     search, first = pose_search(replace(fit, start=start))
-    search = replace(search, unique_for=np.zeros(shapes.n_rows, bool))  # each fold has its own
+    search = replace(
+        search, unique_for=np.zeros(len(search.decisive), bool)
+    )  # each fold has its own
     asked = search.roughly(NEAR) if roughly else search
     asked, selection = select_simply(asked, first, sizes)
     search = replace(search, with_ties=asked.with_ties)
@@ -107,39 +110,33 @@ class WorkingSets(FoldByFold):
         task, problem, solver = self.task, search.problem, self.task.solver
         changes = find_changes(self.spec, data, problem, members[None])
         changes = jax.tree.map(lambda each: each[..., 0], changes)
-        held_out = jnp.zeros(len(problem.weights), bool).at[members].set(True, mode="drop")
-        weights = jnp.where(held_out, 0, problem.weights)
+        held_out = jnp.zeros(len(data.weights), bool).at[members].set(True, mode="drop")
+        fold, serves = problem.without(members)
         if changes.factors is not None:
-            weights *= changes.factors[data.y]
-        variance: Any = 1.0
-        if changes.variance is not None and changes.constant is not None:
-            variance = jnp.pad(changes.variance, (1, 0), constant_values=1)
+            fold = replace(fold, weights=fold.weights * changes.factors[data.y])
+        if changes.constant is not None:
             # Such a column is 0 in the training rows, so the full fit's `eta` holds for them.
-            w = jnp.where(jnp.pad(changes.constant, (1, 0))[:, None], 0, w)
-        spread = jnp.sqrt(variance)
+            w = jnp.where(jnp.pad(changes.constant, (fold.space.n_intercepts, 0))[:, None], 0, w)
 
         def own(at: Path | None) -> Problem:
-            shared = (
-                problem if at is None else penalised(problem, self.spec.penalty.at(at.l1, at.l2))
-            )
-            assert shared.l1 is not None
-            space = replace(shared.space, penalty=shared.space.penalty * variance)
-            return replace(shared, space=space, weights=weights, l1=shared.l1 * spread)
+            there = fold if at is None else penalised(fold, self.spec.penalty.at(at.l1, at.l2))
+            return there if changes.variance is None else there.with_variances(changes.variance)
 
-        doubtful = ~(changes.drift < jnp.inf) | self.full.doubts.about(task, members[None]).any()
+        doubtful = ~(serves & (changes.drift < jnp.inf))
+        doubtful |= self.full.doubts.about(task, members[None]).any()
         steps = jnp.where(doubtful, 0, jnp.minimum(solver.max_steps, MOST_STEPS))
         search = replace(
             search,
             problem=own(None),
             solver=replace(solver, max_steps=steps, scored=None),
-            decisive=held_out,
-            watched=None if task.keep_params else members,
+            decisive=fold.padded(held_out),
+            watched=None if task.keep_params or self.spec.likelihood.is_coupled else members,
             warm=WarmStart(jnp.array(True)),
         )
 
         def outcome(problem: Problem, found: Selection) -> Outcome:
             return Outcome(
-                values=problem.loss.outputs(take_rows(found.eta, members)),
+                values=problem.loss.held_out(found.eta, members),
                 error_bound=problem.loss.unit * take_rows(found.error_bound, members),
                 status=flag(~problem.loss.seen.all(), Status.MISSING_CLASS),
                 params=problem.to_linear(found.w) if task.needs_params else None,

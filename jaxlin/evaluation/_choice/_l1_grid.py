@@ -41,8 +41,8 @@ def l1_grid(
     arguments not listed here are those of `loo`.
 
     Args:
-        model: A `Logistic` or a `GLM`, which may be within `Encoded`, `WithBasis` or
-            `SelectFeatures`. If it has an `l1` for each feature, the values are multiples of that.
+        model: A `Logistic`, `GLM`, `Cox` or `Ordinal`, which may be within `Encoded`,
+            `WithBasis` or `SelectFeatures`. If it has an `l1` for each feature, the values are multiples of that.
         size: How many values to give. They are evenly spaced in their logarithms.
         ratio: The last value over the first.
 
@@ -77,7 +77,7 @@ def penalties_for(
 
 def _refuse_constant(table: Table) -> None:
     data = table.data
-    if data.y is None or data.offset is not None or table.labels is not None:
+    if data.y is None or data.offset is not None or data.y.ndim > 1 or table.labels is not None:
         return
     y = data.y[table.kept].astype(data.weights.dtype)
     if is_constant(y.min(), y.max()):

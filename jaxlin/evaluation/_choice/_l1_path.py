@@ -29,6 +29,7 @@ class L1Path(Record):
         features: The names of what the lasso sees, such as `"age"` and `"stage=II"`.
         classes: The labels, or `None` for a numeric `y`.
         coef: As in each fit's `Linear`, and so for `intercept`. They are NaN where it failed.
+            The intercepts of an `Ordinal` are minus its cutpoints.
         sd: Each feature's standard deviation (divisor n). `coef * sd` compares the features.
     """
 
@@ -67,8 +68,8 @@ def l1_path(
     The arguments not listed here are those of `fit`.
 
     Args:
-        model: A `Logistic` or a `GLM`, which may be within `Encoded`, `WithBasis` or
-            `SelectFeatures`. Its `l2` stays as it is.
+        model: A `Logistic`, `GLM`, `Cox` or `Ordinal`, which may be within `Encoded`,
+            `WithBasis` or `SelectFeatures`. Its `l2` stays as it is.
         l1: Positive penalties, by default those of `l1_grid`.
 
     Examples:

@@ -47,6 +47,8 @@ class Pairs(Record):
     @classmethod
     def of(cls, inner: Validation, outer: Folds, *, of_groups: bool) -> "Pairs | None":
         """`None` unless the outer folds are inner ones: single rows, or groups if `of_groups`."""
+        if inner.prediction is Prediction.HAZARD:  # a pair's score would use the outer row's y
+            return None
         data, (folds, outer) = inner.data, on_host((inner.folds, outer))
         per_row = FORECAST if inner.prediction is Prediction.FORECAST else data.n_classes or 1
         if data.groups is None and outer.width == 1:

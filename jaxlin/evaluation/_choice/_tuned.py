@@ -71,7 +71,15 @@ class Tuned(Wrapper):
         super().__post_init__()
         object.__setattr__(self, "grid", read_grid(self.model, self.grid))
         variants = self.grid._variants(self.model)
-        if len({(metrics_of(each), each._traits.prediction) for each in variants}) > 1:
+        if (
+            len(
+                {
+                    (metrics_of(each), each._traits.prediction, each._traits.ties)
+                    for each in variants
+                }
+            )
+            > 1
+        ):
             raise ValueError("The grid's models do not all have the same metrics.")
         for variant in variants:
             check_metric(self.metric, variant)
@@ -114,6 +122,7 @@ class Tuned(Wrapper):
             each[0],
             takes=functools.reduce(operator.and_, (traits.takes for traits in each)),
             takes_offset=all(traits.takes_offset for traits in each),
+            ordered=any(traits.ordered for traits in each),
             has_mean=all(traits.has_mean for traits in each),
             supports=tuple(dict.fromkeys(one for traits in each for one in traits.supports)),
             closed_form=all(traits.closed_form for traits in each),

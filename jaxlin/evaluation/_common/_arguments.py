@@ -69,8 +69,8 @@ def check_takes_offset(model: Model, offset: Any) -> None:
     if offset is not None and not model._traits.takes_offset:
         raise TypeError(
             f"This {type(model).__name__} takes no offset. That is added to the one linear "
-            "predictor of a GLM or a two-class Logistic, which may be within Encoded, WithBasis, "
-            "SelectFeatures or Tuned."
+            "predictor of a GLM, Cox, Ordinal or two-class Logistic, which may be within Encoded, "
+            "WithBasis, SelectFeatures or Tuned."
         )
 
 

@@ -104,7 +104,11 @@ class _Design:
         return self._line(f"are constant or empty{within}", places)
 
     def _separating_alone(self, training: np.ndarray) -> list[str]:
-        X = self.data.X[training]
+        X, y = self.data.X[training], None if self.data.y is None else self.data.y[training]
+        if self.traits.ties is not None:
+            return self._line("each order the events perfectly", degeneracy.ordering_events(X, y))
+        if self.traits.ordered:
+            return self._line("each order the levels perfectly", degeneracy.ordering_levels(X, y))
         each = [degeneracy.separating_alone(X, sides) for sides in self._sides(training)]
         return self._line("each separate y by themselves", np.unique(np.concatenate([[], *each])))
 
@@ -133,6 +137,8 @@ class _Design:
 
     def _sides(self, training: np.ndarray) -> list[np.ndarray]:
         """As `separating_alone` takes them: for each class against the others, or for a number."""
+        if self.traits.ordered:
+            return []
         if self.data.n_classes is not None:
             classes = self._classes(training)
             return [2 * members[training] - 1 for members in classes[len(classes) <= 2 :]]

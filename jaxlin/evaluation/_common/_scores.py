@@ -42,6 +42,7 @@ def check_metric(metric: Any, model: Model) -> None:
         kind = {
             Prediction.LABEL: "predicts labels only",
             Prediction.PROBABILITIES: "is a classifier",
+            Prediction.HAZARD: "predicts censored times",
         }.get(traits.prediction, "is no classifier")
         known = " or ".join(f'"{name}"' for name in metrics_of(model))
         raise ValueError(

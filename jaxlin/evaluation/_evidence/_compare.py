@@ -186,6 +186,11 @@ def compare(
     if len({model._traits.is_classifier for model, _ in runs}) > 1:
         raise TypeError("Some models define log_proba and others do not. Compare like with like.")
 
+    if len({model._traits.ties for model, _ in runs}) > 1:
+        raise TypeError(
+            "A partial likelihood compares only Cox models that have the same ties. Give them the "
+            "same, or compare them with jl.report."
+        )
     withheld = incomparable([model for model, _ in runs])
     result = _compare(tuple(models), runs, withheld, progress)
     doubts = [

@@ -49,12 +49,14 @@ class Halves:
         return not self.holds[half].any(axis=0).all()
 
 
-def read_halves(table: Table) -> Halves:
+def read_halves(table: Table, *, censored: bool) -> Halves:
     data, noun = table.data, "row" if table.data.groups is None else "group"
     rows = np.flatnonzero(data.weights)
     names = rows if data.groups is None else np.asarray(data.groups)[rows]
     units = np.unique(names, return_inverse=True)[1]
     labels = np.zeros(len(rows), int) if table.labels is None else np.asarray(data.y)[rows]
+    if censored:
+        labels = np.asarray(data.y)[rows, 1].astype(int)
     present, classes = np.unique(labels, return_inverse=True)
     holds = np.zeros((units.max() + 1, len(present)), bool)
     holds[units, classes] = True

@@ -116,7 +116,7 @@ def permutation_test(
         key: A JAX key. With more permutations, the first ones stay the same. `permutations` gives
             their orders.
         metric: As for `sweep`. For a `GLM` of a numeric `y`, `"error"` means `"deviance"`, or
-            `"log_loss"` if its family has none.
+            `"log_loss"` if its family has none. For `Cox` it means `"log_loss"`.
         weights: Unequal ones are tried both in place and moving with `y`, and the result is that
             with the larger p-value. A binomial family's trials always move.
         offset: It moves with `y`.
@@ -138,7 +138,7 @@ def permutation_test(
     check_concrete("permutation_test", key, model, table.data, solver, blocks, within)
     shares = any(support.shares for support in model._traits.supports)
     shuffler = read_shuffler(table.data, blocks, within, shares=shares)
-    if metric == "error" and model._traits.prediction is Prediction.FORECAST:
+    if metric == "error" and model._traits.prediction in (Prediction.FORECAST, Prediction.HAZARD):
         metric = "deviance" if model._traits.has_deviance else "log_loss"
     check_metric(metric, model)
     check_folds(table)

@@ -87,8 +87,8 @@ def stability(
 ) -> Stability:
     """Fit to random halves of the rows, and count how often each feature is selected.
 
-    A half has half of each class, rounded up or down at random. A numeric `y` is not stratified,
-    and rows of weight 0 are never drawn. A half's weights are doubled, so that a penalty keeps its
+    A half has half of each class, rounded up or down at random. Events and censored rows count
+    as classes, but a numeric `y` is not stratified. Rows of weight 0 are never drawn. A half's weights are doubled, so that a penalty keeps its
     strength. At least four rows or groups are needed, and each class must be in two of them.
 
     A lasso selects a feature if its coefficient is not 0, for any class. An unpenalised feature has
@@ -131,7 +131,7 @@ def stability(
             "WithBasis or Tuned, but not within PrincipalComponents."
         )
     check_two_classes(table)
-    halves, rng = read_halves(table), generator(key)
+    halves, rng = read_halves(table, censored=model._traits.ties is not None), generator(key)
     mesh = read_mesh(mesh, key, model, data, solver, repeats)
     columns, drawn = (
         column_names(table.columns, data.X.shape[1]),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from jaxlin._data.record import Record, static
 from jaxlin._data.status import warn_of
@@ -15,6 +15,7 @@ from jaxlin._data.text import as_html, escaped, span, tabulate
 from jaxlin._engine.covariance import Joint, student
 from jaxlin._engine.summary import Summary
 
+SCALES: dict[str | None, str] = {"odds": "log odds", "rate": "log mean", "hazard": "log hazard"}
 UNKNOWN = (
     "NaN marks a row that needs a coefficient for which the summary has no interval. Its notes "
     "say why."
@@ -100,7 +101,10 @@ class Contrast(_Estimates):
     _ratio: str | None = static()
 
     def to_dict(self) -> dict[str, list[Any]]:
-        """Columns for a data frame. A logit link adds `odds_ratio`, and a log link `rate_ratio`."""
+        """Columns for a data frame. A logit link adds `odds_ratio`, and a log link `rate_ratio`.
+
+        `Cox` adds `hazard_ratio`.
+        """
         names = "estimate", "standard_error", "low", "high", "p_value"
         columns = {name: getattr(self, name) for name in names}
         for suffix, name in (("", "estimate"), ("_low", "low"), ("_high", "high")):
@@ -122,21 +126,22 @@ class Contrast(_Estimates):
 
 def contrast_of(summary: Summary, joint: Joint, a: np.ndarray, b: np.ndarray) -> Contrast:
     """`a` and `b` are rows of features. The intercept cancels."""
-    if len(summary.classes) > 2:
+    if summary._is_by_class:
         raise ValueError(
             f"contrast needs one linear predictor, and these {len(summary.classes)} classes have "
             "several. Fit y == a class, or use `interval` for each class's probability."
         )
     if len(a) != len(b) and 1 not in (len(a), len(b)):
         raise ValueError(f"a has {len(a)} rows and b has {len(b)}. Pass equally many, or one.")
-    rows = np.pad(a - b, ((0, 0), (1, 0)))
+    rows = np.pad(a - b, ((0, 0), (1, len(summary._cutpoints))))
     if not rows.any():
         warn_of(["a and b do not differ in any column that the model uses. Check their names."])
     errors, freedom = (each[:, 0] for each in joint.spread(rows, np.ones((len(rows), 1, 1))))
-    estimate = np.where(joint.is_estimable(rows), rows @ joint.coef[0], np.nan)
+    estimate = np.where(joint.is_estimable(rows), rows @ np.nan_to_num(joint.coef[0]), np.nan)
     low, high, p_value = student(estimate, errors, freedom, summary.level)
-    scale = {"odds": "log odds", "rate": "log mean"}.get(summary._ratio or "", "linear predictor")
+    scale = SCALES.get(summary._ratio, "linear predictor")
     event = f" of y = {summary.classes[1]!r}" if summary.classes else ""
+    event = " of a higher level" if summary._cutpoints else event
     return Contrast(
         estimate=estimate,
         standard_error=errors,
@@ -159,7 +164,15 @@ def interval_of(
 ) -> Interval:
     """The limits of the linear predictor, taken through the inverse link."""
     rows, classes = np.pad(features, ((0, 0), (1, 0)), constant_values=1), summary.classes
-    if len(classes) > 2:
+    if summary._cutpoints:
+        eta, errors, freedom = _of_levels(joint, features, offset)
+        title = "The probability of each level"
+        if len(classes) == 2:
+            eta, errors, freedom = (each[:, 1] for each in (eta, errors, freedom))
+            title = f"The probability of y = {classes[1]!r}"
+        rows = np.pad(features, ((0, 0), (1, len(classes) - 1)))
+        rows[:, -1] = -1
+    elif len(classes) > 2:
         eta, errors, freedom = _against_the_rest(joint, rows, classes.index(summary._reference))
         title = "The probability of each class"
     else:
@@ -178,6 +191,27 @@ def interval_of(
         _note=_method(summary),
         _classes=classes if len(classes) > 2 else (),
     )
+
+
+def _of_levels(joint: Joint, features: np.ndarray, offset: Any) -> tuple[np.ndarray, ...]:
+    """Each ordered level's log odds against all others, with its spread by the delta method."""
+    coef, cutpoints = np.split(joint.coef[0, 1:], [features.shape[1]])
+    eta = features @ coef + (0 if offset is None else np.asarray(offset))
+    # A cutpoint is NaN if no training row lies beyond it.
+    beyond = np.where(np.cumsum(np.isfinite(cutpoints)) > 0, np.inf, -np.inf)
+    cutpoints = np.where(np.isnan(cutpoints), beyond, cutpoints)
+    margins = np.pad(cutpoints, 1, constant_values=(-np.inf, np.inf)) - eta[:, None]
+    below, above, spreads = expit(margins), expit(-margins), []
+    with np.errstate(divide="ignore", invalid="ignore"):
+        own = below[:, 1:] * above[:, :-1] * -np.expm1(-np.diff(margins))
+        own, rest = np.nan_to_num(own), below[:, :-1] + above[:, 1:]
+        for level in range(own.shape[1]):
+            slopes = np.zeros_like(margins)
+            slopes[:, level : level + 2] = (below * above)[:, level : level + 2] * [-1, 1]
+            slopes /= (own * rest)[:, level, None]
+            rows = np.hstack([-slopes.sum(axis=1, keepdims=True) * features, slopes[:, 1:-1]])
+            spreads.append(joint.spread(np.pad(rows, ((0, 0), (1, 0))), np.ones((len(rows), 1, 1))))
+        return np.log(own / rest), *np.concatenate(spreads, axis=2)
 
 
 def _against_the_rest(joint: Joint, rows: np.ndarray, reference: int) -> tuple[np.ndarray, ...]:

@@ -33,6 +33,7 @@ from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.spelling import is_verbatim
 from jaxlin._data.status import Status, converged, describe, report, warn_of
+from jaxlin._data.survival import TIED, read_times
 from jaxlin._data.text import is_printable, show_settings
 from jaxlin._engine.covariance import without_covariances
 from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unless
@@ -42,6 +43,7 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
 from jaxlin._engine.summary import MOST_IF_TRACED, Request, Summary
 from jaxlin._engine.traits import Prediction
+from jaxlin._likelihoods.partial import Baseline
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.memory import check_fits
 from jaxlin._run.program import Program
@@ -59,6 +61,7 @@ from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._scores import own_copy
 from jaxlin.evaluation._fitting._effects import Contrast, Interval, contrast_of, interval_of
 from jaxlin.evaluation._fitting._start import read_init
+from jaxlin.evaluation._fitting._survival import NOT_CENSORED, baseline_of, survival_from
 from jaxlin.linear import Linear
 from jaxlin.optim._solver import Solver
 
@@ -92,6 +95,7 @@ class Fit(Record):
     _kinds: Kinds = static()
     _has_offset: bool = added(False, since=2, static=True)
     _extent: Extent | None = added(None, since=3)
+    _baseline: Baseline | None = added(None, since=3)
 
     @classmethod
     def _of(
@@ -103,10 +107,11 @@ class Fit(Record):
         status: Any = 0,
         evidence: Any = None,
         extent: Any,
+        baseline: Baseline | None = None,
     ) -> "Fit":
         described = table.columns, table.data.X.shape[1], table.labels, table.kinds
         has_offset = table.data.offset is not None
-        return cls(model, params, status, evidence, *described, has_offset, extent)
+        return cls(model, params, status, evidence, *described, has_offset, extent, baseline)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -160,9 +165,12 @@ class Fit(Record):
     @_in_own_precision
     @_or_one_row
     def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """Each new row's mean, or its most probable label. A tie goes to the first class."""
+        """Each new row's mean, or its most probable label. A tie goes to the first class.
+
+        For `Cox` it is the log relative hazard, x·coef + offset.
+        """
         rows, traits = self._read(X, offset), self.model._traits
-        if traits.prediction is Prediction.FORECAST:
+        if traits.prediction in (Prediction.FORECAST, Prediction.HAZARD):
             return self._apply(_means, rows)
         codes = _metrics.most_probable(self._apply(_scores, rows), np.zeros(()))
         assert self._labels is not None
@@ -170,8 +178,24 @@ class Fit(Record):
 
     @_in_own_precision
     @_or_one_row
+    def survival(self, X: Any, times: Any, *, offset: Any = None) -> Float[Array, "rows times"]:
+        """For `Cox`, each new row's probability of being free of the event after each time.
+
+        It is exp(-H·exp(η)), for the row's prediction η and the cumulative baseline hazard H of the
+        training rows, under the model's ties. A time beyond their follow-up is refused.
+        """
+        if self._baseline is None:
+            raise TypeError(NOT_CENSORED)
+        eta = self._apply(_means, self._read(X, offset))
+        return _survival(self._baseline, eta, read_times(times, self._baseline.follow_up))
+
+    @_in_own_precision
+    @_or_one_row
     def log_score(self, X: Any, y: Any = None, *, offset: Any = None) -> Float[Array, " rows"]:
-        """The log density of new rows, or of their numeric `y`, as `loo` scores held-out ones."""
+        """The log density of new rows, or of their numeric `y`, as `loo` scores held-out ones.
+
+        For `Cox`, it is each row's part of the log partial likelihood of these rows alone.
+        """
         traits = self.model._traits
         if traits.is_classifier:
             raise TypeError("A classifier scores labels, not rows. Use log_proba.")
@@ -194,9 +218,9 @@ class Fit(Record):
 
     @_in_own_precision
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The coefficients of a `GLM`, a `Logistic` or a `Firth`, and what they show.
+        """The coefficients of a `GLM`, `Logistic`, `Firth`, `Cox` or `Ordinal`, and what they show.
 
-        With three classes or more, they are against the first, and keyed by `(class, column)`.
+        With three unordered classes or more, they are against the first, and keyed by `(class, column)`.
         For a model of your own, they are its params as they stand, named by their paths.
 
         Args:
@@ -222,6 +246,11 @@ class Fit(Record):
             level: The confidence level.
         """
         check_concrete("interval", self, X, offset)
+        if self._baseline is not None:
+            raise TypeError(
+                "interval needs a mean or a probability, and a Cox model's prediction has no "
+                "origin. For the hazard ratio between two rows, use contrast."
+            )
         summary, reader = self.summary(level=level), self.model._fit_reader(self.params)
         joint, rows = summary._joint_for("interval"), self._read(X, offset)
         return interval_of(summary, joint, self._features(rows.X), rows.offset, reader.inverse_link)
@@ -230,7 +259,7 @@ class Fit(Record):
     def contrast(self, a: Any, b: Any, *, level: float = 0.95) -> Contrast:
         """The linear predictor of rows `a` less that of rows `b`, with an interval and a p-value.
 
-        It prints the odds or rate ratio too, at equal offsets. It uses the summary's covariance,
+        It prints the odds, rate or hazard ratio too, at equal offsets. It uses the summary's covariance,
         and is refused wherever the summary withholds intervals, as with a penalty.
 
         Args:
@@ -349,13 +378,14 @@ def fit(
         model: Such as `Logistic(l2=1.0)`.
         X: An array, a list, a frame, or a SciPy or BCOO sparse matrix. A flat sequence is one
             column. Only naive Bayes models and `Encoded` take text and missing cells.
-        y: Labels of any sortable type, or numbers for a `GLM`. The classes are sorted, unless `y`
-            is an ordered categorical. Traced labels are codes from 0.
+        y: Labels of any sortable type, numbers for a `GLM`, or times and events for `Cox`. The
+            classes are sorted, unless `y` is an ordered categorical.
+            Traced labels are codes from 0.
         weights: One per row: 0 equals deleting the row, and 2 equals two copies.
         groups: Names of the rows' groups, such as patients. The errors of `summary` then allow for
             correlation within them, and a model finds them in `Data.groups`.
-        offset: One number per row, added to the linear predictor of a `GLM` or a two-class
-            `Logistic`. For counts, that is the log of the exposure.
+        offset: One number per row, added to the linear predictor of a `GLM`, `Cox`, `Ordinal` or
+            two-class `Logistic`. For counts, that is the log of the exposure.
         n_classes: Needed when `y` is traced.
         n_groups: Needed when `groups` is traced.
         optimizer: An optax optimizer, to be driven by autodiff in place of the model's own solver.
@@ -381,7 +411,9 @@ def fit(
     reader, most = model._fit_reader(None), MOST_IF_TRACED if in_transform() else math.inf
     kept = most if reader.may_be_unpenalised() or not table.data.X.shape[1] else 0
     jackknife = reader.may_jackknife(table.data)
-    fitted, evidence, extent = _fit_with_evidence(jackknife, kept, model, table.data, solver)
+    fitted, evidence, extent, baseline = _fit_with_evidence(
+        jackknife, kept, model, table.data, solver
+    )
     if (found := if_concrete((model, fitted))) is not None:
         doubts = name_culprits(model, table, found[1].status)
         doubts += found[0]._fit_reader(found[1].params).doubts()
@@ -393,6 +425,7 @@ def fit(
         status=fitted.status,
         evidence=evidence,
         extent=extent,
+        baseline=baseline,
     )
 
 
@@ -403,17 +436,18 @@ def fit_rows(model: Model, data: Data, solver: Solver) -> Estimate:
 @partial(Program, n_static=2)
 def _fit_with_evidence(
     jackknife: bool, most_covaried: float, model: Model, data: Data, solver: Solver
-) -> tuple[Estimate, Any, Extent | None]:
+) -> tuple[Estimate, Any, Extent | None, Baseline | None]:
     data = opaque(data)
     found, valid = estimate(model, data, solver), model._accepts(data)
     check_fits(bytes_of(found.params), "The parameters", "Fit fewer columns or classes.")
     if model._traits.is_classifier:
         predictions(model, found.params, data)  # only for its check of the shape
+    baseline = nan_unless(valid, baseline_of(model, found.params, data))
     status = jnp.where(valid, found.status | missing_class(data), np.int32(Status.INVALID_INPUT))
     fixed, params, data = jax.lax.stop_gradient((model, found.params, data))
     evidence = fixed._fit_reader(params).evidence(data, jackknife=jackknife)
     evidence = without_covariances(evidence, above=most_covaried)
-    return Estimate(nan_unless(valid, found.params), status), evidence, Extent.of(data)
+    return Estimate(nan_unless(valid, found.params), status), evidence, Extent.of(data), baseline
 
 
 def params_bytes(model: Model, data: Data, solver: Solver) -> int:
@@ -444,7 +478,7 @@ def _ambiguous(model: Model, scores: Array) -> Array:
 
 @Program
 def _log_score(model: Model, params: Any, rows: Data) -> Array:
-    forecasts = model._traits.prediction is Prediction.FORECAST
+    forecasts = model._traits.prediction in (Prediction.FORECAST, Prediction.HAZARD)
     scores = (model.log_likelihood if forecasts else model._row_values)(params, rows)
     for support in model._traits.supports:
         scores = jnp.where(support.holds(rows.y), scores, jnp.nan)
@@ -454,6 +488,14 @@ def _log_score(model: Model, params: Any, rows: Data) -> Array:
 @Program
 def _model_matrix(model: Model, params: Any, X: Any) -> Array:
     return dense(model._fit_reader(params).model_matrix(X))
+
+
+@Program
+def _survival(baseline: Baseline, eta: Array, times: Array) -> Array:
+    log_hazard = jnp.where(
+        times <= baseline.follow_up * (1 + 4 * TIED), baseline.at(times), jnp.nan
+    )
+    return survival_from(eta[:, None] + log_hazard[None])
 
 
 _means = Program(means_for)

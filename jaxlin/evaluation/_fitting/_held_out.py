@@ -17,6 +17,7 @@ from jaxlin._engine.route import Route
 from jaxlin.evaluation._common import _metrics
 from jaxlin.evaluation._common._chance import chance_note
 from jaxlin.evaluation._fitting._stored_fits import stored_predictions
+from jaxlin.evaluation._fitting._survival import NOT_CENSORED, FoldFits
 
 _in_own_precision = follows_result("error_bound")
 
@@ -31,7 +32,7 @@ class HeldOut(Record):
     Attributes:
         error_bound: A proven bound, with an allowance for rounding, on how far any entry of the
             row's `log_proba` is from the exact refit's; `inf` where none is proven. For a numeric
-            `y`, it is on the linear predictor.
+            or censored `y`, it is on the linear predictor.
         status: `Status` flags.
         params: With `keep_params=True`, the parameters fitted without each row, stacked.
         fold: Each row's fold, as a number. It is `None` in a result that an earlier jaxlin stored.
@@ -52,6 +53,7 @@ class HeldOut(Record):
     _deviances: Float[Array, " rows"] | None = added(None, since=2)
     _fits: Any = added(None, since=2)  # only from pickles of format 2: see `stored_predictions`
     fold: Int[Array, " rows"] | None = added(None, since=3)
+    _fold_fits: FoldFits | None = added(None, since=3)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -66,7 +68,11 @@ class HeldOut(Record):
 
     @property
     def log_score(self) -> Float[Array, " rows"]:
-        """The log probability of the row's own `y`, or of the row for a density model."""
+        """The log probability of the row's own `y`, or of the row for a density model.
+
+        For `Cox`, a fold's score is the log partial likelihood of all rows less that of its training
+        rows, both at its own coefficients. Each of its rows has that over their total weight.
+        """
         self._check_probabilities()
         return self._log_score
 
@@ -81,12 +87,28 @@ class HeldOut(Record):
     def predictions(self) -> Any:
         """The means of a numeric `y`, or else the most probable labels.
 
+        For `Cox` they are x·coef + offset. These have no common origin, so rank no two folds' rows.
         A tie between labels, to within `error_bound`, goes to the first class.
         """
+        if self._fold_fits is not None:
+            return self._means
         if self._scores is None:
             return self._forecast("predictions").mean
         scores, _, labels = self._classified()
         return labels.decode(_metrics.most_probable(scores, self.error_bound))
+
+    @_in_own_precision
+    def survival(self, times: Any) -> Float[Array, "rows times"]:
+        """For `Cox`, each row's probability of being free of the event after each time.
+
+        It is `Fit.survival` of the row's own fold. For that, this result holds the rows and each
+        fold's coefficients, and so does its pickle. A time beyond all follow-up is refused.
+        """
+        if self._fold_fits is None:
+            raise TypeError(NOT_CENSORED)
+        if np.ndim(self.status) > 1:
+            raise ValueError("This HeldOut stacks results. Map over them with jax.vmap.")
+        return self._fold_fits.survival(times)
 
     @property
     @_in_own_precision
@@ -153,6 +175,8 @@ class HeldOut(Record):
         return _metrics.r_squared(self._forecast("r2"), self._y, self._weights)
 
     def _forecast(self, wanted: str) -> Forecast:
+        if self._fold_fits is not None:
+            raise TypeError(f"There is no {wanted} of censored times. Use log_loss, or jl.report.")
         if self._means is not None:
             return self._with_means(self._means)
         if self._fits is None:
@@ -189,7 +213,7 @@ class HeldOut(Record):
             metrics = f"log loss {self.log_loss:.6g}"
             if self._deviances is not None:
                 metrics = f"deviance {self.deviance:.6g}, {metrics}"
-            if self._means is not None:
+            if self._means is not None and self._fold_fits is None:
                 metrics = f"squared error {self.squared_error:.6g}, r2 {self.r2:.4g}, {metrics}"
         elif self._ambiguous is not None:
             metrics = f"error {self.error:.4g}, {np.asarray(self._ambiguous).sum()} rows ambiguous"

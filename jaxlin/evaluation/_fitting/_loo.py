@@ -12,7 +12,7 @@ from jaxlin._data.inputs import Table
 from jaxlin._data.status import report
 from jaxlin._engine.devices import Mesh, read_mesh
 from jaxlin._engine.folds import Folds, partition
-from jaxlin._engine.forecast import rows_of
+from jaxlin._engine.forecast import Forecast, rows_of
 from jaxlin._engine.model import Model
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Prediction
@@ -24,6 +24,7 @@ from jaxlin.evaluation._common._culprits import name_culprits
 from jaxlin.evaluation._common._scores import own_copy
 from jaxlin.evaluation._fitting._fit import params_bytes
 from jaxlin.evaluation._fitting._held_out import HeldOut
+from jaxlin.evaluation._fitting._survival import FoldFits
 from jaxlin.optim._solver import Solver
 
 
@@ -56,7 +57,7 @@ def loo(
             fit for each fold, by mapping the model's `fit` over the folds' row weights with
             `jax.vmap`, and so does an `optimizer`.
         keep_params: Whether to keep the parameters fitted without each row.
-        tol: For the shortcut of `Logistic` and `GLM`, the limit on `error_bound`. With the
+        tol: For the shortcut of the linear models, the limit on `error_bound`. With the
             identity link, that limit is `tol` times the standard deviation of `y`.
         max_steps: A shortcut allows that many of each kind of step.
         progress: Whether to show a progress bar. By default a call that lasts over a second shows
@@ -103,6 +104,7 @@ def hold_out_rows(
     data = table.data
     if keep_params:
         _check_kept(model, data, solver)
+    has_curves = model._traits.prediction is Prediction.HAZARD
     folds, fold_of_row = partition(data)
     traced = runs_traced(model, data, solver)
     task = Task(
@@ -111,14 +113,18 @@ def hold_out_rows(
         solver=solver,
         width=folds.width,
         plain=plain,
-        keep_params=keep_params,
+        keep_params=keep_params or has_curves,
         traced=traced,
         differentiable=traced,
         mesh=mesh,
     )
     outcome = model._hold_out(task.sent(), folds, progress)
     shown = outcome if keep_params else replace(outcome, params=None)
-    return _by_row(task, shown, folds, fold_of_row, table)
+    held = _by_row(task, shown, folds, fold_of_row, table)
+    if not has_curves:
+        return held
+    model, data = own_copy((model, data))
+    return replace(held, _fold_fits=FoldFits(model, outcome.params, data))
 
 
 def _check_kept(model: Model, data: Data, solver: Solver) -> None:
@@ -146,7 +152,7 @@ def _by_row(task: Task, outcome: Outcome, folds: Folds, fold_of_row: Any, table:
     if traits.is_classifier:
         y = opaque(data.y) if task.traced else data.y
         by_row |= {"_log_score": values[np.arange(len(values)), y], "_scores": values}
-    elif traits.prediction is Prediction.FORECAST:
+    elif isinstance(values, Forecast):
         by_row |= {"_log_score": values.log_score, "_means": values.mean}
         by_row["_deviances"] = values.deviance
     y, weights = own_copy((data.y, data.weights))

@@ -131,19 +131,13 @@ class GLM(Penalised):
     def _traits(self) -> Traits:
         family, known = self.family, built_in(self.family)
         numeric = not family._defines("log_proba")
-        return Traits(
-            prediction=Prediction.FORECAST if numeric else Prediction.PROBABILITIES,
-            takes=Takes(sparse=True, no_columns=True),
-            takes_offset=self._keeps_fit,
+        prediction = Prediction.FORECAST if numeric else Prediction.PROBABILITIES
+        return replace(
+            self._penalised_traits(prediction, Takes(sparse=True, no_columns=True)),
             has_mean=numeric and (defines_predict(self) or family._defines("mean")),
             has_deviance=numeric and family._defines("deviance"),
             scored_by_user=numeric and customises(self, "log_likelihood"),
             supports=(known._support,) if known else (),
-            likes_pairs=True,
-            selects=self._lasso_strength is not None,
-            follows_path=self._lasso_strength is not None and self._keeps_fit,
-            ignores_rotation=self._ignores_rotation,
-            singular_advice=self._advice_on_ties,
             invalid_advice=advice_on_promises(family),
         )
 

@@ -100,16 +100,7 @@ class Logistic(Penalised):
 
     @property
     def _traits(self) -> Traits:
-        return Traits(
-            prediction=Prediction.PROBABILITIES,
-            takes=Takes(sparse=True),
-            takes_offset=self._keeps_fit,
-            likes_pairs=True,
-            selects=self._lasso_strength is not None,
-            follows_path=self._lasso_strength is not None and self._keeps_fit,
-            ignores_rotation=self._ignores_rotation,
-            singular_advice=self._advice_on_ties,
-        )
+        return self._penalised_traits(Prediction.PROBABILITIES, Takes(sparse=True))
 
     def _checked(self, table: Table) -> Self:
         check_switches(self, "balanced")

@@ -33,6 +33,7 @@ from jaxlin.linear import Linear
 from jaxlin.models._wrappers._narrowing import Narrowing
 from jaxlin.models._wrappers._preparation import Learning, MappedReader, extended
 from jaxlin.models._wrappers._selection._anova import highest
+from jaxlin.models._wrappers._selection._score_test import score_test
 from jaxlin.models._wrappers._selection._shortlist import (
     ScoreRanges,
     Sums,
@@ -71,6 +72,7 @@ class SelectFeatures(Narrowing):
     """`model` on the `k` columns with the highest F in the training rows.
 
     For classes that is the ANOVA F, and for a numeric `y` that of a regression on the one column.
+    For `Cox`, the score test of the one column takes its place.
     `loo` selects again in each fold. Its `params` have `selected` and `inner`.
 
     Attributes:
@@ -92,7 +94,8 @@ class SelectFeatures(Narrowing):
         return replace(self.model._traits.takes, missing=False, text=False, no_columns=False)
 
     def _learn(self, data: Data) -> SelectionParams:
-        return self._selection(scores_of(data))
+        ties = self.model._traits.ties
+        return self._selection(scores_of(data) if ties is None else score_test(data, ties))
 
     def _selection(self, scores: Float[Array, "... features"]) -> SelectionParams:
         return SelectionParams(inner=None, _mask=highest(scores, self.k).astype(float))
@@ -111,7 +114,7 @@ class SelectFeatures(Narrowing):
         return take_columns(X, self._positions(params))
 
     def _checked(self, table: Table) -> Self:
-        if np.ndim(table.data.y) != 1:
+        if np.ndim(table.data.y) != 1 and self.model._traits.ties is None:
             raise ValueError("SelectFeatures ranks columns by y, and needs one value for each row.")
         return super()._checked(table)
 
@@ -121,7 +124,7 @@ class SelectFeatures(Narrowing):
 
     def _hold_out(self, task: Task, folds: Folds, progress: Progress) -> Outcome:
         values_only = not (task.traced or task.keep_params or task.plain)
-        shared_and_dense = task.design is None and not isinstance(task.data.X, Sparse)
+        shared_and_dense = task.design is None and self._shares_sums(task.data)
         many = folds.count >= MANY_FOLDS and not follows_selection(self.model)
         if values_only and shared_and_dense and many:
             columns = ScoreRanges.of(task.data, folds, task.cache).shortlist(self.k)
@@ -130,8 +133,12 @@ class SelectFeatures(Narrowing):
                 return self.model._hold_out(replace(task, model=self.model), folds, progress)
         return super()._hold_out(task, folds, progress)
 
+    def _shares_sums(self, data: Data) -> bool:
+        """Whether the folds' scores follow from products with the rows."""
+        return not isinstance(data.X, Sparse) and self.model._traits.ties is None
+
     def _design(self, task: Task) -> tuple[Any, Design]:
-        if isinstance(task.data.X, Sparse):
+        if not self._shares_sums(task.data):
             return super()._design(task)
         sums, features = _select_on_all_rows(self, task.data)
         return features, extended(task, _Ranking(self, task.data, sums, task.design is not None))

@@ -1,0 +1,1 @@
+"""Losses that are no sum of independent rows: Cox's, and that of proportional odds."""

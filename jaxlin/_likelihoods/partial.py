@@ -1,0 +1,251 @@
+r"""Cox's partial likelihood, by running sums over the rows in the order of their times.
+
+The *risk set* of a time is the rows that were followed at least that long. With
+$r_j = w_j e^{\eta_j}$, each event $k$ has one *term*, whose denominator is
+
+$$D_k = (1 - f_k) \sum_{\text{at risk}} r_j + f_k \sum_{\text{survivors}} r_j.$$
+
+The survivors are the risk set without the events at that time. Under Efron's ties, the $d$ events
+of one time have $f = 0, 1/d, \dots, (d - 1)/d$, and each has their mean weight $c_k$. Under
+Breslow's, $f = 0$, and $c_k$ is the event's own weight. The log partial likelihood is
+
+$$\sum_i w_i\, \delta_i\, \eta_i - \sum_k c_k \log D_k.$$
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlin._data.matrix import batched_like
+from jaxlin._data.precision import float_dtype
+from jaxlin._data.record import Record, static
+from jaxlin._data.summation import running_sums
+from jaxlin._run.program import Program
+from jaxlin._run.tracing import is_traced
+
+MANY_ROWS = 512  # from which it pays to have fewer terms than rows, though that takes a program
+NEVER = -1e30  # the log of 0, but with finite derivatives
+
+
+def widest_range() -> float:
+    """The most that `eta` may fall short of its largest value, for `exp` of the gap to be held."""
+    return -0.9 * math.log(np.finfo(float_dtype()).tiny)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RiskSets(Record):
+    """Who is at risk when. It does not depend on the weights, and so serves every fold.
+
+    The terms are in the order of their times. Any censored rows among them are only padding.
+
+    Attributes:
+        latest_first: The rows, in an order in which each risk set and its survivors come first.
+        owners: Each term's row.
+        at_risk: The size of each term's risk set, and so for `survivors`.
+        first_tied: The first term at each term's time.
+        reached: For each row, how many terms have it at risk, and so for `survived`.
+    """
+
+    times: Float[Array, " rows"]
+    events: Bool[Array, " rows"]
+    latest_first: Int[Array, " rows"]
+    owners: Int[Array, " terms"]
+    at_risk: Int[Array, " terms"]
+    survivors: Int[Array, " terms"]
+    first_tied: Int[Array, " terms"]
+    reached: Int[Array, " rows"]
+    survived: Int[Array, " rows"]
+    efron: bool = static()
+
+    @classmethod
+    def of(cls, y: Float[Array, "rows 2"], ties: str) -> "RiskSets":
+        n_terms = len(y)
+        if n_terms >= MANY_ROWS and not is_traced(y):
+            step = n_terms // 16
+            n_terms = min(n_terms, step * (1 + int(np.count_nonzero(np.asarray(y)[:, 1])) // step))
+        return _sort(n_terms, ties == "efron", y)
+
+    def weighted(self, weights: Float[Array, " rows"]) -> "PartialLikelihood":
+        own = at(jnp.where(self.events, weights, 0), self.owners)
+        if not self.efron:
+            return PartialLikelihood(self, weights, own, None)
+        counted, tie = (own > 0).astype(float), self.first_tied
+        sums = jax.ops.segment_sum(jnp.stack([own, counted], axis=1), tie, len(tie))
+        total, count = at(sums, tie).T
+        earlier, count = running_sums(counted), jnp.maximum(count, 1)
+        fractions = counted * (earlier[:-1] - at(earlier, tie)) / count
+        return PartialLikelihood(self, weights, counted * total / count, fractions)
+
+
+@partial(Program, n_static=2)
+def _sort(n_terms: int, efron: bool, y: Float[Array, "rows 2"]) -> RiskSets:
+    times, events = jax.lax.stop_gradient(y[:, 0].astype(float)), y[:, 1] > 0
+    n, order = len(y), jnp.lexsort((~events, times))
+    places, ordered = jnp.arange(n), times[order]
+    changes = ordered[1:] != ordered[:-1]
+    start = jax.lax.cummax(jnp.where(jnp.append(True, changes), places, 0))
+    stop = jax.lax.cummin(jnp.where(jnp.append(changes, True), places + 1, n), reverse=True)
+    counts = jnp.append(0, jnp.cumsum(events[order]))
+    before, through = counts[start], counts[stop]
+    terms, back = jnp.argsort(~events[order])[:n_terms], jnp.argsort(order)
+    numbers = {
+        "latest_first": order[::-1],
+        "owners": order[terms],
+        "at_risk": (n - start)[terms],
+        "survivors": (n - start - (through - before))[terms],
+        "first_tied": jnp.minimum(before[terms], n_terms - 1),
+        "reached": through[back],
+        "survived": jnp.where(events, before[back], through[back]),
+    }
+    narrow = {name: each.astype(np.int32) for name, each in numbers.items()}
+    return RiskSets(times=times, events=events, efron=efron, **narrow)
+
+
+@dataclass(frozen=True)
+class PartialLikelihood(Record):
+    """The terms under one vector of weights. `counts` is $c$, and `fractions` is $f$, if not 0."""
+
+    sets: RiskSets
+    weights: Float[Array, " rows"]
+    counts: Float[Array, " terms"]
+    fractions: Float[Array, " terms"] | None
+
+    def by_term(self, values: Float[Array, "rows ..."]) -> Float[Array, "terms ..."]:
+        """The sums over the risk sets. Those of $r$ are $D$."""
+        sums = running_sums(at(values, self.sets.latest_first))
+        at_risk = at(sums, self.sets.at_risk)
+        if self.fractions is None:
+            return at_risk
+        f = batched_like(self.fractions, values)
+        return (1 - f) * at_risk + f * at(sums, self.sets.survivors)
+
+    def by_row(self, values: Float[Array, "terms ..."]) -> Float[Array, "rows ..."]:
+        """The transpose of `by_term`: each row's sum over the terms that have it at risk."""
+        if self.fractions is None:
+            return at(running_sums(values), self.sets.reached)
+        f = batched_like(self.fractions, values)
+        reached = at(running_sums((1 - f) * values), self.sets.reached)
+        return reached + at(running_sums(f * values), self.sets.survived)
+
+    def of_own_time(self, values: Float[Array, "terms ..."]) -> Float[Array, "rows ..."]:
+        """For a row with an event, the sum over the terms of its time. Otherwise 0."""
+        sums = jax.ops.segment_sum(values, self.sets.first_tied, len(values))
+        return jnp.where(batched_like(self.sets.events, values), at(sums, self.sets.survived), 0)
+
+    def mean_of_own_time(self, values: Float[Array, "terms ..."]) -> Float[Array, "rows ..."]:
+        counts = batched_like(self.counts, values)
+        total = self.of_own_time(counts)
+        return self.of_own_time(counts * values) / jnp.where(total > 0, total, 1)
+
+    def hazards(self, eta: Float[Array, "rows ..."]) -> "Hazards":
+        weights, counts = (batched_like(each, eta) for each in (self.weights, self.counts))
+        top = jnp.max(jnp.where(weights > 0, eta, -jnp.inf), axis=0, keepdims=True)
+        # A wild row that is held out would overflow, and its weight of 0 times that is NaN.
+        relative = jnp.exp(jnp.minimum(eta - jax.lax.stop_gradient(top), 8))
+        totals = jnp.where(counts > 0, self.by_term(weights * relative), 1)
+        totals = jnp.where(totals > math.exp(-widest_range()), totals, jnp.nan)
+        return Hazards(self, relative, totals, counts / totals)
+
+    def log_denominators(self, eta: Float[Array, " rows"]) -> Float[Array, " terms"]:
+        """For any range of `eta`. A term that does not count gets 0."""
+        kept, sets, counted = self.weights > 0, self.sets, self.counts > 0
+        top = jax.lax.stop_gradient(jnp.max(jnp.where(kept, eta, -jnp.inf)))
+
+        def directly() -> Array:
+            totals = self.by_term(self.weights * jnp.exp(jnp.minimum(eta - top, 8)))
+            return top + jnp.log(jnp.where(counted, totals, 1))
+
+        def in_logs() -> Array:
+            logs = jnp.append(NEVER, at(eta + safe_log(self.weights), sets.latest_first))
+            sums, f = jax.lax.cumlogsumexp(logs), self.fractions
+            if f is None:
+                return at(sums, sets.at_risk)
+            at_risk, survivors = at(sums, sets.at_risk), at(sums, sets.survivors)
+            return at_risk + jnp.log(1 - f + f * jnp.exp(survivors - at_risk))
+
+        narrow = jnp.all(~kept | (top - eta < widest_range() / 2))
+        return jnp.where(counted, jax.lax.cond(narrow, directly, in_logs), 0)
+
+    def log_likelihood(self, eta: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        """Each row's part, whose weighted sum is the whole. A censored row has none."""
+        own = eta - self.mean_of_own_time(self.log_denominators(eta))
+        return jnp.where(self.sets.events & (self.weights > 0), own, 0)
+
+    def gain_over(self, training: Self, eta: Float[Array, " rows"]) -> Float[Array, ""]:
+        """This log likelihood less that of fewer rows, term by term so that nothing cancels."""
+        held_out = jnp.where(self.sets.events, self.weights - training.weights, 0)
+        ours, theirs = (each.counts * each.log_denominators(eta) for each in (self, training))
+        return held_out @ eta - jnp.sum(ours - theirs)
+
+    def baseline(self, eta: Float[Array, " rows"]) -> "Baseline":
+        sets, steps = self.sets, safe_log(self.counts) - self.log_denominators(eta)
+        return Baseline(
+            times=at(jnp.where(sets.events, sets.times, jnp.inf), sets.owners),
+            log_hazard=jax.lax.cumlogsumexp(jnp.append(NEVER, steps)),
+            follow_up=jnp.max(jnp.where(self.weights > 0, sets.times, 0)),
+        )
+
+
+@dataclass(frozen=True)
+class Hazards(Record):
+    """The terms at some `eta`. The scale of `relative` is arbitrary, and cancels.
+
+    Attributes:
+        relative: Each row's $e^\\eta$.
+        totals: $D$. It is NaN where it has underflowed.
+        steps: $c / D$, by which the baseline's cumulative hazard rises.
+    """
+
+    likelihood: PartialLikelihood
+    relative: Float[Array, "rows ..."]
+    totals: Float[Array, "terms ..."]
+    steps: Float[Array, "terms ..."]
+
+    @property
+    def expected(self) -> Float[Array, "rows ..."]:
+        """Each row's cumulative hazard at its own time."""
+        return self.relative * self.likelihood.by_row(self.steps)
+
+    def means(self, X: Float[Array, "rows columns"]) -> Float[Array, "terms columns"]:
+        """Those of each risk set, under $r$."""
+        weighted = (self.likelihood.weights * self.relative)[:, None] * X
+        return self.likelihood.by_term(weighted) / self.totals[:, None]
+
+    def accumulated(self, values: Float[Array, "terms columns"]) -> Float[Array, "rows columns"]:
+        """Each row's integral of the terms' values over its own hazard."""
+        return self.relative[:, None] * self.likelihood.by_row(self.steps[:, None] * values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline(Record):
+    """The cumulative hazard of a row whose `eta` is 0.
+
+    Attributes:
+        times: Those of the events, rising, and then `inf`.
+        log_hazard: Its logarithm before the first, and from each on.
+        follow_up: The last time of any training row.
+    """
+
+    times: Float[Array, " terms"]
+    log_hazard: Float[Array, " terms+1"]
+    follow_up: Float[Array, ""]
+
+    def at(self, times: Float[Array, " times"]) -> Float[Array, " times"]:
+        """The log cumulative hazard, with the events at those very times."""
+        way = "compare_all" if len(times) <= 64 else "sort"
+        return self.log_hazard[jnp.searchsorted(self.times, times, side="right", method=way)]
+
+
+def safe_log(values: Array) -> Array:
+    return jnp.where(values > 0, jnp.log(jnp.where(values > 0, values, 1)), NEVER)
+
+
+def at(values: Any, index: Int[Array, " places"]) -> Array:
+    """`values[index]`. Plain indexing would first wrap negative numbers, in every pass."""
+    return jnp.take(values, index, axis=0, mode="clip")
