@@ -53,6 +53,7 @@ benchmark: $(VENV)/dev-ready
 	$(BIN)/python -m benchmarks.closed_form_loo $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.regression $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.lasso $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m benchmarks.coupled $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.levels
 	$(BIN)/python -m benchmarks.intervals

@@ -11,6 +11,7 @@ These files differ from their sources, or need more than `X` and `y`:
 - credit: it has text columns, and 455 missing values in 415 rows.
 - haxby_slice: one masked slice of one subject's brain. The array `group` holds each row's scanning
   run, and `voxel_ij` each voxel's position.
+- housing: each of the 72 cells is repeated by its frequency. The target is the satisfaction.
 - indo_rct: the predictors are `age`, `risk`, `gender`, `sod`, `pep`, `recpanc` and `rx`. The column
   `group` holds the site.
 - lenses: words replace the numeric codes.
@@ -21,8 +22,9 @@ These files differ from their sources, or need more than `X` and `y`:
 - ng_jordan_figure1: the curves were read from the figure's vector graphics, into the columns
   `panel`, `m`, `naive_bayes_error` and `logistic_error`.
 - nmes_visits: the target is the number of office visits. The five other counts are dropped.
-- pbc: the column `time` holds days, and the target is 1 for a death. The benchmark predicts death
-  within 1,461 days, and drops the rows that were censored earlier.
+- pbc: the column `time` holds days, and the target is 1 for a death. A classifier predicts death
+  within 1,461 days, without the rows that were censored earlier.
+- rotterdam: `time` and the target are as for pbc. `pid` and the recurrences are dropped.
 - sms_spam: the only feature is the column `text`.
 
 `PUBLISHED` names further sources. The promoters are also `promotergene` in R's kernlab.
@@ -75,6 +77,8 @@ PUBLISHED = {
         "Elmunzer, Higgins and others, NEJM 366 (2012); indo_rct in the R package medicaldata",
     ),
     "pbc": ("pbc.csv.gz", "Mayo Clinic; Therneau and Grambsch (2000); pbc in R's survival"),
+    "rotterdam": ("rotterdam.csv.gz", "Royston and Altman (2013); rotterdam in R's survival"),
+    "housing": ("housing.csv.gz", "Madsen (1976); housing in R's MASS"),
     "optdigits": ("optdigits.csv.gz", "Alpaydin and Kaynak (1998); the UCI repository"),
     "colon": (
         "alon_colon.npz",

@@ -3,7 +3,7 @@
 python -m benchmarks.intervals [--repeats N] [--only NUMBER ...] [--figures]
 
 An interval is for its figure's mean over data sets, which is taken from the same simulation. That
-of a fit on new rows is for the figure in the population, which is taken from 200,000 new rows.
+of a fit on new rows is for the figure in the population, which is taken from 50,000 new rows or more.
 """
 
 import argparse
@@ -71,6 +71,19 @@ def counts(rng: np.random.Generator) -> dict[str, Any]:
     return {"X": X, "y": rng.poisson(np.exp(1 + X[:, 0] / 3) * rng.gamma(8, 1 / 8, 150))}
 
 
+def censored(n_rows: int, signal: float, follow_up: float, digits: int = 9) -> Draw:
+    """Weibull times, censored uniformly up to `follow_up`. Few `digits` make ties."""
+
+    def draw(rng: np.random.Generator) -> dict[str, Any]:
+        X = rng.normal(size=(n_rows, 5))
+        times = rng.weibull(1.5, n_rows) * np.exp(-signal * X[:, :4].sum(axis=1) / 3)
+        ends = rng.uniform(0, follow_up, n_rows)
+        y = np.column_stack([np.minimum(times, ends).round(digits), times <= ends])
+        return {"X": X, "y": y, "horizon": 0.4 * follow_up}
+
+    return draw
+
+
 def in_folds(draw: Draw) -> Draw:
     return lambda rng: draw(rng) | {"folds": 10}
 
@@ -89,15 +102,19 @@ def plain(model: jl.Model) -> jl.Model:
     return model
 
 
+STRONGER = two_classes(150, 5, 2)
+
+
 @dataclass(frozen=True)
 class Elsewhere:
     """Models that are fitted once, to 150 rows with a stronger signal and more events."""
 
     models: Any
     population: Draw
+    source: Draw = STRONGER
 
     def fits(self) -> Any:
-        rows = two_classes(150, 5, 2)(np.random.default_rng(1))
+        rows = self.source(np.random.default_rng(1))
         fit = partial(jl.fit, X=rows["X"], y=rows["y"])
         named = isinstance(self.models, dict)
         return {name: fit(m) for name, m in self.models.items()} if named else fit(self.models)
@@ -136,6 +153,15 @@ DESIGNS: dict[str, tuple[Any, Draw]] = {
     "22. new rows, 300": (Elsewhere(LOGISTIC, MANY), CLINIC(300)),
     "23. new rows, 25 centres": (Elsewhere(LOGISTIC, MANY_CENTRES), centres(25, 20)),
     "24. difference, new rows, 200": (Elsewhere(with_marker(plain, 3), MANY), CLINIC(200)),
+    "25. Cox, 45% censored, 50 x 5": (jl.Cox(), censored(50, 1, 2)),
+    "26. Cox, ten folds, ties, 70% censored, 150 x 5": (
+        jl.Cox(),
+        in_folds(censored(150, 0.8, 1, 1)),
+    ),
+    "27. Cox, new rows, 150": (
+        Elsewhere(jl.Cox(), censored(50_000, 1, 2), censored(150, 1.3, 3)),
+        censored(150, 1, 2),
+    ),
 }
 
 

@@ -51,7 +51,9 @@ def check_any_event(y: Any, weights: Any) -> None:
         )
 
 
-def read_times(times: Any, follow_up: Any, name: str = "times") -> Float[Array, " times"]:
+def read_times(
+    times: Any, follow_up: Any, name: str = "times", whose: str = "in y"
+) -> Float[Array, " times"]:
     """Those at which survival is asked for. The rows say nothing beyond their `follow_up`."""
     values = read_numbers(times, name)
     if values.ndim > 1:
@@ -61,10 +63,16 @@ def read_times(times: Any, follow_up: Any, name: str = "times") -> Float[Array, 
         raise ValueError(f"{name} holds {values.min():g}. A time must be 0 or more.")
     if surely(lambda values, last: values > np.asarray(last) * (1 + TIED), values, follow_up):
         raise ValueError(
-            f"{name} holds {values.max():g}, beyond the longest follow-up, which is "
-            f"{float(follow_up):g}. Use an earlier time, in the units of y."
+            f"{name} holds {values.max():g}, beyond the longest follow-up {whose}, which "
+            f"is {float(follow_up):g}. Use an earlier time, in the units of y."
         )
     return values * (1 + TIED)
+
+
+def at_horizon(y: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Marks the cases and the controls; and the time up to which each had to be followed."""
+    cases, least = (y[:, 1] > 0) & (y[:, 0] <= horizon), horizon * (1 - 2 * TIED)
+    return cases, ~cases & (y[:, 0] >= least), np.where(cases, y[:, 0], least)
 
 
 def _two_columns(y: Any) -> tuple[Any, Any]:

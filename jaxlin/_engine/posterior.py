@@ -54,7 +54,8 @@ class Posterior:
     def check_l1(self) -> None:
         """Refuse unless the model has the two methods below."""
         raise TypeError(
-            f"{type(self.model).__name__} has no l1 of jaxlin's. That is for Logistic and GLM."
+            f"{type(self.model).__name__} has no l1 of jaxlin's. That is for Logistic, GLM, "
+            "Cox and Ordinal."
         )
 
     def empty_l1(self, data: Data) -> tuple[Any, float]:

@@ -17,7 +17,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxlin._data.data import Data, mean_weight, plus_offset
-from jaxlin._data.matrix import batched_like, dense, dot, gram, quadratic_forms, take_rows
+from jaxlin._data.matrix import (
+    batched_like,
+    dense,
+    dot,
+    gram,
+    quadratic_forms,
+    take_rows,
+    with_vector,
+)
 from jaxlin._data.record import Record
 from jaxlin._data.sparse import Sparse
 from jaxlin._glm.cholesky import cholesky, identity
@@ -101,6 +109,8 @@ class Problem(Record):
 
     def change(self, step: Float[Array, "size scores ..."]) -> Float[Array, "rows scores ..."]:
         """What a step does to `eta`."""
+        if self._has_short_passes and step.ndim == 2:
+            return with_vector(step[:, 0], dense(self.space.transposed))[:, None]
         return dot(self.space.design, step)
 
     def largest_spread(self, change: Float[Array, "rows scores"]) -> Float[Array, ""]:
@@ -145,7 +155,14 @@ class Problem(Record):
 
     def pull_back(self, residual: Float[Array, "rows scores ..."]) -> Array:
         """The transpose of `change`, which takes residuals to a gradient."""
+        if self._has_short_passes and residual.ndim == 2:
+            return with_vector(self.space.transposed, residual[:, 0])[:, None]
         return dot(self.space.transposed, residual)
+
+    @property
+    def _has_short_passes(self) -> bool:
+        """A coupled loss takes all its folds one by one, where `dot` is three times as slow."""
+        return isinstance(self.loss, CoupledLoss)
 
     def hessian(self, eta: Float[Array, "rows scores"]) -> Float[Array, "size*scores size*scores"]:
         """The Hessian at `eta`, from one block for each unordered pair of scores."""

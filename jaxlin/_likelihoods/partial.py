@@ -26,6 +26,7 @@ from jaxlin._data.matrix import batched_like
 from jaxlin._data.precision import float_dtype
 from jaxlin._data.record import Record, static
 from jaxlin._data.summation import running_sums
+from jaxlin._run.control import mostly
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced
 
@@ -127,11 +128,13 @@ class PartialLikelihood(Record):
 
     def by_row(self, values: Float[Array, "terms ..."]) -> Float[Array, "rows ..."]:
         """The transpose of `by_term`: each row's sum over the terms that have it at risk."""
+        sets, sums = self.sets, running_sums(values)
         if self.fractions is None:
-            return at(running_sums(values), self.sets.reached)
-        f = batched_like(self.fractions, values)
-        reached = at(running_sums((1 - f) * values), self.sets.reached)
-        return reached + at(running_sums(f * values), self.sets.survived)
+            return at(sums, sets.reached)
+        own = (1 - batched_like(self.fractions, values)) * values
+        of_events = sums[:-1].at[sets.first_tied].add(own, mode="promise_in_bounds")
+        places = jnp.where(sets.events, len(sums) + sets.survived, sets.reached)
+        return at(jnp.concatenate([sums, of_events]), places)
 
     def of_own_time(self, values: Float[Array, "terms ..."]) -> Float[Array, "rows ..."]:
         """For a row with an event, the sum over the terms of its time. Otherwise 0."""
@@ -146,31 +149,19 @@ class PartialLikelihood(Record):
     def hazards(self, eta: Float[Array, "rows ..."]) -> "Hazards":
         weights, counts = (batched_like(each, eta) for each in (self.weights, self.counts))
         top = jnp.max(jnp.where(weights > 0, eta, -jnp.inf), axis=0, keepdims=True)
-        # A wild row that is held out would overflow, and its weight of 0 times that is NaN.
-        relative = jnp.exp(jnp.minimum(eta - jax.lax.stop_gradient(top), 8))
+        relative = _exp(eta - jax.lax.stop_gradient(top))
         totals = jnp.where(counts > 0, self.by_term(weights * relative), 1)
         totals = jnp.where(totals > math.exp(-widest_range()), totals, jnp.nan)
         return Hazards(self, relative, totals, counts / totals)
 
     def log_denominators(self, eta: Float[Array, " rows"]) -> Float[Array, " terms"]:
-        """For any range of `eta`. A term that does not count gets 0."""
-        kept, sets, counted = self.weights > 0, self.sets, self.counts > 0
-        top = jax.lax.stop_gradient(jnp.max(jnp.where(kept, eta, -jnp.inf)))
-
-        def directly() -> Array:
-            totals = self.by_term(self.weights * jnp.exp(jnp.minimum(eta - top, 8)))
-            return top + jnp.log(jnp.where(counted, totals, 1))
-
-        def in_logs() -> Array:
-            logs = jnp.append(NEVER, at(eta + safe_log(self.weights), sets.latest_first))
-            sums, f = jax.lax.cumlogsumexp(logs), self.fractions
-            if f is None:
-                return at(sums, sets.at_risk)
-            at_risk, survivors = at(sums, sets.at_risk), at(sums, sets.survivors)
-            return at_risk + jnp.log(1 - f + f * jnp.exp(survivors - at_risk))
-
-        narrow = jnp.all(~kept | (top - eta < widest_range() / 2))
-        return jnp.where(counted, jax.lax.cond(narrow, directly, in_logs), 0)
+        """By sums in logarithms, which take any range of `eta`. A term that does not count gets 0."""
+        sets, f = self.sets, self.fractions
+        logs = jnp.append(NEVER, at(eta + safe_log(self.weights), sets.latest_first))
+        found = at(sums := jax.lax.cumlogsumexp(logs), sets.at_risk)
+        if f is not None:
+            found += jnp.log(1 - f + f * jnp.exp(at(sums, sets.survivors) - found))
+        return jnp.where(self.counts > 0, found, 0)
 
     def log_likelihood(self, eta: Float[Array, " rows"]) -> Float[Array, " rows"]:
         """Each row's part, whose weighted sum is the whole. A censored row has none."""
@@ -179,9 +170,20 @@ class PartialLikelihood(Record):
 
     def gain_over(self, training: Self, eta: Float[Array, " rows"]) -> Float[Array, ""]:
         """This log likelihood less that of fewer rows, term by term so that nothing cancels."""
+        kept, both = self.weights > 0, (self, training)
+        eta -= jax.lax.stop_gradient(jnp.max(jnp.where(kept, eta, -jnp.inf)))
+
+        def directly() -> list[Array]:
+            relative = _exp(eta)
+            totals = [each.by_term(each.weights * relative) for each in both]
+            return [
+                jnp.log(jnp.where(e.counts > 0, D, 1)) for e, D in zip(both, totals, strict=True)
+            ]
+
+        narrow = jnp.min(jnp.where(kept, eta, 0)) > -widest_range() / 2
+        ours, theirs = mostly(narrow, directly, lambda: [e.log_denominators(eta) for e in both])
         held_out = jnp.where(self.sets.events, self.weights - training.weights, 0)
-        ours, theirs = (each.counts * each.log_denominators(eta) for each in (self, training))
-        return held_out @ eta - jnp.sum(ours - theirs)
+        return held_out @ eta - jnp.sum(self.counts * ours - training.counts * theirs)
 
     def baseline(self, eta: Float[Array, " rows"]) -> "Baseline":
         sets, steps = self.sets, safe_log(self.counts) - self.log_denominators(eta)
@@ -240,6 +242,11 @@ class Baseline(Record):
         """The log cumulative hazard, with the events at those very times."""
         way = "compare_all" if len(times) <= 64 else "sort"
         return self.log_hazard[jnp.searchsorted(self.times, times, side="right", method=way)]
+
+
+def _exp(eta: Array) -> Array:
+    """Only a row of weight 0 is above 0. If it overflowed, its weight times that would be NaN."""
+    return jnp.exp(jnp.minimum(eta, 8))
 
 
 def safe_log(values: Array) -> Array:

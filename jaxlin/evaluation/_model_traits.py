@@ -16,6 +16,7 @@ class ModelTraits:
         is_classifier: Whether it predicts labels.
         gives_probabilities: Whether it also predicts each class's probability.
         predicts_numbers: Whether it predicts the mean of a numeric `y`.
+        predicts_survival: Whether it predicts the hazards of a censored `y`.
         takes_text: Whether `X` may have columns of text.
         takes_missing: Whether `X` may have missing values.
         innermost: The model within all wrappers.
@@ -26,6 +27,7 @@ class ModelTraits:
     is_classifier: bool
     gives_probabilities: bool
     predicts_numbers: bool
+    predicts_survival: bool
     takes_text: bool
     takes_missing: bool
     innermost: Model
@@ -47,6 +49,7 @@ def traits(model: Model) -> ModelTraits:
         is_classifier=known.is_classifier,
         gives_probabilities=known.prediction is Prediction.PROBABILITIES,
         predicts_numbers=known.has_mean,
+        predicts_survival=known.prediction is Prediction.HAZARD,
         takes_text=known.takes.text,
         # `Encoded` reads gaps even where it goes on to refuse them, as it then does new levels.
         takes_missing=known.takes.missing and known.takes.new_levels is not NewLevels.REFUSED,

@@ -22,6 +22,7 @@ from jaxlin.plot._path import coefficient_path
 from jaxlin.plot._predicted import predicted_observed
 from jaxlin.plot._regions import decision_regions
 from jaxlin.plot._roc import roc
+from jaxlin.plot._survival import survival
 from jaxlin.plot._sweep import sweep
 
 __all__ = [
@@ -39,5 +40,6 @@ __all__ = [
     "predicted_observed",
     "prior_posterior",
     "roc",
+    "survival",
     "sweep",
 ]

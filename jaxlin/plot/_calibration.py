@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import jaxlin as jl
+from jaxlin.plot._inputs import equal_bins
 from jaxlin.plot._risks import Risks
 from jaxlin.plot._style import Series, axes, legend, reference
 
@@ -85,10 +86,7 @@ def _binned(
     proba: np.ndarray, hits: np.ndarray, weights: np.ndarray, bins: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each bin's mean probability, share of hits, and weight."""
-    _, levels = np.unique(proba.round(6), return_inverse=True)
-    totals = np.bincount(levels, weights)
-    middles = (np.cumsum(totals) - totals / 2) / totals.sum()
-    owners = np.unique(np.floor(bins * middles), return_inverse=True)[1][levels]
+    owners = equal_bins(proba, weights, bins)
     count = np.bincount(owners, weights)
     mean, share = (np.bincount(owners, weights * each) / count for each in (proba, hits))
     return mean, share, count

@@ -31,7 +31,8 @@ def effect(
 
     Those are the median of numbers, and otherwise the most frequent value. A curve runs from the
     column's 1% to its 99% quantile, and levels get a point each. The band is that of
-    `Fit.interval`, and is left out where that is refused.
+    `Fit.interval`, and is left out where that is refused. For `Cox`, the curve is the hazard ratio
+    against the column's typical value, and the band is that of `Fit.contrast`.
 
     Args:
         fitted: From `jl.fit`.
@@ -60,10 +61,15 @@ def effect(
     rows: Any = [typical | {column: value} for value in values]
     rows = rows if fitted.columns else [list(row.values()) for row in rows]
     given = {} if offset is None else {"offset": np.full(len(rows), offset)}
-    means, ends, names = _predict(fitted, rows, level, given)
-
-    what = "mean" if fitted.classes is None else "probability"
-    title = f"predicted {what}" + f" of {names[0]}" * (len(names) == 1 and what != "mean")
+    if jl.traits(fitted.model).predicts_survival:
+        reference = typical if fitted.columns else list(typical.values())
+        (means, ends), names = _hazard_ratios(fitted, rows, reference, level), [""]
+        shown = f"{typical[column]:g}" if isinstance(typical[column], float) else typical[column]
+        title = f"hazard ratio against {shown}"
+    else:
+        means, ends, names = _predict(fitted, rows, level, given)
+        what = "mean" if fitted.classes is None else "probability"
+        title = f"predicted {what}" + f" of {names[0]}" * (len(names) == 1 and what != "mean")
     ax = axes(ax, column if fitted.columns else f"x{column}", title)
     label = label if label is not None else ", ".join(f"{k} = {v}" for k, v in at.items()) or None
     x = np.array(values) if is_curve else places_on(ax.xaxis, values)
@@ -107,6 +113,19 @@ def _along(column: np.ndarray, name: Any) -> tuple[list[Any], bool]:
     values = np.linspace(low, high, POINTS)
     whole = all(value.is_integer() for value in distinct)  # a model of counts takes no others
     return (np.unique(values.round()) if whole else values).tolist(), True
+
+
+def _hazard_ratios(
+    fitted: jl.Fit, rows: Any, reference: Any, level: float
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The estimates as one column, and their two limits. Equal offsets cancel."""
+    eta = np.asarray(fitted.predict([*rows, reference], offset=np.zeros(len(rows) + 1)))
+    ratios = np.exp(eta[:-1] - eta[-1])[:, None]
+    try:
+        found = fitted.contrast(rows, [reference], level=level)
+    except ValueError:  # the rows have passed, so the fit has no intervals
+        return ratios, None
+    return ratios, np.exp([found.low, found.high])[..., None]
 
 
 def _predict(

@@ -10,6 +10,7 @@ import jaxlin as jl
 from jaxlin.plot._style import Series, axes, legend, log_axis, places_on
 
 MOST_LINES = 60
+RATIOS = "odds_ratio", "rate_ratio", "hazard_ratio"
 INTERCEPT = "(intercept)"
 
 
@@ -20,9 +21,9 @@ def forest(
     label: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Odds or rate ratios with their intervals, on a logarithmic axis; or else coefficients.
+    """Odds, rate or hazard ratios with their intervals, on a logarithmic axis; or else coefficients.
 
-    A summary's intercept is left out. So are a spline's features, which mean nothing singly: draw
+    A summary's intercepts are left out. So are a spline's features, which mean nothing singly: draw
     contrasts in their place, as in `{"age 70 to 50": fitted.contrast(older, younger)}`.
 
     Args:
@@ -39,9 +40,7 @@ def forest(
             f"A forest plot takes 1 to {MOST_LINES} lines, and this has {len(lines)}. Choose some "
             "with names=. For splines, pass a dict of contrasts."
         )
-    kinds = {
-        next((k for k in ("odds_ratio", "rate_ratio") if k in own), "") for own in lines.values()
-    }
+    kinds = {next((k for k in RATIOS if k in own), "") for own in lines.values()}
     if len(kinds) > 1:
         raise ValueError("These contrasts are on different scales. Draw them on axes of their own.")
     ratio, plain_title = (
@@ -75,7 +74,10 @@ def forest(
 def _read(effects: Any) -> tuple[dict[Any, dict[str, Any]], float, list[str]]:
     """Each line's entries of `to_dict`, the confidence level, and what is left out."""
     if isinstance(effects, jl.Summary):
-        columns, hidden = effects.to_dict(), {INTERCEPT, *map(str, effects.spline_features)}
+        columns, hidden = (
+            effects.to_dict(),
+            {INTERCEPT, *effects.cutpoints, *map(str, effects.spline_features)},
+        )
         columns["estimate"] = columns["coef"]
         lines = {
             name: {key: values[row] for key, values in columns.items()}

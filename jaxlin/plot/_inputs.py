@@ -95,3 +95,19 @@ def metric_of(result: Any, metric: str) -> np.ndarray:
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {tuple(METRICS)}, not {metric!r}.")
     return np.asarray(getattr(result, metric), float)
+
+
+def check_same_index(X: Any, name: str, other: Any) -> None:
+    """Rows are matched by position, so refuse pandas indexes that would match them otherwise."""
+    if all(hasattr(each, "iloc") for each in (X, other)):
+        ours, theirs = list(X.index), list(other.index)
+        if ours != theirs and not set(ours).isdisjoint(theirs):
+            raise ValueError(f"{name} and X have different indexes. Pass {name}.loc[X.index].")
+
+
+def equal_bins(values: np.ndarray, weights: np.ndarray, bins: int) -> Int[np.ndarray, " rows"]:
+    """Each row's bin, from the lowest values up. The bins have like weights, and equals share one."""
+    levels = np.unique(values.round(6), return_inverse=True)[1]
+    totals = np.bincount(levels, weights)
+    middles = (np.cumsum(totals) - totals / 2) / totals.sum()
+    return np.unique(np.floor(bins * middles), return_inverse=True)[1][levels]

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 import jaxlin as jl
 from jaxlin.plot._inputs import (
+    check_same_index,
     class_codes,
     gives_metric,
     held_out_codes,
@@ -41,7 +42,9 @@ class Risks:
             kind = type(source).__name__
             raise TypeError(f"This plot draws the result of jl.loo or jl.fit, not a {kind}.")
         if source.classes is None:
-            raise TypeError("This plot is for classes. For a numeric y, use predicted_observed.")
+            raise TypeError(
+                "This plot is for classes. For a numeric y, use predicted_observed or survival."
+            )
         if isinstance(source, jl.Fit):
             return cls._of_new_rows(source, y, X, offset, weights)
         if X is not None or offset is not None:
@@ -67,7 +70,7 @@ class Risks:
         if not fitted.converged:
             raise ValueError("This fit is flagged, so there is nothing to draw. See its `status`.")
         for name, other in (("y", y), ("weights", weights)):
-            _check_same_index(X, name, other)
+            check_same_index(X, name, other)
         log_proba = np.asarray(fitted.log_proba(X, offset=offset))
         codes = class_codes(y, fitted.classes, len(log_proba))
         kept = (weights := read_weights(weights, len(codes))) > 0
@@ -97,11 +100,3 @@ class Risks:
 
     def event(self, code: int = 1) -> str:
         return f"y = {self.classes[code]!r}"
-
-
-def _check_same_index(X: Any, name: str, other: Any) -> None:
-    """Rows are matched by position, so refuse pandas indexes that would match them otherwise."""
-    if all(hasattr(each, "iloc") for each in (X, other)):
-        ours, theirs = list(X.index), list(other.index)
-        if ours != theirs and not set(ours).isdisjoint(theirs):
-            raise ValueError(f"{name} and X have different indexes. Pass {name}.loc[X.index].")

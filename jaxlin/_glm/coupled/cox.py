@@ -1,7 +1,7 @@
 r"""Minus Cox's log partial likelihood, as a loss.
 
 Each term is a log-sum-exp, so a change in $\eta$ multiplies the curvature by at most $e$ to the
-power of its range. That is at most twice its largest distance from any centre: $M = 2$.
+power of its range. That is at most twice its largest size: $M = 2$.
 
 No shift of $\eta$ changes the loss, so the columns are centred, and the intercept is held at 0. The
 one extra row is the origin, $x = 0$, and a row's output is its $\eta$ less the origin's.
@@ -127,16 +127,9 @@ class CoxLoss(CoupledLoss):
         own = self.training.of_own_time(self.training.counts * variances)
         return self.weights * pairs[:, 0] + jnp.where(self.weights > 0, own, 0)
 
-    def spread(self, change: Array) -> Float[Array, "rows ..."]:
-        centre = jnp.tensordot(self.weights, change[:-1, 0], axes=1) / jnp.sum(self.weights)
-        return jnp.abs(change[:, 0] - centre[None])
-
     def rounding(self, eta: Float[Array, "rows 1"], size: Array) -> Float[Array, " rows"]:
         of_eta = self.curvature(eta)(0, 0) * (4 + size + jnp.abs(eta[:, 0]))
         return epsilon() * (of_eta + _with_origin(self.targets[:, 0]))
-
-    def output_rounding(self, eta: Float[Array, "rows 1 ..."]) -> Float[Array, "rows ..."]:
-        return epsilon() * (16 + 2 * jnp.abs(eta[:, 0]))
 
     def held_out(self, eta: Float[Array, "rows 1"], members: Int[Array, " width"]) -> Forecast:
         every = self.follow_up.forecast(self.training, eta[:-1, 0], origin=eta[-1, 0])

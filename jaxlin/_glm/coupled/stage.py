@@ -17,7 +17,7 @@ from jaxlin._data.matrix import dense, take_rows
 from jaxlin._data.record import Record
 from jaxlin._data.status import Status, flag
 from jaxlin._engine.route import Route
-from jaxlin._engine.stage import FoldByFold
+from jaxlin._engine.stage import FoldByFold, Sizes
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._glm.cholesky import cholesky, least_jitter
 from jaxlin._glm.chord import take_chord_steps
@@ -32,6 +32,9 @@ from jaxlin._glm.problem import Problem, pose
 from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
+
+# Folds of so few rows go in blocks: NumPy, which runs a first call, takes as long for one as for 16.
+FEW_ROWS, BLOCK = 512, 16
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,15 @@ class SharedChords(FoldByFold):
     def most_in_chunk(self, width: int) -> int:
         return most_with_own_hessians(self.task, Shapes.of(self.spec, self.task.data), width)
 
+    def sizes(self, width: int) -> Sizes:
+        sizes = super().sizes(width)
+        if self.in_turn and len(self.task.data.weights) < FEW_ROWS and not self.task.traced:
+            return Sizes(min(BLOCK, sizes.chunk), sizes.chunk)
+        return sizes
+
+    def solve(self, members: Int[Array, "folds width"]) -> Outcome:
+        return jax.vmap(self.solve_fold)(members) if len(members) > 1 else super().solve(members)
+
     def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
         task, full, shared = self.task, self.full, self.full.point
         problem, serves = full.problem.without(members)
@@ -95,7 +107,9 @@ class SharedChords(FoldByFold):
         start = replace(shared, gradient=gradient, step=step, distance=far)
         reach = problem.loss.output_bounds(shared.reach)
         reach = reach if task.keep_params else take_rows(reach, members)
-        allowed = jnp.where(serves, task.solver.tol / jnp.max(reach), 0)
+        allowed = jnp.where(
+            serves, 1.9 * task.solver.tol / jnp.max(reach), 0
+        )  # which the steps halve
         end, _ = take_chord_steps(
             problem, start, shared.w - step, allowed, task.solver.max_steps, drift
         )

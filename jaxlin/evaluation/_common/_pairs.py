@@ -1,4 +1,4 @@
-"""Pairs of a row of each class, and whether a fit ranks them rightly."""
+"""Pairs of an event and another row, and whether a fit ranks them rightly."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +11,7 @@ from jaxlin._data.precision import negligible
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.status import converged, quietly
 from jaxlin._engine.folds import Folds
+from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.model import Model
 from jaxlin._engine.task import Outcome, tie_width
 from jaxlin._run.memory import check_fits
@@ -34,20 +35,51 @@ def draw_pairs(
     n_first, n_second = (
         np.bincount(groups[rows], minlength=groups.max() + 1) for rows in (first, second)
     )
-    ends = np.cumsum(n_first * n_second)
-    total = int(ends[-1])
-    count = min(total, limit)
-    check_fits(PAIR_BYTES * count, f"The results of {count:,} pairs", "Lower max_pairs.")
-    numbers = (
-        np.arange(total) if total <= limit else np.sort(rng.choice(total, limit, replace=False))
-    )
-    group = np.searchsorted(ends, numbers, side="right")
-    low, high = np.divmod(numbers - (ends - n_first * n_second)[group], n_second[group])
+    group, places = _draw_among(rng, limit, n_first * n_second)
+    low, high = np.divmod(places, n_second[group])
     low, high = (
         low + (n_first.cumsum() - n_first)[group],
         high + (n_second.cumsum() - n_second)[group],
     )
-    return np.column_stack([first[low], second[high]]), total
+    return np.column_stack([first[low], second[high]]), int(n_first @ n_second)
+
+
+def draw_comparable(
+    rng: np.random.Generator,
+    limit: int,
+    y: Float[np.ndarray, "rows 2"],
+    kept: Bool[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"] | None = None,
+) -> tuple[Int[np.ndarray, "pairs 2"], int]:
+    """`draw_pairs` for times and events: a row that outlasts an event, and then that event."""
+    steps = 2 * np.unique(y[:, 0], return_inverse=True)[1] + (y[:, 1] == 0)
+    firsts = np.zeros(len(y), np.int64) if groups is None else groups * np.int64(2 * len(y))
+    rows = np.flatnonzero(kept)[np.argsort((firsts + steps)[kept], kind="stable")]
+    events, places = rows[y[rows, 1] > 0], (firsts + steps)[rows]
+    after, end = (
+        np.searchsorted(places, firsts[events] + n) for n in (steps[events] + 1, 2 * len(y))
+    )
+    event, further = _draw_among(rng, limit, end - after)
+    return np.column_stack([rows[after[event] + further], events[event]]), int(np.sum(end - after))
+
+
+def _draw_among(rng: np.random.Generator, limit: int, sizes: np.ndarray) -> tuple[Any, Any]:
+    """All the items of sets of these sizes, or a random `limit`: each one's set, and its place."""
+    ends = np.cumsum(sizes)
+    count = min(total := int(ends[-1]), limit)
+    check_fits(PAIR_BYTES * count, f"The results of {count:,} pairs", "Lower max_pairs.")
+    numbers = (
+        np.arange(total) if total <= limit else np.sort(rng.choice(total, limit, replace=False))
+    )
+    sets = np.searchsorted(ends, numbers, side="right")
+    return sets, numbers - (ends - sizes)[sets]
+
+
+def log_odds_of_hazard(log_hazard: np.ndarray) -> np.ndarray:
+    """Those of the risk 1 - exp(-H), from the log of the cumulative hazard H."""
+    with np.errstate(over="ignore", divide="ignore"):
+        hazard = np.exp(np.asarray(log_hazard, float))
+        return hazard + np.log(-np.expm1(-hazard))
 
 
 @dataclass(frozen=True)
@@ -55,21 +87,28 @@ class HeldOutPairs:
     """What the fit without each pair says of it.
 
     Attributes:
-        gaps: By how much the log odds of its second row exceed those of its first.
+        gaps: By how much the log odds or log hazard of its second row exceed those of its first.
         widths: The size up to which that is a tie.
+        at_horizon: The gaps in the log odds of an event by a report's horizon, or else 0.
     """
 
     gaps: Float[np.ndarray, " pairs"]
     widths: Float[np.ndarray, " pairs"]
     status: Any
+    at_horizon: Float[np.ndarray, " pairs"]
 
     @classmethod
     def of(cls, outcome: Outcome) -> "HeldOutPairs":
-        low, high = np.diff(outcome.values)[:, 0].reshape(-1, 2).T
+        values, hazards = outcome.values, isinstance(outcome.values, Forecast)
+        low, high = np.reshape(np.asarray(values.mean) if hazards else np.diff(values), (-1, 2)).T
+        at_horizon = np.zeros(len(low))
+        if hazards and values.log_hazard is not None:
+            with np.errstate(invalid="ignore"):
+                at_horizon = np.diff(log_odds_of_hazard(values.log_hazard).reshape(-1, 2))[:, 0]
         widths = np.asarray(tie_width(outcome.error_bound)).reshape(-1, 2).sum(axis=1)
         widths += negligible() * np.nan_to_num(np.minimum(np.abs(low), np.abs(high)), posinf=0)
         gaps = np.subtract(high, low, out=np.zeros_like(low), where=high != low)
-        return cls(gaps, widths, outcome.status)
+        return cls(gaps, widths, outcome.status, at_horizon)
 
     @property
     def tied(self) -> Bool[np.ndarray, " pairs"]:

@@ -128,6 +128,11 @@ def learning_curve(
     solver = read_solver_for(model, optimizer, tol, max_steps)
     check_concrete("learning_curve", key, model, table.data, solver, sizes)
     check_two_classes(table)
+    if model._traits.ties is not None:
+        raise TypeError(
+            "learning_curve refuses Cox: a partial likelihood grows with its risk sets, so it does "
+            "not compare samples of different sizes. Call jl.report on some of the rows."
+        )
     sizes = Sampler(table.data).read_sizes(sizes)
     mesh = read_mesh(mesh, key, model, table.data, solver, sizes, repeats)
     study = _Study(model, table.data, solver, metrics_of(model))

@@ -119,6 +119,11 @@ class Fit(Record):
         return None if self._labels is None else self._labels.array
 
     @property
+    def follow_up(self) -> Any:
+        """For `Cox`, the longest time of a training row, beyond which `survival` is not known."""
+        return None if self._baseline is None else self._baseline.follow_up
+
+    @property
     @_in_own_precision
     def features(self) -> tuple[Any, ...]:
         """The names of the columns that the innermost model sees, such as `"age[2]"`."""

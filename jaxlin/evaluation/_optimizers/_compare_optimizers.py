@@ -107,6 +107,11 @@ def compare_optimizers(
         1 if learning_rates is None else learning_rates
     )
     check_fits(n_runs * 2**15, f"The gaps of {n_runs:,} runs", "Ask for fewer rates or repeats.")
+    if batch_size is not None and model._traits.ties is not None:
+        raise ValueError(
+            "A minibatch has other risk sets than all rows, so it would change Cox's objective. "
+            "Leave out batch_size."
+        )
     epochs = _read_epochs(table.data, batch_size, key, repeats)
     batches = None if epochs is None else Minibatches.of(epochs, table.data)
     inner, data = _unwrapped(model, table.data)

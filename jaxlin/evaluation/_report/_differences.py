@@ -31,7 +31,8 @@ def subtract(
     Args:
         withheld: The metrics that must not rank these two models, and why.
     """
-    loss = next(n for n in DISTANCES if n in own and n in first and n not in withheld)
+    shared = [n for n in DISTANCES if n in runs.values and n in runs_of_first.values]
+    loss = next(name for name in shared if name not in withheld)
     distances = mean_by_run((runs.values[loss] - runs_of_first.values[loss]) ** 2, runs.weights)
     growth = np.nan_to_num(distances[1:] / distances[0], posinf=0)
 
@@ -45,7 +46,9 @@ def subtract(
         changes = values[1:] - values[1:].mean()
         slope = np.nan_to_num(changes @ growth / (changes @ changes), posinf=0, neginf=0)
         # Two models that count the same rows here may differ in one of the next data set.
-        scale = _skewed(slope * (OF_PAIRS if name == "auc" and runs.all_pairs else 1))
+        scale = _skewed(
+            slope * (OF_PAIRS if name in ("auc", "concordance") and runs.all_pairs else 1)
+        )
         return Jackknifed(values, scale, least_error=ours.one_row / 2)
 
     figures = {name: difference(name) for name in own if name in first}

@@ -9,8 +9,8 @@ from jaxtyping import Int
 from jaxlin._data.data import Data
 from jaxlin._data.inputs import Table
 from jaxlin.evaluation._common._arguments import generator_or_fixed
-from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_pairs
-from jaxlin.evaluation._fitting._kfold import stratify
+from jaxlin.evaluation._common._pairs import MAX_PAIRS, draw_comparable, draw_pairs
+from jaxlin.evaluation._fitting._kfold import stratify, stratify_censored
 
 # With folds, each run is several validations. And larger parts magnify less the noise that comes
 # from a choice of settings, which jumps.
@@ -44,22 +44,39 @@ class Draws:
 
     @classmethod
     def of(
-        cls, rng: np.random.Generator, key: Any, table: Table, folds: int | None, *, ranks: bool
+        cls,
+        rng: np.random.Generator,
+        key: Any,
+        table: Table,
+        folds: int | None,
+        *,
+        ranks: bool,
+        censored: bool,
     ) -> "Draws":
-        """`ranks` says whether a model gives the probabilities of two classes."""
+        """`ranks` says whether a model gives the probabilities of two classes, or hazards."""
         data, rng_of_pairs = table.data, generator_or_fixed(key)
-        parts = draw_parts(rng, table, MOST_PARTS if folds is None else PARTS_WITH_FOLDS)
-        splits = None if folds is None else _draw_splits(generator_or_fixed(key, 2), data, folds)
+        most, splits = MOST_PARTS if folds is None else PARTS_WITH_FOLDS, None
+        parts = draw_parts(rng, table, most, censored=censored)
+        if folds is not None:
+            splits = _draw_splits(generator_or_fixed(key, 2), data, folds, censored=censored)
         if not ranks:
             return cls(parts, splits)
         y, kept, groups = data.y, data.weights > 0, data.groups
         if splits is not None:
-            y, kept, groups = np.tile(y, len(splits)), np.tile(kept, len(splits)), apart(splits)
-        pairs, _ = draw_pairs(rng_of_pairs, MAX_PAIRS, y, kept, groups)
+            y, kept, groups = (
+                np.concatenate([y] * len(splits)),
+                np.tile(kept, len(splits)),
+                apart(splits),
+            )
+        draw = draw_comparable if censored else draw_pairs
+        pairs, _ = draw(rng_of_pairs, MAX_PAIRS, y, kept, groups)
         if groups is not None:
             return cls(parts, splits, pairs)
-        limit = max(PAIRS_FOR_A_ROW * np.bincount(y[kept]).min(), len(pairs) // MOST_BATCHES)
-        return cls(parts, None, pairs, draw_pairs(rng_of_pairs, min(limit, MAX_PAIRS), y, kept)[0])
+        rarer = np.count_nonzero(y[kept, 1]) if censored else np.bincount(y[kept]).min()
+        if not len(pairs):
+            raise ValueError("No row of y outlasts an event, so there is nothing to rank.")
+        limit = max(PAIRS_FOR_A_ROW * rarer, len(pairs) // MOST_BATCHES)
+        return cls(parts, None, pairs, draw(rng_of_pairs, min(limit, MAX_PAIRS), y, kept)[0])
 
 
 def apart(splits: Int[np.ndarray, "splits rows"]) -> Int[np.ndarray, " entries"]:
@@ -67,7 +84,9 @@ def apart(splits: Int[np.ndarray, "splits rows"]) -> Int[np.ndarray, " entries"]
     return (splits + (splits.max() + 1) * np.arange(len(splits))[:, None]).ravel()
 
 
-def _draw_splits(rng: np.random.Generator, data: Data, k: int) -> Int[np.ndarray, "splits rows"]:
+def _draw_splits(
+    rng: np.random.Generator, data: Data, k: int, *, censored: bool
+) -> Int[np.ndarray, "splits rows"]:
     """Stratified as by `kfold`. Rows of weight 0 come last, so that they change no other's fold."""
     kept = data.weights > 0
     count, is_vector = int(kept.sum()), data.y is not None and data.y.ndim == 1
@@ -75,7 +94,12 @@ def _draw_splits(rng: np.random.Generator, data: Data, k: int) -> Int[np.ndarray
     splits = np.empty((np.clip(ROWS_IN_ALL_SPLITS // count, 1, MOST_SPLITS), len(kept)), np.int32)
     splits[:, ~kept] = np.arange(count, len(kept)) % k
     for split in splits:
-        split[kept] = stratify(rng.permutation(count), strata, k, by_rank=data.n_classes is None)
+        if censored:
+            split[kept] = stratify_censored(rng.permutation(count), data.y[kept], k)
+        else:
+            split[kept] = stratify(
+                rng.permutation(count), strata, k, by_rank=data.n_classes is None
+            )
     return splits
 
 
@@ -83,7 +107,9 @@ def deal(rng: np.random.Generator, count: int, most: int = MOST_PARTS) -> Int[np
     return rng.permutation(count) % most
 
 
-def draw_parts(rng: np.random.Generator, table: Table, most: int) -> Int[np.ndarray, " rows"]:
+def draw_parts(
+    rng: np.random.Generator, table: Table, most: int, *, censored: bool
+) -> Int[np.ndarray, " rows"]:
     """Each row's part. A group lies within one.
 
     The parts are not stratified, since the classes' sizes also vary between data sets.
@@ -92,6 +118,13 @@ def draw_parts(rng: np.random.Generator, table: Table, most: int) -> Int[np.ndar
     units = units_of(data, "jl.loo gives the figures without intervals.")
     count, unit = units.max() + 1, "rows" if data.groups is None else "groups"
     classes = [] if table.labels is None else _units_of_classes(table, units, unit)
+    if censored:
+        classes = [np.unique(units[data.y[kept, 1] > 0])]
+        if len(classes[0]) < LEAST_OF_A_CLASS:
+            raise ValueError(
+                f"An interval needs events in at least {LEAST_OF_A_CLASS} {unit} of positive weight, "
+                f"and they are in {len(classes[0])}."
+            )
     for _ in range(TRIES):
         dealt = deal(rng, count, most)
         if all(len(own) - np.bincount(dealt[own]).max() >= 2 for own in classes):

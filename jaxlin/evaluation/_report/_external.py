@@ -15,6 +15,7 @@ from jaxlin._data.numbers import as_vector
 from jaxlin._data.spelling import code_finder
 from jaxlin._data.status import Status
 from jaxlin._engine.model import Model
+from jaxlin._likelihoods.partial import Baseline
 from jaxlin._run.program import Program
 from jaxlin.evaluation._fitting._fit import Fit
 from jaxlin.evaluation._report._draws import MOST_PARTS, deal, units_of
@@ -75,14 +76,21 @@ class NewRows:
         parts[kept] = deal(rng, units.max() + 1, most)[units]
         return parts
 
-    def runs(self, metrics: tuple[str, ...], parts: Int[np.ndarray, " rows"], level: float) -> Runs:
+    def runs(
+        self, metrics: tuple[str, ...], parts: Int[np.ndarray, " rows"], level: float, horizon: Any
+    ) -> Runs:
         fitted, data = self.fitted, self.table.data
         predictions = _predictions(fitted.model, fitted.params, data)
         status = int(fitted.status)
+        if fitted._baseline is not None and horizon is not None:
+            log_hazard = np.add(predictions.mean, _at(fitted._baseline, horizon[None]))
+            predictions = replace(predictions, log_hazard=log_hazard)
         if status & Status.MISSING_CLASS and fitted.model._traits.is_classifier:
             _refuse_unfitted(self.table, np.isneginf(predictions).all(axis=0))
             status &= ~int(Status.MISSING_CLASS)
-        found = values_of(metrics, predictions, np.zeros(len(parts)), data.y)
+        found = values_of(
+            metrics, fitted.model._traits.prediction, predictions, np.zeros(len(parts)), data.y
+        )
         weights = data.weights * (np.arange(-1, parts.max() + 1)[:, None] != parts)
         values = {
             name: np.broadcast_to(np.asarray(each, float), weights.shape)
@@ -124,6 +132,11 @@ def _refuse_unfitted(table: Table, unfitted: np.ndarray) -> None:
             f"y holds {table.labels.values[table.data.y[rows[0]]]!r} at row {rows[0]}, a class "
             "that the fit never saw in a row of positive weight. Drop those rows."
         )
+
+
+@Program
+def _at(baseline: Baseline, times: Any) -> Any:
+    return baseline.at(times)
 
 
 @Program

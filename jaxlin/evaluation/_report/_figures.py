@@ -1,5 +1,6 @@
 """Each figure of a report, in all runs at once. One that the rows do not give is a reason."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -170,17 +171,32 @@ def _r2(runs: Runs) -> Jackknifed | str:
 
 
 def _auc(runs: Runs) -> Jackknifed:
+    n0, n1 = (runs.count(runs.weights[0] * (runs.y == code)) for code in range(2))
+    return share_in_order(runs, "log_odds", _auc_within_groups, (n0, n1))
+
+
+def share_in_order(
+    runs: Runs,
+    score: str,
+    within_groups: Callable[[Runs, np.ndarray], np.ndarray],
+    sizes: tuple[float, float],
+) -> Jackknifed:
+    """The share of pairs that one of the `values` ranks rightly.
+
+    Args:
+        within_groups: Gives that share in each run, of all the pairs that one fit has predicted.
+        sizes: The rows that can be a pair's first, and those that can be its second.
+    """
     if runs.some_pairs is None:
-        values = _auc_within_groups(runs)
+        values = within_groups(runs, runs.values[score])
     elif runs.all_pairs is None:
-        log_odds = np.broadcast_to(runs.values["log_odds"][0], runs.weights.shape)
-        values = _auc_within_groups(replace(runs, values={"log_odds": log_odds}))
+        values = within_groups(runs, np.broadcast_to(runs.values[score][0], runs.weights.shape))
         values += _changes_of_order(runs, runs.some_pairs)
     else:
         first = mean_by_run(runs.all_pairs.wins, runs.all_pairs.weights(runs.weights[:1]))
         others = mean_by_run(runs.some_pairs.wins, runs.some_pairs.weights(runs.weights[1:]))
         values = np.append(first, others)
-    auc, (n0, n1) = values[0], (runs.count(runs.weights[0] * (runs.y == code)) for code in range(2))
+    auc, (n0, n1) = values[0], sizes
     # Hanley and McNeil's variance is auc * (1 - auc) / trials, here with the classes' mean size.
     shared = (1 - auc) / (2 - auc) + auc / (1 + auc)
     trials = n0 * n1 / (1 + ((n0 + n1) / 2 - 1) * shared)
@@ -202,12 +218,12 @@ def _changes_of_order(runs: Runs, pairs: Pairs) -> Float[np.ndarray, " runs"]:
     return np.nan_to_num(mean_by_run(_smoothed(0, gaps, weights), weights))
 
 
-def _auc_within_groups(runs: Runs) -> Float[np.ndarray, " runs"]:
+def _auc_within_groups(runs: Runs, log_odds: np.ndarray) -> Float[np.ndarray, " runs"]:
     """By sorting, since a large group has too many pairs to list.
 
     A tie counts half, so this is the mean of the shares with all ties lost and with all ties won.
     """
-    scores, event = np.clip(runs.values["log_odds"], -1e30, 1e30), runs.y == 1
+    scores, event = np.clip(log_odds, -1e30, 1e30), runs.y == 1
     groups = np.zeros(len(event), int) if runs.groups is None else runs.groups
     codes = np.unique(groups, return_inverse=True)[1]
     others, events = runs.weights * ~event, runs.weights * event

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxlin._data.inputs import Table
+from jaxlin._data.survival import at_horizon
 from jaxlin.evaluation._report._draws import LEAST_ROWS, deal
 from jaxlin.evaluation._report._figures import Figures
 from jaxlin.evaluation._report._result import Figure
@@ -17,6 +18,7 @@ from jaxlin.evaluation._report._runs import Runs
 # separated, which gives their slope a tail that no interval covers.
 LEAST_OF_EACH_CLASS = {
     "auc": 3,
+    "concordance": 3,
     "calibration_intercept": 3,
     "calibration_in_the_large": 3,
     "calibration_slope": 20,
@@ -56,9 +58,19 @@ def _fault(name: str, values: np.ndarray, runs: Runs) -> str | None:
         return "a fold of the jackknife is flagged"
     if kept.sum() < LEAST_ROWS:
         return f"an interval needs {LEAST_ROWS} rows"
-    if of_one_fit and least and np.bincount(runs.y[kept]).min() < least:
-        return f"an interval needs {least} rows of each class"
+    if of_one_fit and least and (needs := _lacking(name, runs.y[kept], runs.horizon, least)):
+        return f"an interval needs {least} {needs}"
     return None if np.isfinite(values).all() else "it is not finite in every run of the jackknife"
+
+
+def _lacking(name: str, y: np.ndarray, horizon: float | None, least: int) -> str | None:
+    """What there are fewer than `least` of, if anything."""
+    if name == "concordance":
+        return "events" if y[:, 1].sum() < least else None
+    if horizon is None:
+        return "rows of each class" if np.bincount(y).min() < least else None
+    few = np.sum(at_horizon(y, horizon)[:2], axis=1).min() < least
+    return "events by the horizon, and as many rows that reach it" if few else None
 
 
 def members_of_groups(table: Table) -> dict[Any, np.ndarray]:
@@ -94,4 +106,5 @@ def of_group(
         status=runs.status[taken],
         jackknife=replace(runs.jackknife, sizes=(len(others) - 1, n_own)[runs.is_external :]),
         is_external=runs.is_external,
+        horizon=runs.horizon,
     )

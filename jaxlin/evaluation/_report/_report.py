@@ -14,6 +14,7 @@ from jaxlin._data.entry import follows_rows
 from jaxlin._data.inputs import Table
 from jaxlin._data.numbers import is_number
 from jaxlin._data.status import explain_flags, warn_of
+from jaxlin._data.survival import at_horizon, read_times
 from jaxlin._data.text import brief
 from jaxlin._engine.devices import Mesh
 from jaxlin._engine.model import Model
@@ -31,6 +32,7 @@ from jaxlin.evaluation._common._families import has_default_dispersion, incompar
 from jaxlin.evaluation._common._scores import metrics_of
 from jaxlin.evaluation._common._validation import Validation
 from jaxlin.evaluation._fitting._fit import Fit
+from jaxlin.evaluation._report._censored import estimate_censored
 from jaxlin.evaluation._report._differences import subtract
 from jaxlin.evaluation._report._draws import Draws
 from jaxlin.evaluation._report._external import NewRows
@@ -39,7 +41,7 @@ from jaxlin.evaluation._report._lines import members_of_groups, of_group, with_i
 from jaxlin.evaluation._report._reports import Reports
 from jaxlin.evaluation._report._result import Report
 from jaxlin.evaluation._report._runs import Runs
-from jaxlin.evaluation._report._validating import validate_all
+from jaxlin.evaluation._report._validating import ranks, validate_all
 
 NESTED_FOLDS = 10
 ALONE: Any = object()  # the name of a model that is not in a dict
@@ -55,9 +57,11 @@ class _Entrant:
 
     @property
     def ranks(self) -> bool:
-        """Whether it gives the probabilities of two classes."""
-        gives_probabilities = self.model._traits.prediction is Prediction.PROBABILITIES
-        return gives_probabilities and self.table.data.n_classes == 2
+        return ranks(self.model._traits.prediction, self.table.data)
+
+    @property
+    def is_censored(self) -> bool:
+        return self.model._traits.prediction is Prediction.HAZARD
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -74,6 +78,8 @@ class _Entrant:
         """What it predicts, in words."""
         if self.model._traits.is_classifier:
             return f"the classes {list(self.classes)}"
+        if self.is_censored:
+            return "censored times"
         return "a numeric y" if self.model._traits.has_mean else "only a density"
 
 
@@ -85,6 +91,7 @@ def report(
     *,
     folds: int | None = None,
     threshold: float | None = None,
+    horizon: float | None = None,
     level: float = 0.95,
     key: PRNGKeyArray | None = None,
     weights: Any = None,
@@ -108,6 +115,9 @@ def report(
     `calibration_slope` and `calibration_intercept` in place of `balanced_error`. With a `threshold`
     they also have `sensitivity`, `specificity`, `ppv`, `npv` and `net_benefit`.
 
+    `Cox` has `concordance`. With a `horizon` it also has `brier` and the figures of two classes,
+    for an event by that time, with the rows weighted for censoring.
+
     Args:
         model: A model, to be cross-validated. Or a `Fit`, to be validated on new rows; the
             intervals are then for that fitted model. Or a dict of either kind, by name.
@@ -115,6 +125,7 @@ def report(
             default each row is held out, unless a model is `Tuned`, which gets ten folds.
         threshold: A row is positive if its held-out probability of the second class is at least
             this.
+        horizon: For `Cox`, a time within the follow-up, in the units of `y`.
         level: The intervals' confidence level.
         key: Draws the parts, the folds and a sample of the pairs. By default it is
             `jax.random.key(0)`.
@@ -150,9 +161,12 @@ def report(
             metrics = entrants[-1].metrics
             validations.append(Validation.of(own, table.data, solver, metrics, mesh, (key, folds)))
     _check_one_outcome(entrants)
+    time = None
     for entrant in entrants:
         with _concerning(entrant.name):
-            threshold = _read_threshold(threshold, two_classes=entrant.ranks)
+            time = _read_horizon(horizon, entrant, named[entrant.name])
+            two_classes = time is not None if entrant.is_censored else entrant.ranks
+            threshold = _read_threshold(threshold, two_classes=two_classes)
     if new_rows and offset is not None and not any(each._has_offset for each in named.values()):
         raise ValueError("offset is given, but the fit was made without one. Leave it out.")
 
@@ -160,19 +174,21 @@ def report(
     if new_rows:
         parts = new_rows[0].draw_parts(rng)
         pairs = zip(new_rows, entrants, strict=True)
-        every = [rows.runs(entrant.metrics, parts, level) for rows, entrant in pairs]
+        every = [rows.runs(entrant.metrics, parts, level, time) for rows, entrant in pairs]
     else:
-        folds, ranks = _read_folds(folds, entrants), any(each.ranks for each in entrants)
-        draws = Draws.of(rng, key, entrants[0].table, folds, ranks=ranks)
+        folds, any_ranks = _read_folds(folds, entrants), any(each.ranks for each in entrants)
+        first = entrants[0]
+        draws = Draws.of(rng, key, first.table, folds, ranks=any_ranks, censored=first.is_censored)
         simplified = [
-            validation.simplified(entrant.model, Shared(validation.data.X))
+            validation.on(_horizon=time).simplified(entrant.model, Shared(validation.data.X))
             for entrant, validation in zip(entrants, validations, strict=True)
         ]
         parts, every = draws.parts, validate_all(simplified, draws, level, progress)
+    every = [replace(runs, horizon=None if time is None else float(time)) for runs in every]
     warn_of([line for pair in zip(entrants, every, strict=True) for line in _doubts(*pair)])
 
     with np.errstate(all="ignore"):  # a figure that is not finite gets a reason
-        reports = _assemble(entrants, every, threshold, folds, parts, rng)
+        reports = _assemble(entrants, every, threshold, horizon, folds, parts, rng)
     return reports[ALONE] if ALONE in named else reports
 
 
@@ -180,6 +196,7 @@ def _assemble(
     entrants: list[_Entrant],
     every: list[Runs],
     threshold: float | None,
+    horizon: float | None,
     folds: int | None,
     parts: np.ndarray,
     rng: np.random.Generator,
@@ -192,6 +209,7 @@ def _assemble(
             n_rows=int(np.count_nonzero(runs.weights[0])) // runs.copies,
             level=runs.jackknife.level,
             threshold=threshold,
+            horizon=None if horizon is None else float(horizon),
             status=np.bitwise_or.reduce(runs.status),
             _figures=tuple(with_intervals(found, runs)),
             _lacks_dispersion=all(map(has_default_dispersion, families)),
@@ -200,17 +218,20 @@ def _assemble(
             _is_weighted=not entrant.table.groups and not np.isin(runs.weights[0], (0, 1)).all(),
         )
 
+    def estimate(entrant: _Entrant, runs: Runs) -> Figures:
+        if runs.is_censored:
+            return estimate_censored(runs, threshold)
+        return estimate_all(runs, entrant.metrics, threshold)
+
     members, reports, differences = members_of_groups(entrants[0].table), [], []
-    found = [
-        estimate_all(runs, e.metrics, threshold) for e, runs in zip(entrants, every, strict=True)
-    ]
+    found = list(map(estimate, entrants, every))
     start = rng.bit_generator.state
     for entrant, figures, runs in zip(entrants, found, every, strict=True):
         whole, own = lines(entrant, figures, runs), []
         rng.bit_generator.state = start  # a model's report must not depend on the other models
         for rows in members.values():
             some = of_group(runs, rows, parts, rng)
-            group = lines(entrant, estimate_all(some, entrant.metrics, threshold), some)
+            group = lines(entrant, estimate(entrant, some), some)
             own.append(replace(group, status=whole.status, _is_group=True))
         reports.append(replace(whole, _groups=tuple(members), _of_groups=tuple(own)))
         if entrant is not entrants[0]:
@@ -277,9 +298,31 @@ def _read_threshold(threshold: Any, *, two_classes: bool) -> float | None:
     if not two_classes:
         raise ValueError(
             "threshold needs the probabilities of two classes, which this model and y do not give. "
-            "Leave it out, or pass y == a class."
+            "Leave it out, or pass y == a class. For Cox, pass a horizon."
         )
     return float(threshold)
+
+
+def _read_horizon(horizon: Any, entrant: _Entrant, given: Model | Fit) -> Any:
+    """As an array in the working precision, or `None`."""
+    if horizon is None:
+        return None
+    if not entrant.is_censored:
+        raise ValueError("horizon needs a model of times and events, such as jl.Cox. Leave it out.")
+    if not is_number(horizon) or isinstance(horizon, bool):
+        raise TypeError(f"horizon must be one number, in the units of y, not {brief(horizon)}.")
+    y = entrant.table.data.y[entrant.table.kept]
+    if isinstance(given, Fit) and given.follow_up is not None:
+        read_times(horizon, given.follow_up, "horizon", "of the fit's training rows")
+    time = read_times(horizon, y[:, 0].max(), "horizon").reshape(())
+    cases, controls, _ = at_horizon(y, float(time))
+    if not cases.any():
+        raise ValueError(f"No event has happened by the horizon, {horizon:g}. Use a later one.")
+    if not controls.any():
+        raise ValueError(
+            f"No row reaches the horizon, {horizon:g}, without an event. Use an earlier one."
+        )
+    return time
 
 
 def _read_folds(folds: Any, entrants: list[_Entrant]) -> int | None:

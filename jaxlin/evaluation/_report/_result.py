@@ -15,9 +15,10 @@ from jaxlin.evaluation._common._chance import chance_note
 LEAST_TO_PRINT = 20  # rows of a group. With fewer, its intervals hold nearly any value
 # Those that the printed table of groups has room for, in the order of preference.
 OF_GROUPS = (
-    *("auc", "calibration_slope", "calibration_intercept"),
+    *("concordance", "auc", "calibration_slope", "calibration_intercept"),
     *("squared_error", "r2", "error", "log_loss"),
 )
+PAIRED = {"concordance": "the concordance", "auc": "the AUC and the calibration slope"}
 ONE_REGRESSION = (
     "The calibration slope and intercept are those of one regression; calibration_in_the_large is "
     "the intercept with the slope held at 1."
@@ -58,6 +59,7 @@ class Report(Record):
         n_rows: Those of positive weight.
         level: The intervals' confidence level.
         threshold: The probability from which a row counts as positive, or `None`.
+        horizon: For censored times, that of the figures of two classes, or `None`.
         status: All flags of the folds, those of the jackknife included.
     """
 
@@ -76,6 +78,7 @@ class Report(Record):
     _is_external: bool = added(False, since=3, static=True)
     _is_weighted: bool = added(False, since=3, static=True)
     _between: tuple[Any, Any] | None = added(None, since=3, static=True)  # a difference's models
+    horizon: float | None = added(None, since=3, static=True)
 
     def _migrated(self, number: int) -> dict[str, Any]:
         """Before format 3, the Brier score of two classes was twice today's."""
@@ -95,6 +98,7 @@ class Report(Record):
         if name not in self.names:
             untold = "auc" in self.names and self.threshold is None
             remedy = " Sensitivity and the like need a threshold." * untold
+            remedy += " The others need a horizon." * (self.names == ("concordance",))
             raise KeyError(f"This report has no {name!r}, only {', '.join(self.names)}.{remedy}")
         return self._figures[self.names.index(name)]
 
@@ -128,7 +132,11 @@ class Report(Record):
             folds, splits = self._folds
             rows = f"{self.n_rows} rows in {folds} folds"
             rows += f", averaged over {splits} random splits" * (splits > 1)
-        event = f" The event is y = {self.classes[1]!r}." if "auc" in self.names else ""
+        event = (
+            f" The event is y = {self.classes[1]!r}."
+            if "auc" in self.names and self.classes
+            else ""
+        )
         return f"on {rows}.{event}"
 
     def _title(self) -> str:
@@ -169,9 +177,18 @@ class Report(Record):
         if self._is_external:
             notes = ["An interval is for this fitted model, in the population of the new rows."]
             notes += [ONE_REGRESSION] * ("auc" in self.names)
-        elif "auc" in self.names and not self._is_group:
+        elif (
+            ranks := [PAIRED[name] for name in PAIRED if name in self.names]
+        ) and not self._is_group:
             pairs = "within a group" if self._groups else "that are held out together"
-            notes.append(f"The AUC and the calibration slope compare pairs of rows {pairs}.")
+            verb = "compares" if ranks == ["the concordance"] else "compare"
+            subject = ", ".join(ranks)
+            notes.append(f"T{subject[1:]} {verb} pairs of rows {pairs}.")
+        if self.horizon is not None:
+            notes.append(
+                f"All but the concordance are of an event by time {show(self.horizon)}, with the "
+                "rows weighted for censoring that does not depend on the columns."
+            )
         if self._is_weighted:
             notes.append("A row is one unit, whatever its weight: for counts, repeat the rows.")
         if self._lacks_dispersion:

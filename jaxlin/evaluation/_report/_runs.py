@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.constant import rounding_at
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.task import tie_width
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.program import Program
 from jaxlin.evaluation._common._metrics import METRICS
 from jaxlin.evaluation._report._intervals import Jackknife
@@ -28,11 +29,12 @@ def rounding_of(log_odds: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs of a row of each class. `gaps` is 0 for a tie."""
+    """Pairs of a row and an event. `gaps` is 0 for a tie, and the others are `HeldOutPairs`' own."""
 
     rows: Int[np.ndarray, "pairs 2"]
     gaps: Float[np.ndarray, "runs pairs"]
     wins: Float[np.ndarray, "runs pairs"] | None = None
+    at_horizon: Float[np.ndarray, "runs pairs"] | None = None
 
     def weights(self, of_rows: Float[np.ndarray, "runs rows"]) -> Float[np.ndarray, "runs pairs"]:
         return of_rows[:, self.rows[:, 0]] * of_rows[:, self.rows[:, 1]]
@@ -49,7 +51,8 @@ class Runs:
         weights: They are 0 in the part that a run lacks.
         values: Each metric's losses. A classifier has the `margin` of the true class's score over
             the best other's. Two classes also have their `log_odds`, and the `width` up to which
-            a probability is unsure.
+            a probability is unsure. A censored `y` has its predicted `risk`, that `width`, and its
+            `log_hazard` at any `horizon`.
         status: All flags of each run's folds.
         all_pairs: For two classes that are held out row by row, those of the first run.
         some_pairs: Those of the other runs. With `groups` they are those of all runs.
@@ -71,6 +74,11 @@ class Runs:
     is_external: bool = False
     n_splits: int | None = None
     nests: bool = False
+    horizon: float | None = None
+
+    @property
+    def is_censored(self) -> bool:
+        return "risk" in self.values
 
     @property
     def copies(self) -> int:
@@ -88,12 +96,17 @@ class Runs:
         return replace(self, weights=self.weights[:1], values=values, status=self.status[:1])
 
 
-@partial(Program, n_static=1)
-def values_of(metrics: Any, predictions: Any, bound: Any, y: Any) -> dict[str, Array]:
+@partial(Program, n_static=2)
+def values_of(
+    metrics: Any, kind: Prediction, predictions: Any, bound: Any, y: Any
+) -> dict[str, Array]:
     """One run's `Runs.values`."""
     found = {name: METRICS[name].losses(predictions, bound, y) for name in metrics}
     if isinstance(predictions, Forecast):
         found["floor"] = predictions.floor  # which `losses` leaves out of the log loss
+    if kind is Prediction.HAZARD:
+        found |= {"risk": predictions.mean, "width": tie_width(bound)}
+        found |= {} if predictions.log_hazard is None else {"log_hazard": predictions.log_hazard}
     if "error" in metrics:
         own = y[:, None] == jnp.arange(predictions.shape[1])[None]
         best, rival = (jnp.where(each, predictions, -jnp.inf).max(axis=1) for each in (own, ~own))

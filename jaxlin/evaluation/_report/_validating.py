@@ -13,6 +13,7 @@ from jaxlin._engine.folds import Folds, partition
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Share, progress_bar
 from jaxlin._engine.task import Outcome
+from jaxlin._engine.traits import Prediction
 from jaxlin._run.mode import repeated
 from jaxlin.evaluation._common._pairs import HeldOutPairs, settle_ties, too_flat
 from jaxlin.evaluation._common._validation import Validation, stack
@@ -62,7 +63,13 @@ def validate_all(
 
 
 def _ranks(validation: Validation) -> bool:
-    return "brier" in validation.metrics and validation.data.n_classes == 2
+    return ranks(validation.prediction, validation.data)
+
+
+def ranks(prediction: Prediction, data: Data) -> bool:
+    """Whether a model gives hazards, or the probabilities of two classes."""
+    two_classes = prediction is Prediction.PROBABILITIES and data.n_classes == 2
+    return two_classes or prediction is Prediction.HAZARD
 
 
 def _all_folds(data: Data, splits: np.ndarray | None) -> tuple[Folds, Int[np.ndarray, " entries"]]:
@@ -123,7 +130,9 @@ def _read_rows(
 ) -> tuple[dict[str, np.ndarray], int]:
     data, folds = validation.data, validation.folds
     y = None if data.y is None else data.y[folds.rows]
-    values = values_of(validation.metrics, outcome.values, outcome.error_bound, y)
+    values = values_of(
+        validation.metrics, validation.prediction, outcome.values, outcome.error_bound, y
+    )
     counted = folds.owners[data.weights[folds.rows] > 0]
     by_row = {name: np.asarray(each, float)[places] for name, each in values.items()}
     return by_row, np.bitwise_or.reduce(np.asarray(outcome.status)[counted])
@@ -150,7 +159,9 @@ def _gather(
 
 def _with_pairs_of_one_fit(runs: Runs, draws: Draws, data: Data) -> Runs:
     assert draws.pairs is not None
-    low, high = np.moveaxis(runs.values["log_odds"][:, draws.pairs], -1, 0)
+    low, high = np.moveaxis(
+        runs.values["risk" if runs.is_censored else "log_odds"][:, draws.pairs], -1, 0
+    )
     gaps = np.subtract(high, low, out=np.zeros_like(low), where=high != low)
     widths = rounding_of(np.nan_to_num(low, posinf=0, neginf=0))
     doubts = tuple(too_flat(gaps[0], widths[0], data.X))
@@ -180,7 +191,8 @@ def _with_held_out_pairs(
 
     def of_runs(rows: np.ndarray, found: list[HeldOutPairs]) -> Pairs:
         gaps = [np.where(each.tied, 0, each.gaps) for each in found]
-        return Pairs(rows, np.array(gaps), np.array([each.wins for each in found]))
+        wins, at_horizon = np.stack([(each.wins, each.at_horizon) for each in found], axis=1)
+        return Pairs(rows, np.array(gaps), wins, at_horizon)
 
     return replace(
         runs,
