@@ -23,6 +23,8 @@ nav:
   - Guides to models:
       - logistic.md
       - regression.md
+      - survival.md
+      - ordinal.md
       - lasso.md
       - frames.md
       - naive-bayes.md
