@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from scipy.stats import zscore
 
 import jaxlin as jl
@@ -71,6 +72,21 @@ def predictions(model: jl.Model, X: Any, y: Any) -> np.ndarray:
     return held.predictions[:, None] if held.classes is None else held.log_proba
 
 
+def lasso_refit(model: jl.Cox, X: np.ndarray, y: np.ndarray, row: int) -> float:
+    """Newton steps on a support without that row, and then a check of the optimality conditions."""
+    rows, (times, events) = np.delete(X, row, axis=0), np.delete(y, row, axis=0).T
+    sd, Z = rows.std(axis=0), zscore(rows)
+    coef = jl.fit(model, rows, np.delete(y, row, axis=0)).params.coef * sd
+    on, at_risk = coef != 0, np.where(times >= times[events > 0, None], 0, -np.inf)
+    for _ in range(5):
+        p = softmax(Z @ coef + at_risk, axis=1)
+        gradient, means = (p.sum(axis=0) - events) @ Z, p @ Z[:, on]
+        hessian = Z[:, on].T * p.sum(axis=0) @ Z[:, on] - means.T @ means
+        coef[on] -= np.linalg.solve(hessian, slope := gradient[on] + model.l1 * np.sign(coef[on]))
+    assert np.abs(slope).max() < 1e-9 and np.abs(gradient).max() <= model.l1 + 1e-9
+    return X[row] @ (coef / sd)
+
+
 def warm(name: str, directory: Path) -> list[str]:
     (X, y), (model, job, _) = load(name, directory), CASES[name]
     l1 = jl.l1_grid(model, X, y) if model is LASSO else 0
@@ -81,10 +97,12 @@ def warm(name: str, directory: Path) -> list[str]:
 
     own, other, ratio = in_turns(lambda: validate(model, X, y, l1), theirs, rounds=5)
     checked = rows[:: len(rows) // CHECKED_FOLDS]
-    if model is LASSO:  # at smaller penalties, glmnet takes minutes to solve tightly
-        model, l1 = replace(model, l1=l1[15]), l1[:16]
-    usual, tight = (in_r(job, X, y, checked, l1, tight=each)[1] for each in (False, True))
-    usual, tight = (each[:, -1:] if job == "glmnet" else each for each in (usual, tight))
+    usual = in_r(job, X, y, checked, l1)[1]
+    if model is LASSO:
+        model, usual = replace(model, l1=l1[25]), usual[:, 25:26]
+        tight = np.array([[lasso_refit(model, X, y, row)] for row in checked])
+    else:
+        tight = in_r(job, X, y, checked, tight=True)[1]
     errors = [f"{np.abs(e - tight).max():.0e}" for e in (predictions(model, X, y)[checked], usual)]
     title = f"`{type(model).__name__}`, {name}, {len(X):,} x {X.shape[1]:,}"
     return [title, f"`{job}`", show(own), show(other), f"**{ratio:.1f}**", *errors]

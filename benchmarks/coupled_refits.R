@@ -38,7 +38,7 @@ fits <- list(
   },
   glmnet = function(x, t) {
     lambda <- numbers("l1") / nrow(x)
-    fit <- glmnet(x, t, "cox", lambda = lambda, thresh = if (tight) 1e-12 else 1e-7)
+    fit <- glmnet(x, t, "cox", lambda = lambda)
     function(row) predict(fit, row, s = lambda)
   }
 )

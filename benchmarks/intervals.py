@@ -3,7 +3,7 @@
 python -m benchmarks.intervals [--repeats N] [--only NUMBER ...] [--figures]
 
 An interval is for its figure's mean over data sets, which is taken from the same simulation. That
-of a fit on new rows is for the figure in the population, which is taken from 50,000 new rows or more.
+of a fit on new rows is for the figure in the population, which is taken from very many new rows.
 """
 
 import argparse

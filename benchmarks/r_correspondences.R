@@ -53,6 +53,21 @@ keep("anova.rms", tests[grep("^[ag] +.Factor", rownames(tests)), c("Chi-Square",
 gap <- rms::contrast(curved, list(a = 1.5, g = "low"), list(a = 0, g = "high"))
 keep("contrast.rms", unlist(gap[c("Contrast", "SE", "Pvalue")]))
 
-packages <- c("glmnet", "rms", "boot", "MASS", "e1071")
+library(survival)
+rows$followed <- Surv(rows$days, rows$died)
+exact <- coxph.control(eps = 1e-14, toler.chol = 1e-15)
+for (ties in c("efron", "breslow")) {
+  hazards <- coxph(followed ~ a + b + c, rows, weights = 1 + three, ties = ties, control = exact)
+  keep(paste0("coxph-", ties), coef(summary(hazards))[, c("coef", "se(coef)", "Pr(>|z|)")])
+  keep(paste0("survfit-", ties), t(summary(survfit(hazards, rows[1:3, ]), times = c(0, 2, 5))$surv))
+}
+hazards <- coxph(followed ~ a + b + c, rows, control = exact)
+keep("concordance", concordance(hazards, newdata = transform(rows, b = -b))$concordance)
+keep("glmnet-cox", coef(net(Surv(rows$days + 1, rows$died), "cox", alpha = 0.5, lambda = 0.05)))
+graded <- MASS::polr(ordered(three) ~ a + b + c, rows, Hess = TRUE, control = list(reltol = 1e-16))
+keep("polr", coef(summary(graded))[, 1:2])
+keep("polr-probs", fitted(graded))
+
+packages <- c("glmnet", "rms", "boot", "MASS", "e1071", "survival")
 cat(R.version.string, paste(packages, sapply(packages, function(p) format(packageVersion(p)))), sep = ", ")
 cat("\n")

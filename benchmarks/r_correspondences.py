@@ -1,4 +1,4 @@
-"""Each line of docs/r.md, checked against R. It needs glmnet, rms, boot, MASS and e1071.
+"""Each line of docs/r.md, checked against R. It needs glmnet, rms, boot, MASS, e1071 and survival.
 
 python -m benchmarks.r_correspondences
 """
@@ -32,6 +32,8 @@ def simulate() -> pd.DataFrame:
         time=time,
         count=rng.poisson(time * np.exp(eta / 2)),
         amount=rng.gamma(3, np.exp(eta / 2)),
+        days=np.floor(rng.exponential(8 * np.exp(-eta))),
+        died=rng.binomial(1, 0.7, N),
     )
 
 
@@ -62,6 +64,15 @@ def ours(rows: pd.DataFrame) -> dict[str, Any]:
     sided = X[["a"]].assign(g=np.where(X["c"] > 0, "high", "low"))
     curved = jl.fit(jl.Encoded(jl.WithBasis(plain, curve + side + curve * side)), sided, two)
     gap = curved.contrast({"a": 1.5, "g": "low"}, {"a": 0, "g": "high"})
+    followed, graded = rows[["days", "died"]], jl.Ordinal(l2=0.0)
+    of_ties = {}
+    for ties in ("efron", "breslow"):
+        cox, weights = jl.Cox(l2=0.0, ties=ties), 1 + three
+        of_ties[f"coxph-{ties}"] = table(cox, followed, weights=weights)
+        of_ties[f"survfit-{ties}"] = jl.fit(cox, X, followed, weights=weights).survival(
+            X[:3], [0, 2, 5]
+        )
+    ranked = jl.report(jl.fit(jl.Cox(l2=0.0), X, followed), X.assign(b=-X["b"]), followed)
     return {
         "glm-binomial": table(plain, two),
         "confint.default": list(jl.fit(plain, X, two).summary().interval.values()),
@@ -79,6 +90,11 @@ def ours(rows: pd.DataFrame) -> dict[str, Any]:
         "val.prob": [external[name].estimate for name in validated],
         "anova.rms": [(t.statistic, t.df, t.p_value) for t in curved.summary().terms.values()],
         "contrast.rms": [gap.estimate, gap.standard_error, gap.p_value],
+        **of_ties,
+        "concordance": ranked["concordance"].estimate,
+        "glmnet-cox": coef(jl.Cox(ties="breslow", **net(0.5, 0.05)), followed)[1:],
+        "polr": table(graded, three).iloc[:, :2],
+        "polr-probs": jl.fit(graded, X, three).proba(X),
         "lda": jl.fit(jl.LDA(), X, three).proba(X),
         "qda": jl.fit(jl.QDA(), X, three).proba(X),
         "lda-CV": jl.loo(jl.LDA(class_prior=np.bincount(three) / N), X, three).proba,

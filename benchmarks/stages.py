@@ -30,9 +30,15 @@ def cases() -> list[tuple[str, str, Callable[[], Any]]]:
     rows, amounts = load_diabetes(return_X_y=True)
     penalties = {"l2": np.logspace(-4, 2, 10)}
     wide = jl.Logistic(l1=6.0, l2=0.0, standardize=True), *simulated(80, 7000)
+    columns, events = simulated(2000, 10)
+    times = rng.exponential(np.exp(-columns[:, 0] / 2))
+    censored = columns, np.column_stack([times, events])
+    graded = columns, np.digitize(times, [0.5, 1.5])
     return [
         ("SharedSteps", "breast cancer", partial(jl.loo, ridge, X, y)),
         ("SharedSteps", "the same, 1% imputed", partial(jl.loo, imputing, gaps, y)),
+        ("SharedChords", "Cox, 2,000 x 10", partial(jl.loo, jl.Cox(), *censored)),
+        ("SharedChords", "Ordinal, 2,000 x 10", partial(jl.loo, jl.Ordinal(), *graded)),
         ("Expanded", "6,000 x 10", partial(jl.loo, ridge, *simulated(6000, 10))),
         ("DualSteps", "500 x 5,000, sparse", partial(jl.loo, ridge, words, np.arange(500) % 2)),
         (

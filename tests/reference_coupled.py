@@ -1,7 +1,7 @@
 """Cox's model and proportional odds, by textbook formulas and without jaxlin."""
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit
 
 
 def censored_sample(n, d, seed=0, digits=None):
@@ -23,27 +23,32 @@ def ordered_sample(n, d, seed=0, levels=4):
 
 
 def terms(y, weights, ties):
-    """For each event: its time, its count, and each row's weight in its denominator."""
-    times, events = y[:, 0], (y[:, 1] > 0) & (weights > 0)
+    """For each event: its time, its count, and the log of each row's weight in its denominator."""
+    times, events, found = y[:, 0], (y[:, 1] > 0) & (weights > 0), []
     for time in np.unique(times[events]):
         tied = events & (times == time)
         for place in range(count := tied.sum()):
             fraction = place / count if ties == "efron" else 0
-            yield time, weights[tied].mean(), weights * ((times >= time) - fraction * tied)
+            found.append(
+                [time, weights[tied].mean(), *weights * ((times >= time) - fraction * tied)]
+            )
+    table = np.reshape(found, (-1, 2 + len(y)))
+    with np.errstate(divide="ignore"):
+        return table[:, 0], table[:, 1], np.log(table[:, 2:])
 
 
-def _log_sum(eta, shares):
-    return logsumexp(eta[shares > 0] + np.log(shares[shares > 0]))
+def _log_sums(eta, logs):
+    return np.logaddexp.reduce(eta + logs, axis=1)
 
 
 def partial_likelihood(eta, y, weights, ties):
-    logs = [count * _log_sum(eta, shares) for _, count, shares in terms(y, weights, ties)]
-    return (weights * y[:, 1]) @ eta - sum(logs)
+    _, counts, logs = terms(y, weights, ties)
+    return (weights * y[:, 1]) @ eta - counts @ _log_sums(eta, logs)
 
 
 def cumulative_hazard(eta, y, weights, ties, times):
-    steps = [(t, count * np.exp(-_log_sum(eta, s))) for t, count, s in terms(y, weights, ties)]
-    return np.array([sum(step for t, step in steps if t <= time) for time in times])
+    own, counts, logs = terms(y, weights, ties)
+    return (own <= np.array(times)[:, None]) @ (counts * np.exp(-_log_sums(eta, logs)))
 
 
 def _minimise(derivatives, start, l1):
@@ -80,20 +85,17 @@ def _standardised(X, weights, standardize):
 
 def fit_cox(X, y, weights, *, l2=1.0, l1=0.0, standardize=False, ties="efron", offset=0.0):
     Z, _, scale = _standardised(X, weights, standardize)
-    each, ridge = list(terms(y, weights, ties)), np.broadcast_to(l2, X.shape[1])
+    (_, counts, logs), ridge = terms(y, weights, ties), np.broadcast_to(l2, X.shape[1])
+    events = weights * y[:, 1]
 
     def derivatives(w):
         eta = Z @ w + offset
-        value = ridge @ w**2 / 2 - (weights * y[:, 1]) @ eta
-        gradient, hessian = ridge * w - (weights * y[:, 1]) @ Z, np.diag(ridge).astype(float)
-        for _, count, shares in each:
-            rows = shares > 0
-            p = softmax(eta[rows] + np.log(shares[rows]))
-            deviations = Z[rows] - p @ Z[rows]
-            value += count * _log_sum(eta, shares)
-            gradient = gradient + count * p @ Z[rows]
-            hessian += count * deviations.T * p @ deviations
-        return value, gradient, hessian
+        log_sums = _log_sums(eta, logs)
+        p = np.exp(eta + logs - log_sums[:, None])
+        expected, means = counts @ p, p @ Z
+        value = ridge @ w**2 / 2 - events @ eta + counts @ log_sums
+        hessian = np.diag(ridge) + Z.T * expected @ Z - means.T * counts @ means
+        return value, ridge * w + (expected - events) @ Z, hessian
 
     return _minimise(derivatives, np.zeros(X.shape[1]), np.broadcast_to(l1, X.shape[1])) / scale
 
@@ -101,6 +103,19 @@ def fit_cox(X, y, weights, *, l2=1.0, l1=0.0, standardize=False, ties="efron", o
 def cox(**settings):
     """As `reference.refits` takes it."""
     return lambda X, y, weights, X_new: X_new @ fit_cox(X, y, weights, **settings)
+
+
+def fold_scores(X, y, weights, predict, ties, groups=None):
+    """Verweij and van Houwelingen's, for each unit of a fold's weight."""
+    groups, scores = np.arange(len(X)) if groups is None else groups, np.zeros(len(X))
+    for group in np.unique(groups[weights > 0]):
+        training = weights * (groups != group)
+        eta = predict(X[training > 0], y[training > 0], training[training > 0], X)
+        gain = partial_likelihood(eta, y, weights, ties) - partial_likelihood(
+            eta, y, training, ties
+        )
+        scores[groups == group] = gain / np.sum(weights - training)
+    return scores
 
 
 def fit_ordinal(X, y, weights, *, l2=1.0, l1=0.0, standardize=False, offset=0.0):

@@ -17,6 +17,7 @@ from jaxlin._data import features
 from jaxlin._run import program
 from jaxlin._run.mode import current_mode
 from tests import reference, stages, transforms, user_models
+from tests import reference_coupled as coupled
 from tests import reference_generative as exact
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
@@ -38,8 +39,11 @@ class Case:
     stage: str = "Downdates"  # the stage that does the work
     response: str | None = None  # the family that a numeric y is drawn from
     law: glm.Law | None = None  # and the one that it is fitted with
+    ties: str | None = None  # for times and events
 
     def rows(self, seed=0):
+        if self.ties:
+            return coupled.censored_sample(18, self.n_features, seed, digits=1)
         if self.response:
             return glm.sample(self.response, 18, self.n_features, seed)
         X, y = reference.sample(18, self.n_features, self.n_classes or 2, seed)
@@ -58,6 +62,8 @@ class Case:
 
     def values(self, held):
         """For a numeric `y`, the linear predictors."""
+        if self.ties:
+            return held.predictions
         if self.law:
             return self.law.link(np.asarray(held.predictions))
         return held._scores if self.n_classes else held.log_score
@@ -102,6 +108,11 @@ def regression(model, response, law, setting, stage="SharedSteps", **settings):
     return Case(model, predict, setting, None, atol=3e-6, stage=stage, response=response, law=law)
 
 
+def cox(n_features=3, stage="OwnNewton", setting="l2", ties="efron", **settings):
+    model, predict = jl.Cox(ties=ties, **settings), coupled.cox(ties=ties, **settings)
+    return Case(model, predict, setting, None, n_features, atol=1e-6, stage=stage, ties=ties)
+
+
 def generative(model, densities, setting, n_classes=3, **options):
     predict = exact.classifier(n_classes, densities, model.class_prior, model.class_alpha)
     return Case(model, predict, setting, n_classes, **options)
@@ -134,6 +145,22 @@ CASES = {
         lasso.logistic(2, l1=0.7, standardize=True),
         "l1",
         n_features=12,
+        atol=1e-6,
+        stage="WorkingSets",
+    ),
+    "cox": cox(),
+    "cox-breslow-wide-scaled": cox(24, ties="breslow", standardize=True),
+    "cox-elastic-net": cox(6, "WorkingSets", "l1", l1=0.7),
+    "ordinal": Case(jl.Ordinal(), coupled.ordinal(3), "l2", 3, atol=1e-6, stage="OwnNewton"),
+    "ordinal-wide": Case(
+        jl.Ordinal(), coupled.ordinal(4), "l2", 4, n_features=24, atol=1e-6, stage="OwnNewton"
+    ),
+    "ordinal-elastic-net-scaled": Case(
+        jl.Ordinal(l1=0.7, standardize=True),
+        coupled.ordinal(3, l1=0.7, standardize=True),
+        "l1",
+        3,
+        n_features=6,
         atol=1e-6,
         stage="WorkingSets",
     ),
@@ -248,6 +275,9 @@ VARIANTS = {"gaussian-nb-tied", "gaussian-map", "one-vs-one", "imputed", "with-b
 VARIANTS |= {"glm-gaussian-scaled", "glm-poisson", "glm-gamma", "glm-binomial"}
 # The derivatives of these are the dearest to compile, and are built from those of other cases.
 COMPOSED = {"one-vs-rest", "mixed-poisson-bernoulli-nb", "user-family", "qda-wide", "firth"}
+# The same solver as other cases, with another penalty. `make test` has no time for them.
+SLOW = {"cox-breslow-wide-scaled", "cox-elastic-net", "ordinal-wide", "ordinal-elastic-net-scaled"}
+VARIANTS |= SLOW
 optimised = pytest.mark.optimised
 
 
@@ -257,6 +287,7 @@ def marked(variants=VARIANTS, unoptimised=()):
         pytest.param(
             name,
             marks=[pytest.mark.variant] * (name in variants)
+            + [pytest.mark.slow] * (name in SLOW)
             + [optimised] * (name not in unoptimised),
         )
         for name in CASES
@@ -301,7 +332,7 @@ def test_a_group_is_held_out_together(case):
 
 def test_zero_weight_equals_deleting_the_row(case):
     X, y = case.rows()
-    X[4] = 3 if case.counts else 30 if case.law else 1e3
+    X[4] = 3 if case.counts else 30 if case.law or case.ties else 1e3
     weights = np.where(np.isin(np.arange(18), [4, 9]), 0, 1.0)
     held = jl.loo(case.model, X, y, weights=weights)
     expected = reference.refits(case.predict, X, y, weights)
@@ -309,6 +340,8 @@ def test_zero_weight_equals_deleting_the_row(case):
     scores = expected if case.n_classes is None else expected[np.arange(18), y]
     if case.law:
         scores = case.law.log_density(y, case.law.mean(expected))
+    if case.ties:
+        scores = coupled.fold_scores(X, y, weights, case.predict, case.ties)
     if not case.labels_only:
         assert_allclose(held.log_loss, -float(scores[weights > 0].mean()), atol=case.atol)
 
@@ -327,7 +360,9 @@ def test_concrete_rows_are_read_once(case, monkeypatch):
 
 def test_weight_two_equals_two_copies_held_out_together(case):
     X, y = case.rows()
-    copies = np.append(np.arange(18), [2, 7])
+    # Efron's correction counts the rows with an event, whatever their weights.
+    copied = np.flatnonzero(y[:, 1] == 0)[:2] if case.ties == "efron" else [2, 7]
+    copies = np.append(np.arange(18), copied)
     twice = reference.refits(case.predict, X[copies], y if y is None else y[copies], groups=copies)
     case.check(jl.loo(case.model, X, y, weights=np.bincount(copies)), twice[:18])
 
@@ -338,8 +373,8 @@ def test_a_rows_own_label_never_affects_its_prediction(case):
         pytest.skip("a density model has no labels")
     before = case.values(jl.loo(case.model, X, y))
     for row in range(len(y)):
-        other = np.roll(y, 1) if case.law else (y + 1) % case.n_classes
-        changed = np.where(np.arange(len(y)) == row, other, y)
+        other = np.roll(y, 1, axis=0) if case.law or case.ties else (y + 1) % case.n_classes
+        changed = np.where(np.arange(len(y)) == row, other.T, y.T).T
         after = case.values(jl.loo(case.model, X, changed))
         assert_allclose(after[row], before[row], rtol=0, atol=2 * case.atol)
 
@@ -385,7 +420,7 @@ def test_the_models_own_methods_multiply_at_full_precision(case):
 
     def methods(params, data):
         own = model.init(data), model.log_likelihood(params, data), model.log_prior(params, data)
-        predict = fitted.predict if case.law else fitted.ambiguous
+        predict = fitted.predict if case.law or case.ties else fitted.ambiguous
         return own, getattr(params, "cov", None), y is not None and predict(data.X)
 
     def fit_and_methods(params, data):
@@ -419,6 +454,10 @@ def test_models_fits_and_results_survive_pickling(case):
         expected = case.law.mean(case.predict(X, y, np.ones(18), X))
         assert_allclose(loaded[1].predict(X), expected, rtol=1e-8)
         assert_allclose(loaded[1].log_score(X, y), case.law.log_density(y, expected), rtol=1e-8)
+    elif case.ties:
+        assert_allclose(loaded[1].predict(X), case.predict(X, y, np.ones(18), X), atol=1e-8)
+        assert_allclose(loaded[1].survival(X, 0.5), fitted.survival(X, 0.5), rtol=1e-14)
+        assert_allclose(loaded[2].survival(0.5), held.survival(0.5), rtol=1e-14)
     elif y is not None:
         expected = case.predict(X, y, np.ones(18), X).astype(float)
         assert np.array_equal(loaded[1].predict(X), expected.argmax(axis=1))

@@ -1,5 +1,7 @@
 """What is drawn is read back from the axes, or from the pixels."""
 
+from functools import partial
+
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,6 +14,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_auc_score
+from statsmodels.duration.survfunc import SurvfuncRight
 from statsmodels.nonparametric.smoothers_lowess import lowess
 from statsmodels.stats.proportion import proportion_confint
 
@@ -19,6 +22,7 @@ import jaxlin as jl
 from jaxlin import plot
 from jaxlin.models import fisher, gaussian, poisson
 from tests import reference
+from tests import reference_coupled as coupled
 
 X, Y = reference.sample(40, 2, 2)
 KEY = jax.random.key(0)
@@ -403,3 +407,41 @@ def test_a_sweep_of_pairs_has_a_line_for_each_ratio(ax):
     plot.sweep(jl.sweep(jl.Logistic(), X, Y, grid={"l2": np.outer(l1, [0.5, 1])}), ax=ax)
     assert ax.get_xlabel() == "largest l2"
     assert_allclose(ax.lines[0].get_xdata(), l1[::-1])
+
+
+ROWS, FOLLOWED = coupled.censored_sample(40, 2)
+
+
+@pytest.mark.parametrize("new_rows", [False, True])
+def test_survival_draws_each_risk_groups_mean_curve_over_kaplan_and_meiers(ax, new_rows):
+    if new_rows:
+        source = jl.fit(jl.Cox(), ROWS[:25], FOLLOWED[:25])
+        plot.survival(source, FOLLOWED, X=ROWS, bins=2, ax=ax)
+    else:
+        plot.survival(source := jl.loo(jl.Cox(), ROWS, FOLLOWED), FOLLOWED, bins=2, ax=ax)
+        with pytest.raises(ValueError, match=r"not what jl\.loo was given"):
+            plot.survival(source, FOLLOWED[::-1])
+    curves = partial(source.survival, ROWS) if new_rows else source.survival
+    at_middle = np.asarray(curves(np.median(FOLLOWED[FOLLOWED[:, 1] > 0, 0])))[:, 0]
+    high = at_middle < np.median(at_middle)
+    times, mean = line(ax, "high risk (20 rows)").get_data()
+    assert_allclose(mean, np.asarray(curves(times))[high].mean(axis=0))
+    observed, (steps, heights) = SurvfuncRight(*FOLLOWED[high].T), ax.lines[2].get_data()
+    assert_allclose(heights[np.isin(steps, observed.surv_times)], observed.surv_prob, atol=1e-12)
+
+
+def test_the_effect_of_a_cox_model_is_a_hazard_ratio(ax):
+    fitted = jl.fit(jl.Cox(l2=0.0), ROWS, FOLLOWED)
+    x, ratios = plot.effect(fitted, ROWS, 0, ax=ax).lines[0].get_data()
+    typical = np.quantile(ROWS[:, 0], 0.5, method="lower")
+    assert_allclose(ratios, fitted.summary().hazard_ratio["x0"] ** (x - typical))
+    assert ax.get_ylabel().startswith("hazard ratio against") and ax.collections
+
+
+@pytest.mark.parametrize("ratio", ["hazard", "odds"])
+def test_a_forest_draws_hazard_ratios_and_leaves_cutpoints_out(ax, ratio):
+    model, y = (jl.Cox, FOLLOWED) if ratio == "hazard" else (jl.Ordinal, np.arange(40) % 3)
+    fitted = jl.fit(model(l2=0.0), ROWS, y)
+    plot.forest(fitted.summary(), ax=ax).set_ylabel("column")
+    assert ax.get_xlabel() == f"{ratio} ratio"
+    assert_allclose(ax.containers[0][0].get_xdata().astype(float), np.exp(fitted.params.coef))

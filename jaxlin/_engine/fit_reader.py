@@ -88,8 +88,8 @@ class FitReader:
 
     def summary(self, evidence: Any, request: Request) -> Summary:
         raise TypeError(
-            f"This {self._name} has no summary, which is for GLM, Logistic, Firth, Cox, Ordinal and "
-            "your own models. See the fit's params, or its `linear`."
+            f"This {self._name} has no summary, which is for GLM, Logistic, Firth, Cox, Ordinal "
+            "and your own models. See the fit's params, or its `linear`."
         )
 
     def linear(self) -> Linear:

@@ -254,6 +254,9 @@ class Summary(Record):
             f"coef, {percent}": _spans(self._intervals),
             "coef per sd": self._per_sd,
         }
+        if self._cutpoints and self._sd is not None:
+            count = len(self._cutpoints)
+            columns["coef per sd"] = [*self._per_sd[:-count], *[""] * count]
         if self._ratio is not None:
             columns[f"{self._ratio} ratio"] = self._where_a_ratio(_exp(self._coef))
             spans = _spans(_exp(self._intervals))

@@ -14,12 +14,12 @@ from jaxlin._data.sparse import Sparse
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.stage import Stage
 from jaxlin._engine.task import Task
-from jaxlin._glm.coupled.stage import SharedChords
 from jaxlin._glm.dual.stage import DualSteps
 from jaxlin._glm.fit import NEAR, Method, Newton
 from jaxlin._glm.folds.full_fit import share_hessian
 from jaxlin._glm.folds.missing import describe_missing
 from jaxlin._glm.folds.own_newton import OwnNewton
+from jaxlin._glm.folds.shared_chords import SharedChords
 from jaxlin._glm.folds.stage import SharedSteps
 from jaxlin._glm.lasso.frozen import Frozen
 from jaxlin._glm.lasso.own_support import OwnSupports

@@ -155,7 +155,7 @@ class PartialLikelihood(Record):
         return Hazards(self, relative, totals, counts / totals)
 
     def log_denominators(self, eta: Float[Array, " rows"]) -> Float[Array, " terms"]:
-        """By sums in logarithms, which take any range of `eta`. A term that does not count gets 0."""
+        """By sums in logarithms, which take any `eta`. A term that does not count gets 0."""
         sets, f = self.sets, self.fractions
         logs = jnp.append(NEVER, at(eta + safe_log(self.weights), sets.latest_first))
         found = at(sums := jax.lax.cumlogsumexp(logs), sets.at_risk)

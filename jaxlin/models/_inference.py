@@ -213,7 +213,7 @@ def summarise(
         sd,
         penalty,
         **inferred,
-        intercept=model.intercept and not request.cutpoints,
+        intercept=model._fits_intercept and not request.cutpoints,
         reference=reference,
     )
 

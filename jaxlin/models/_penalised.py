@@ -62,7 +62,6 @@ class Penalised(Model):
         l2: Any = 1.0
         l1: Any = 0.0
         standardize: Any = False
-        intercept: bool = True
         penalty_factor: Any = None
         _levels: tuple[Level, ...] = ()  # how that reaches the features, once it is checked
 
@@ -93,6 +92,11 @@ class Penalised(Model):
             object.__setattr__(self, "l1", as_array(self.l1, "l1"))
         elif isinstance(self.l1, float) and self.l1 == 0:
             object.__setattr__(self, "l1", ABSENT)
+
+    @property
+    def _fits_intercept(self) -> bool:
+        """Whether some parameter takes up a shift of the linear predictor."""
+        raise NotImplementedError
 
     @property
     def _lasso_strength(self) -> Any:
@@ -148,7 +152,6 @@ class Penalised(Model):
         return -self._spec_for(data).penalty_on(data)(params.coef)
 
     def _checked(self, table: Table) -> Self:
-        check_switches(self, "intercept")
         _refuse_hidden_penalties(self)
         _check_standardize(self, table.data.X.shape[1])
         matched = {"l2": _for_each_feature("l2", self.l2, table)}
@@ -160,7 +163,7 @@ class Penalised(Model):
             matched["l1"] = l1 if selects else ABSENT
         if self.penalty_factor is not None:
             matched["_levels"] = _read_factor(self.penalty_factor, table)
-        if np.any(self.standardize) and not self.intercept and self._traits.ties is None:
+        if np.any(self.standardize) and not self._fits_intercept and self._traits.ties is None:
             _warn_of_lost_intercept(table, self.standardize)
         changed = {name: new for name, new in matched.items() if new is not getattr(self, name)}
         return replace(self, **changed) if changed else self
@@ -188,7 +191,7 @@ class Penalised(Model):
             coef = jnp.where(jnp.broadcast_to(unused, shape), 0, params.coef)
             if not isinstance(params, Linear):
                 return replace(params, coef=coef)
-            kept = self.intercept | jnp.isinf(params.intercept)
+            kept = self._fits_intercept | jnp.isinf(params.intercept)
             return Linear(coef=coef, intercept=jnp.where(kept, params.intercept, 0))
 
         return constrain
@@ -261,7 +264,7 @@ class Penalised(Model):
 
     def _simplified(self, rows: Shared) -> tuple[Model, Shared]:
         if self._fits_any_rotation_alike(rows.X):
-            rows = in_own_span(rows, centre=self.intercept)
+            rows = in_own_span(rows, centre=self._fits_intercept)
         return self, rows
 
 
@@ -312,7 +315,7 @@ class _PenalisedPosterior(Posterior):
             )
             # The parameters that must be 0 are drawn there, wherever an optimizer starts them.
             stray = jnp.sum((params.coef - free.coef) ** 2)
-            if not model.intercept:
+            if not model._fits_intercept:
                 stray += jnp.sum(jnp.where(jnp.isinf(params.intercept), 0, params.intercept) ** 2)
             return self.likelihood(free, weighted) + prior - stray / 2
 

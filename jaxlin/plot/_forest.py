@@ -21,7 +21,7 @@ def forest(
     label: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Odds, rate or hazard ratios with their intervals, on a logarithmic axis; or else coefficients.
+    """Odds, rate or hazard ratios with intervals, on a logarithmic axis; or else coefficients.
 
     A summary's intercepts are left out. So are a spline's features, which mean nothing singly: draw
     contrasts in their place, as in `{"age 70 to 50": fitted.contrast(older, younger)}`.

@@ -106,7 +106,7 @@ def check_same_index(X: Any, name: str, other: Any) -> None:
 
 
 def equal_bins(values: np.ndarray, weights: np.ndarray, bins: int) -> Int[np.ndarray, " rows"]:
-    """Each row's bin, from the lowest values up. The bins have like weights, and equals share one."""
+    """Each row's bin, from the lowest values up. Their weights are alike, and equals share one."""
     levels = np.unique(values.round(6), return_inverse=True)[1]
     totals = np.bincount(levels, weights)
     middles = (np.cumsum(totals) - totals / 2) / totals.sum()

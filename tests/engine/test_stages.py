@@ -8,6 +8,7 @@ import jaxlin as jl
 from jaxlin._engine.stage import FoldByFold, Stage
 from jaxlin._glm import shapes
 from tests import reference, stages, user_models
+from tests import reference_coupled as coupled
 from tests import reference_generative as exact
 from tests import reference_glm as glm
 from tests import reference_lasso as lasso
@@ -39,6 +40,8 @@ CASES = {
         study.imputed(on_spline),
         GAPS,
     ),
+    "SharedChords": (jl.Cox(), coupled.cox(), coupled.censored_sample(40, 2, digits=1)),
+    "SharedChords, of levels": (jl.Ordinal(), coupled.ordinal(3), reference.sample(40, 2, 3)),
     "Expanded": (jl.Logistic(), RIDGE, TALL),
     "DualSteps": (jl.Logistic(), RIDGE, WORDS),
     "Spectral": (jl.GLM(), glm.predictor(glm.gaussian()), glm.sample("Gaussian", 16, 90)),

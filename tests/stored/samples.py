@@ -108,6 +108,10 @@ def make():
     results += [plain.interval(X), plain.contrast(X[:2], X[2:4])]
     results += [plain.summary().terms, plain.summary().covariance]
     results.append(jl.report({"a": fits[0][0], "b": fits[2][0]}, X[::-1], Y))
+    censored = np.column_stack([counts, Y == "yes"])
+    fits += [(jl.fit(jl.Cox(l2=0.0), WIDE[:, :2], censored), "X")]
+    fits += [(jl.fit(jl.Ordinal(l2=0.0), WIDE[:, :2], np.arange(12) % 3), "X")]
+    results += [jl.loo(jl.Cox(), X, censored), jl.report(fits[-2][0], X / 9, censored, horizon=3)]
     return fits + [(result, None) for result in results]
 
 

@@ -16,6 +16,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.nn import sigmoid
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.data import Data, class_count, class_totals, mean_weight
@@ -120,7 +121,7 @@ class OrdinalLoss(CoupledLoss):
             batched_like(each, eta)
             for each in (*self.targets.T, self.weights, self._per_rate, self.totals[1:-1])
         )
-        down, up = has_lower / (1 + jnp.exp(over_lower)), has_upper / (1 + jnp.exp(-over_upper))
+        down, up = has_lower * sigmoid(-over_lower), has_upper * sigmoid(over_upper)
         gaps = jnp.tensordot(self.below_lower, weights * down, (0, 0))
         gaps -= jnp.tensordot(self.below_upper, weights * up, (0, 0))
         gaps += totals * self._of_gaps(eta)[0]
@@ -142,8 +143,8 @@ class OrdinalLoss(CoupledLoss):
     def row_gradients(self, eta: Array, design: Array) -> Float[Array, "rows size"]:
         (over_lower, over_upper), (a, b) = map(self._from_cutpoints, (eta[:, 0], design))
         gap = (self.below_upper - self.below_lower) @ self._of_gaps(eta[:, 0])[0]
-        down = self.targets[:, 0] / (1 + jnp.exp(over_lower)) - gap
-        up = self.targets[:, 1] / (1 + jnp.exp(-over_upper)) - gap
+        down = self.targets[:, 0] * sigmoid(-over_lower) - gap
+        up = self.targets[:, 1] * sigmoid(over_upper) - gap
         return (self.weights * up)[:, None] * b - (self.weights * down)[:, None] * a
 
     def movable(self, curvature: Float[Array, " 1"]) -> Bool[Array, " 1"]:

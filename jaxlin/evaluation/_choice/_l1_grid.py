@@ -42,7 +42,8 @@ def l1_grid(
 
     Args:
         model: A `Logistic`, `GLM`, `Cox` or `Ordinal`, which may be within `Encoded`,
-            `WithBasis` or `SelectFeatures`. If it has an `l1` for each feature, the values are multiples of that.
+            `WithBasis` or `SelectFeatures`. If it has an `l1` for each feature, the values
+            are multiples of that.
         size: How many values to give. They are evenly spaced in their logarithms.
         ratio: The last value over the first.
 

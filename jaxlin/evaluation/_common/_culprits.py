@@ -104,11 +104,15 @@ class _Design:
         return self._line(f"are constant or empty{within}", places)
 
     def _separating_alone(self, training: np.ndarray) -> list[str]:
-        X, y = self.data.X[training], None if self.data.y is None else self.data.y[training]
+        X, y = self.data.X[training], self.data.y
         if self.traits.ties is not None:
-            return self._line("each order the events perfectly", degeneracy.ordering_events(X, y))
+            return self._line(
+                "each order the events perfectly", degeneracy.ordering_events(X, y[training])
+            )
         if self.traits.ordered:
-            return self._line("each order the levels perfectly", degeneracy.ordering_levels(X, y))
+            return self._line(
+                "each order the levels perfectly", degeneracy.ordering_levels(X, y[training])
+            )
         each = [degeneracy.separating_alone(X, sides) for sides in self._sides(training)]
         return self._line("each separate y by themselves", np.unique(np.concatenate([[], *each])))
 

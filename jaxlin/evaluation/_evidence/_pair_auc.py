@@ -131,6 +131,8 @@ def pair_auc(
 
 
 def _check_two_classes(model: Model, table: Table) -> None:
+    if model._traits.prediction is Prediction.HAZARD:
+        raise TypeError("pair_auc is for two classes. For censored times, jl.report ranks pairs.")
     if model._traits.prediction is not Prediction.PROBABILITIES:
         raise TypeError("pair_auc ranks rows by their probabilities, and this model gives none.")
     assert table.labels is not None

@@ -88,8 +88,9 @@ def stability(
     """Fit to random halves of the rows, and count how often each feature is selected.
 
     A half has half of each class, rounded up or down at random. Events and censored rows count
-    as classes, but a numeric `y` is not stratified. Rows of weight 0 are never drawn. A half's weights are doubled, so that a penalty keeps its
-    strength. At least four rows or groups are needed, and each class must be in two of them.
+    as classes, but a numeric `y` is not stratified. Rows of weight 0 are never drawn. A half's
+    weights are doubled, so that a penalty keeps its strength. At least four rows or groups are
+    needed, and each class must be in two of them.
 
     A lasso selects a feature if its coefficient is not 0, for any class. An unpenalised feature has
     frequency 1, and exact copies are selected together. With a lasso directly within
@@ -102,7 +103,7 @@ def stability(
     Args:
         key: A JAX key. It gives every model the same halves, and with more `repeats` the first
             ones stay the same.
-        model: `SelectFeatures`, or a `Logistic` or `GLM` with an `l1`. It may be within `Encoded`,
+        model: `SelectFeatures`, or a linear model with an `l1`. It may be within `Encoded`,
             `WithBasis` or `Tuned`.
         repeats: How many halves.
         groups: A half then takes whole groups, and half of those that hold each set of classes.
@@ -127,7 +128,7 @@ def stability(
     if not model._fit_reader(None).selects():
         raise ValueError(
             f"This {type(model).__name__} selects no features, so there is nothing to count. Use "
-            "SelectFeatures, or a Logistic or GLM with a positive l1. They may be within Encoded, "
+            "SelectFeatures, or a linear model with a positive l1. They may be within Encoded, "
             "WithBasis or Tuned, but not within PrincipalComponents."
         )
     check_two_classes(table)

@@ -225,8 +225,8 @@ class Fit(Record):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients of a `GLM`, `Logistic`, `Firth`, `Cox` or `Ordinal`, and what they show.
 
-        With three unordered classes or more, they are against the first, and keyed by `(class, column)`.
-        For a model of your own, they are its params as they stand, named by their paths.
+        With three unordered classes or more, they are against the first, and keyed by
+        `(class, column)`. For your own model they are its params, named by their paths.
 
         Args:
             level: The intervals' confidence level.
@@ -264,8 +264,8 @@ class Fit(Record):
     def contrast(self, a: Any, b: Any, *, level: float = 0.95) -> Contrast:
         """The linear predictor of rows `a` less that of rows `b`, with an interval and a p-value.
 
-        It prints the odds, rate or hazard ratio too, at equal offsets. It uses the summary's covariance,
-        and is refused wherever the summary withholds intervals, as with a penalty.
+        It prints the odds, rate or hazard ratio too, at equal offsets. It uses the summary's
+        covariance, and is refused wherever the summary withholds intervals, as with a penalty.
 
         Args:
             a: Rows in the columns of `X`, as for `predict`: a frame, say, or one row as a dict.

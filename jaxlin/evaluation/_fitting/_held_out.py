@@ -70,8 +70,8 @@ class HeldOut(Record):
     def log_score(self) -> Float[Array, " rows"]:
         """The log probability of the row's own `y`, or of the row for a density model.
 
-        For `Cox`, a fold's score is the log partial likelihood of all rows less that of its training
-        rows, both at its own coefficients. Each of its rows has that over their total weight.
+        For `Cox`, a fold's score is the log partial likelihood of all rows less that of its
+        training rows, both at its own coefficients. Its rows each have that over their weight.
         """
         self._check_probabilities()
         return self._log_score

@@ -112,6 +112,11 @@ def prediction_interval(
     check_concrete("prediction_interval", model, X, y, new, level, groups, offset, new_offset)
     model, table = read_arguments(model, X, y, groups=groups, offset=offset)
     data, traits = table.data, model._traits
+    if traits.ties is not None:
+        raise TypeError(
+            "prediction_interval needs each row's residual, and a censored row has none. For the "
+            "distribution of a new row's time, use the fit's survival."
+        )
     if not traits.has_mean or np.ndim(data.y) != 1:
         raise TypeError(
             "prediction_interval needs a model that predicts one number for each row, such as a "

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int
 
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
-from jaxlin._data.memory import check_fits
 from jaxlin._data.record import Record
 from jaxlin._data.survival import read_times
 from jaxlin._engine.folds import Folds, partition, without
@@ -18,6 +17,7 @@ from jaxlin._engine.forecast import rows_of
 from jaxlin._engine.model import Model
 from jaxlin._likelihoods.partial import Baseline, RiskSets
 from jaxlin._run.blockwise import map_each
+from jaxlin._run.memory import check_fits
 from jaxlin._run.program import Program
 from jaxlin._run.tracing import is_traced, namespace
 

@@ -72,7 +72,7 @@ class Draws:
         pairs, _ = draw(rng_of_pairs, MAX_PAIRS, y, kept, groups)
         if groups is not None:
             return cls(parts, splits, pairs)
-        rarer = np.count_nonzero(y[kept, 1]) if censored else np.bincount(y[kept]).min()
+        rarer = int(np.count_nonzero(y[kept, 1]) if censored else np.bincount(y[kept]).min())
         if not len(pairs):
             raise ValueError("No row of y outlasts an event, so there is nothing to rank.")
         limit = max(PAIRS_FOR_A_ROW * rarer, len(pairs) // MOST_BATCHES)
@@ -122,8 +122,8 @@ def draw_parts(
         classes = [np.unique(units[data.y[kept, 1] > 0])]
         if len(classes[0]) < LEAST_OF_A_CLASS:
             raise ValueError(
-                f"An interval needs events in at least {LEAST_OF_A_CLASS} {unit} of positive weight, "
-                f"and they are in {len(classes[0])}."
+                f"An interval needs events in at least {LEAST_OF_A_CLASS} {unit} of positive "
+                f"weight, and they are in {len(classes[0])}."
             )
     for _ in range(TRIES):
         dealt = deal(rng, count, most)

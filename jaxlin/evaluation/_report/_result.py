@@ -186,8 +186,8 @@ class Report(Record):
             notes.append(f"T{subject[1:]} {verb} pairs of rows {pairs}.")
         if self.horizon is not None:
             notes.append(
-                f"All but the concordance are of an event by time {show(self.horizon)}, with the "
-                "rows weighted for censoring that does not depend on the columns."
+                f"Every figure but the concordance is of an event by time {show(self.horizon)}. "
+                "Their weights assume that censoring does not depend on the columns."
             )
         if self._is_weighted:
             notes.append("A row is one unit, whatever its weight: for counts, repeat the rows.")

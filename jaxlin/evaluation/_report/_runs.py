@@ -29,7 +29,7 @@ def rounding_of(log_odds: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs of a row and an event. `gaps` is 0 for a tie, and the others are `HeldOutPairs`' own."""
+    """Pairs of a row and an event. `gaps` is 0 for a tie, and all are as in `HeldOutPairs`."""
 
     rows: Int[np.ndarray, "pairs 2"]
     gaps: Float[np.ndarray, "runs pairs"]

@@ -73,8 +73,6 @@ class Cox(Penalised):
     ties: str = static("efron")
     _levels: tuple[Level, ...] = field(default=(), repr=False)
 
-    intercept = False
-
     def init(self, data: Data) -> Linear:
         return Linear(coef=jnp.zeros(data.X.shape[1]), intercept=jnp.zeros(()))
 
@@ -83,6 +81,10 @@ class Cox(Penalised):
         return (
             RiskSets.of(data.y, self.ties).weighted(data.weights).log_likelihood(_eta(params, data))
         )
+
+    @property
+    def _fits_intercept(self) -> bool:
+        return False
 
     def _spec_for(self, data: Data) -> Specification:
         likelihood = ProportionalHazards(FollowUp.of(data, self.ties))

@@ -55,8 +55,6 @@ class Ordinal(Penalised):
     standardize: bool | tuple[bool, ...] = static(False)
     _levels: tuple[Level, ...] = field(default=(), repr=False)
 
-    intercept = True
-
     def init(self, data: Data) -> OrdinalParams:
         loss = ProportionalOdds().loss(data)
         return loss.to_linear(jnp.zeros((data.X.shape[1], 1)), loss.centre)
@@ -67,6 +65,10 @@ class Ordinal(Penalised):
     @or_one_row(lambda self, params: np.shape(params.coef)[-1])
     def log_proba(self, params: OrdinalParams, X: Any) -> Float[Array, "rows classes"]:
         return log_proba(params.cutpoints, _linear(params).scores(X))
+
+    @property
+    def _fits_intercept(self) -> bool:
+        return True  # the cutpoints
 
     def _spec_for(self, data: Data) -> Specification:
         return Specification(likelihood=ProportionalOdds(), penalty=self._solver_penalty)

@@ -32,7 +32,7 @@ REFITS, REFIT_WORK = (8, 256), 2**31  # the range of their number, and products 
 MOSTLY, FAR = 0.3, 5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Posed(Record):
     """A fit in the solver's terms.
 
@@ -52,8 +52,7 @@ class Posed(Record):
     def at(cls, spec: Specification, params: Any, data: Data, n_cutpoints: int) -> Self:
         problem, eta = pose_at(spec, params, data)
         inverse = problem.inverse_hessian(eta, least_jitter(problem.shape[0])).matrix
-        posed = {"problem": problem, "eta": eta, "inverse": inverse, "n_cutpoints": n_cutpoints}
-        return cls(spec=spec, data=data, params=params, **posed)
+        return cls(spec, data, params, problem, eta, inverse, n_cutpoints)
 
     def wald(self) -> tuple[Float[Array, " shown"], CentredCovariance]:
         return self._described(self._centred(self._centred(self.inverse).T))

@@ -18,7 +18,7 @@ from jaxlin.models._jackknife import are_whole, may_be_doubted
 
 
 class CoupledReader(FitReader):
-    """Its evidence has a first place for the intercept that it lacks, and ends with any cutpoints."""
+    """Its evidence starts with a place for the absent intercept, and ends with any cutpoints."""
 
     def may_be_unpenalised(self) -> bool:
         return self.model._may_be_unpenalised

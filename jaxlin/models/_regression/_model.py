@@ -34,6 +34,7 @@ from jaxlin._run.program import Program
 from jaxlin._run.tracing import surely
 from jaxlin.families import Family
 from jaxlin.linear import Linear
+from jaxlin.models._checks import check_switches
 from jaxlin.models._penalised import Penalised
 from jaxlin.models._regression._checks import (
     accepts,
@@ -120,6 +121,10 @@ class GLM(Penalised):
     def _responses(self, data: Data) -> Responses:
         return _responses(self.family, data.y, data.weights, data.offset, self.intercept)
 
+    @property
+    def _fits_intercept(self) -> bool:
+        return self.intercept
+
     def _spec_for(self, data: Data) -> Specification:
         return Specification(
             likelihood=self._responses(data),
@@ -143,6 +148,7 @@ class GLM(Penalised):
 
     def _checked(self, table: Table) -> Self:
         check_family(self.family, table.data)
+        check_switches(self, "intercept")
         return super()._checked(table)
 
     def _accepts(self, data: Data) -> Bool[Array, ""]:

@@ -93,6 +93,10 @@ class Logistic(Penalised):
             balanced=self.balanced,
         )
 
+    @property
+    def _fits_intercept(self) -> bool:
+        return self.intercept
+
     def _spec_for(self, data: Data) -> Specification:
         if data.offset is None or not self.intercept:
             return self._spec
@@ -103,7 +107,7 @@ class Logistic(Penalised):
         return self._penalised_traits(Prediction.PROBABILITIES, Takes(sparse=True))
 
     def _checked(self, table: Table) -> Self:
-        check_switches(self, "balanced")
+        check_switches(self, "balanced", "intercept")
         _check_offset(table.data.offset, two_classes=table.data.n_classes == 2)
         return super()._checked(table)
 

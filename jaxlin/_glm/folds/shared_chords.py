@@ -33,7 +33,7 @@ from jaxlin._glm.shapes import Shapes
 from jaxlin._glm.specification import Specification
 from jaxlin._run.program import Program
 
-# Folds of so few rows go in blocks: NumPy, which runs a first call, takes as long for one as for 16.
+# Folds of so few rows go in blocks, which NumPy runs five times as quickly in a first call.
 FEW_ROWS, BLOCK = 512, 16
 
 
