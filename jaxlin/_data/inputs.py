@@ -25,7 +25,7 @@ from jaxlin._data.lineage import Lineage
 from jaxlin._data.names import Names, column_names
 from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector
 from jaxlin._data.precision import float_dtype
-from jaxlin._data.survival import read_censored
+from jaxlin._data.survival import read_censored, refuse_censored
 from jaxlin._data.typed_numbers import misread_level
 from jaxlin._run.tracing import is_traced, surely
 
@@ -154,6 +154,8 @@ def read_response(
         raise ValueError("n_classes is given, but this model's y is a number. Leave it out.")
     if response is Response.CENSORED:
         return read_censored(y, n_rows), None
+    if response is not Response.ARRAYS:
+        refuse_censored(y)
     if response is Response.ORDERED:
         return encode_levels(as_vector(y, "y", n_rows), n_classes, declared_order(y))
     if response is Response.ARRAYS and _as_table(y).shape[1:] not in ((), (1,)):

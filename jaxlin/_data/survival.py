@@ -1,15 +1,25 @@
 """Reading a censored `y`: each row's time, and whether it ended in an event."""
 
+from datetime import timedelta
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxlin._data.numbers import as_array, as_floats, as_narwhals, as_vector, read_numbers
+from jaxlin._data.numbers import (
+    FROM_DURATIONS,
+    as_array,
+    as_floats,
+    as_narwhals,
+    as_vector,
+    read_numbers,
+)
 from jaxlin._run.tracing import is_traced, namespace, surely
 
 TIED = 1e-9  # of a time. Equal durations that were found by subtraction differ by less
+# A time that is asked for meets those within this share of it, since either may have been float32.
+MEETS = 2.0**-22
 FORM = (
     "y needs two columns, the time and then the event, as in frame[['time', 'event']] or "
     "np.column_stack([time, event])"
@@ -19,7 +29,7 @@ FORM = (
 def read_censored(y: Any, n_rows: int | None) -> Float[Array, "rows 2"]:
     """The times, and then 1 for an event and 0 for a censored row."""
     times, events = (
-        as_floats(as_vector(column, "y", n_rows), f"y's {name}")
+        _read_column(as_vector(column, "y", n_rows), name)
         for name, column in zip(("time", "event"), _two_columns(y), strict=True)
     )
     if not is_traced(times, events):
@@ -36,6 +46,15 @@ def read_censored(y: Any, n_rows: int | None) -> Float[Array, "rows 2"]:
 def is_censored(y: Any) -> bool:
     """Whether `y` has the form of times and events, and not that of one value for each row."""
     return bool(getattr(getattr(y, "dtype", None), "names", None)) or np.shape(y)[1:] == (2,)
+
+
+def refuse_censored(y: Any) -> None:
+    """For a model of one value for each row."""
+    if hasattr(y, "shape") and is_censored(y):
+        form = f"shape {y.shape}" if len(y.shape) > 1 else "several fields"
+        raise ValueError(
+            f"y must hold one value per row, but has {form}. For times and events, use jl.Cox."
+        )
 
 
 def holds_censored(y: Float[Array, "rows 2"]) -> Bool[Array, ""]:
@@ -61,17 +80,17 @@ def read_times(
     values = values.reshape(-1)
     if surely(lambda values: values < 0, values):
         raise ValueError(f"{name} holds {values.min():g}. A time must be 0 or more.")
-    if surely(lambda values, last: values > np.asarray(last) * (1 + TIED), values, follow_up):
+    if surely(lambda values, last: values > np.asarray(last) * (1 + MEETS), values, follow_up):
         raise ValueError(
             f"{name} holds {values.max():g}, beyond the longest follow-up {whose}, which "
             f"is {float(follow_up):g}. Use an earlier time, in the units of y."
         )
-    return values * (1 + TIED)
+    return values * (1 + MEETS)
 
 
 def at_horizon(y: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Marks the cases and the controls; and the time up to which each had to be followed."""
-    cases, least = (y[:, 1] > 0) & (y[:, 0] <= horizon), horizon * (1 - 2 * TIED)
+    cases, least = (y[:, 1] > 0) & (y[:, 0] <= horizon), horizon * (1 - 2 * MEETS)
     return cases, ~cases & (y[:, 0] >= least), np.where(cases, y[:, 0], least)
 
 
@@ -88,6 +107,17 @@ def _two_columns(y: Any) -> tuple[Any, Any]:
     if isinstance(table, nw.DataFrame):
         return tuple(column.to_native() for column in table.iter_columns())
     return table[:, 0], table[:, 1]
+
+
+def _read_column(values: Any, name: str) -> Any:
+    try:
+        return as_floats(values, f"y's {name}")
+    except TypeError as error:
+        if name == "event":
+            raise TypeError(f"{error} Mark the events, as in status == 'dead'.") from None
+        if values.dtype.kind == "m" or any(isinstance(each, timedelta) for each in values):
+            raise TypeError(f"{error} {FROM_DURATIONS}") from None
+        raise
 
 
 def _check_events(times: np.ndarray, events: np.ndarray) -> None:

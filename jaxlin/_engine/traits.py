@@ -52,7 +52,7 @@ class Traits:
         changes_values: Whether a wrapper gives that model new features in place of the columns.
         singular_advice: The cause and remedy of `SINGULAR`, where the model has its own.
         invalid_advice: The same for `INVALID_INPUT`.
-        separated_advice: The same for `SEPARATED`.
+        other_advice: The same for any other flag.
         ambiguous: For `LABEL`, marks the rows whose scores the model's parts do not settle.
     """
 
@@ -76,7 +76,7 @@ class Traits:
     changes_values: bool = False
     singular_advice: str | None = None
     invalid_advice: str | None = None
-    separated_advice: str | None = None
+    other_advice: tuple[tuple[Status, str], ...] = ()
     ambiguous: Callable[[Float[Array, "rows classes"]], Bool[Array, " rows"]] | None = None
 
     def around(self, model: Any) -> "Traits":
@@ -89,7 +89,7 @@ class Traits:
         return {
             Status.SINGULAR: self.singular_advice,
             Status.INVALID_INPUT: self.invalid_advice,
-            Status.SEPARATED: self.separated_advice,
+            **dict(self.other_advice),
         }
 
     @property

@@ -40,14 +40,22 @@ class OrdinalParams(Record):
         return -self.cutpoints
 
 
-def log_proba(cutpoints: Array, eta: Float[Array, " rows"]) -> Float[Array, "rows levels"]:
-    """It is NaN for a level whose cutpoints are in the wrong order."""
+def log_proba(
+    cutpoints: Array, eta: Float[Array, " rows"], gaps: Array | None = None
+) -> Float[Array, "rows levels"]:
+    """It is NaN for a level whose cutpoints are in the wrong order.
+
+    Args:
+        gaps: The differences of the cutpoints, if they are known to more digits than those hold.
+    """
     lower, upper = jnp.append(-jnp.inf, cutpoints), jnp.append(cutpoints, jnp.inf)
     # Infinities stay out of the arithmetic, where they would spoil the derivatives.
-    has_lower, has_upper, empty = ~jnp.isinf(lower), ~jnp.isinf(upper), lower == upper
+    has_lower, has_upper = ~jnp.isinf(lower), ~jnp.isinf(upper)
     a, b = jnp.where(has_lower, lower, 0), jnp.where(has_upper, upper, 0)
-    inner = has_lower & has_upper & ~empty
-    of_gap = jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, a - b, -1))), 0)
+    inner = has_lower & has_upper
+    widths = b - a if gaps is None else jnp.pad(gaps, 1)
+    empty = jnp.where(inner, widths == 0, lower == upper)
+    of_gap = jnp.log(-jnp.expm1(-jnp.where(inner & ~empty, widths, 1))) * inner
     below = jnp.where(has_upper[None], log_sigmoid(b[None] - eta[:, None]), 0)
     above = jnp.where(has_lower[None], log_sigmoid(eta[:, None] - a[None]), 0)
     return jnp.where(empty[None], -jnp.inf, below + above + of_gap[None])

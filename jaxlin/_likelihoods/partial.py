@@ -23,11 +23,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlin._data.matrix import batched_like
-from jaxlin._data.precision import float_dtype
+from jaxlin._data.precision import epsilon, float_dtype
 from jaxlin._data.record import Record, static
 from jaxlin._data.summation import running_sums
 from jaxlin._run.control import mostly
 from jaxlin._run.program import Program
+from jaxlin._run.reductions import reduce_together
 from jaxlin._run.tracing import is_traced
 
 MANY_ROWS = 512  # from which it pays to have fewer terms than rows, though that takes a program
@@ -148,8 +149,13 @@ class PartialLikelihood(Record):
 
     def hazards(self, eta: Float[Array, "rows ..."]) -> "Hazards":
         weights, counts = (batched_like(each, eta) for each in (self.weights, self.counts))
-        top = jnp.max(jnp.where(weights > 0, eta, -jnp.inf), axis=0, keepdims=True)
-        relative = _exp(eta - jax.lax.stop_gradient(top))
+        fixed = jax.lax.stop_gradient(eta)
+        kept = jnp.where(weights > 0, fixed, -jnp.inf)
+        _, (top, depth) = reduce_together(maxima=[kept, jnp.where(weights > 0, -fixed, -jnp.inf)])
+        narrow = jnp.all(top + depth < widest_range())
+        origin = jnp.broadcast_to(top[None], eta.shape)
+        origin = mostly(narrow, lambda: origin, lambda: _origins(self.sets, kept))
+        relative = _exp(eta - origin)
         totals = jnp.where(counts > 0, self.by_term(weights * relative), 1)
         totals = jnp.where(totals > math.exp(-widest_range()), totals, jnp.nan)
         return Hazards(self, relative, totals, counts / totals)
@@ -196,7 +202,7 @@ class PartialLikelihood(Record):
 
 @dataclass(frozen=True)
 class Hazards(Record):
-    """The terms at some `eta`. The scale of `relative` is arbitrary, and cancels.
+    """The terms at some `eta`. `relative` is only right in its ratios within a risk set.
 
     Attributes:
         relative: Each row's $e^\\eta$.
@@ -242,6 +248,19 @@ class Baseline(Record):
         """The log cumulative hazard, with the events at those very times."""
         way = "compare_all" if len(times) <= 64 else "sort"
         return self.log_hazard[jnp.searchsorted(self.times, times, side="right", method=way)]
+
+
+def _origins(sets: RiskSets, eta: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+    """What to subtract from each `eta`, where some rows lie far above all that outlast them.
+
+    Those swamp the later rows in every term that they share. So the gap can shrink to the precision
+    of a float without changing any, and the later rows' own terms then do not underflow.
+    """
+    highest = jax.lax.cummax(at(eta, sets.latest_first), axis=0)
+    jumps = jnp.where(highest[:-1] > -jnp.inf, highest[1:] - highest[:-1], 0)
+    excess = jnp.maximum(jumps + math.log(epsilon() / len(eta)), 0)
+    later = jax.lax.cumsum(jnp.concatenate([excess, jnp.zeros_like(eta[:1])]), reverse=True)
+    return jnp.zeros_like(eta).at[sets.latest_first].set(highest[-1:] - later)
 
 
 def _exp(eta: Array) -> Array:

@@ -66,8 +66,12 @@ def survival(
     kept, left_out = weights > 0, None
     if isinstance(held_out, jl.HeldOut):
         kept, left_out = rows_to_draw(held_out, weights)
-        _check_own(held_out, times, events & kept)
-    known = float(held_out.follow_up) if isinstance(held_out, jl.Fit) else np.inf
+    if isinstance(held_out, jl.Fit):
+        known = float(held_out.follow_up)
+    else:  # the follow-up of the fold that holds out the longest
+        fold, followed = np.asarray(held_out.fold), times * (weights > 0)
+        known = followed[fold != fold[followed.argmax()]].max()
+        _check_own(held_out, times, events & kept & (times <= known))
     grid = np.linspace(0, min(times[kept].max(), known), POINTS)
     middle = min(np.median(times[kept & events]), grid[-1]) if np.any(kept & events) else grid[-1]
     predicted = curves(np.append(grid, middle))[kept]
@@ -104,7 +108,7 @@ def _check_own(held_out: jl.HeldOut, times: np.ndarray, events: np.ndarray) -> N
     """A row's own event is no part of its fold, so its curve does not fall at that time."""
     order = np.argsort(times)
     alone = np.convolve(np.diff(times[order]) <= 1e-5 * times[order][1:], [1, 1]) == 0
-    rows = order[alone & events[order] & (times[order] > 0)][:CHECKED]
+    rows = order[alone & (events & (times > 0))[order]][:CHECKED]
     if len(rows):
         at_own = np.asarray(held_out.survival(np.append(times[rows] * (1 - 1e-6), times[rows])))
         before, after = (np.diag(each) for each in np.split(at_own[rows], 2, axis=1))

@@ -46,6 +46,7 @@ def test_every_form_gives_the_same_fit_and_folds(form):
         (with_cell(5, 1, None), "event holds a missing value at row 5"),
         (with_cell(6, 1, "yes"), "event holds 'yes' at row 6"),
         (with_cell(7, 1, 2), "event is 2 at row 7.*status == 2"),
+        (pd.DataFrame({"t": pd.to_timedelta(TIME, "D"), "e": EVENT}), "For a number of days"),
         (Y[:, ::-1], "seem to be swapped"),
         (Y + np.array([0, 1]), "coded 1 and 2"),
         (Y * np.array([1, 0]), "no event"),
@@ -73,12 +74,30 @@ def test_times_beyond_the_follow_up_are_refused():
     for call in calls:
         with pytest.raises(ValueError, match=f"beyond the longest follow-up.* {TIME.max():g}"):
             call()
-    with pytest.raises(ValueError, match="No event has happened by the horizon"):
+    with pytest.raises(ValueError, match=r"0 row\(s\) have an event by the horizon"):
         jl.report(jl.Cox(), X, Y + np.array([1, 0]), horizon=0.5)
     with pytest.raises(ValueError, match="horizon needs a model of times"):
         jl.report(jl.Logistic(), X, EVENT, horizon=0.5)
     with pytest.raises(ValueError, match='ties must be "efron" or "breslow"'):
         jl.fit(jl.Cox(ties="exact"), X, Y)
+
+
+def test_float32_times_meet_the_times_that_are_asked_for():
+    y, fitted = Y.astype(np.float32), jl.fit(jl.Cox(), X, Y)
+    times = np.unique(TIME)
+    expected = fitted.survival(X, times)
+    assert_allclose(jl.fit(jl.Cox(), X, y).survival(X, times), expected, rtol=1e-9)
+    assert_allclose(fitted.survival(X, times.astype(np.float32)), expected, rtol=1e-9)
+    ended = np.column_stack([np.minimum(TIME, 0.7), EVENT & (TIME <= 0.7)])
+    exact_y, narrow_y = (jl.report(fitted, -X, e, horizon=0.7) for e in (ended, ended.astype("f4")))
+    assert_allclose(narrow_y["brier"].estimate, exact_y["brier"].estimate, rtol=1e-9)
+
+
+@pytest.mark.parametrize("model", [jl.Logistic(), jl.GLM(), jl.Ordinal()])
+def test_other_models_point_times_and_events_to_cox(model):
+    for form in ("pandas", "scikit-survival"):
+        with pytest.raises(ValueError, match=r"use jl\.Cox"):
+            jl.fit(model, X, FORMS[form])
 
 
 def test_traced_bad_times_are_invalid_input():

@@ -19,7 +19,7 @@ FITTED = jl.fit(jl.Cox(), *exact.censored_sample(60, 2, seed=1))
 def comparable(y):
     """Whether the row of each column outlasts the event of each line."""
     time, event = y[:, :1], y[:, 1:] > 0
-    return event & ((time.T > time) | (time.T == time) & ~event.T)
+    return event & ((time < time.T) | (time == time.T) & ~event.T)
 
 
 def share_right(gaps, weights):

@@ -67,17 +67,30 @@ def test_curves_and_scores_are_those_of_each_folds_refit(ties):
     assert_allclose(refit.survival(X[out], TIMES, offset=offset[out]), curves[out], atol=1e-6)
 
 
+def test_a_fold_that_holds_out_the_last_events_says_that_its_curves_are_flat():
+    held = jl.loo(jl.Cox(), X, Y, groups=(late := Y[:, 0] > 0.5) * 2 + ~late * (np.arange(40) % 2))
+    curves = flagged(held.survival, [0.5, 2], match=r"no training row beyond time 0\.5")
+    assert np.array_equal(curves[late, 0], curves[late, 1])
+    with pytest.raises(ValueError, match=r"1 group\(s\) reach"):
+        jl.report(jl.Cox(), X, Y, groups=late * 3 + ~late * (np.arange(40) % 3), horizon=1)
+
+
 def test_without_columns_the_curve_is_nelson_and_aalens():
     y = [[1, 1], [2, 0], [2, 1], [3, 1], [5, 0]]
     curve = jl.fit(jl.Cox(), np.zeros((5, 0)), y).survival(np.zeros((1, 0)), [0.5, 1, 2, 5])
     assert_allclose(-np.log(curve[0]), np.cumsum([0, 1 / 5, 1 / 4, 1 / 2]), atol=1e-12)
 
 
+FIRST = np.arange(40) == np.argmin(np.where(Y[:, 1] > 0, Y[:, 0], np.inf))
 AWKWARD = {
     "one time for all": (X, np.column_stack([ONES, Y[:, 1]])),
     "three times, from 0": (X, np.column_stack([np.arange(40) % 3, Y[:, 1]])),
     "no censoring": (X, np.column_stack([Y[:, 0], ONES])),
     "a column far from 0": (X + np.array([1e5, 0]), Y),
+    "a wild cell in the first event": (
+        X + 999 * np.outer(FIRST, [1, 0]),
+        Y + np.outer(~FIRST, [1, 0]),
+    ),
     "an outlier": (X + 12 * np.outer(np.arange(40) == 7, [1, 0]), Y),
 }
 

@@ -89,6 +89,12 @@ def test_a_declared_level_without_rows_changes_no_other():
     assert_allclose(fitted.summary().standard_error["x0"], errors["x0"], rtol=1e-7)
 
 
+def test_a_level_whose_gap_is_lost_between_its_cutpoints_keeps_its_digits():
+    """As its weight goes to 0, so does its probability in proportion."""
+    rough, tiny = (jl.loo(PLAIN, X, Y, weights=np.where(Y == 2, w, 1)) for w in (1e-8, 1e-14))
+    assert_allclose(rough.log_proba[:, 2] - tiny.log_proba[:, 2], np.log(1e6), rtol=0, atol=2e-6)
+
+
 def test_a_level_of_tiny_weight_keeps_a_true_bound():
     weights = np.where(Y == 1, 1e-4, 1)
     held = jl.loo(PLAIN, X, Y, weights=weights)
@@ -134,5 +140,5 @@ def test_levels_need_an_order_and_may_be_fractions():
             TypeError, match=r"'awful' at row \d+, which has no order.*ordered=True"
         ):
             jl.fit(PLAIN, X, y)
-    with pytest.raises(ValueError, match="201 level.*2 to 200"):
+    with pytest.raises(ValueError, match=r"201 level.*2 to 200"):
         jl.fit(PLAIN, np.zeros(201), np.arange(201))

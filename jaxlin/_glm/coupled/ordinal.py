@@ -155,8 +155,9 @@ class OrdinalLoss(CoupledLoss):
         return jnp.where(jnp.sum(self.seen) > 1, w, 0)
 
     def held_out(self, eta: Float[Array, "rows 1"], members: Int[Array, " width"]) -> Array:
-        own, gaps = jnp.split(eta[:, 0], [len(self.weights)])
-        return log_proba(self._cutpoints(0.0, gaps * self._per_rate), take_rows(own, members))
+        own, scaled = jnp.split(eta[:, 0], [len(self.weights)])
+        gaps = scaled * self._per_rate
+        return log_proba(self._cutpoints(0.0, gaps), take_rows(own, members), gaps)
 
     def to_linear(self, coef: Float[Array, "features 1"], intercept: Array) -> Any:
         cutpoints = self._cutpoints(intercept[0], intercept[1:])

@@ -33,7 +33,7 @@ from jaxlin._data.rows import or_one_row, read_new_rows
 from jaxlin._data.sparse import Sparse
 from jaxlin._data.spelling import is_verbatim
 from jaxlin._data.status import Status, converged, describe, report, warn_of
-from jaxlin._data.survival import TIED, read_times
+from jaxlin._data.survival import MEETS, read_times
 from jaxlin._data.text import is_printable, show_settings
 from jaxlin._engine.covariance import without_covariances
 from jaxlin._engine.estimate import Estimate, estimate, missing_class, nan_unless
@@ -498,7 +498,7 @@ def _model_matrix(model: Model, params: Any, X: Any) -> Array:
 @Program
 def _survival(baseline: Baseline, eta: Array, times: Array) -> Array:
     log_hazard = jnp.where(
-        times <= baseline.follow_up * (1 + 4 * TIED), baseline.at(times), jnp.nan
+        times <= baseline.follow_up * (1 + 4 * MEETS), baseline.at(times), jnp.nan
     )
     return survival_from(eta[:, None] + log_hazard[None])
 

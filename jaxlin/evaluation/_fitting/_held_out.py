@@ -103,6 +103,7 @@ class HeldOut(Record):
 
         It is `Fit.survival` of the row's own fold. For that, this result holds the rows and each
         fold's coefficients, and so does its pickle. A time beyond all follow-up is refused.
+        A curve stays flat after the last of its own training rows.
         """
         if self._fold_fits is None:
             raise TypeError(NOT_CENSORED)

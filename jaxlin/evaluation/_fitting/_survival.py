@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.matrix import take_rows
 from jaxlin._data.record import Record
+from jaxlin._data.status import warn_of
 from jaxlin._data.survival import read_times
 from jaxlin._engine.folds import Folds, partition, without
 from jaxlin._engine.forecast import rows_of
@@ -44,8 +45,23 @@ class FoldFits(Record):
         data, xp = self.data, namespace(self.data)
         times = read_times(times, xp.max(xp.where(data.weights > 0, data.y[:, 0], 0)))
         check_fits(24 * len(data.weights) * len(times), "These curves", "Ask for fewer times.")
-        folds, _ = partition(data if is_traced(data) else jax.device_get(data))
+        folds, fold_of_row = partition(data := data if is_traced(data) else jax.device_get(data))
+        if not is_traced(data, times):
+            warn_of(_unfollowed(data, fold_of_row, np.max(times, initial=0)))
         return _of_each_fold(self, RiskSets.of(data.y, str(self.model._traits.ties)), folds, times)
+
+
+def _unfollowed(data: Data, fold_of_row: np.ndarray, time: float) -> list[str]:
+    """A line if a fold holds out events by that time, and trains on no row that lasts so long."""
+    times, events = np.where(data.weights[:, None] > 0, data.y, 0).T
+    longest = fold_of_row == fold_of_row[times.argmax()]
+    last = times[~longest].max()
+    if not np.any((events > 0) & (times > last) & (times <= time)):
+        return []
+    return [
+        f"The fold of row {times.argmax()} has no training row beyond time {last:g}, so its "
+        f"{longest.sum()} curve(s) are flat from there, though it has later events."
+    ]
 
 
 @Program

@@ -34,7 +34,7 @@ from jaxlin.evaluation._common._validation import Validation
 from jaxlin.evaluation._fitting._fit import Fit
 from jaxlin.evaluation._report._censored import estimate_censored
 from jaxlin.evaluation._report._differences import subtract
-from jaxlin.evaluation._report._draws import Draws
+from jaxlin.evaluation._report._draws import LEAST_OF_A_CLASS, Draws
 from jaxlin.evaluation._report._external import NewRows
 from jaxlin.evaluation._report._figures import Figures, estimate_all
 from jaxlin.evaluation._report._lines import members_of_groups, of_group, with_intervals
@@ -316,12 +316,17 @@ def _read_horizon(horizon: Any, entrant: _Entrant, given: Model | Fit) -> Any:
         read_times(horizon, given.follow_up, "horizon", "of the fit's training rows")
     time = read_times(horizon, y[:, 0].max(), "horizon").reshape(())
     cases, controls, _ = at_horizon(y, float(time))
-    if not cases.any():
-        raise ValueError(f"No event has happened by the horizon, {horizon:g}. Use a later one.")
-    if not controls.any():
-        raise ValueError(
-            f"No row reaches the horizon, {horizon:g}, without an event. Use an earlier one."
-        )
+    data, least = entrant.table.data, 1 if isinstance(given, Fit) else LEAST_OF_A_CLASS
+    units = np.arange(len(y)) if data.groups is None else data.groups[entrant.table.kept]
+    for marks, fact, remedy in (
+        (cases, "have an event by", "a later"),
+        (controls, "reach, without an event,", "an earlier"),
+    ):
+        if (count := len(np.unique(units[marks]))) < least:
+            raise ValueError(
+                f"{count} {'row' if data.groups is None else 'group'}(s) {fact} the horizon, "
+                f"{horizon:g}, and at least {least} must. Use {remedy} one."
+            )
     return time
 
 

@@ -86,11 +86,17 @@ def _jobs_of_pairs(data: Data, draws: Draws, without: np.ndarray) -> tuple[list[
     """All pairs, in batches of the sample's size so that one program serves; and the sample."""
     if draws.pairs is None or draws.sample is None:
         return [], []
-    size = len(draws.sample)
+    # Rounded up by at most an eighth, so that like data sets share that program too.
+    step = 1 << max(len(draws.sample).bit_length() - 4, 0)
+    size = -(-len(draws.sample) // step) * step
+    sample = Folds.of_members(np.resize(draws.sample, (size, 2)))
     batches = np.resize(draws.pairs, (-(-len(draws.pairs) // size), size, 2))
     return (
-        [_Job(data.weights, Folds.of_members(batch), _read_pairs) for batch in batches],
-        [_Job(own, Folds.of_members(draws.sample), _read_pairs) for own in without],
+        [
+            _Job(data.weights, Folds.of_members(batch), partial(_read_pairs, size))
+            for batch in batches
+        ],
+        [_Job(own, sample, partial(_read_pairs, len(draws.sample))) for own in without],
     )
 
 
@@ -138,8 +144,9 @@ def _read_rows(
     return by_row, np.bitwise_or.reduce(np.asarray(outcome.status)[counted])
 
 
-def _read_pairs(validation: Validation, outcome: Outcome) -> HeldOutPairs:
-    return HeldOutPairs.of(outcome)
+def _read_pairs(count: int, validation: Validation, outcome: Outcome) -> HeldOutPairs:
+    """Any after the first `count` are padding."""
+    return HeldOutPairs(*(each[:count] for each in astuple(HeldOutPairs.of(outcome))))
 
 
 def _gather(

@@ -12,6 +12,7 @@ from jaxlin._data.features import Takes
 from jaxlin._data.inputs import Table
 from jaxlin._data.lineage import Level
 from jaxlin._data.record import static
+from jaxlin._data.status import Status
 from jaxlin._data.survival import check_any_event, holds_censored
 from jaxlin._data.text import brief
 from jaxlin._engine.fit_reader import FitReader
@@ -33,8 +34,12 @@ SEPARATED = (
     "a level has no event, and no finite optimum was found. Add a penalty, such as `l2=1.0`"
 )
 SINGULAR = (
-    "the training rows have no event, or do not determine the coefficients. Drop collinear or "
-    "constant columns, or raise the penalty"
+    "the training rows have no event, or do not determine the coefficients. Spread the events over "
+    "several folds, drop collinear or constant columns, or raise the penalty"
+)
+DIVERGED = (
+    "the hazards span more than the floats can hold, or an optimizer's step is too long. Look for "
+    "a column that follows from the time itself, scale the columns or use float64"
 )
 
 
@@ -97,7 +102,7 @@ class Cox(Penalised):
             likes_pairs=False,
             ties=self.ties,
             singular_advice=self._advice_on_ties or SINGULAR,
-            separated_advice=SEPARATED,
+            other_advice=((Status.SEPARATED, SEPARATED), (Status.DIVERGED, DIVERGED)),
         )
 
     def _checked(self, table: Table) -> Self:

@@ -14,6 +14,7 @@ from jaxlin._data.features import Takes
 from jaxlin._data.lineage import Level
 from jaxlin._data.record import static
 from jaxlin._data.rows import or_one_row
+from jaxlin._data.status import Status
 from jaxlin._data.text import brief
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.summary import Request, Summary
@@ -25,6 +26,11 @@ from jaxlin.linear import Linear
 from jaxlin.models._coupled._reader import CoupledReader
 from jaxlin.models._inference import Evidence, summarise
 from jaxlin.models._penalised import Penalised
+
+SEPARATED = (
+    "the fit keeps improving as coefficients grow, as when a column orders the levels perfectly, "
+    "and no finite optimum was found. Add a penalty, such as `l2=1.0`"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +82,7 @@ class Ordinal(Penalised):
     @property
     def _traits(self) -> Traits:
         traits = self._penalised_traits(Prediction.PROBABILITIES, Takes(no_columns=True))
-        return replace(traits, ordered=True)
+        return replace(traits, ordered=True, other_advice=((Status.SEPARATED, SEPARATED),))
 
     def _row_values(self, params: OrdinalParams, data: Data) -> Float[Array, "rows classes"]:
         if data.offset is None:
