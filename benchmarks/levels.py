@@ -3,7 +3,7 @@
 python -m benchmarks.levels [--repeats N] [--only TEXT]
 
 The first column of each design is a treatment, and the second a normal covariate. The peer is
-statsmodels' `GLM` with its sandwich errors: by cluster if there are groups, and otherwise HC0.
+statsmodels with its sandwich errors: by cluster if there are groups, and otherwise HC0.
 The table that `--only terms` selects is of joint tests and contrasts.
 A last table, which `--only costs` selects, has what the jackknife adds to the time of `fit`.
 """
@@ -20,6 +20,7 @@ import pandas as pd
 import scipy.stats
 import statsmodels.api as sm
 from scipy.special import expit
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import jaxlin as jl
 from benchmarks.timing import print_row, print_table, show, warm_time
@@ -129,6 +130,15 @@ def cluster_counts(rng: Rng, eta: np.ndarray) -> np.ndarray:
     return rng.poisson(np.exp(1 + eta / 2))
 
 
+def censored_times(rng: Rng, eta: np.ndarray) -> np.ndarray:
+    times, ends = rng.exponential(np.exp(-eta)), rng.exponential(2, len(eta))
+    return np.column_stack([np.minimum(times, ends), times <= ends])
+
+
+def grades(rng: Rng, eta: np.ndarray) -> np.ndarray:
+    return np.digitize(eta + rng.logistic(size=len(eta)), [-1, 0, 1.5])
+
+
 UNEQUAL = np.geomspace(2, 100, 30).astype(int).tolist()
 GAMMA = jl.GLM(families.Gamma(), l2=0.0)
 NARROW = jl.GLM(families.NegativeBinomial(0.1), l2=0.0)
@@ -154,6 +164,8 @@ DESIGNS: dict[str, tuple[jl.Model, Callable[[Rng, float], Rows], float]] = {
     },
     "Poisson, 20 groups of 5": (POISSON, partial(clusters, cluster_counts, [5] * 20), 1.5),
     "Gamma, 20 groups of 5": (GAMMA, partial(clusters, skewed, [5] * 20), 1.5),
+    "Cox, 20 groups of 10": (jl.Cox(l2=0.0), partial(clusters, censored_times, [10] * 20), 1.2),
+    "ordinal, 20 groups of 10": (jl.Ordinal(l2=0.0), partial(clusters, grades, [10] * 20), 1.4),
     "Firth, 30 groups of 8": (jl.Firth(), partial(clusters, events, [8] * 30), 1.2),
     "Firth, 40 groups of 4, often separated": (jl.Firth(), separated, 2),
     "Gaussian, 100 rows weighted by precisions": (GAUSSIAN, precisions, 0.12),
@@ -176,6 +188,14 @@ DESIGNS: dict[str, tuple[jl.Model, Callable[[Rng, float], Rows], float]] = {
 
 
 def by_statsmodels(model: Any, rows: Rows) -> float:
+    if isinstance(model, jl.Cox):
+        peer = sm.PHReg(rows.y[:, 0], rows.X, rows.y[:, 1], ties="efron")
+        return peer.fit(groups=rows.options["groups"]).pvalues[0]
+    if isinstance(model, jl.Ordinal):
+        peer = OrderedModel(rows.y, rows.X, distr="logit")
+        return peer.fit(
+            method="bfgs", disp=False, cov_type="cluster", cov_kwds=rows.options
+        ).pvalues[0]
     own = getattr(model, "family", families.Binomial())
     family = {
         "Gamma": lambda: sm.families.Gamma(sm.families.links.Log()),

@@ -70,7 +70,9 @@ def _minimise(derivatives, start, l1):
                 break
         if np.abs(z - w).max(initial=0) < 1e-12:
             return z
-        while not objective(z) <= objective(w) + 1e-11:
+        for _ in range(60):
+            if objective(z) <= objective(w) + 1e-11 * (1 + abs(objective(w))):
+                break
             z = (z + w) / 2
         w = z
     raise AssertionError("The reference has not converged.")
