@@ -142,7 +142,7 @@ def test_a_coefficient_path_follows_the_soft_threshold(ax):
     # Least squares gives 3 and 1, and each column's squares add up to 4.
     assert_allclose(ax.get_lines()[0].get_xydata(), [[16, 0], [8, 1], [2, 2.5]])
     assert_allclose(ax.get_lines()[1].get_ydata(), [0, 0, 0.5])
-    with pytest.raises(TypeError, match="Logistic and GLM"):
+    with pytest.raises(TypeError, match="Logistic, GLM"):
         plot.coefficient_path(jl.LDA(), X, [0, 0, 1, 1])
 
 

@@ -197,7 +197,7 @@ def test_near_ties_within_a_group_do_not_form_a_chain():
     log_odds, y = np.arange(200.0)[None] * 1e-15, np.arange(200) // 100
     values, weights = {"log_odds": log_odds}, np.ones((1, 200))
     runs = _runs.Runs(y=y, weights=weights, values=values, status=np.zeros(1), jackknife=None)
-    assert 0.999 < _figures._auc_within_groups(runs)[0] < 1
+    assert 0.999 < _figures._auc_within_groups(runs, log_odds)[0] < 1
 
 
 def test_the_intervals_follow_the_units_of_y():

@@ -57,6 +57,7 @@ def test_new_rows_get_the_weighted_figures():
     assert jl.report(FITTED, X, Y).names == ("concordance",) and found.horizon == HORIZON
 
 
+@pytest.mark.slow
 def test_each_pair_is_ranked_by_the_fit_without_it():
     rows, y = X[:16], Y[:16]
     found, pairs = jl.report(jl.Cox(), rows, y, horizon=HORIZON), comparable(y)
@@ -93,6 +94,7 @@ def test_groups_rank_only_their_own_rows_and_models_get_paired_differences():
     assert gain.low < gain.estimate < gain.high
 
 
+@pytest.mark.slow
 def test_random_folds_give_about_the_concordance_of_one_fit():
     found = jl.report(jl.Cox(), X, Y, folds=5)["concordance"]
     eta = np.asarray(jl.fit(jl.Cox(), X, Y).predict(X))

@@ -113,6 +113,7 @@ def test_a_loose_bound_of_the_shared_steps_holds_too(tol):
     assert np.all(errors <= held.error_bound) and tol / 1e3 < errors.max() <= tol
 
 
+@pytest.mark.slow
 def test_many_rows_have_fewer_terms_than_rows_and_the_same_fit():
     rows, y = exact.censored_sample(600, 2, digits=2)
     held = jl.loo(jl.Cox(), rows, y, groups=np.arange(600) % 2)
@@ -157,6 +158,7 @@ def test_the_errors_of_groups_are_those_of_a_jackknife_of_refits():
     assert np.isfinite(errors["x0"]) and np.isnan(errors["x1"])
 
 
+@pytest.mark.slow
 def test_beyond_the_leading_rows_a_first_order_step_is_near_the_refit(monkeypatch):
     rows, y = exact.censored_sample(120, 2, digits=1)
     weights = np.resize(WEIGHTS, 120)
@@ -188,6 +190,7 @@ def test_each_fold_fills_selects_and_scores_by_its_own_rows():
     assert_allclose(held.survival(TIMES)[out], refit.survival(rows[out], TIMES), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sweep_scores_each_penalty_by_its_refits():
     found = flagged(jl.sweep, jl.Cox(), X, Y, grid={"l2": [0.5, 20.0]}, match="edge")
     scores = [exact.fold_scores(X, Y, ONES, exact.cox(l2=l2), "efron") for l2 in (0.5, 20.0)]

@@ -54,6 +54,7 @@ def test_intervals_and_contrasts_follow_by_the_delta_method():
     )
 
 
+@pytest.mark.slow
 def test_two_levels_are_logistic_regression():
     offset, models = X[:, 0] ** 2 / 3, (PLAIN, jl.Logistic(l2=0.0))
     ours, theirs = (jl.loo(model, X, Y > 1, offset=offset) for model in models)

@@ -174,6 +174,14 @@ CASES["reduce_sum"] += [
     (jnp.sum, EMPTY),
     (partial(jnp.sum, axis=0), 1 + normal(3000, 2, dtype=np.float32) ** 2),
 ]
+CASES["cumlogsumexp"] = [
+    (
+        partial(lax.cumlogsumexp, axis=axis, reverse=reverse),
+        np.array([[-1e30, 2], [-np.inf, 900], [1, -3]], dtype),
+    )
+    for dtype in (np.float64, np.float32)
+    for axis, reverse in [(0, False), (1, True)]
+]
 for name in ("cummax", "cummin", "cumsum", "cumprod"):
     CASES[name] = [
         (partial(getattr(lax, name), axis=axis, reverse=reverse), table(dtype))

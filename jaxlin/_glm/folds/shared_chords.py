@@ -87,7 +87,9 @@ class SharedChords(FoldByFold):
         return sizes
 
     def solve(self, members: Int[Array, "folds width"]) -> Outcome:
-        return jax.vmap(self.solve_fold)(members) if len(members) > 1 else super().solve(members)
+        if self.in_turn and len(members) > 1:
+            return jax.vmap(self.solve_fold)(members)
+        return super().solve(members)
 
     def solve_fold(self, members: Int[Array, " width"]) -> Outcome:
         task, full, shared = self.task, self.full, self.full.point
@@ -107,9 +109,8 @@ class SharedChords(FoldByFold):
         start = replace(shared, gradient=gradient, step=step, distance=far)
         reach = problem.loss.output_bounds(shared.reach)
         reach = reach if task.keep_params else take_rows(reach, members)
-        allowed = jnp.where(
-            serves, 1.9 * task.solver.tol / jnp.max(reach), 0
-        )  # which the steps halve
+        # The steps keep half of this for the rounding of a span, and here there is none.
+        allowed = jnp.where(serves, 1.9 * task.solver.tol / jnp.max(reach), 0)
         end, _ = take_chord_steps(
             problem, start, shared.w - step, allowed, task.solver.max_steps, drift
         )

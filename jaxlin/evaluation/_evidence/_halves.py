@@ -49,7 +49,7 @@ class Halves:
         return not self.holds[half].any(axis=0).all()
 
 
-def read_halves(table: Table, *, censored: bool) -> Halves:
+def read_halves(table: Table, *, censored: bool = False) -> Halves:
     data, noun = table.data, "row" if table.data.groups is None else "group"
     rows = np.flatnonzero(data.weights)
     names = rows if data.groups is None else np.asarray(data.groups)[rows]
