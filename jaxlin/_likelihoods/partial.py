@@ -28,7 +28,6 @@ from jaxlin._data.record import Record, static
 from jaxlin._data.summation import running_sums
 from jaxlin._run.control import mostly
 from jaxlin._run.program import Program
-from jaxlin._run.reductions import reduce_together
 from jaxlin._run.tracing import is_traced
 
 MANY_ROWS = 512  # from which it pays to have fewer terms than rows, though that takes a program
@@ -52,6 +51,7 @@ class RiskSets(Record):
         at_risk: The size of each term's risk set, and so for `survivors`.
         first_tied: The first term at each term's time.
         reached: For each row, how many terms have it at risk, and so for `survived`.
+        any_range: If not, an `eta` that needs sums in logarithms gives NaN, in a smaller program.
     """
 
     times: Float[Array, " rows"]
@@ -64,6 +64,7 @@ class RiskSets(Record):
     reached: Int[Array, " rows"]
     survived: Int[Array, " rows"]
     efron: bool = static()
+    any_range: bool = static(True)
 
     @classmethod
     def of(cls, y: Float[Array, "rows 2"], ties: str) -> "RiskSets":
@@ -147,14 +148,15 @@ class PartialLikelihood(Record):
         total = self.of_own_time(counts)
         return self.of_own_time(counts * values) / jnp.where(total > 0, total, 1)
 
+    @jax.jit  # traced once, for the gradient, the Hessian and the allowance for rounding
     def hazards(self, eta: Float[Array, "rows ..."]) -> "Hazards":
         weights, counts = (batched_like(each, eta) for each in (self.weights, self.counts))
         fixed = jax.lax.stop_gradient(eta)
         kept = jnp.where(weights > 0, fixed, -jnp.inf)
-        _, (top, depth) = reduce_together(maxima=[kept, jnp.where(weights > 0, -fixed, -jnp.inf)])
-        narrow = jnp.all(top + depth < widest_range())
-        origin = jnp.broadcast_to(top[None], eta.shape)
-        origin = mostly(narrow, lambda: origin, lambda: _origins(self.sets, kept))
+        origin = top = jnp.broadcast_to(jnp.max(kept, axis=0, keepdims=True), eta.shape)
+        if self.sets.any_range:
+            narrow = jnp.all((weights == 0) | (top - fixed < widest_range()))
+            origin = mostly(narrow, lambda: top, lambda: _origins(self.sets, kept))
         relative = _exp(eta - origin)
         totals = jnp.where(counts > 0, self.by_term(weights * relative), 1)
         totals = jnp.where(totals > math.exp(-widest_range()), totals, jnp.nan)
@@ -187,7 +189,10 @@ class PartialLikelihood(Record):
             ]
 
         narrow = jnp.min(jnp.where(kept, eta, 0)) > -widest_range() / 2
-        ours, theirs = mostly(narrow, directly, lambda: [e.log_denominators(eta) for e in both])
+        if self.sets.any_range:
+            ours, theirs = mostly(narrow, directly, lambda: [e.log_denominators(eta) for e in both])
+        else:
+            ours, theirs = (jnp.where(narrow, each, jnp.nan) for each in directly())
         held_out = jnp.where(self.sets.events, self.weights - training.weights, 0)
         return held_out @ eta - jnp.sum(self.counts * ours - training.counts * theirs)
 

@@ -148,7 +148,7 @@ def test_loo_and_its_gradient_lower_for_cuda_and_tpu(case):
 
     with on_accelerator(), jax.enable_x64(False):  # a TPU has no float64
         X = X.astype(np.float32)
-        y = y.astype(np.float32) if case.law else y
+        y = y.astype(np.float32) if case.law or case.ties else y
         exported = jax.export.export(jax.jit(both), platforms=["cuda", "tpu"])(0.7, X)
     called = re.findall(r"custom_call @(\w+)", exported.mlir_module())
     assert not [name for name in called if "lapack" in name or "callback" in name]

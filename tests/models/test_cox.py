@@ -258,7 +258,7 @@ def test_a_lassos_verbs_work_on_wide_rows():
     assert not path.coef[0].any() and path.coef[-1].any()
     predict = exact.cox(l2=0.0, l1=grid[-1], standardize=True)
     assert_allclose(path.coef[-1], predict(rows, y, np.ones(30), np.eye(60)), atol=1e-6)
-    found = jl.sweep(model, rows, y, grid={"l1": grid})
+    found = flagged(jl.sweep, model, rows, y, grid={"l1": grid}, match="edge")
     scores = exact.fold_scores(rows, y, np.ones(30), predict, "efron")
     assert_allclose(found.log_loss[-1], -scores.mean(), atol=1e-5)
     rows[:, 7] = -np.log(y[:, 0]) + rows[:, 7] / 2
@@ -277,6 +277,6 @@ def test_tune_finds_a_penalty_that_no_neighbour_beats():
 def test_a_permutation_test_moves_times_and_events_together():
     key = jax.random.key(0)
     found = jl.permutation_test(key, jl.Cox(), X, Y, n_permutations=19)
-    order = np.asarray(jl.permutations(key, Y[:, 0] + Y[:, 1] / 100, n_permutations=1))[0]
+    order = np.asarray(jl.permutations(key, Y, 1))[0]
     assert found.metric == "log_loss" and found.p_value == 0.05
     assert_allclose(found.null[0], jl.loo(jl.Cox(), X, Y[order]).log_loss, atol=1e-6)

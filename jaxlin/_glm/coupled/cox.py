@@ -68,6 +68,11 @@ class CoxLoss(CoupledLoss):
         loss = replace(self, weights=weights, training=self.training.sets.weighted(weights))
         return loss, ~loss.is_empty
 
+    def without_rare_cases(self) -> Self:
+        sets = replace(self.training.sets, any_range=False)
+        follow_up = replace(self.follow_up, everyone=replace(self.follow_up.everyone, sets=sets))
+        return replace(self, training=replace(self.training, sets=sets), follow_up=follow_up)
+
     def predictors(self, products: Array, intercept: Array) -> Array:
         return _with_origin(products)
 

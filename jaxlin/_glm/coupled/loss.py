@@ -36,6 +36,10 @@ class CoupledLoss(Loss):
         """A fold's loss in the same space, and whether that space serves it."""
         raise NotImplementedError
 
+    def without_rare_cases(self) -> Self:
+        """Quicker to compile, and NaN at extreme `eta`: for a stage that can leave a fold pending."""
+        return self
+
     def hessian_root(self, eta: Array, design: Array) -> tuple[Array, Int[Array, " rank"]]:
         """B, such that B'B is the Hessian in the design's coordinates; and each line's data row."""
         raise NotImplementedError
@@ -50,7 +54,8 @@ class CoupledLoss(Loss):
         return jnp.zeros_like(self.weights).at[owners].add(jnp.sum(root**2, axis=1))
 
     def output_bounds(self, bounds: Float[Array, " rows"]) -> Float[Array, " rows"]:
-        return bounds + jnp.max(bounds[len(self.weights) :], initial=0)
+        extra = bounds[len(self.weights) :]
+        return bounds + jnp.max(extra) if len(extra) else bounds
 
     @property
     def tol_share(self) -> Any:

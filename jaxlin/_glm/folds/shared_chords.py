@@ -51,9 +51,10 @@ class CoupledFit(Record):
 @Program
 def _fit_all_rows(fit: Newton) -> tuple[CoupledFit, Start]:
     problem = pose(fit.spec, fit.data)
+    assert isinstance(problem.loss, CoupledLoss)
+    problem = replace(problem, loss=(loss := problem.loss.without_rare_cases()))
     point = solve(problem, problem.cold_start(), fit.solver, 1)
-    loss, design, found = problem.loss, dense(problem.space.design), point.distance < jnp.inf
-    assert isinstance(loss, CoupledLoss)
+    design, found = dense(problem.space.design), point.distance < jnp.inf
     whitened = design @ cholesky(point.inverse.matrix, least_jitter(len(point.w))).factor
     shares = jnp.where(found, loss.lost_curvature(point.eta, whitened), jnp.inf)
     doubts = Doubts.of(fit.spec, problem, point.eta, fit.solver.scored)
@@ -115,10 +116,12 @@ class SharedChords(FoldByFold):
             problem, start, shared.w - step, allowed, task.solver.max_steps, drift
         )
         bounds = take_rows(error_bounds(problem, end), members)
+        values = problem.loss.held_out(problem.eta(end.best), members)
+        failed = jnp.any(jnp.stack([jnp.isnan(each).any() for each in jax.tree.leaves(values)]))
         return Outcome(
-            values=problem.loss.held_out(problem.eta(end.best), members),
+            values=values,
             error_bound=bounds,
             status=flag(~problem.loss.seen.all(), Status.MISSING_CLASS),
             params=problem.to_linear(end.best) if task.needs_params else None,
-            pending=~jnp.all(bounds <= task.solver.tol),
+            pending=failed | ~jnp.all(bounds <= task.solver.tol),
         )
