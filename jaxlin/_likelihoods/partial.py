@@ -51,7 +51,7 @@ class RiskSets(Record):
         at_risk: The size of each term's risk set, and so for `survivors`.
         first_tied: The first term at each term's time.
         reached: For each row, how many terms have it at risk, and so for `survived`.
-        any_range: If not, an `eta` that needs sums in logarithms gives NaN, in a smaller program.
+        any_range: If not, an `eta` of extreme range gives NaN, and programs are smaller.
     """
 
     times: Float[Array, " rows"]
@@ -153,10 +153,13 @@ class PartialLikelihood(Record):
         weights, counts = (batched_like(each, eta) for each in (self.weights, self.counts))
         fixed = jax.lax.stop_gradient(eta)
         kept = jnp.where(weights > 0, fixed, -jnp.inf)
-        origin = top = jnp.broadcast_to(jnp.max(kept, axis=0, keepdims=True), eta.shape)
-        if self.sets.any_range:
-            narrow = jnp.all((weights == 0) | (top - fixed < widest_range()))
-            origin = mostly(narrow, lambda: top, lambda: _origins(self.sets, kept))
+        top = jnp.broadcast_to(jnp.max(kept, axis=0, keepdims=True), eta.shape)
+        narrow = jnp.all((weights == 0) | (top - fixed < widest_range()))
+        # The branch stays in any case: it stops a fusion by XLA that costs a sixth more time.
+        wide = (
+            (lambda: _origins(self.sets, kept)) if self.sets.any_range else (lambda: top * jnp.nan)
+        )
+        origin = mostly(narrow, lambda: top, wide)
         relative = _exp(eta - origin)
         totals = jnp.where(counts > 0, self.by_term(weights * relative), 1)
         totals = jnp.where(totals > math.exp(-widest_range()), totals, jnp.nan)

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import jaxlin as jl
@@ -41,14 +41,14 @@ def test_new_rows_get_the_weighted_figures():
     eta, risk = np.asarray(FITTED.predict(X)), 1 - np.asarray(FITTED.survival(X, HORIZON))[:, 0]
     (cases, weights), gaps = at_horizon(Y, WEIGHTS), eta[:, None] - eta
     assert_allclose(weights.sum(), WEIGHTS.sum())
-    log_odds = np.log(risk / (1 - risk))[:, None]
-    line = LogisticRegression(C=np.inf, tol=1e-12).fit(log_odds, cases, weights)
+    log_odds = sm.add_constant(np.log(risk / (1 - risk)))
+    line = sm.GLM(1.0 * cases, log_odds, sm.families.Binomial(), freq_weights=weights).fit()
     expected = {
         "concordance": share_right(gaps, comparable(Y) * np.outer(WEIGHTS, WEIGHTS)),
         "auc": share_right(gaps, np.outer(weights * cases, weights * ~cases)),
         "brier": np.average((risk - cases) ** 2, weights=weights),
-        "calibration_slope": line.coef_[0, 0],
-        "calibration_intercept": line.intercept_[0],
+        "calibration_slope": line.params[1],
+        "calibration_intercept": line.params[0],
         "sensitivity": np.average(risk >= 0.4, weights=weights * cases),
     }
     for name, value in expected.items():

@@ -37,7 +37,7 @@ class CoupledLoss(Loss):
         raise NotImplementedError
 
     def without_rare_cases(self) -> Self:
-        """Quicker to compile, and NaN at extreme `eta`: for a stage that can leave a fold pending."""
+        """Quicker to compile, but NaN at extreme `eta`: for a stage that can pass a fold on."""
         return self
 
     def hessian_root(self, eta: Array, design: Array) -> tuple[Array, Int[Array, " rank"]]:
