@@ -64,7 +64,7 @@ class RiskSets(Record):
     reached: Int[Array, " rows"]
     survived: Int[Array, " rows"]
     efron: bool = static()
-    any_range: bool = static(True)
+    any_range: bool = static()
 
     @classmethod
     def of(cls, y: Float[Array, "rows 2"], ties: str) -> "RiskSets":
@@ -107,7 +107,7 @@ def _sort(n_terms: int, efron: bool, y: Float[Array, "rows 2"]) -> RiskSets:
         "survived": jnp.where(events, before[back], through[back]),
     }
     narrow = {name: each.astype(np.int32) for name, each in numbers.items()}
-    return RiskSets(times=times, events=events, efron=efron, **narrow)
+    return RiskSets(times=times, events=events, efron=efron, any_range=True, **narrow)
 
 
 @dataclass(frozen=True)
