@@ -56,9 +56,8 @@ def select_on_all_rows(fit: Newton, task: Task, *, roughly: bool) -> LassoFit:
         start = cache.fit
     sizes = shapes.working_sizes(few=task.traced)
     search, first = pose_search(replace(fit, start=start))
-    search = replace(
-        search, unique_for=np.zeros(len(search.decisive), bool)
-    )  # each fold has its own
+    none = np.zeros(len(search.decisive), bool)
+    search = replace(search, unique_for=none)  # each fold has its own
     asked = search.roughly(NEAR) if roughly else search
     asked, selection = select_simply(asked, first, sizes)
     search = replace(search, with_ties=asked.with_ties)

@@ -71,15 +71,8 @@ class Tuned(Wrapper):
         super().__post_init__()
         object.__setattr__(self, "grid", read_grid(self.model, self.grid))
         variants = self.grid._variants(self.model)
-        if (
-            len(
-                {
-                    (metrics_of(each), each._traits.prediction, each._traits.ties)
-                    for each in variants
-                }
-            )
-            > 1
-        ):
+        kinds = {(metrics_of(e), e._traits.prediction, e._traits.ties) for e in variants}
+        if len(kinds) > 1:
             raise ValueError("The grid's models do not all have the same metrics.")
         for variant in variants:
             check_metric(self.metric, variant)

@@ -52,15 +52,27 @@ def draw_comparable(
     groups: Int[np.ndarray, " rows"] | None = None,
 ) -> tuple[Int[np.ndarray, "pairs 2"], int]:
     """`draw_pairs` for times and events: a row that outlasts an event, and then that event."""
+    y, keys = y[kept], np.zeros(kept.sum(), int) if groups is None else groups[kept]
+    order, after, end = comparable_spans(y, keys)
+    events = order[y[order, 1] > 0]
+    after, sizes = after[events], (end - after)[events]
+    event, further = _draw_among(rng, limit, sizes)
+    pairs = np.column_stack([order[after[event] + further], events[event]])
+    return np.flatnonzero(kept)[pairs], int(sizes.sum())
+
+
+def comparable_spans(
+    y: Float[np.ndarray, "rows 2"], keys: Int[np.ndarray, " rows"]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`order[after[i] : end[i]]` are the rows that have event i's key, and outlast it.
+
+    A row that is censored at the event's own time counts as outlasting it.
+    """
     steps = 2 * np.unique(y[:, 0], return_inverse=True)[1] + (y[:, 1] == 0)
-    firsts = np.zeros(len(y), np.int64) if groups is None else groups * np.int64(2 * len(y))
-    rows = np.flatnonzero(kept)[np.argsort((firsts + steps)[kept], kind="stable")]
-    events, places = rows[y[rows, 1] > 0], (firsts + steps)[rows]
-    after, end = (
-        np.searchsorted(places, firsts[events] + n) for n in (steps[events] + 1, 2 * len(y))
-    )
-    event, further = _draw_among(rng, limit, end - after)
-    return np.column_stack([rows[after[event] + further], events[event]]), int(np.sum(end - after))
+    firsts = np.unique(keys, return_inverse=True)[1] * (width := steps.max() + 1)
+    order = np.argsort(firsts + steps, kind="stable")
+    after, end = (np.searchsorted((firsts + steps)[order], firsts + n) for n in (steps + 1, width))
+    return order, after, end
 
 
 def _draw_among(rng: np.random.Generator, limit: int, sizes: np.ndarray) -> tuple[Any, Any]:

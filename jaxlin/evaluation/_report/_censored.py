@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxlin._data.survival import at_horizon
-from jaxlin.evaluation._common._pairs import log_odds_of_hazard
+from jaxlin.evaluation._common._pairs import comparable_spans, log_odds_of_hazard
 from jaxlin.evaluation._report._figures import (
     SMALL_FOLDS,
     Figures,
@@ -78,11 +78,8 @@ def _outlasting(
     keys: Int[np.ndarray, " rows"], y: np.ndarray, weights: Float[np.ndarray, "runs rows"]
 ) -> Float[np.ndarray, "runs rows"]:
     """For each event, the weight of the comparable rows that have its key."""
-    steps = 2 * np.unique(y[:, 0], return_inverse=True)[1] + (y[:, 1] == 0)
-    firsts = np.unique(keys, return_inverse=True)[1] * (width := steps.max() + 1)
-    places = (firsts + steps)[order := np.argsort(firsts + steps)]
+    order, after, end = comparable_spans(y, keys)
     sums = np.pad(np.cumsum(weights[:, order], axis=1), ((0, 0), (1, 0)))
-    after, end = (np.searchsorted(places, firsts + each) for each in (steps + 1, width))
     return sums[:, end] - sums[:, after]
 
 
