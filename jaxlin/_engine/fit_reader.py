@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlin._data.data import Data
 from jaxlin._engine.information import Information, NoInformation
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._quadratic import Quadratic
 from jaxlin.linear import Linear
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxlin._data.data import Data
 from jaxlin._data.record import Record
 from jaxlin._engine.covariance import CentredCovariance, by_student
-from jaxlin._engine.summary import Request
+from jaxlin._engine.summary_request import Request
 
 LEAST_UNITS = 3  # effective ones. A treatment that 2 of 30 groups were given rejects 16% of nulls
 INDEPENDENT = "Rows are taken as independent, and weights as counts."

@@ -17,7 +17,8 @@ from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.jackknife import Doubt, taken_as_independent
 from jaxlin._engine.smooth import SmoothEvidence, gather_evidence, whiten
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.traits import customises
 from jaxlin._run.program import Program
 from jaxlin.linear import Linear

@@ -17,7 +17,8 @@ from jaxlin._data.status import Status, converged
 from jaxlin._data.text import show
 from jaxlin._engine.covariance import CentredCovariance, by_student
 from jaxlin._engine.jackknife import Doubt, Jackknife, first_doubt, taken_as_independent
-from jaxlin._engine.summary import Request, Summary, with_intercept
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request, with_intercept
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.deletions import Deletions
 from jaxlin._glm.problem import Problem

@@ -26,7 +26,8 @@ from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import Progress, counting
 from jaxlin._engine.route import Route
 from jaxlin._engine.stage import Plan
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior

@@ -41,7 +41,8 @@ from jaxlin._engine.fit_reader import Sources
 from jaxlin._engine.forecast import means_for
 from jaxlin._engine.model import Model
 from jaxlin._engine.refits import predictions
-from jaxlin._engine.summary import MOST_IF_TRACED, Request, Summary
+from jaxlin._engine.summary import MOST_IF_TRACED, Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.traits import Prediction
 from jaxlin._likelihoods.partial import Baseline
 from jaxlin._quadratic import Quadratic

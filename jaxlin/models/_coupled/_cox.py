@@ -18,7 +18,8 @@ from jaxlin._data.text import brief
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.forecast import Forecast
 from jaxlin._engine.hazards import FollowUp
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.coupled.cox import ProportionalHazards
 from jaxlin._glm.specification import Specification

@@ -17,7 +17,8 @@ from jaxlin._data.rows import or_one_row
 from jaxlin._data.status import Status
 from jaxlin._data.text import brief
 from jaxlin._engine.fit_reader import FitReader
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.coupled.ordinal import ProportionalOdds
 from jaxlin._glm.specification import Specification

@@ -21,7 +21,8 @@ from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.jackknife import Jackknife, first_doubt, taken_as_independent
 from jaxlin._engine.model import Model
 from jaxlin._engine.smooth_reader import SmoothReader
-from jaxlin._engine.summary import Request, Summary, with_intercept
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request, with_intercept
 from jaxlin._engine.traits import Prediction, Traits, customises
 from jaxlin._glm.cholesky import least_jitter
 from jaxlin._glm.deletions import Deletions

@@ -12,7 +12,8 @@ from jaxlin._data.data import Data, plus_offset
 from jaxlin._data.precision import negligible
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.smooth_reader import SmoothReader
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.traits import defines_predict
 from jaxlin._glm.family_loss import FamilyLoss, Link, built_in, link_of
 from jaxlin._glm.problem import Problem

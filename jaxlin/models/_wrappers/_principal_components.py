@@ -24,7 +24,8 @@ from jaxlin._engine.information import NoInformation
 from jaxlin._engine.model import Model
 from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._glm.rotation import in_own_span

@@ -27,7 +27,8 @@ from jaxlin._engine.model import Model
 from jaxlin._engine.posterior import OfParams, Posterior
 from jaxlin._engine.progress import Progress
 from jaxlin._engine.shared import Shared
-from jaxlin._engine.summary import INTERCEPT, Request, Summary
+from jaxlin._engine.summary import INTERCEPT, Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._engine.traits import Traits
 from jaxlin._engine.wrapper import Wrapper, WrapperPosterior, WrapperReader

@@ -18,7 +18,8 @@ from jaxlin._data.rows import or_one_row
 from jaxlin._engine.fit_reader import FitReader
 from jaxlin._engine.information import Information, NoInformation
 from jaxlin._engine.smooth_reader import SmoothReader
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.traits import Prediction, Traits
 from jaxlin._glm.class_losses import Classes
 from jaxlin._glm.specification import Specification

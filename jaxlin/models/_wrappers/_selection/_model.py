@@ -24,7 +24,8 @@ from jaxlin._engine.fit_reader import FitReader, Selected, Sources
 from jaxlin._engine.folds import Folds
 from jaxlin._engine.information import NoInformation
 from jaxlin._engine.progress import Progress
-from jaxlin._engine.summary import Request, Summary
+from jaxlin._engine.summary import Summary
+from jaxlin._engine.summary_request import Request
 from jaxlin._engine.task import Outcome, Task
 from jaxlin._quadratic import Quadratic
 from jaxlin._run.program import Program
